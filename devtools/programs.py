@@ -1,0 +1,36 @@
+"""`./dev plait`, `python` and `bench`: build what a program needs, then become it."""
+
+from __future__ import annotations
+
+import os
+from typing import NoReturn
+
+from devtools import bazel, environments
+from devtools.common import ROOT, become
+
+
+def environment() -> dict[str, str]:
+    """The caller's variables, and those through which scripts and tests find what is built."""
+    env = environments.caller_environment()
+    search = [str(bazel.BIN / "python"), env.get("PYTHONPATH")]
+    return env | {
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PLAIT_TOOL": str(bazel.BIN / "tools" / "plait"),
+        "PLAIT_EXAMPLES_DIR": str(bazel.BIN / "examples"),
+        "PLAIT_BENCHMARKS_DIR": str(bazel.BIN / "benchmarks"),
+    }
+
+
+def plait(arguments: list[str]) -> NoReturn:
+    bazel.build(bazel.TOOL, bazel.LIBRARIES)
+    become([bazel.BIN / "tools" / "plait", *arguments], os.environ)
+
+
+def python(arguments: list[str]) -> NoReturn:
+    bazel.build(bazel.PACKAGE, bazel.LIBRARIES)
+    become([environments.python("python"), *arguments], environment())
+
+
+def bench(names: list[str]) -> NoReturn:
+    bazel.build(bazel.PACKAGE, bazel.LIBRARIES, bazel.TOOL, bazel.EXAMPLES, bazel.BENCHMARKS)
+    become([environments.python("bench"), ROOT / "benchmarks" / "run.py", *names], environment())

@@ -1,0 +1,20 @@
+"""Creates a conda prefix on a machine that has no conda client: rattler_install.py PREFIX PIN..."""
+
+import asyncio
+import os
+import sys
+
+import rattler
+
+
+async def create(prefix: str, pins: list[str]) -> None:
+    records = await rattler.solve(
+        ["conda-forge"], pins, virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, target_prefix=prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(create(sys.argv[1], sys.argv[2:]))
+    # Rattler's worker threads can crash the interpreter while it shuts down.
+    os._exit(0)
