@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from devtools import environments
-from devtools.common import CACHE, ROOT, DevError, output, source_files
+from devtools.common import CACHE, ROOT, DevError, source_files
 
 BIN = ROOT / "bazel-bin"
 LIBRARIES = "//plait:libraries"
@@ -19,10 +19,11 @@ TOOL = "//tools:plait"
 PACKAGE = "//python:package"
 EXAMPLES = "//examples"
 BENCHMARKS = "//benchmarks"
+GENERATED_HEADERS = "//plait/formats:messages_headers"
 
 # Kept among the outputs, so that whatever removes or redirects those does the same to these.
 _STAMPS = BIN / "dev-stamps"
-_QUIET = ("--ui_event_filters=-info", "--show_progress_rate_limit=10")
+_QUIET = ("--ui_event_filters=-info", "--noshow_loading_progress", "--show_progress_rate_limit=10")
 
 
 def build(*targets: str) -> None:
@@ -65,10 +66,6 @@ def build_main(arguments: list[str]) -> int:
     """`./dev build`."""
     everything = all(argument.startswith("-") for argument in arguments)
     return main(["build", "--keep_going", *_QUIET, *arguments, *(["//..."] if everything else [])])
-
-
-def query(verb: str, *arguments: str) -> str:
-    return output(_command(verb, *_QUIET, *arguments), _environment()).strip()
 
 
 def _call(verb: str, *arguments: str) -> None:

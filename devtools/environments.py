@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from devtools.common import CACHE, ROOT, DevError, run, say
+from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
 CONDA_SETS = ("build", "clang")
@@ -54,7 +54,7 @@ def python(name: str) -> Path:
 
     def install(folder: Path) -> None:
         run([interpreter, "-I", "-m", "venv", "--without-pip", folder])
-        pip = [interpreter, "-I", "-m", "pip", "--python", folder / "bin" / "python"]
+        pip: Command = [interpreter, "-I", "-m", "pip", "--python", folder / "bin" / "python"]
         run([*pip, "install", "--quiet", "--no-deps", "--only-binary=:all:", *pins])
         if base:
             (_site_packages(folder) / "base.pth").write_text(f"{_site_packages(base)}\n")

@@ -47,7 +47,7 @@ def _solve_pypi(name: str) -> set[str]:
 
 
 def _resolve(requirements: list[str], constraints: set[str] | None = None) -> set[str]:
-    pip = [environments.toolchain() / "bin" / "python", "-I", "-m", "pip", "install", "--quiet"]
+    pip = [f"{environments.toolchain()}/bin/python", "-I", "-m", "pip", "install", "--quiet"]
     flags = ["--dry-run", "--ignore-installed", "--only-binary=:all:", "--report=-"]
     with tempfile.TemporaryDirectory() as scratch:
         limits = Path(scratch, "constraints.txt")

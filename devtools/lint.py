@@ -1,0 +1,49 @@
+"""`./dev lint`: the formatters as checks, ruff, buildifier, mypy and clang-tidy."""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from devtools import environments, formatting, stage, tidy
+from devtools.common import CACHE, ROOT, DevError, say
+
+
+def main(arguments: list[str]) -> int:
+    files = formatting.chosen_files(arguments)
+    checks: dict[str, Callable[[], bool]] = {
+        "format and style": lambda: formatting.apply(files, check=True),
+        "mypy": lambda: _check_types(files),
+        "clang-tidy": lambda: tidy.check(files),
+    }
+    failed = []
+    for name, check in checks.items():
+        try:
+            if not check():
+                failed.append(name)
+        except DevError as error:
+            say(str(error))
+            failed.append(name)
+    say(f"lint failed: {', '.join(failed)}" if failed else "lint passed")
+    return 1 if failed else 0
+
+
+def _check_types(files: list[Path]) -> bool:
+    """Checks the package and these scripts, each whole if any of its files is among `files`."""
+    folders = [
+        folder
+        for folder in ("devtools", "python/plait")
+        if any(file.is_relative_to(folder) and file.suffix in (".py", ".pyi") for file in files)
+    ]
+    if not folders:
+        return True
+    # The extension's stub is generated, so mypy reads a copy of the sources that has it.
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "devtools").symlink_to(ROOT / "devtools")
+        if "python/plait" in folders:
+            stage.copy_python_files(Path(scratch, "python/plait"))
+        flags = [f"--config-file={ROOT}/pyproject.toml", f"--cache-dir={CACHE}/mypy"]
+        command = [str(environments.python("lint")), "-m", "mypy", "--no-error-summary", *flags]
+        return subprocess.run([*command, *folders], cwd=scratch).returncode == 0

@@ -1,0 +1,88 @@
+"""`./dev stage DIR`: assembles DIR/plait, a Python package that needs nothing of the toolchain.
+
+    plait/*.py, _plait.so, _plait.pyi
+    plait/bin/plait
+    plait/lib/          libplait.so, the plugins, and every library of the prefix that they need
+
+The prefix's libraries get new sonames. The loader takes any library already in the process that
+has the soname asked for, and the system's libstdc++ is older than the one that Plait needs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from devtools import bazel, environments, programs
+from devtools.common import ROOT, DevError, output, run
+
+# A process must have one unwinder, or exceptions cannot cross from one library to another.
+_FROM_THE_SYSTEM = ("libgcc_s.so.1",)
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        raise DevError("usage: ./dev stage DIR")
+    package = Path(arguments[0], "plait").resolve()
+    if package.exists():
+        raise DevError(f"{package} already exists")
+    bazel.build(bazel.PACKAGE, bazel.LIBRARIES, bazel.TOOL)
+    copy_python_files(package)
+    copy_binaries(package)
+    return 0
+
+
+def copy_python_files(package: Path) -> None:
+    """Copies the package's sources, and adds a stub for the extension unless they have one."""
+    sources = ROOT / "python" / "plait"
+    shutil.copytree(sources, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "py.typed").touch()
+    stub = package / "_plait.pyi"
+    if not stub.exists():
+        bazel.build(bazel.PACKAGE, bazel.LIBRARIES)
+        prefix = environments.toolchain()
+        stubgen = next(prefix.glob("lib/python3.*/site-packages/nanobind/stubgen.py"))
+        flags = ["--quiet", "--include-private", "--module=plait._plait", f"--output-file={stub}"]
+        run([environments.python("python"), "-P", stubgen, *flags], programs.environment())
+
+
+def copy_binaries(package: Path) -> None:
+    """Copies what is built with all that it needs, each file finding the others by $ORIGIN."""
+    prefix = environments.toolchain()
+    patchelf = prefix / "bin" / "patchelf"
+    lib = package / "lib"
+    built = {
+        package / "_plait.so": bazel.BIN / "python" / "plait" / "_plait.so",
+        package / "bin" / "plait": bazel.BIN / "tools" / "plait",
+        **{lib / path.name: path for path in (bazel.BIN / "plait").glob("libplait*.so")},
+    }
+    pending = list(built.items())
+    sonames: dict[str, str] = {}
+    while pending:
+        copy, original = pending.pop()
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if copy in built:
+            run([prefix / "bin" / "x86_64-conda-linux-gnu-strip", "-o", copy, original])
+        else:
+            shutil.copyfile(original, copy)
+        copy.chmod(0o755)
+
+        edits = [] if copy in built else ["--set-soname", copy.name]
+        for needed in output([patchelf, "--print-needed", copy]).split():
+            library = prefix / "lib" / needed
+            if needed in _FROM_THE_SYSTEM or not library.exists():
+                continue
+            if needed not in sonames:
+                sonames[needed] = _private_soname(library)
+                pending.append((lib / sonames[needed], library))
+            edits += ["--replace-needed", needed, sonames[needed]]
+        if edits:
+            run([patchelf, *edits, copy])
+        run([patchelf, "--set-rpath", f"$ORIGIN/{os.path.relpath(lib, copy.parent)}", copy])
+
+
+def _private_soname(library: Path) -> str:
+    digest = hashlib.sha256(library.read_bytes()).hexdigest()[:8]
+    return library.name.replace(".so", f"-{digest}.so", 1)
