@@ -1,0 +1,49 @@
+// Counted, device-tagged bytes, owned or borrowed.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <string>
+
+namespace plait {
+
+// Of every allocation, and of every buffer within an arena.
+inline constexpr size_t kAlignment = 64;
+
+class Storage {
+ public:
+  // Uninitialised host memory. Large blocks ask for huge pages, and go back to a bounded pool when
+  // dropped, because faulting in fresh pages costs more than most kernels. Throws `kMemory`.
+  static std::shared_ptr<Storage> allocate(size_t bytes);
+  // Memory that belongs to someone else. `owner`, if given, is held for as long as the storage.
+  static std::shared_ptr<Storage> borrow(void* data, size_t bytes,
+                                         std::shared_ptr<const void> owner = nullptr,
+                                         bool writable = true, std::string device = "cpu");
+
+  Storage(void* data, size_t bytes) : data_(data), bytes_(bytes) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  std::byte* data() const { return static_cast<std::byte*>(data_); }
+  size_t bytes() const { return bytes_; }
+  bool writable() const { return writable_; }
+  // Whose memory this is. Host memory is "cpu", whichever device computed its contents.
+  const std::string& device() const { return device_; }
+
+  // Whether a view of this memory has been made.
+  bool has_views() const { return has_views_.load(std::memory_order_relaxed); }
+  void note_view() { has_views_.store(true, std::memory_order_relaxed); }
+
+ private:
+  void* data_;
+  size_t bytes_;
+  bool owned_ = false;
+  bool writable_ = true;
+  std::atomic<bool> has_views_ = false;
+  std::shared_ptr<const void> owner_;
+  std::string device_ = "cpu";
+};
+
+}  // namespace plait

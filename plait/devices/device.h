@@ -1,0 +1,104 @@
+// The host's side of the plugin ABI: finds plugins, and wraps their tables in C++. A plugin's
+// failures come back as `Error`s.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/devices/plugin.h"
+#include "plait/graph/graph.h"
+#include "plait/graph/loops/kernel.h"
+
+namespace plait {
+
+struct DeviceInfo {
+  std::string description;  // For people: the processor, and the libraries in use.
+  bool host_memory = true;  // Its buffers are ordinary pointers.
+  // An oracle: it is given the graph as written, one node a kernel, with nothing optimised.
+  bool literal = false;
+  // The width of a vector register. With 0, generated kernels stay at the portable level.
+  int vector_bytes = 0;
+};
+
+// A device's answer when it is offered a region.
+struct Claim {
+  enum class Kind : uint8_t {
+    kNone,       // A composite then expands and is offered again.
+    kGenerated,  // It runs the region's loop IR. Counts only if each node has an element rule.
+    kLibrary,    // It runs the region its own way. Fusion then offers it larger regions.
+  };
+
+  Kind kind = Kind::kNone;
+  // It would rather have this node with its `channels_last` attribute set.
+  bool channels_last = false;
+  // An input whose buffer may also be given as the output's, once nothing else needs it; or -1.
+  int reusable_input = -1;
+  std::string reason{};  // Why not, or which library.
+};
+
+// The device may use these only until `compile` returns. The constants' data may be kept.
+struct KernelSource {
+  const Graph* region;
+  const loops::Kernel* loops;  // Null for a library claim.
+};
+
+class Device;
+
+// A kernel made ready for some sizes and a thread count. Any number of threads may launch it at
+// once, each with its own workspace.
+class PreparedKernel {
+ public:
+  virtual ~PreparedKernel() = default;
+
+  virtual size_t workspace_bytes() const = 0;
+  // Not called when every output is empty.
+  virtual void launch(const PlaitLaunch& launch) const = 0;
+};
+
+// Serves every value of its region's sizes. It outlives what it prepares.
+class CompiledKernel {
+ public:
+  virtual ~CompiledKernel() = default;
+
+  // Thread-safe. Not called when every output is empty.
+  virtual std::unique_ptr<PreparedKernel> prepare(std::span<const int64_t> sizes,
+                                                  int threads) const = 0;
+};
+
+// The same interface stands on both sides of the ABI: the host's `open_device` gives one that calls
+// a plugin's table, and a built-in plugin implements one behind its table (see `export_device.h`).
+// Thread-safe.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual Claim claim(const Graph& region) const = 0;
+  // Gives a kernel for each source. Many come at once so that they can compile in parallel.
+  virtual std::vector<std::unique_ptr<CompiledKernel>> compile(
+      std::span<const KernelSource> sources, int threads) const = 0;
+
+  // Memory for arenas and workspaces, aligned to `kAlignment`. The defaults are for host memory.
+  virtual std::shared_ptr<Storage> allocate(size_t bytes) const;
+  // Waits for everything launched so far.
+  virtual void synchronize() const {}
+};
+
+// `name` is a plugin's name, with an optional variant after a colon: "cpu", "reference:loops". The
+// plugin is libplait_device_NAME.so, beside libplait.so or on PLAIT_PLUGIN_PATH. It is loaded on
+// first use and stays for the life of the process. Throws `kDevice`, listing the devices there are.
+const Device& open_device(const std::string& name);
+
+struct DeviceStatus {
+  std::string name;
+  bool available;
+  std::string detail;  // Its description, or why it cannot be used.
+};
+
+// Tries every plugin that can be found.
+std::vector<DeviceStatus> devices();
+
+}  // namespace plait

@@ -1,0 +1,133 @@
+// A graph is a list of nodes in program order. It means what running them one by one means.
+//
+// Graphs only grow, and `add_node` infers and checks as it appends, so a graph is well formed by
+// construction, whoever builds it. A pass makes a new graph rather than editing one.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "plait/core/shape.h"
+#include "plait/graph/attributes.h"
+#include "plait/graph/tensor.h"
+
+namespace plait {
+
+class Graph;
+class OpDef;
+struct Node;
+
+// A fact about sizes that inference could not prove. Each run checks it before it starts.
+struct Requirement {
+  enum class Relation : uint8_t { kEqual, kAtMost, kEqualOrOne };
+
+  bool holds(const Sizes& sizes) const;
+
+  Relation relation;
+  Dim left, right;  // For `kEqualOrOne`, an operand's extent and the extent it broadcasts to.
+};
+
+struct Value {
+  enum class Kind : uint8_t { kInput, kConstant, kVariable, kResult };
+
+  const Shape& shape() const { return type.shape; }
+  DType dtype() const { return type.dtype; }
+  bool is_constant() const { return kind == Kind::kConstant; }
+
+  Kind kind = Kind::kResult;
+  TensorType type;
+  // Unique among the graph's inputs and variables. For other values only a hint, and may be empty.
+  std::string name;
+  int id = 0;  // The position in `Graph::values()`.
+  const Graph* graph = nullptr;
+  const Node* producer = nullptr;  // Of a result.
+  Tensor data;                     // A constant's value or a variable's first one. Contiguous.
+
+  const Value* root = nullptr;  // The value whose memory this one shows: itself, unless an alias.
+  bool repeats = false;         // A view that may show one element twice, so cannot be written.
+  bool has_views = false;       // Set on a root.
+};
+
+// Where and how a node runs, as the partition pass decided.
+struct Placement {
+  int device = -1;
+  bool library = false;
+  bool channels_last = false;
+};
+
+struct Node {
+  const Value* output() const { return outputs.front(); }
+  // For matching patterns. To learn a property of a node, ask its op.
+  bool is(std::string_view op_name) const;
+
+  const OpDef* op = nullptr;
+  std::vector<const Value*> inputs;
+  std::vector<const Value*> outputs;
+  Attributes attributes;
+  std::vector<Requirement> requirements;
+  std::string origin;  // Such as "model.py:14", or an ONNX node. May be empty.
+  int id = 0;          // The position in `Graph::nodes()`.
+  Placement placement;
+};
+
+struct Output {
+  std::string name;
+  const Value* value = nullptr;
+  // How many nodes stand before it: a later write does not change an output.
+  size_t position = 0;
+  // Only after functionalizing: the input or variable whose final value this is. Has no name.
+  const Value* target = nullptr;
+};
+
+// Always owned by a `shared_ptr`, which each `Tensor` of the graph shares.
+class Graph : public std::enable_shared_from_this<Graph> {
+ public:
+  explicit Graph(std::string name = "main") : name_(std::move(name)) {}
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  // Each of these throws, and leaves the graph as it was, if given something invalid. An input,
+  // variable or output with an empty name gets a fresh one. `data` is shared, not copied.
+  const Value* add_input(TensorType type, std::string name);
+  const Value* add_constant(const Tensor& data, std::string name = "");
+  const Value* add_variable(const Tensor& data, std::string name = "");
+  const Node& add_node(const OpDef& op, std::vector<const Value*> inputs, Attributes attributes,
+                       std::string origin = "");
+  void add_output(const Value* value, std::string name);
+  void add_update(const Value* target, const Value* value);
+
+  // Names a constant or a result, for readers of the text form.
+  void set_name(const Value* value, std::string name);
+  void set_placement(const Node& node, Placement placement);
+
+  const std::string& name() const { return name_; }
+  const std::deque<Value>& values() const { return values_; }
+  const std::deque<Node>& nodes() const { return nodes_; }
+  const std::vector<const Value*>& inputs() const { return inputs_; }
+  const std::vector<const Value*>& constants() const { return constants_; }
+  const std::vector<const Value*>& variables() const { return variables_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+
+ private:
+  Value& add_value(Value::Kind kind, TensorType type, std::string name);
+  void check_owns(const Value* value, std::string_view user) const;
+
+  std::string name_;
+  std::deque<Value> values_;
+  std::deque<Node> nodes_;
+  std::vector<const Value*> inputs_, constants_, variables_;
+  std::vector<Output> outputs_;
+  std::unordered_set<std::string> source_names_, output_names_;
+};
+
+using GraphPtr = std::shared_ptr<Graph>;
+
+// For each value, by id, how many operands and outputs name it.
+std::vector<int> count_uses(const Graph& graph);
+
+}  // namespace plait

@@ -1,0 +1,126 @@
+// The loop IR: one structured language at two levels.
+//
+// The *portable* level is what fusion emits. The *scheduled* level adds tasks and vectors for one
+// device. Registers are assigned once, and are visible to the rest of their block; only locals
+// change. Addresses and loop bounds are `Dim`s over the kernel's sizes and loop variables, so that
+// strides, ranges and dependences are questions of algebra.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "plait/core/scalar.h"
+#include "plait/core/shape.h"
+#include "plait/graph/loops/scalar_op.h"
+
+namespace plait::loops {
+
+struct Register {
+  bool defined() const { return id >= 0; }
+
+  int id = -1;
+  DType dtype;
+  int lanes = 1;
+};
+
+enum class Opcode : uint8_t {
+  kConstant,    // result = constant, in every lane
+  kIndex,       // result = index, as one int64
+  kScalar,      // result = op(operands), lane by lane; all have the result's lanes
+  kBind,        // variable = operands[0], one int64, for the rest of the block
+  kLoad,        // result = buffer[index + lane]
+  kStore,       // buffer[index + lane] = operands[0]
+  kLocal,       // result names a new local, set to operands[0] each time this is reached
+  kRead,        // result = the local operands[0]
+  kAssign,      // the local operands[0] = operands[1]
+  kAccumulate,  // the local operands[0] = op(itself, operands[1]); a loop may regroup these
+  kFor,         // for (variable = begin; variable < end; variable += step) body
+  kIf,          // if (operands[0]) body, on one bool
+  kFault,       // if (operands[0]), records that index operands[1] is outside extent operands[2];
+                // all three have one lane, and the kernel carries on
+  // Scheduled level only.
+  kSplat,        // result = operands[0], which has one lane, in every lane
+  kLaneIds,      // result = 0, 1, 2..., in an integer dtype
+  kGather,       // result = buffer[operands[0]], with int64 lanes
+  kScatter,      // buffer[operands[1]] = operands[0], with int64 lanes, in order of lane
+  kReduceLanes,  // result = the lanes of operands[0] combined by op, in any fixed order
+};
+
+struct Instruction;
+using Block = std::vector<Instruction>;
+
+struct Instruction {
+  Opcode opcode = Opcode::kConstant;
+  Register result{};
+  std::vector<Register> operands{};
+  ScalarOp op = ScalarOp::kAdd;
+  Scalar constant{};
+
+  // Accesses. `index` counts elements. Where `mask` is defined, a lane for which it is false
+  // touches no memory, may lie outside the buffer, and loads an unspecified value.
+  int buffer = -1;
+  Dim index{};
+  Register mask{};
+
+  // `variable` is a `Dim::index`. Its name is unique among those in scope, the sizes included.
+  Dim variable{};
+  Dim begin{}, end{};
+  int64_t step = 1;
+  bool parallel = false;  // The iterations are independent, so may run in any order or at once.
+  Block body{};
+
+  int site = 0;  // Of a fault: the id of the node, within the region, that checks the index.
+};
+
+// No two buffers of a launch overlap, unless both are only read. Each is aligned to its element
+// size.
+struct Buffer {
+  enum class Role : uint8_t {
+    kInput,
+    kOutput,
+    kScratch,  // Private to a worker and uninitialised. The device takes it from the workspace.
+  };
+
+  Role role;
+  DType dtype;
+  Dim elements;
+};
+
+// A launch's faults go to four int64 words, which start as zeros. A fault sets the first to 1 and,
+// if it was the one to do so, fills in the others.
+struct FaultRecord {
+  int64_t raised = 0;
+  int64_t site = 0;
+  int64_t index = 0;
+  int64_t extent = 0;
+};
+
+struct Kernel {
+  std::vector<Buffer> buffers;  // Inputs, then outputs, then scratch.
+  int size_count = 0;           // A launch gives the values of `size_symbol(0)` and so on.
+  int register_count = 0;
+  Block body;
+
+  // At the scheduled level, `body` runs once for each value of the variable `task` in [0, tasks),
+  // in any order or at once. `work` is about how many instructions one task takes.
+  Dim task;
+  Dim tasks = 1;
+  Dim work = 1;
+};
+
+// Calls `visit` for every instruction, nested ones too, in order.
+void walk(const Block& block, const std::function<void(const Instruction&)>& visit);
+void walk(Block& block, const std::function<void(Instruction&)>& visit);
+
+// The value that `op`, one of add, mul, max, min, and or, leaves any operand unchanged with.
+Scalar identity_of(ScalarOp op, DType dtype);
+
+// Shows everything that bears on the kernel's code, so equal texts mean equal kernels.
+std::string to_text(const Kernel& kernel);
+
+// Fails a check unless every register, variable and buffer is in scope and of the right type.
+void verify(const Kernel& kernel);
+
+}  // namespace plait::loops

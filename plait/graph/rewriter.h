@@ -1,0 +1,38 @@
+// Builds a new graph from an old one, node by node. Every pass is written with one.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plait/graph/builder.h"
+
+namespace plait {
+
+// While a rewriter lives, the new graph is open, so builder functions add to it. It starts with the
+// old graph's inputs and variables; a constant is carried over when it is first asked for.
+class Rewriter {
+ public:
+  // `replacement`, if given, is applied to the inputs' shapes and to copied attributes.
+  explicit Rewriter(const Graph& source, Dim::Replacement replacement = nullptr);
+
+  Graph& graph() { return *graph_; }
+
+  // What stands for an old value in the new graph.
+  Tensor operator[](const Value* value);
+  std::vector<Tensor> operands(const Node& node);
+  void map(const Value* value, const Tensor& replacement);
+
+  // Adds `node` as it is, and maps its results.
+  void copy(const Node& node);
+  // Calls `visit` for each old node in order, under its origin, and adds each output at its place.
+  GraphPtr run(const std::function<void(const Node&)>& visit);
+
+ private:
+  const Graph& source_;
+  Dim::Replacement replacement_;
+  GraphPtr graph_;
+  GraphScope scope_;
+  std::vector<const Value*> mapped_;
+};
+
+}  // namespace plait

@@ -1,0 +1,163 @@
+// A `Tensor` is a handle: to a value in a graph, or to storage seen through an index map.
+// Copying one shares it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <map>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/core/scalar.h"
+#include "plait/core/shape.h"
+#include "plait/core/storage.h"
+
+namespace plait {
+
+class Graph;
+struct Value;
+
+class Tensor {
+ public:
+  // Refers to nothing; anything but `defined()` throws.
+  Tensor() = default;
+  explicit Tensor(const Value* value);
+
+  // Contiguous, uninitialised host memory.
+  static Tensor empty(TensorType type);
+  // Element (0, 0...) lies `byte_offset` bytes into `storage`. `strides` count elements, may be
+  // zero or negative, and default to row-major. Throws if an element lies outside the storage.
+  static Tensor from_storage(std::shared_ptr<Storage> storage, TensorType type,
+                             int64_t byte_offset = 0, std::optional<Ints> strides = std::nullopt);
+
+  bool defined() const { return value_ != nullptr || data_ != nullptr; }
+  bool has_data() const { return data_ != nullptr; }
+  // The graph's value, or null for a tensor that holds data.
+  const Value* value() const { return value_.get(); }
+  // Equal for copies of one handle, and for handles to one value.
+  const void* identity() const;
+
+  const TensorType& type() const;
+  const Shape& shape() const { return type().shape; }
+  DType dtype() const { return type().dtype; }
+  int rank() const { return shape().rank(); }
+  Dim numel() const { return shape().numel(); }
+  Dim nbytes() const { return type().nbytes(); }
+  std::string name() const;
+  // True of a view, and of its source once the view is built.
+  bool is_aliased() const;
+
+  // The rest is for tensors that hold data, and throws for others.
+
+  const std::string& device() const { return storage()->device(); }
+  // This tensor if `device` can use its memory, else a copy that it can.
+  Tensor to(const std::string& device) const;
+
+  // Writable. Needs the exact dtype and a contiguous tensor.
+  template <typename T>
+  T* data() const {
+    return static_cast<T*>(checked_data(DType::of<T>()));
+  }
+  // These convert, as a cast does.
+  template <typename T>
+  T item() const {
+    return item().as<T>();
+  }
+  template <typename T>
+  std::vector<T> to_vector() const {
+    const Tensor converted = convert(DType::of<T>());
+    const T* first = converted.data<T>();
+    return std::vector<T>(first, first + converted.numel().value());
+  }
+  Scalar item() const;
+  // The element at a row-major position.
+  Scalar at(int64_t position) const;
+
+  const std::shared_ptr<Storage>& storage() const;
+  // The address of element (0, 0...).
+  std::byte* raw_data() const;
+  // Row-major with no gaps, and aligned to its element size.
+  bool is_contiguous() const;
+  // In elements. There are none if the index map is not affine, as after flattening a transpose.
+  std::optional<Ints> strides() const;
+  // False for read-only memory, and for a view that shows an element twice.
+  bool is_writable() const;
+  // Whether the spans of bytes that hold the two tensors meet.
+  bool may_overlap(const Tensor& other) const;
+
+  // A contiguous copy in memory of its own.
+  Tensor copy() const;
+  // This tensor if it is contiguous, else a copy.
+  Tensor contiguous() const { return is_contiguous() ? *this : copy(); }
+  // Overwrites the elements with those of `source`, which has the same type and may overlap.
+  void assign(const Tensor& source) const;
+  // An alias of `shape` whose element at `index_over(shape, "i")` is this tensor's at `source`.
+  Tensor view(Shape shape, const Index& source, bool repeats) const;
+
+ private:
+  struct Data;
+
+  const Data& held() const;
+  void* checked_data(DType dtype) const;
+  Tensor convert(DType dtype) const;
+
+  std::shared_ptr<const Value> value_;  // Keeps its graph alive.
+  std::shared_ptr<const Data> data_;
+};
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+// Prints the type, and the first elements if there are any.
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+// A tensor that holds a copy of `bytes`, which must be exactly as many as `type` takes.
+Tensor tensor_from_bytes(std::span<const std::byte> bytes, TensorType type);
+// A tensor of rank 0 that holds `value`, cast to `dtype`.
+Tensor scalar_tensor(const Scalar& value, DType dtype);
+// A contiguous tensor on the caller's memory, which must outlive it.
+Tensor borrow(void* data, TensorType type, bool writable = true);
+
+template <typename T>
+Tensor borrow(T* data, Shape shape) {
+  return borrow(const_cast<std::remove_const_t<T>*>(data), {DType::of<T>(), std::move(shape)},
+                !std::is_const_v<T>);
+}
+
+// These copy `values`.
+template <typename T>
+Tensor tensor(std::span<const T> values, Shape shape) {
+  return tensor_from_bytes(std::as_bytes(values), {DType::of<T>(), std::move(shape)});
+}
+template <typename T, size_t kExtent>
+Tensor tensor(std::span<T, kExtent> values, Shape shape) {
+  return tensor_from_bytes(std::as_bytes(values), {DType::of<T>(), std::move(shape)});
+}
+template <typename T>
+Tensor tensor(const std::vector<T>& values, Shape shape) {
+  if constexpr (std::is_same_v<T, bool>) {
+    const std::vector<uint8_t> bytes(values.begin(), values.end());
+    return tensor_from_bytes(std::as_bytes(std::span(bytes)), {DType::kBool, std::move(shape)});
+  } else {
+    return tensor(std::span(values), std::move(shape));
+  }
+}
+template <typename T>
+Tensor tensor(const std::vector<T>& values) {
+  return tensor(values, Shape{values.size()});
+}
+template <typename T>
+Tensor tensor(std::initializer_list<T> values, Shape shape) {
+  return tensor(std::span(values.begin(), values.size()), std::move(shape));
+}
+template <typename T>
+Tensor tensor(std::initializer_list<T> values) {
+  return tensor(values, Shape{values.size()});
+}
+
+}  // namespace plait

@@ -1,0 +1,12 @@
+// The verifier checks again, from the outside, what building a graph is meant to ensure.
+#pragma once
+
+#include "plait/graph/graph.h"
+
+namespace plait {
+
+// Throws `kValue` unless every value is defined before its use and has the type that inference
+// gives, and every named dimension is an extent of some input, so that a run can learn its size.
+void verify(const Graph& graph);
+
+}  // namespace plait

@@ -1,0 +1,243 @@
+// The builder functions. With a graph open each adds to it; with none, each runs at once.
+//
+// Only a name that ends in an underscore aliases or writes. Operands are promoted to one dtype and
+// broadcast as in NumPy, and a negative axis counts from the end. docs/ops.md describes each.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "plait/ops/arguments.h"
+
+namespace plait {
+namespace ops {
+
+// Creation.
+
+Tensor full(const Shape& shape, const Operand& value, std::optional<DType> dtype = {});
+Tensor zeros(const Shape& shape, DType dtype = DType::kFloat32);
+Tensor ones(const Shape& shape, DType dtype = DType::kFloat32);
+Tensor full_like(const Operand& x, const Operand& value, std::optional<DType> dtype = {});
+Tensor zeros_like(const Operand& x, std::optional<DType> dtype = {});
+Tensor ones_like(const Operand& x, std::optional<DType> dtype = {});
+// The bounds are numbers or `Dim`s. Without `stop`, runs from 0 up to `start`.
+Tensor arange(const Operand& start, const OptionalOperand& stop = {},
+              std::optional<DType> dtype = {}, const Operand& step = 1);
+Tensor clone(const Operand& x);
+Tensor cast(const Operand& x, DType dtype);
+
+// Elementwise ops, each with a twin that writes its result into `x` and returns an alias of it.
+
+#define PLAIT_UNARY(name)        \
+  Tensor name(const Operand& x); \
+  Tensor name##_(const Operand& x)
+#define PLAIT_BINARY(name)                         \
+  Tensor name(const Operand& x, const Operand& y); \
+  Tensor name##_(const Operand& x, const Operand& y)
+
+PLAIT_BINARY(add);
+PLAIT_BINARY(sub);
+PLAIT_BINARY(mul);
+PLAIT_BINARY(div);          // Integers truncate.
+PLAIT_BINARY(fmod);         // Has the sign of `x`.
+PLAIT_BINARY(true_divide);  // Python's `/`: integers give `float32`.
+PLAIT_BINARY(floor_divide);
+PLAIT_BINARY(remainder);  // Python's `%`: has the sign of `y`.
+PLAIT_BINARY(pow);
+PLAIT_BINARY(atan2);
+PLAIT_BINARY(maximum);
+PLAIT_BINARY(minimum);
+PLAIT_UNARY(neg);
+PLAIT_UNARY(abs);
+PLAIT_UNARY(sign);
+PLAIT_UNARY(square);
+PLAIT_UNARY(reciprocal);
+PLAIT_UNARY(floor);
+PLAIT_UNARY(ceil);
+PLAIT_UNARY(trunc);
+PLAIT_UNARY(round);
+
+PLAIT_BINARY(equal);
+PLAIT_BINARY(not_equal);
+PLAIT_BINARY(less);
+PLAIT_BINARY(less_equal);
+PLAIT_BINARY(greater);
+PLAIT_BINARY(greater_equal);
+PLAIT_UNARY(isnan);
+PLAIT_UNARY(isinf);
+PLAIT_UNARY(isfinite);
+
+PLAIT_BINARY(bitwise_and);
+PLAIT_BINARY(bitwise_or);
+PLAIT_BINARY(bitwise_xor);
+PLAIT_UNARY(bitwise_not);
+PLAIT_BINARY(shift_left);
+PLAIT_BINARY(shift_right);
+PLAIT_BINARY(logical_and);
+PLAIT_BINARY(logical_or);
+PLAIT_BINARY(logical_xor);
+PLAIT_UNARY(logical_not);
+
+PLAIT_UNARY(sqrt);
+PLAIT_UNARY(rsqrt);
+PLAIT_UNARY(exp);
+PLAIT_UNARY(expm1);
+PLAIT_UNARY(log);
+PLAIT_UNARY(log1p);
+PLAIT_UNARY(log2);
+PLAIT_UNARY(log10);
+PLAIT_UNARY(sin);
+PLAIT_UNARY(cos);
+PLAIT_UNARY(tan);
+PLAIT_UNARY(asin);
+PLAIT_UNARY(acos);
+PLAIT_UNARY(atan);
+PLAIT_UNARY(sinh);
+PLAIT_UNARY(cosh);
+PLAIT_UNARY(tanh);
+PLAIT_UNARY(asinh);
+PLAIT_UNARY(acosh);
+PLAIT_UNARY(atanh);
+PLAIT_UNARY(erf);
+
+PLAIT_UNARY(relu);
+PLAIT_UNARY(sigmoid);
+PLAIT_UNARY(silu);
+PLAIT_UNARY(softplus);
+PLAIT_UNARY(gelu);       // The exact form, with `erf`.
+PLAIT_UNARY(gelu_tanh);  // The approximation with `tanh`.
+
+#undef PLAIT_UNARY
+#undef PLAIT_BINARY
+
+Tensor leaky_relu(const Operand& x, double slope = 0.01);
+Tensor leaky_relu_(const Operand& x, double slope = 0.01);
+Tensor clip(const Operand& x, const OptionalOperand& min = {}, const OptionalOperand& max = {});
+Tensor clip_(const Operand& x, const OptionalOperand& min = {}, const OptionalOperand& max = {});
+Tensor where(const Operand& condition, const Operand& x, const Operand& y);
+// These cast to the dtype of `x`, and broadcast to its shape.
+Tensor copy_(const Operand& x, const Operand& source);
+Tensor fill_(const Operand& x, const Operand& value);
+
+// Rearrangements, each with a twin that gives an alias of `x`.
+
+Tensor reshape(const Operand& x, const Shape& shape);
+Tensor reshape_(const Operand& x, const Shape& shape);
+Tensor flatten(const Operand& x);
+Tensor flatten_(const Operand& x);
+// Without `permutation`, reverses the axes.
+Tensor transpose(const Operand& x, const Axes& permutation = {});
+Tensor transpose_(const Operand& x, const Axes& permutation = {});
+// Without `axis`, drops every axis whose extent is statically 1.
+Tensor squeeze(const Operand& x, const Axes& axis = {});
+Tensor squeeze_(const Operand& x, const Axes& axis = {});
+Tensor unsqueeze(const Operand& x, const Ints& axis);
+Tensor unsqueeze_(const Operand& x, const Ints& axis);
+Tensor broadcast_to(const Operand& x, const Shape& shape);
+Tensor broadcast_to_(const Operand& x, const Shape& shape);
+// Python's slices, on each of `axis`, which defaults to the leading axes.
+Tensor slice(const Operand& x, const Bounds& start = {}, const Bounds& stop = {},
+             const Ints& step = {}, const Axes& axis = {});
+Tensor slice_(const Operand& x, const Bounds& start = {}, const Bounds& stop = {},
+              const Ints& step = {}, const Axes& axis = {});
+Tensor flip(const Operand& x, const Axes& axis = {});
+Tensor flip_(const Operand& x, const Axes& axis = {});
+// `splits` is the number of equal parts, or if it has several entries, the size of each part.
+std::vector<Tensor> split(const Operand& x, const Shape& splits, int64_t axis = 0);
+std::vector<Tensor> split_(const Operand& x, const Shape& splits, int64_t axis = 0);
+std::vector<Tensor> split(const Operand& x, int64_t parts, int64_t axis = 0);
+
+// Joining, padding and indexing.
+
+Tensor concat(const std::vector<Tensor>& tensors, int64_t axis = 0);
+Tensor stack(const std::vector<Tensor>& tensors, int64_t axis = 0);
+Tensor tile(const Operand& x, const Shape& repeats);
+// `before` and `after` have an entry for each axis, none negative.
+Tensor pad(const Operand& x, const Shape& before, const Shape& after, const Operand& value = 0);
+Tensor tril(const Operand& x, int64_t diagonal = 0);
+Tensor triu(const Operand& x, int64_t diagonal = 0);
+// Replaces `axis` with the axes of `indices`, which may be one integer.
+Tensor index_select(const Operand& x, const Operand& indices, int64_t axis = 0);
+Tensor gather(const Operand& x, const Operand& indices, int64_t axis = 0);  // The same.
+// `indices` has the rank of `x`, and on the other axes its extents or 1.
+Tensor take_along_axis(const Operand& x, const Operand& indices, int64_t axis = -1);
+
+// Reductions.
+
+Tensor sum(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor prod(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor max(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor min(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor any(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor all(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor mean(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor logsumexp(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor var(const Operand& x, const Axes& axis = {}, bool keepdims = false, double correction = 0);
+// The first position, as `int64`. Without `axis`, within the flattened tensor.
+Tensor argmax(const Operand& x, std::optional<int64_t> axis = {}, bool keepdims = false);
+Tensor argmin(const Operand& x, std::optional<int64_t> axis = {}, bool keepdims = false);
+
+// Neural networks. Images are [batch, channels, spatial...]. A window's parameters have one entry,
+// or one for each spatial axis; `padding` may also give all the starts and then all the ends.
+
+Tensor matmul(const Operand& x, const Operand& w);
+// `weight` is [out channels, in channels / groups, window...].
+Tensor conv(const Operand& x, const Operand& weight, const Ints& stride = 1,
+            const Ints& padding = 0, const Ints& dilation = 1, int64_t groups = 1,
+            const OptionalOperand& bias = {});
+// `stride` defaults to `kernel_size`.
+Tensor max_pool(const Operand& x, const Ints& kernel_size, const Ints& stride = {},
+                const Ints& padding = 0, const Ints& dilation = 1, bool ceil_mode = false);
+Tensor average_pool(const Operand& x, const Ints& kernel_size, const Ints& stride = {},
+                    const Ints& padding = 0, const Ints& dilation = 1, bool ceil_mode = false,
+                    bool count_include_pad = false);
+Tensor softmax(const Operand& x, int64_t axis = -1);
+Tensor log_softmax(const Operand& x, int64_t axis = -1);
+// These normalise over `axis` and all later axes.
+Tensor layer_norm(const Operand& x, const OptionalOperand& weight = {},
+                  const OptionalOperand& bias = {}, double eps = 1e-5, int64_t axis = -1);
+Tensor rms_norm(const Operand& x, const OptionalOperand& weight = {}, double eps = 1e-5,
+                int64_t axis = -1);
+// With given statistics, as for inference. All but `x` are [channels].
+Tensor batch_norm(const Operand& x, const Operand& weight, const Operand& bias, const Operand& mean,
+                  const Operand& variance, double eps = 1e-5);
+Tensor group_norm(const Operand& x, const Operand& weight, const Operand& bias, int64_t num_groups,
+                  double eps = 1e-5);
+// softmax(query @ keyᵀ * scale + mask) @ value, on [..., length, features]. A `bool` mask is true
+// where attention is allowed. `scale` defaults to 1 / sqrt(features).
+Tensor attention(const Operand& query, const Operand& key, const Operand& value,
+                 const OptionalOperand& mask = {}, std::optional<double> scale = {},
+                 bool causal = false);
+
+}  // namespace ops
+
+// `/` and `%` truncate, as they do on C++ integers. Comparisons are elementwise.
+#define PLAIT_OPERATOR(op, function) \
+  inline Tensor operator op(const Operand& x, const Operand& y) { return ops::function(x, y); }
+#define PLAIT_ASSIGNING_OPERATOR(op, function)                      \
+  PLAIT_OPERATOR(op, function)                                      \
+  inline Tensor operator op##=(const Tensor& x, const Operand& y) { \
+    ops::function##_(Operand(x, y.location()), y);                  \
+    return x;                                                       \
+  }
+PLAIT_ASSIGNING_OPERATOR(+, add)
+PLAIT_ASSIGNING_OPERATOR(-, sub)
+PLAIT_ASSIGNING_OPERATOR(*, mul)
+PLAIT_ASSIGNING_OPERATOR(/, div)
+PLAIT_ASSIGNING_OPERATOR(%, fmod)
+PLAIT_ASSIGNING_OPERATOR(&, bitwise_and)
+PLAIT_ASSIGNING_OPERATOR(|, bitwise_or)
+PLAIT_ASSIGNING_OPERATOR(^, bitwise_xor)
+PLAIT_OPERATOR(==, equal)
+PLAIT_OPERATOR(!=, not_equal)
+PLAIT_OPERATOR(<, less)
+PLAIT_OPERATOR(<=, less_equal)
+PLAIT_OPERATOR(>, greater)
+PLAIT_OPERATOR(>=, greater_equal)
+#undef PLAIT_OPERATOR
+#undef PLAIT_ASSIGNING_OPERATOR
+inline Tensor operator-(const Operand& x) { return ops::neg(x); }
+inline Tensor operator~(const Operand& x) { return ops::bitwise_not(x); }
+
+}  // namespace plait

@@ -1,0 +1,91 @@
+// A session is a compiled graph and the present values of its variables.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/graph/ir.h"
+
+namespace plait {
+
+struct SessionOptions {
+  int threads = 0;  // 0 takes every CPU that the process may use.
+  // For testing a device. Each buffer gets memory of its own, poisoned and set between guard bytes,
+  // and a kernel that changes a guard or an input makes the run throw.
+  bool guard_buffers = false;
+};
+
+// As of the last run. Before the first, a figure that depends on a named dimension is 0.
+struct Report {
+  int64_t kernels = 0;       // Launches in one run.
+  int64_t compilations = 0;  // Times that the graph has been compiled.
+  int64_t arena_bytes = 0;   // Memory for intermediate values.
+  int64_t live_bytes = 0;    // The most that is needed at once, in the order scheduled.
+  int64_t copied_bytes = 0;  // Copies that aliasing forced.
+  std::map<std::string, int64_t> devices;  // How many nodes each device runs.
+};
+
+// An input, output or variable of a session.
+struct Port {
+  std::string name;
+  TensorType type;
+  bool written = false;  // The graph writes this input or variable.
+};
+
+// Any thread may run a session. Runs that write variables take turns; others run at once.
+class Session {
+ public:
+  // Compiles `ir`, once for all sizes. Later changes to `ir` do not affect the session.
+  explicit Session(const Ir& ir, const std::string& device = "cpu", SessionOptions options = {});
+  // Each node goes to the first device that claims it.
+  Session(const Ir& ir, const std::vector<std::string>& devices, SessionOptions options = {});
+  Session(const Ir& ir, std::initializer_list<std::string> devices, SessionOptions options = {})
+      : Session(ir, std::vector<std::string>(devices), options) {}
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  const std::vector<Port>& variables() const;
+  // The position of a name. These throw, listing the names that there are.
+  size_t input_position(std::string_view name) const;
+  size_t output_position(std::string_view name) const;
+
+  // Gives every output: in the tensor that `outputs` has for it, or else in memory that later runs
+  // never touch. Contiguous inputs are not copied, and one that the graph writes is written in the
+  // caller's tensor. Wrong inputs are refused before anything is written.
+  TensorMap run(const TensorMap& inputs = {}, const TensorMap& outputs = {});
+  // The same by position. An undefined input is a missing one; an undefined output is allocated.
+  void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+  // Variables, by name or by the graph's tensor. Both copy the data.
+  Tensor read(std::string_view name) const;
+  Tensor read(const Tensor& variable) const { return read(variable.name()); }
+  void write(std::string_view name, const Tensor& data);
+  void write(const Tensor& variable, const Tensor& data) { write(variable.name(), data); }
+  // Gives the variables their first values again.
+  void reset();
+  // A session with a copy of the variables, which shares the code and the constants.
+  Session fork() const;
+  // Stores the graph, with the variables' present values.
+  void save(const std::string& path) const;
+
+  int threads() const;
+  Report report() const;
+  // The kernels in order, with their ops, origins and devices, and why each value is stored.
+  std::string explain() const;
+
+ private:
+  struct State;
+  explicit Session(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace plait
