@@ -12,7 +12,7 @@ from devtools.common import ROOT, become
 def environment() -> dict[str, str]:
     """The caller's variables, and those through which scripts and tests find what is built."""
     env = environments.caller_environment()
-    search = [str(bazel.BIN / "python"), env.get("PYTHONPATH")]
+    search = [str(bazel.BIN / "python"), str(ROOT / "devtools" / "site"), env.get("PYTHONPATH")]
     return env | {
         "PYTHONPATH": os.pathsep.join(filter(None, search)),
         "PLAIT_TOOL": str(bazel.BIN / "tools" / "plait"),

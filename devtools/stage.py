@@ -15,7 +15,7 @@ import os
 import shutil
 from pathlib import Path
 
-from devtools import bazel, environments, programs
+from devtools import bazel, elf, environments, programs
 from devtools.common import ROOT, DevError, output, run
 
 # A process must have one unwinder, or exceptions cannot cross from one library to another.
@@ -68,6 +68,7 @@ def copy_binaries(package: Path) -> None:
         else:
             shutil.copyfile(original, copy)
         copy.chmod(0o755)
+        elf.weaken_unique_symbols(copy)
 
         edits = [] if copy in built else ["--set-soname", copy.name]
         for needed in output([patchelf, "--print-needed", copy]).split():

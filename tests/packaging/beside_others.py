@@ -1,0 +1,71 @@
+"""Runs Plait in one process with onnx and Numba, and prints the files that the process maps.
+
+usage: beside_others.py plait-first|plait-last
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+X = np.linspace(-2, 2, 96, dtype=np.float32).reshape(8, 12)
+W = np.linspace(-1, 1, 60, dtype=np.float32).reshape(12, 5)
+EXPECTED = np.tanh(X @ W) + 1
+
+
+def use_numba():
+    """Compiles with Numba's own LLVM."""
+    import numba
+
+    @numba.njit
+    def sum_of_squares(values):
+        total = 0.0
+        for value in values.flat:
+            total += value * value
+        return total
+
+    np.testing.assert_allclose(sum_of_squares(X), np.sum(X * X), rtol=1e-5)
+
+
+def use_onnx():
+    """Parses and checks a model with onnx's own Protocol Buffers and the process's libstdc++."""
+    import onnx
+
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17]>
+        main(float[n, 12] x) => (float[n, 12] y) { y = LeakyRelu<alpha = 0.5>(x) }"""
+    )
+    onnx.checker.check_model(model, full_check=True)
+    assert "0.5" in onnx.printer.to_text(model)
+
+
+def use_plait(scale):
+    """Goes through LLVM, oneDNN, Protocol Buffers and an exception. Each scale compiles anew."""
+    import plait
+    from plait import ops
+
+    ir = plait.Ir()
+    with ir.main_graph:
+        x = plait.input(("n", 12), plait.float32, name="x")
+        plait.output((ops.tanh(ops.matmul(x, plait.constant(W))) + 1) * scale, name="y")
+    ir.save("model.plait")
+    session = plait.Session(plait.load("model.plait"), "cpu")
+    np.testing.assert_allclose(session.run({"x": X})["y"], EXPECTED * scale, atol=1e-4)
+    np.testing.assert_raises(plait.Error, session.run, {"misspelt": X})
+
+
+def main(order):
+    if order == "plait-first":
+        use_plait(2.0)
+    use_onnx()
+    use_numba()
+    use_plait(3.0)
+    use_onnx()
+    use_numba()
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    print(json.dumps(sorted({line[line.index("/") :] for line in lines if "/" in line})))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
