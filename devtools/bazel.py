@@ -23,7 +23,7 @@ GENERATED_HEADERS = "//plait/formats:messages_headers"
 
 # Kept among the outputs, so that whatever removes or redirects those does the same to these.
 _STAMPS = BIN / "dev-stamps"
-_QUIET = ("--ui_event_filters=-info", "--noshow_loading_progress", "--show_progress_rate_limit=10")
+_QUIET = ("--ui_event_filters=-info", "--show_progress_rate_limit=10")
 
 
 def build(*targets: str) -> None:

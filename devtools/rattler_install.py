@@ -8,8 +8,10 @@ import rattler
 
 
 async def create(prefix: str, pins: list[str]) -> None:
+    # Rattler does not take the form name=version=build.
+    specs = ["{} =={} {}".format(*pin.split("=")) for pin in pins]
     records = await rattler.solve(
-        ["conda-forge"], pins, virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
