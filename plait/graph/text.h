@@ -10,6 +10,9 @@
 
 namespace plait {
 
+// The newest version that `parse` reads. A text names its own in an optional first line, `plait 1`.
+inline constexpr int kTextVersion = 1;
+
 struct TextOptions {
   // Data of more elements than this is left out, which gives text for reading that does not parse.
   int64_t max_elements = INT64_MAX;

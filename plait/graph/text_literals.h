@@ -1,0 +1,41 @@
+// The parts of the text form that name no value: numbers, dimensions, types, attributes and data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "plait/graph/attributes.h"
+#include "plait/graph/tensor.h"
+#include "plait/graph/text_lexer.h"
+
+namespace plait::text {
+
+// Fails unless the number is a value of `dtype`, which a float is once rounded.
+Scalar read_number(Lexer& lexer, DType dtype);
+Dim read_dim(Lexer& lexer);
+TensorType read_type(Lexer& lexer);
+Attribute read_attribute(Lexer& lexer, AttributeKind kind);
+
+// One number can fill a tensor of any size, so a few bytes of text could exhaust memory. The fills
+// of one text therefore share a budget, which its writer and its reader both keep.
+class FillBudget {
+ public:
+  static constexpr int64_t kBytes = int64_t{2} << 30;
+
+  // Takes `bytes` from the budget, if that many are left.
+  bool spend(int64_t bytes) {
+    if (bytes > left_) return false;
+    left_ -= bytes;
+    return true;
+  }
+
+ private:
+  int64_t left_ = kBytes;
+};
+
+// `type` is static and has passed `check_type`.
+Tensor read_data(Lexer& lexer, const TensorType& type, FillBudget& budget);
+// Appends what `read_data` reads back to the same values, bit for bit. `data` is contiguous.
+void write_data(std::string& out, const Tensor& data, FillBudget& budget);
+
+}  // namespace plait::text
