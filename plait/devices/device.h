@@ -45,7 +45,7 @@ struct KernelSource {
   const loops::Kernel* loops;  // Null for a library claim.
 };
 
-class Device;
+enum class CopyDirection : uint8_t { kToDevice, kToHost, kWithinDevice };
 
 // A kernel made ready for some sizes and a thread count. Any number of threads may launch it at
 // once, each with its own workspace.
@@ -83,6 +83,9 @@ class Device {
 
   // Memory for arenas and workspaces, aligned to `kAlignment`. The defaults are for host memory.
   virtual std::shared_ptr<Storage> allocate(size_t bytes) const;
+  // Follows everything launched so far, and is done with host memory when it returns.
+  virtual void copy(CopyDirection direction, const PlaitBufferView& to, const PlaitBufferView& from,
+                    size_t bytes) const;
   // Waits for everything launched so far.
   virtual void synchronize() const {}
 };
