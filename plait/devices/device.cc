@@ -1,0 +1,138 @@
+#include "plait/devices/device.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <ranges>
+#include <string_view>
+
+#include "plait/devices/host.h"
+#include "plait/devices/plugin_device.h"
+
+namespace plait {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "libplait_device_";
+constexpr std::string_view kSuffix = ".so";
+
+// Found as the library loads: the loader may know it by a path relative to the working directory.
+const fs::path kLibraryFolder = [] {
+  Dl_info info;
+  if (dladdr(kPrefix.data(), &info) == 0 || info.dli_fname == nullptr) return fs::path();
+  std::error_code ignored;
+  return fs::absolute(info.dli_fname, ignored).parent_path();
+}();
+
+std::vector<fs::path> plugin_folders() {
+  std::vector<fs::path> folders = {kLibraryFolder};
+  if (const char* list = secure_getenv("PLAIT_PLUGIN_PATH")) {
+    for (const auto& entry : std::views::split(std::string_view(list), ':')) {
+      // An empty entry does not stand for the working directory, as it would in PATH.
+      if (!entry.empty()) folders.emplace_back(entry.begin(), entry.end());
+    }
+  }
+  return folders;
+}
+
+// Each plugin's file, from the first folder that has one. A device's name is only ever looked up
+// here and never made into a path, so it cannot lead out of these folders.
+std::map<std::string, fs::path> find_plugins() {
+  std::map<std::string, fs::path> found;
+  for (const fs::path& folder : plugin_folders()) {
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      const std::string file = entry->path().filename();
+      if (!file.starts_with(kPrefix) || !file.ends_with(kSuffix)) continue;
+      const std::string name =
+          file.substr(kPrefix.size(), file.size() - kPrefix.size() - kSuffix.size());
+      if (is_identifier(name)) found.emplace(name, entry->path());
+    }
+  }
+  return found;
+}
+
+// A library stays loaded even if it is refused, since its initialisers have run.
+const PlaitPlugin& load_plugin(const std::string& name) {
+  const auto found = find_plugins();
+  const auto file = found.find(name);
+  if (file == found.end()) {
+    const std::string others = join(found, ", ", [](const auto& entry) { return entry.first; });
+    fail(ErrorKind::kDevice, "there is no device ", quote(name), "; ",
+         found.empty() ? cat("no plugin lies in ", kLibraryFolder, " or on PLAIT_PLUGIN_PATH")
+                       : "the devices are " + others);
+  }
+  const std::string context = cat("device ", quote(name), ": ", file->second.string());
+  void* library = dlopen(file->second.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail(ErrorKind::kDevice, context, " cannot be loaded: ", dlerror());
+  const auto start =
+      reinterpret_cast<decltype(&plait_device_plugin)>(dlsym(library, "plait_device_plugin"));
+  if (start == nullptr) {
+    fail(ErrorKind::kDevice, context, " is no plugin: it does not export plait_device_plugin");
+  }
+  const PlaitPlugin* plugin = start(&host_table());
+  if (plugin == nullptr) throw_status(PLAIT_ERROR_DEVICE, context + " did not start");
+  if (plugin->abi_version != PLAIT_ABI_VERSION) {
+    fail(ErrorKind::kDevice, context, " is built for version ", plugin->abi_version,
+         " of the plugin ABI, but this release has version ", PLAIT_ABI_VERSION);
+  }
+  return *plugin;
+}
+
+// Failures are not remembered, so a plugin that is installed later is found.
+struct Registry {
+  std::recursive_mutex mutex;  // A plugin may open another device as it starts.
+  std::map<std::string, const PlaitPlugin*> plugins;
+  std::map<std::string, std::unique_ptr<Device>> devices;
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> Device::allocate(size_t bytes) const { return Storage::allocate(bytes); }
+
+void Device::copy(CopyDirection /*direction*/, const PlaitBufferView& to,
+                  const PlaitBufferView& from, size_t bytes) const {
+  synchronize();
+  if (bytes == 0) return;
+  std::memmove(static_cast<std::byte*>(to.buffer) + to.offset,
+               static_cast<const std::byte*>(from.buffer) + from.offset, bytes);
+}
+
+const Device& open_device(const std::string& name) {
+  // Never destroyed: a session in a static variable may outlive any order of destruction.
+  static Registry& registry = *new Registry;
+  const std::scoped_lock lock(registry.mutex);
+  if (const auto open = registry.devices.find(name); open != registry.devices.end()) {
+    return *open->second;
+  }
+  const size_t colon = name.find(':');
+  const std::string plugin = name.substr(0, colon);
+  const std::string variant = colon == std::string::npos ? "" : name.substr(colon + 1);
+  if (name.ends_with(':') || variant.find('\0') != std::string::npos) {
+    fail(ErrorKind::kDevice, "a device is named NAME or NAME:VARIANT, not ", quote(name));
+  }
+  if (!registry.plugins.contains(plugin)) registry.plugins.emplace(plugin, &load_plugin(plugin));
+  auto device = open_plugin_device(*registry.plugins.at(plugin), name, variant);
+  return *registry.devices.emplace(name, std::move(device)).first->second;
+}
+
+std::vector<DeviceStatus> devices() {
+  std::vector<DeviceStatus> result;
+  for (const auto& [name, file] : find_plugins()) {
+    try {
+      result.push_back({name, true, open_device(name).info().description});
+    } catch (const Error& error) {
+      result.push_back({name, false, error.what()});
+    }
+  }
+  return result;
+}
+
+}  // namespace plait

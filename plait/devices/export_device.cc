@@ -1,0 +1,119 @@
+#include "plait/devices/export_device.h"
+
+#include <utility>
+#include <vector>
+
+#include "plait/devices/host.h"
+
+namespace plait::internal {
+namespace {
+
+// Each handle is the address of the C++ object.
+const Device& object(PlaitDevice* device) { return *reinterpret_cast<Device*>(device); }
+CompiledKernel* object(PlaitKernel* kernel) { return reinterpret_cast<CompiledKernel*>(kernel); }
+PreparedKernel* object(PlaitPrepared* kernel) { return reinterpret_cast<PreparedKernel*>(kernel); }
+
+PlaitStatus describe(PlaitDevice* device, PlaitDeviceInfo* result) {
+  return catch_errors([&] {
+    const DeviceInfo& info = object(device).info();
+    result->description = info.description.c_str();
+    result->device_memory = !info.host_memory;
+    result->literal = info.literal;
+    result->vector_bytes = info.vector_bytes;
+  });
+}
+
+PlaitStatus claim(PlaitDevice* device, const PlaitRegion* region, PlaitClaim* result) {
+  return catch_errors([&] {
+    // The reason must outlive this call.
+    thread_local Claim answer;
+    answer = object(device).claim(*from_handle(region));
+    result->kind = static_cast<int32_t>(answer.kind);
+    result->channels_last = answer.channels_last;
+    result->reusable_input = answer.reusable_input;
+    result->reason = answer.reason.c_str();
+  });
+}
+
+PlaitStatus compile(PlaitDevice* device, const PlaitKernelSource* const* given, size_t count,
+                    int32_t threads, PlaitKernel** kernels) {
+  return catch_errors([&] {
+    std::vector<KernelSource> sources;
+    for (const PlaitKernelSource* source : std::span(given, count)) {
+      sources.push_back({from_handle(source->region), from_handle(source->loops)});
+    }
+    auto compiled = object(device).compile(sources, threads);
+    PLAIT_CHECK(compiled.size() == count);
+    for (size_t i = 0; i < count; ++i) {
+      kernels[i] = reinterpret_cast<PlaitKernel*>(compiled[i].release());
+    }
+  });
+}
+
+PlaitStatus prepare(PlaitKernel* kernel, const int64_t* sizes, size_t size_count, int32_t threads,
+                    PlaitPrepared** result, size_t* workspace_bytes) {
+  return catch_errors([&] {
+    auto prepared = object(kernel)->prepare({sizes, size_count}, threads);
+    *workspace_bytes = prepared->workspace_bytes();
+    *result = reinterpret_cast<PlaitPrepared*>(prepared.release());
+  });
+}
+
+PlaitStatus launch(PlaitPrepared* prepared, const PlaitLaunch* arguments) {
+  return catch_errors([&] { object(prepared)->launch(*arguments); });
+}
+
+PlaitStatus allocate(PlaitDevice* device, size_t bytes, void** buffer,
+                     PlaitAllocation** allocation) {
+  return catch_errors([&] {
+    auto* storage = new std::shared_ptr<Storage>(object(device).allocate(bytes));
+    *buffer = (*storage)->data();
+    *allocation = reinterpret_cast<PlaitAllocation*>(storage);
+  });
+}
+
+void free_allocation(PlaitDevice* /*device*/, PlaitAllocation* allocation) {
+  delete reinterpret_cast<std::shared_ptr<Storage>*>(allocation);
+}
+
+PlaitStatus copy(PlaitDevice* device, void* /*stream*/, int32_t direction,
+                 const PlaitBufferView* to, const PlaitBufferView* from, size_t bytes) {
+  return catch_errors(
+      [&] { object(device).copy(static_cast<CopyDirection>(direction), *to, *from, bytes); });
+}
+
+PlaitStatus synchronize(PlaitDevice* device, void* /*stream*/) {
+  return catch_errors([&] { object(device).synchronize(); });
+}
+
+}  // namespace
+
+PlaitStatus open_exported(DeviceOpener open, const char* variant, PlaitDevice** device) noexcept {
+  return catch_errors([&] { *device = reinterpret_cast<PlaitDevice*>(open(variant).release()); });
+}
+
+const PlaitPlugin* complete_table(const PlaitHost* host, PlaitPlugin& table) noexcept {
+  if (host != &host_table()) {
+    host->set_error(PLAIT_ERROR_DEVICE, "it belongs to another copy of libplait.so");
+    return nullptr;
+  }
+  table = {
+      .struct_size = sizeof(PlaitPlugin),
+      .abi_version = PLAIT_ABI_VERSION,
+      .open = table.open,
+      .describe = describe,
+      .claim = claim,
+      .compile = compile,
+      .prepare = prepare,
+      .launch = launch,
+      .release_prepared = [](PlaitPrepared* prepared) { delete object(prepared); },
+      .release_kernel = [](PlaitKernel* kernel) { delete object(kernel); },
+      .allocate = allocate,
+      .free = free_allocation,
+      .copy = copy,
+      .synchronize = synchronize,
+  };
+  return &table;
+}
+
+}  // namespace plait::internal
