@@ -128,9 +128,17 @@ std::string InputFile::read(uint64_t offset, uint64_t bytes) const {
 
 std::string InputFile::head(uint64_t bytes) const { return read(0, std::min(bytes, size_)); }
 
+std::shared_ptr<Storage> InputFile::allocate(uint64_t bytes) const {
+  try {
+    return Storage::allocate(bytes);
+  } catch (const Error& error) {
+    fail(error.kind(), error.what());
+  }
+}
+
 std::shared_ptr<Storage> InputFile::map() const {
   if (piped_ != nullptr || size_ == 0) {
-    std::shared_ptr<Storage> copy = Storage::allocate(size_);
+    std::shared_ptr<Storage> copy = allocate(size_);
     read(0, size_, copy->data());
     return copy;
   }

@@ -44,6 +44,8 @@ class InputFile {
 
   // The first `bytes` bytes, or as many as there are.
   std::string head(uint64_t bytes) const;
+  // `Storage::allocate`, with the path in its error.
+  std::shared_ptr<Storage> allocate(uint64_t bytes) const;
   // The whole file, mapped read-only. It changes, or faults, if the file is overwritten.
   std::shared_ptr<Storage> map() const;
 

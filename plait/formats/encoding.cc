@@ -1,0 +1,280 @@
+#include "plait/formats/encoding.h"
+
+#include <climits>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "plait/formats/container.h"
+#include "plait/formats/graph.pb.h"
+#include "plait/graph/inference.h"
+#include "plait/graph/op.h"
+#include "plait/graph/statements.h"
+#include "plait/graph/text.h"
+
+namespace plait {
+namespace {
+
+void encode(const Dim& dim, wire::Dim& out) {
+  dim.is_static() ? out.set_number(dim.value()) : out.set_expression(dim.to_string());
+}
+
+void encode(const Shape& shape, wire::Shape& out) {
+  for (const Dim& dim : shape) encode(dim, *out.add_dims());
+}
+
+void encode(const TensorType& type, wire::Type& out) {
+  out.set_dtype(type.dtype.name());
+  encode(type.shape, *out.mutable_shape());
+}
+
+void encode(const Attribute& value, wire::Attribute& out) {
+  switch (kind_of(value)) {
+    case AttributeKind::kBool:
+      return out.set_boolean(std::get<bool>(value));
+    case AttributeKind::kInt:
+      return out.set_integer(std::get<int64_t>(value));
+    case AttributeKind::kFloat:
+      return out.set_real(std::get<double>(value));
+    case AttributeKind::kString:
+      return out.set_text(std::get<std::string>(value));
+    case AttributeKind::kDType:
+      return out.set_dtype(std::get<DType>(value).name());
+    case AttributeKind::kDim:
+      return encode(std::get<Dim>(value), *out.mutable_dim());
+    case AttributeKind::kInts:
+      return out.mutable_ints()->mutable_values()->Add(std::get<Ints>(value).begin(),
+                                                       std::get<Ints>(value).end());
+    case AttributeKind::kShape:
+      return encode(std::get<Shape>(value), *out.mutable_shape());
+  }
+}
+
+void encode(const Value& value, wire::Statement& out, container::Writer& writer) {
+  if (value.kind == Value::Kind::kInput) {
+    out.mutable_input()->set_name(value.name);
+    return encode(value.type, *out.mutable_input()->mutable_type());
+  }
+  wire::Data& data = value.is_constant() ? *out.mutable_constant() : *out.mutable_variable();
+  data.set_name(value.name);
+  encode(value.type, *data.mutable_type());
+  const std::string_view bytes(reinterpret_cast<const char*>(value.data.raw_data()),
+                               value.type.nbytes().value());
+  data.set_blob(writer.add(bytes, /*shareable=*/value.is_constant()));
+}
+
+void encode(const Node& node, wire::Node& out) {
+  out.set_op(node.op->name());
+  for (const Value* operand : node.inputs) out.add_operands(operand->id);
+  for (const auto& [name, value] : node.attributes) {
+    wire::Attribute& attribute = *out.add_attributes();
+    attribute.set_name(name);
+    encode(value, attribute);
+  }
+  for (const Value* result : node.outputs) out.add_results(result->name);
+  out.set_origin(node.origin);
+}
+
+void encode(const Graph& graph, wire::Graph& out, container::Writer& writer) {
+  out.set_name(graph.name());
+  for (const Statement& statement : statements(graph)) {
+    wire::Statement& encoded = *out.add_statements();
+    if (const auto* value = std::get_if<const Value*>(&statement)) {
+      encode(**value, encoded, writer);
+    } else if (const auto* node = std::get_if<const Node*>(&statement)) {
+      encode(**node, *encoded.mutable_node());
+    } else {
+      const Output& output = *std::get<const Output*>(statement);
+      encoded.mutable_output()->set_name(output.name);
+      encoded.mutable_output()->set_value(output.value->id);
+    }
+  }
+}
+
+constexpr std::string_view kPerhapsNewer = "; a newer release of Plait may have saved the file";
+
+DType decode_dtype(const std::string& name) {
+  const std::optional<DType> dtype = DType::from_name(name);
+  if (!dtype) fail(ErrorKind::kUnsupported, "unknown dtype ", quote(name), kPerhapsNewer);
+  return *dtype;
+}
+
+Dim decode(const wire::Dim& dim) {
+  if (dim.has_number()) return dim.number();
+  if (dim.has_expression()) return parse_dim(dim.expression());
+  fail(ErrorKind::kUnsupported, "a dimension is of an unknown kind", kPerhapsNewer);
+}
+
+Shape decode(const wire::Shape& shape) {
+  Shape result;
+  for (const wire::Dim& dim : shape.dims()) result.push_back(decode(dim));
+  return result;
+}
+
+TensorType decode(const wire::Type& type) {
+  return {decode_dtype(type.dtype()), decode(type.shape())};
+}
+
+Attribute decode(const wire::Attribute& attribute) {
+  switch (attribute.value_case()) {
+    case wire::Attribute::kBoolean:
+      return attribute.boolean();
+    case wire::Attribute::kInteger:
+      return attribute.integer();
+    case wire::Attribute::kReal:
+      return attribute.real();
+    case wire::Attribute::kText:
+      return attribute.text();
+    case wire::Attribute::kDtype:
+      return decode_dtype(attribute.dtype());
+    case wire::Attribute::kDim:
+      return decode(attribute.dim());
+    case wire::Attribute::kInts:
+      return Ints(std::vector(attribute.ints().values().begin(), attribute.ints().values().end()));
+    case wire::Attribute::kShape:
+      return decode(attribute.shape());
+    case wire::Attribute::VALUE_NOT_SET:
+      break;
+  }
+  fail(ErrorKind::kUnsupported, "the attribute ", quote(attribute.name()), " is of an unknown kind",
+       kPerhapsNewer);
+}
+
+class Decoder {
+ public:
+  Decoder(Graph& graph, const std::vector<container::Blob>& blobs,
+          const std::vector<std::shared_ptr<Storage>>& storages)
+      : graph_(graph), blobs_(blobs), storages_(storages) {}
+
+  void add(const wire::Statement& statement) {
+    if (statement.has_input()) {
+      graph_.add_input(decode(statement.input().type()), statement.input().name());
+    } else if (statement.has_constant()) {
+      graph_.add_constant(tensor_of(statement.constant()), statement.constant().name());
+    } else if (statement.has_variable()) {
+      graph_.add_variable(tensor_of(statement.variable()), statement.variable().name());
+    } else if (statement.has_node()) {
+      add(statement.node());
+    } else if (statement.has_output()) {
+      graph_.add_output(value(statement.output().value()), statement.output().name());
+    } else {
+      fail(ErrorKind::kUnsupported, "it is of an unknown kind", kPerhapsNewer);
+    }
+  }
+
+ private:
+  const Value* value(uint64_t id) const {
+    if (id >= graph_.values().size()) {
+      fail(ErrorKind::kValue, "expected one of the ", graph_.values().size(),
+           " values defined before it, got value ", id);
+    }
+    return &graph_.values()[id];
+  }
+
+  Tensor tensor_of(const wire::Data& data) const {
+    TensorType type = decode(data.type());
+    if (!type.shape.is_static()) {
+      fail(ErrorKind::kValue, "expected a static shape for a tensor with data, got ", type);
+    }
+    check_type(type, quote(data.name()));
+    if (data.blob() >= blobs_.size()) {
+      fail(ErrorKind::kValue, "expected one of the ", blobs_.size(), " blobs, got blob ",
+           data.blob());
+    }
+    if (const uint64_t size = blobs_[data.blob()].size; type.nbytes() != size) {
+      fail(ErrorKind::kValue, "expected ", type.nbytes(), " bytes for ", type, ", got ", size);
+    }
+    return Tensor::from_storage(storages_[data.blob()], std::move(type));
+  }
+
+  void add(const wire::Node& encoded) {
+    const OpDef& op = op_named(encoded.op());
+    std::vector<const Value*> operands;
+    for (const uint64_t id : encoded.operands()) operands.push_back(value(id));
+    Attributes attributes;
+    for (const wire::Attribute& attribute : encoded.attributes()) {
+      if (op.find_attribute(attribute.name()) == nullptr) {
+        fail(ErrorKind::kUnsupported, describe_unknown_attribute(op, attribute.name()),
+             kPerhapsNewer);
+      }
+      if (attributes.find(attribute.name()) != nullptr) {
+        fail(ErrorKind::kValue, "the attribute ", attribute.name(), " is given twice");
+      }
+      attributes.set(attribute.name(), decode(attribute));
+    }
+    const Node& node =
+        graph_.add_node(op, std::move(operands), std::move(attributes), encoded.origin());
+    if (std::cmp_not_equal(encoded.results_size(), node.outputs.size())) {
+      fail(ErrorKind::kValue, "expected a name for each result of ", op.name(), ", which has ",
+           node.outputs.size(), ", got ", encoded.results_size(), " names");
+    }
+    for (int i = 0; i < encoded.results_size(); ++i) {
+      graph_.set_name(node.outputs[i], encoded.results(i));
+    }
+  }
+
+  Graph& graph_;
+  const std::vector<container::Blob>& blobs_;
+  const std::vector<std::shared_ptr<Storage>>& storages_;
+};
+
+void check_ops_exist(const wire::Graph& graph, const InputFile& file) {
+  std::vector<std::string_view> unknown;
+  for (const wire::Statement& statement : graph.statements()) {
+    if (statement.has_node() && find_op(statement.node().op()) == nullptr) {
+      unknown.push_back(statement.node().op());
+    }
+  }
+  if (!unknown.empty()) {
+    file.fail(ErrorKind::kUnsupported, describe_unknown_ops(unknown), kPerhapsNewer);
+  }
+}
+
+}  // namespace
+
+void write_plait_file(const Ir& ir, OutputFile& file) {
+  container::Writer writer;
+  wire::Program program;
+  encode(ir.main_graph(), *program.mutable_main(), writer);
+  for (const container::Blob& blob : writer.blobs()) {
+    wire::Blob& encoded = *program.add_blobs();
+    encoded.set_offset(blob.offset);
+    encoded.set_size(blob.size);
+    encoded.mutable_checksums()->Add(blob.checksums.begin(), blob.checksums.end());
+  }
+  if (const size_t bytes = program.ByteSizeLong(); bytes > INT_MAX) {
+    fail(ErrorKind::kUnsupported, "a graph may take 2 GiB apart from its weights, and this takes ",
+         format_bytes(bytes));
+  }
+  writer.write(file, program.SerializeAsString());
+}
+
+Ir read_plait_file(const InputFile& file, bool map) {
+  const container::Reader reader(file);
+  wire::Program program;
+  if (!program.ParseFromString(reader.graph()) || !program.has_main()) {
+    file.fail(ErrorKind::kValue, "the file is malformed: its graph section holds no graph");
+  }
+  check_ops_exist(program.main(), file);
+
+  std::vector<container::Blob> blobs;
+  for (const wire::Blob& blob : program.blobs()) {
+    blobs.push_back(
+        {blob.offset(), blob.size(), {blob.checksums().begin(), blob.checksums().end()}});
+  }
+  const std::vector<std::shared_ptr<Storage>> storages = reader.read(blobs, map);
+
+  const GraphPtr graph = std::make_shared<Graph>(program.main().name());
+  Decoder decoder(*graph, blobs, storages);
+  for (int i = 0; i < program.main().statements_size(); ++i) {
+    try {
+      decoder.add(program.main().statements(i));
+    } catch (const Error& error) {
+      file.fail(error.kind(), "statement ", i, ": ", error.what());
+    }
+  }
+  return Ir(graph);
+}
+
+}  // namespace plait
