@@ -1,0 +1,430 @@
+#include "plait/devices/cpu/translate.h"
+
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "plait/core/error.h"
+#include "plait/devices/cpu/arithmetic.h"
+#include "plait/graph/region.h"
+
+namespace plait::cpu {
+namespace {
+
+using llvm::Value;
+using loops::Instruction;
+using loops::Opcode;
+using loops::Register;
+using loops::ScalarOp;
+
+// Evaluates `Dim`s in int64.
+class Indices {
+ public:
+  Indices(llvm::IRBuilder<>& builder, Arithmetic& arithmetic)
+      : builder_(builder), arithmetic_(arithmetic) {}
+
+  // `depth` counts the loops around the definition.
+  void bind(const Dim& symbol, Value* value, int depth) {
+    symbols_[symbol.atom()->name] = {value, depth};
+  }
+
+  Value* operator()(const Dim& dim) { return evaluate(dim).value; }
+
+ private:
+  struct Result {
+    Value* value;
+    int depth;  // Of the innermost symbol that it depends on.
+  };
+
+  Result evaluate(const Dim& dim) {
+    if (dim.is_static()) return {builder_.getInt64(dim.value()), 0};
+    std::vector<Result> terms;
+    for (const Term& term : dim.terms()) {
+      std::vector<Result> factors;
+      if (term.coefficient != 1 || term.factors.empty())
+        factors.push_back(evaluate(term.coefficient));
+      for (const auto& factor : term.factors) factors.push_back(evaluate_atom(*factor));
+      terms.push_back(combine(llvm::Instruction::Mul, std::move(factors)));
+    }
+    return combine(llvm::Instruction::Add, std::move(terms));
+  }
+
+  // Outermost first, so that each loop can hoist the part that does not change within it.
+  Result combine(llvm::Instruction::BinaryOps op, std::vector<Result> parts) {
+    std::ranges::stable_sort(parts, {}, &Result::depth);
+    Value* value = parts[0].value;
+    for (size_t i = 1; i < parts.size(); ++i)
+      value = builder_.CreateBinOp(op, value, parts[i].value);
+    return {value, parts.back().depth};
+  }
+
+  Result evaluate_atom(const Atom& atom) {
+    if (atom.is_symbol()) {
+      const auto found = symbols_.find(atom.name);
+      PLAIT_CHECK(found != symbols_.end(), atom.name, " is not in scope");
+      return found->second;
+    }
+    const Result left = evaluate(atom.left), right = evaluate(atom.right);
+    Value* value = nullptr;
+    if (atom.kind == Atom::Kind::kDivide) {
+      value = floor_divide(atom, left.value, right.value);
+    } else if (atom.kind == Atom::Kind::kBroadcast) {
+      Value* is_one = builder_.CreateICmpEQ(left.value, builder_.getInt64(1));
+      value = builder_.CreateSelect(is_one, right.value, left.value);
+    } else {
+      const ScalarOp op = atom.kind == Atom::Kind::kMin ? ScalarOp::kMin : ScalarOp::kMax;
+      value = arithmetic_.apply(op, DType::kInt64, {left.value, right.value});
+    }
+    return {value, std::max(left.depth, right.depth)};
+  }
+
+  Value* floor_divide(const Atom& atom, Value* x, Value* y) {
+    auto& b = builder_;
+    if (atom.right.is_static() && atom.right.value() > 0) {
+      const uint64_t divisor = atom.right.value();
+      if (std::has_single_bit(divisor)) return b.CreateAShr(x, std::countr_zero(divisor));
+    }
+    const auto divide = [&](DType dtype, Value* dividend) {
+      return arithmetic_.apply(ScalarOp::kDiv, dtype, {dividend, y});
+    };
+    if (never_negative(atom.left) && never_negative(atom.right)) return divide(DType::kUInt64, x);
+    Value* remainder = arithmetic_.apply(ScalarOp::kFmod, DType::kInt64, {x, y});
+    Value* rounded_up =
+        b.CreateAnd(b.CreateIsNotNull(remainder), b.CreateIsNeg(b.CreateXor(remainder, y)));
+    return b.CreateSub(divide(DType::kInt64, x), b.CreateZExt(rounded_up, b.getInt64Ty()));
+  }
+
+  bool never_negative(const Dim& dim) {
+    const auto [entry, is_new] = never_negative_.try_emplace(dim, false);
+    if (is_new) entry->second = provably_at_most(0, dim);
+    return entry->second;
+  }
+
+  llvm::IRBuilder<>& builder_;
+  Arithmetic& arithmetic_;
+  std::map<std::string, Result> symbols_;
+  std::unordered_map<Dim, bool> never_negative_;
+};
+
+class Translator {
+ public:
+  Translator(const loops::Kernel& kernel, const Target& target, llvm::Module& module)
+      : kernel_(kernel),
+        module_(module),
+        builder_(module.getContext()),
+        metadata_(module.getContext()),
+        arithmetic_(builder_, target),
+        index_(builder_, arithmetic_),
+        least_masked_bytes_(target.has("avx512bw") ? 1
+                            : target.has("avx")    ? 4
+                                                   : 16),
+        registers_(kernel.register_count) {}
+
+  void run() {
+    auto& b = builder_;
+    llvm::Type *pointer = b.getPtrTy(), *word = b.getInt64Ty();
+    auto* type = llvm::FunctionType::get(b.getVoidTy(),
+                                         {pointer, pointer, pointer, pointer, word, word}, false);
+    auto* function =
+        llvm::Function::Create(type, llvm::Function::ExternalLinkage, kEntryName, module_);
+    function->addFnAttr(llvm::Attribute::NoUnwind);
+    function->addFnAttr("prefer-vector-width", "512");
+    b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", function));
+
+    for (int i = 0; i < kernel_.size_count; ++i) {
+      index_.bind(size_symbol(i),
+                  b.CreateLoad(word, offset(function->getArg(1), i * sizeof(int64_t))), 0);
+    }
+    locate_buffers(function->getArg(0), function->getArg(2));
+    fault_ = function->getArg(3);
+    emit_loop(kernel_.task, function->getArg(4), function->getArg(5), 1, kernel_.body);
+    b.CreateRetVoid();
+  }
+
+ private:
+  struct Memory {
+    Value* address;
+    llvm::Type* element;
+    llvm::Align alignment;
+    llvm::MDNode* alias_tag;
+  };
+
+  Value* offset(Value* pointer, size_t bytes) {
+    return builder_.CreatePtrAdd(pointer, builder_.getInt64(bytes));
+  }
+
+  void locate_buffers(Value* views, Value* scratch) {
+    auto& b = builder_;
+    llvm::MDNode* root = metadata_.createTBAARoot("buffers");
+    for (const loops::Buffer& buffer : kernel_.buffers) {
+      Value* address = scratch;
+      if (buffer.role == loops::Buffer::Role::kScratch) {
+        scratch = b.CreatePtrAdd(scratch, index_(scratch_bytes(buffer)));
+      } else {
+        Value* view = offset(views, buffers_.size() * sizeof(PlaitBufferView));
+        Value* base = b.CreateLoad(b.getPtrTy(), offset(view, offsetof(PlaitBufferView, buffer)));
+        Value* bytes =
+            b.CreateLoad(b.getInt64Ty(), offset(view, offsetof(PlaitBufferView, offset)));
+        address = b.CreatePtrAdd(base, bytes);
+      }
+      // A "type" for each buffer tells LLVM that no two overlap, in linear space.
+      llvm::MDNode* own = metadata_.createTBAAScalarTypeNode(std::to_string(buffers_.size()), root);
+      buffers_.push_back({address, arithmetic_.type_of(stored(buffer.dtype)),
+                          llvm::Align(buffer.dtype.bytes()),
+                          metadata_.createTBAAStructTagNode(own, own, 0)});
+    }
+  }
+
+  Value* value(Register reg) const { return registers_[reg.id]; }
+  llvm::Type* type_of(Register reg) { return arithmetic_.type_of(reg.dtype, reg.lanes); }
+
+  void emit_block(const loops::Block& block) {
+    for (const Instruction& instruction : block) {
+      Value* result = emit(instruction);
+      if (instruction.result.defined()) registers_[instruction.result.id] = result;
+    }
+  }
+
+  Value* emit(const Instruction& instruction) {
+    auto& b = builder_;
+    const Register result = instruction.result;
+    const std::vector<Register>& operands = instruction.operands;
+    switch (instruction.opcode) {
+      case Opcode::kConstant:
+        return arithmetic_.constant(instruction.constant, result.dtype, result.lanes);
+      case Opcode::kIndex:
+        return index_(instruction.index);
+      case Opcode::kScalar:
+        return emit_scalar(instruction);
+      case Opcode::kBind:
+        index_.bind(instruction.variable, value(operands[0]), depth_);
+        break;
+      case Opcode::kLoad:
+      case Opcode::kGather:
+        return arithmetic_.cast(emit_access(instruction, result, nullptr), stored(result.dtype),
+                                result.dtype);
+      case Opcode::kStore:
+      case Opcode::kScatter: {
+        const Register source = operands[0];
+        return emit_access(instruction, source,
+                           arithmetic_.cast(value(source), source.dtype, stored(source.dtype)));
+      }
+      case Opcode::kLocal: {
+        Value* slot = arithmetic_.new_slot(type_of(result));
+        b.CreateStore(value(operands[0]), slot);
+        return slot;
+      }
+      case Opcode::kRead:
+        return b.CreateLoad(type_of(result), value(operands[0]));
+      case Opcode::kAssign:
+        return b.CreateStore(value(operands[1]), value(operands[0]));
+      case Opcode::kAccumulate: {
+        Value* old = b.CreateLoad(type_of(operands[0]), value(operands[0]));
+        return b.CreateStore(
+            arithmetic_.apply(instruction.op, operands[0].dtype, {old, value(operands[1])}),
+            value(operands[0]));
+      }
+      case Opcode::kFor: {
+        Value* begin = index_(instruction.begin);
+        emit_loop(instruction.variable, begin, index_(instruction.end), instruction.step,
+                  instruction.body);
+        break;
+      }
+      case Opcode::kIf:
+        emit_if(value(operands[0]), [&] { emit_block(instruction.body); });
+        break;
+      case Opcode::kFault:
+        emit_fault(instruction);
+        break;
+      case Opcode::kSplat:
+        return splat(value(operands[0]), result.lanes);
+      case Opcode::kLaneIds:
+        return lane_ids(result);
+      case Opcode::kReduceLanes:
+        return arithmetic_.reduce_lanes(instruction.op, result.dtype, value(operands[0]));
+    }
+    return nullptr;
+  }
+
+  Value* emit_scalar(const Instruction& instruction) {
+    const Register result = instruction.result, last = instruction.operands.back();
+    if (instruction.op == ScalarOp::kCast)
+      return arithmetic_.cast(value(last), last.dtype, result.dtype);
+    if (instruction.op == ScalarOp::kBitcast)
+      return builder_.CreateBitCast(value(last), type_of(result));
+    Values operands;
+    for (const Register operand : instruction.operands) operands.push_back(value(operand));
+    return arithmetic_.apply(instruction.op, last.dtype, operands);
+  }
+
+  Value* splat(Value* scalar, int lanes) {
+    return lanes == 1 ? scalar : builder_.CreateVectorSplat(lanes, scalar);
+  }
+
+  Value* lane_ids(Register result) {
+    std::vector<llvm::Constant*> ids;
+    for (int lane = 0; lane < result.lanes; ++lane) {
+      ids.push_back(llvm::cast<llvm::Constant>(arithmetic_.constant(lane, result.dtype)));
+    }
+    return result.lanes == 1 ? ids[0] : llvm::ConstantVector::get(ids);
+  }
+
+  void emit_if(Value* condition, const std::function<void()>& body,
+               llvm::MDNode* weights = nullptr) {
+    llvm::BasicBlock *then = arithmetic_.new_block(), *after = arithmetic_.new_block();
+    builder_.CreateCondBr(condition, then, after, weights);
+    builder_.SetInsertPoint(then);
+    body();
+    builder_.CreateBr(after);
+    builder_.SetInsertPoint(after);
+  }
+
+  // Tested at the bottom, so that the body is known to run and its loads can be hoisted.
+  void emit_loop(const Dim& variable, Value* begin, Value* end, int64_t step,
+                 const loops::Block& body) {
+    auto& b = builder_;
+    PLAIT_CHECK(step > 0);
+    emit_if(b.CreateICmpSLT(begin, end), [&] {
+      llvm::BasicBlock *before = b.GetInsertBlock(), *top = arithmetic_.new_block();
+      b.CreateBr(top);
+      b.SetInsertPoint(top);
+      llvm::PHINode* counter = b.CreatePHI(b.getInt64Ty(), 2);
+      counter->addIncoming(begin, before);
+      ++depth_;
+      if (!variable.is_static()) index_.bind(variable, counter, depth_);
+      emit_block(body);
+      --depth_;
+      Value* next = b.CreateNSWAdd(counter, b.getInt64(step));
+      counter->addIncoming(next, b.GetInsertBlock());
+      llvm::BasicBlock* after = arithmetic_.new_block();
+      b.CreateCondBr(b.CreateICmpSLT(next, end), top, after);
+      b.SetInsertPoint(after);
+    });
+  }
+
+  void emit_fault(const Instruction& fault) {
+    auto& b = builder_;
+    const auto set = [&](size_t field, Value* word) { b.CreateStore(word, offset(fault_, field)); };
+    const auto word = [&](Register reg) {
+      return arithmetic_.cast(value(reg), reg.dtype, DType::kInt64);
+    };
+    const auto raise = [&] {
+      Value* earlier = b.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, fault_, b.getInt64(1),
+                                         llvm::Align(8), llvm::AtomicOrdering::Monotonic);
+      emit_if(b.CreateIsNull(earlier), [&] {
+        set(offsetof(loops::FaultRecord, site), b.getInt64(fault.site));
+        set(offsetof(loops::FaultRecord, index), word(fault.operands[1]));
+        set(offsetof(loops::FaultRecord, extent), word(fault.operands[2]));
+      });
+    };
+    emit_if(value(fault.operands[0]), raise, metadata_.createUnlikelyBranchWeights());
+  }
+
+  static DType stored(DType dtype) { return dtype.is_bool() ? DType::kUInt8 : dtype; }
+
+  // A store of `source`, or a load if that is null. `data` gives the lanes. No address is
+  // `inbounds`, since a masked access may start outside its buffer.
+  Value* emit_access(const Instruction& access, Register data, Value* source) {
+    auto& b = builder_;
+    const Memory& memory = buffers_[access.buffer];
+    llvm::Type* type = arithmetic_.type_of(stored(data.dtype), data.lanes);
+    const bool contiguous = access.opcode == Opcode::kLoad || access.opcode == Opcode::kStore;
+    Value* mask = access.mask.defined() ? value(access.mask) : nullptr;
+    Value* address = b.CreateGEP(memory.element, memory.address,
+                                 contiguous ? index_(access.index) : value(access.operands.back()));
+
+    if (mask != nullptr && contiguous && data.lanes > 1) {
+      if (data.dtype.bytes() < least_masked_bytes_)
+        return emulate_masked(memory, type, address, mask, source);
+      return tag(memory, source != nullptr
+                             ? b.CreateMaskedStore(source, address, memory.alignment, mask)
+                             : b.CreateMaskedLoad(type, address, memory.alignment, mask,
+                                                  llvm::Constant::getNullValue(type)));
+    }
+    if (mask != nullptr) address = divert(address, mask, data.lanes);
+    if (contiguous || data.lanes == 1) return transfer(memory, type, address, source);
+    return tag(memory, source != nullptr ? b.CreateMaskedScatter(source, address, memory.alignment)
+                                         : b.CreateMaskedGather(type, address, memory.alignment));
+  }
+
+  Value* transfer(const Memory& memory, llvm::Type* type, Value* address, Value* source) {
+    if (source == nullptr)
+      return tag(memory, builder_.CreateAlignedLoad(type, address, memory.alignment));
+    tag(memory, builder_.CreateAlignedStore(source, address, memory.alignment));
+    return nullptr;
+  }
+
+  // Points the lanes that are masked off at a spare word, which spares a branch for each.
+  Value* divert(Value* address, Value* mask, int lanes) {
+    if (spare_ == nullptr) {
+      llvm::AllocaInst* slot = arithmetic_.new_slot(builder_.getInt64Ty());
+      // Volatile, so that LLVM cannot call a load of it undefined, and drop the select.
+      llvm::IRBuilder<>(slot->getNextNode()).CreateStore(builder_.getInt64(0), slot, true);
+      spare_ = slot;
+    }
+    return builder_.CreateSelect(mask, address, splat(spare_, lanes));
+  }
+
+  // For elements that the processor has no masked move for. Most masks are all true.
+  Value* emulate_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
+                        Value* source) {
+    auto& b = builder_;
+    const int lanes = static_cast<int>(llvm::cast<llvm::FixedVectorType>(type)->getNumElements());
+    llvm::BasicBlock *whole = arithmetic_.new_block(), *partial = arithmetic_.new_block();
+    llvm::BasicBlock* after = arithmetic_.new_block();
+    b.CreateCondBr(b.CreateAndReduce(mask), whole, partial);
+    b.SetInsertPoint(whole);
+    Value* all = transfer(memory, type, address, source);
+    b.CreateBr(after);
+
+    b.SetInsertPoint(partial);
+    Values operands = {b.CreateZExt(mask, arithmetic_.type_of(DType::kUInt8, lanes))};
+    if (source != nullptr) operands.push_back(source);
+    Value* some = arithmetic_.by_lane(operands, [&](const Values& elements, Value* lane) {
+      Value* own = b.CreateGEP(memory.element, address, lane);
+      own = divert(own, b.CreateIsNotNull(elements[0]), 1);
+      return transfer(memory, memory.element, own, source != nullptr ? elements[1] : nullptr);
+    });
+    partial = b.GetInsertBlock();
+    b.CreateBr(after);
+
+    b.SetInsertPoint(after);
+    if (source != nullptr) return nullptr;
+    llvm::PHINode* loaded = b.CreatePHI(type, 2);
+    loaded->addIncoming(all, whole);
+    loaded->addIncoming(some, partial);
+    return loaded;
+  }
+
+  static Value* tag(const Memory& memory, llvm::Instruction* access) {
+    access->setMetadata(llvm::LLVMContext::MD_tbaa, memory.alias_tag);
+    return access;
+  }
+
+  const loops::Kernel& kernel_;
+  llvm::Module& module_;
+  llvm::IRBuilder<> builder_;
+  llvm::MDBuilder metadata_;
+  Arithmetic arithmetic_;
+  Indices index_;
+  const int least_masked_bytes_;
+
+  Values registers_;  // A local's is the address of its slot.
+  std::vector<Memory> buffers_;
+  Value* fault_ = nullptr;
+  Value* spare_ = nullptr;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+void translate(const loops::Kernel& kernel, const Target& target, llvm::Module& module) {
+  Translator(kernel, target, module).run();
+}
+
+}  // namespace plait::cpu
