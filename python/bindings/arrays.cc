@@ -1,0 +1,259 @@
+#include "python/bindings/arrays.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "plait/graph/builder.h"
+#include "plait/graph/inference.h"
+#include "plait/ops/ops.h"
+
+namespace plait::python {
+namespace {
+
+constinit Imported numpy_array("numpy", "ndarray");
+constinit Imported numpy_scalar("numpy", "generic");
+constinit Imported numpy_asarray("numpy", "asarray");
+constinit Imported native_copy("plait._arrays", "native_copy");
+constinit Imported literal_array("plait._arrays", "literal_array");
+constinit Imported numpy_dtype_named("plait._arrays", "numpy_dtype_named");
+
+// What a NumPy array that shows a tensor has as its base.
+struct Memory {
+  std::shared_ptr<Storage> storage;
+  bool writable;
+};
+
+int get_memory_buffer(PyObject* self, Py_buffer* view, int flags) {
+  if (!nb::inst_ready(self)) {
+    PyErr_SetString(PyExc_BufferError, "this object holds no memory");
+    return -1;
+  }
+  // NumPy takes a null pointer as a request to allocate.
+  alignas(kAlignment) static std::byte nothing;
+  const auto& [storage, writable] = *nb::inst_ptr<Memory>(self);
+  return PyBuffer_FillInfo(view, self, storage->data() != nullptr ? storage->data() : &nothing,
+                           static_cast<Py_ssize_t>(storage->bytes()), writable ? 0 : 1, flags);
+}
+
+void release_buffer(void* buffer) {
+  PyBuffer_Release(static_cast<Py_buffer*>(buffer));
+  delete static_cast<Py_buffer*>(buffer);
+}
+
+// `code` is one of the `struct` module's, without a byte order.
+std::optional<DType> dtype_of_format(std::string_view code, Py_ssize_t itemsize) {
+  if (code.size() != 1) return std::nullopt;
+  constexpr std::pair<std::string_view, DType::Kind> kKinds[] = {
+      {"efd", DType::Kind::kFloat},
+      {"bhilqn", DType::Kind::kSigned},
+      {"BHILQN", DType::Kind::kUnsigned},
+      {"?", DType::Kind::kBool},
+  };
+  for (const auto& [codes, kind] : kKinds) {
+    if (codes.find(code[0]) == std::string_view::npos) continue;
+    for (DType dtype : DType::all()) {
+      if (dtype.kind() == kind && dtype.bytes() == itemsize) return dtype;
+    }
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void fail_dtype(nb::handle object, std::string_view what) {
+  fail(ErrorKind::kType, what, " has dtype ",
+       nb::str((*numpy_asarray)(object).attr("dtype")).c_str(), ", but Plait's dtypes are ",
+       join(DType::all()));
+}
+
+// `as`, if given, says what the bits mean.
+Tensor from_buffer(nb::handle object, Access access, std::string_view what,
+                   std::optional<DType> as = std::nullopt) {
+  auto unfilled = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(object.ptr(), unfilled.get(), PyBUF_RECORDS_RO) != 0) {
+    if (!numpy_array.holds(object)) throw nb::python_error();
+    PyErr_Clear();
+    // The buffer protocol has no code for bfloat16.
+    const nb::object dtype = object.attr("dtype");
+    if (to_text(dtype.attr("name"), what) != "bfloat16") fail_dtype(object, what);
+    const char* bits = nb::cast<bool>(dtype.attr("isnative")) ? "<u2" : ">u2";
+    return from_buffer(object.attr("view")(bits), access, what, DType::kBFloat16);
+  }
+  std::unique_ptr<Py_buffer, void (*)(void*)> buffer(unfilled.release(), release_buffer);
+
+  std::string_view code = buffer->format != nullptr ? buffer->format : "B";
+  const bool swapped = (code.starts_with('>') || code.starts_with('!')) && buffer->itemsize > 1;
+  if (code.find_first_of("@=<>!^") == 0) code.remove_prefix(1);
+  const std::optional<DType> dtype = as ? as : dtype_of_format(code, buffer->itemsize);
+  if (!dtype) fail_dtype(object, what);
+
+  std::optional<Ints> strides;
+  bool whole_elements = true;
+  if (PyBuffer_IsContiguous(buffer.get(), 'C') == 0) {
+    strides.emplace();
+    for (int axis = 0; axis < buffer->ndim; ++axis) {
+      whole_elements &= buffer->shape[axis] == 1 || buffer->strides[axis] % buffer->itemsize == 0;
+      strides->push_back(buffer->strides[axis] / buffer->itemsize);
+    }
+  }
+  if (swapped || !whole_elements) {
+    if (access == Access::kShare) {
+      fail(ErrorKind::kValue, what, " cannot be written or shared: ",
+           swapped ? "its bytes are not in the machine's order"
+                   : "its strides are not whole elements");
+    }
+    return from_buffer((*native_copy)(object), access, what, as);
+  }
+
+  TensorType type{*dtype, Shape(buffer->shape, buffer->shape + buffer->ndim)};
+  Py_buffer* held = buffer.release();
+  return lease_tensor(held->buf, std::move(type), std::move(strides), held->readonly == 0,
+                      {.exporter = held->obj, .release = release_buffer, .context = held});
+}
+
+nb::object make_array(const Tensor& tensor, bool writable, const std::optional<Ints>& byte_strides) {
+  const nb::object memory = nb::cast(Memory{tensor.storage(), writable});
+  const nb::object shape = to_tuple(tensor.shape());
+  const nb::object offset = to_python(int64_t{tensor.raw_data() - tensor.storage()->data()});
+  const nb::object strides = byte_strides ? to_tuple(*byte_strides) : nb::none();
+  return (*numpy_array)(shape, numpy_dtype_of(tensor.dtype()), memory, offset, strides);
+}
+
+}  // namespace
+
+void Lease::operator()(Storage* /*unused*/) {
+  storage = nullptr;
+  // Once Python has begun to exit, only the thread that holds the GIL may touch objects.
+  if (release == nullptr || !nb::is_alive()) return;
+  if (Py_IsInitialized() == 0 && PyGILState_Check() == 0) return;
+  const nb::gil_scoped_acquire gil;
+  const nb::error_scope pending;
+  release(context);
+}
+
+Tensor lease_tensor(void* first, TensorType type, std::optional<Ints> strides, bool writable,
+                    Lease lease) {
+  int64_t below = 0;  // The bytes that lie before `first`.
+  try {
+    check_type(type, "an array");
+    int64_t bytes = type.nbytes();
+    if (bytes == 0) strides.reset();
+    if (strides) {
+      // `Dim` arithmetic throws where it would overflow.
+      Dim before = 0;
+      Dim after = 1;
+      for (size_t axis = 0; axis < strides->size(); ++axis) {
+        const Dim reach = (type.shape[axis] - 1) * (*strides)[axis];
+        if (reach.value() < 0) {
+          before -= reach;
+        } else {
+          after += reach;
+        }
+      }
+      below = before * type.dtype.bytes();
+      bytes = (before + after) * type.dtype.bytes();
+    }
+    lease.storage = Storage::borrow(static_cast<std::byte*>(first) - below,
+                                    static_cast<size_t>(bytes), nullptr, writable);
+  } catch (...) {
+    lease(nullptr);
+    throw;
+  }
+  // The lease is the deleter, rather than the storage's owner, so that it can be found again.
+  Storage* storage = lease.storage.get();
+  return Tensor::from_storage(std::shared_ptr<Storage>(storage, std::move(lease)), std::move(type),
+                              below, std::move(strides));
+}
+
+nb::object exporter_of(const Tensor& tensor) {
+  const Lease* lease = std::get_deleter<Lease>(tensor.storage());
+  return lease != nullptr && lease->exporter != nullptr ? nb::borrow(lease->exporter) : nb::none();
+}
+
+std::optional<Tensor> if_array(nb::handle object, Access access, std::string_view what) {
+  if (numpy_array.holds(object)) return from_buffer(object, access, what);
+  if (const Tensor* tensor = if_tensor(object)) return *tensor;
+  if (numpy_scalar.holds(object)) {
+    if (access == Access::kShare) {
+      fail(ErrorKind::kType, what, " is a NumPy scalar, which cannot be written or shared");
+    }
+    return from_buffer((*numpy_asarray)(object), access, what);
+  }
+  if (is_literal(object) || PyBytes_Check(object.ptr()) || PyType_Check(object.ptr())) {
+    return std::nullopt;
+  }
+  if (nb::hasattr(object, "__dlpack__")) return from_dlpack(object, what);
+  if (PyObject_CheckBuffer(object.ptr()) != 0) return from_buffer(object, access, what);
+  if (access == Access::kRead && nb::hasattr(object, "__array__")) {
+    return from_buffer((*numpy_asarray)(object), access, what);
+  }
+  return std::nullopt;
+}
+
+bool is_literal(nb::handle object) {
+  PyObject* raw = object.ptr();
+  return PyLong_Check(raw) || PyList_Check(raw) || PyTuple_Check(raw) || PyRange_Check(raw) ||
+         (PyFloat_Check(raw) && !numpy_scalar.holds(object));
+}
+
+Tensor from_literal_exactly(nb::handle object, std::string_view what, bool* python_floats) {
+  const nb::object result = (*literal_array)(object, nb::none(), to_python(std::string(what)));
+  *python_floats = nb::cast<bool>(result[1]);
+  return from_buffer(result[0], Access::kRead, what);
+}
+
+Tensor from_literal(nb::handle object, std::optional<DType> dtype, std::string_view what) {
+  if (!dtype) {
+    bool python_floats = false;
+    const Tensor exact = from_literal_exactly(object, what, &python_floats);
+    return python_floats ? convert(exact, DType::kFloat32) : exact;
+  }
+  if (PyFloat_Check(object.ptr())) return scalar_tensor(PyFloat_AS_DOUBLE(object.ptr()), *dtype);
+  const nb::object result = (*literal_array)(object, to_python(*dtype), to_python(std::string(what)));
+  return convert(from_buffer(result[0], Access::kRead, what), *dtype);
+}
+
+Tensor convert(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  // Below this, a loop finishes before a kernel could be compiled.
+  constexpr int64_t kWorthAKernel = 1 << 16;
+  const int64_t count = tensor.numel();
+  if (count >= kWorthAKernel) {
+    const ReleasedGil released;
+    const GraphScope eager(nullptr);
+    return ops::cast(tensor, dtype);
+  }
+  const Tensor source = tensor.contiguous();
+  const Tensor result = Tensor::empty({dtype, tensor.shape()});
+  for (int64_t i = 0; i < count; ++i) {
+    Scalar::load(source.dtype(), source.raw_data() + i * source.dtype().bytes())
+        .store(dtype, result.raw_data() + i * dtype.bytes());
+  }
+  return result;
+}
+
+nb::handle numpy_dtype_of(DType dtype) {
+  // The GIL guards this, and it is never destroyed.
+  static auto& known = *new std::vector<std::pair<DType, nb::handle>>;
+  for (const auto& [key, object] : known) {
+    if (key == dtype) return object;
+  }
+  const nb::handle object = (*numpy_dtype_named)(to_python(dtype.name())).release();
+  known.emplace_back(dtype, object);
+  return object;
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  if (tensor.is_contiguous()) return make_array(tensor, tensor.is_writable(), std::nullopt);
+  std::optional<Ints> strides = tensor.strides();
+  if (!strides) return make_array(tensor.copy(), /*writable=*/false, std::nullopt);
+  for (int64_t& stride : *strides) stride *= tensor.dtype().bytes();
+  return make_array(tensor, tensor.is_writable(), strides);
+}
+
+void bind_memory(nb::module_& module) {
+  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_memory_buffer)},
+                                {0, nullptr}};
+  const nb::class_<Memory> memory(module, "Memory", nb::type_slots(slots));
+}
+
+}  // namespace plait::python

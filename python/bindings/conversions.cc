@@ -1,0 +1,267 @@
+#include "python/bindings/conversions.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "plait/core/error.h"
+#include "python/bindings/arrays.h"
+
+namespace plait::python {
+namespace {
+
+constinit Imported dim_class("plait._symbolic", "Dim");
+constinit Imported tensor_class("plait._tensor", "Tensor");
+constinit Imported numpy_array("numpy", "ndarray");
+constinit Imported numpy_dtype("numpy", "dtype");
+
+// The GIL guards these. They are never destroyed, since objects may outlive static destructors.
+auto& handles = *new std::unordered_map<const Value*, std::pair<const TensorHandle*, PyObject*>>;
+auto& dtype_objects = *new std::vector<std::pair<DType, nb::handle>>;
+
+std::string name_of_dtype(nb::handle object, std::string_view what) {
+  if (PyUnicode_Check(object.ptr())) return to_text(object, what);
+  if (!PyType_Check(object.ptr()) && !numpy_dtype.holds(object)) fail_type(what, "a dtype", object);
+  return to_text((*numpy_dtype)(object).attr("name"), what);
+}
+
+void bind_dtype(nb::module_& module) {
+  nb::class_<DType>(module, "DType", "The type of a tensor's elements.")
+      .def_prop_ro("name", [](DType self) { return to_python(self.name()); })
+      .def_prop_ro("bits", &DType::bits)
+      .def_prop_ro("itemsize", &DType::bytes)
+      .def_prop_ro("is_bool", &DType::is_bool)
+      .def_prop_ro("is_integer", &DType::is_integer)
+      .def_prop_ro("is_signed", &DType::is_signed)
+      .def_prop_ro("is_float", &DType::is_float)
+      // What `numpy.dtype` looks for: the first from NumPy 2.4, the second before.
+      .def_prop_ro("__numpy_dtype__", [](DType self) { return numpy_dtype_of(self); })
+      .def_prop_ro("dtype", [](DType self) { return numpy_dtype_of(self); })
+      .def("__str__", [](DType self) { return to_python(self.name()); })
+      .def("__repr__", [](DType self) { return to_python("plait." + self.name()); })
+      // Pickles as the global of this name.
+      .def("__reduce__", [](DType self) { return to_python(self.name()); })
+      .def("__hash__", [](DType self) { return nb::hash(to_python(self.name())); })
+      .def(
+          "__eq__",
+          [](DType self, nb::handle other) {
+            try {
+              return nb::borrow(self == to_dtype(other, "") ? Py_True : Py_False);
+            } catch (const Error&) {
+              return nb::borrow(Py_NotImplemented);
+            }
+          },
+          nb::arg().none());
+  for (DType dtype : DType::all()) {
+    dtype_objects.emplace_back(dtype, nb::cast(dtype, nb::rv_policy::copy).release());
+    // A global named `bool` would hide the built-in from the stub's annotations.
+    module.attr(dtype.is_bool() ? "bool_" : dtype.name().c_str()) = dtype_objects.back().second;
+  }
+  module.def(
+      "as_dtype", [](nb::handle dtype) { return to_python(to_dtype(dtype, "dtype")); },
+      nb::arg().none());
+}
+
+// `plait.Dim` holds a `Form`, and adds what Python means by a number.
+void bind_form(nb::module_& module) {
+  nb::class_<Dim>(module, "Form")
+      .def("__init__",
+           [](Dim* self, nb::handle name) { new (self) Dim(to_text(name, "a dimension's name")); })
+      .def("__str__",
+           [](const Dim& self) {
+             const Atom* atom = self.atom();
+             return to_python(atom != nullptr && atom->is_symbol() ? atom->name : self.to_string());
+           })
+      .def("names",
+           [](const Dim& self) {
+             nb::list names;
+             for (const Dim& symbol : self.symbols()) names.append(to_python(symbol.atom()->name));
+             return names;
+           })
+      .def("evaluate", [](const Dim& self, const nb::dict& sizes) {
+        Sizes values;
+        for (const Dim& symbol : self.symbols()) {
+          const std::string& name = symbol.atom()->name;
+          if (const nb::object key = to_python(name); sizes.contains(key)) {
+            values.emplace(name, to_integer(sizes[key], name));
+          }
+        }
+        return self.evaluate(values);
+      });
+
+  using Arithmetic = Dim (*)(const Dim&, const Dim&);
+  const std::pair<const char*, Arithmetic> operations[] = {
+      {"dim_add", plait::operator+}, {"dim_sub", plait::operator-}, {"dim_mul", plait::operator*},
+      {"dim_div", plait::operator/}, {"dim_mod", plait::operator%}, {"dim_min", plait::min},
+      {"dim_max", plait::max},
+  };
+  for (const auto& [name, operation] : operations) {
+    module.def(name, [operation](nb::handle a, nb::handle b) {
+      return to_python(operation(to_dim(a, "an operand"), to_dim(b, "an operand")));
+    });
+  }
+  module.def("provably_at_most", [](nb::handle a, nb::handle b) {
+    return provably_at_most(to_dim(a, "an operand"), to_dim(b, "an operand"));
+  });
+}
+
+}  // namespace
+
+nb::handle Imported::operator*() {
+  if (object_ == nullptr) {
+    object_ = nb::object(nb::module_::import_(module_).attr(name_)).release().ptr();
+  }
+  return object_;
+}
+
+ReleasedGil::~ReleasedGil() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is exiting, and ends a daemon thread by unwinding it, which would abort the process
+    // on leaving a destructor. The thread waits for the end instead.
+    while (true) pause();
+  }
+}
+
+TensorHandle::~TensorHandle() {
+  const auto found = handles.find(tensor.value());
+  if (found != handles.end() && found->second.first == this) handles.erase(found);
+}
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+void fail_type(std::string_view what, std::string_view expected, nb::handle given) {
+  fail(ErrorKind::kType, what, " must be ", expected, ", but is ",
+       given.is_none() ? "None" : cat("of type ", Py_TYPE(given.ptr())->tp_name));
+}
+
+nb::object to_python(const std::string& text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+nb::object to_python(DType dtype) {
+  const auto found = std::ranges::find(dtype_objects, dtype, &std::pair<DType, nb::handle>::first);
+  PLAIT_CHECK(found != dtype_objects.end(), dtype);
+  return nb::borrow(found->second);
+}
+
+nb::object to_python(int64_t value) { return checked(PyLong_FromLongLong(value)); }
+
+nb::object to_python(const Dim& dim) {
+  if (dim.is_static()) return to_python(dim.value());
+  return (*dim_class)(nb::cast(dim, nb::rv_policy::copy));
+}
+
+nb::object to_python(const Scalar& scalar) {
+  if (scalar.is_bool()) return nb::bool_(scalar.as<bool>());
+  if (scalar.is_float()) return nb::float_(scalar.as<double>());
+  if (scalar.fits(DType::kInt64)) return to_python(scalar.as<int64_t>());
+  return checked(PyLong_FromUnsignedLongLong(scalar.as<uint64_t>()));
+}
+
+nb::object to_python(const Tensor& tensor) {
+  const Value* value = tensor.value();
+  if (value != nullptr) {
+    // An object that is being destroyed stays in the table while its weak references are told.
+    const auto found = handles.find(value);
+    if (found != handles.end() && Py_REFCNT(found->second.second) > 0) {
+      return nb::borrow(found->second.second);
+    }
+  }
+  nb::object object = nb::inst_alloc(*tensor_class);
+  const auto* handle = new (nb::inst_ptr<TensorHandle>(object)) TensorHandle{tensor};
+  nb::inst_mark_ready(object);
+  if (value != nullptr) handles[value] = {handle, object.ptr()};
+  return object;
+}
+
+std::string to_text(nb::handle object, std::string_view what) {
+  if (!PyUnicode_Check(object.ptr())) fail_type(what, "a string", object);
+  Py_ssize_t size = 0;
+  if (const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size)) {
+    return {text, static_cast<size_t>(size)};
+  }
+  PyErr_Clear();
+  const auto bytes = nb::borrow<nb::bytes>(
+      checked(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogateescape")));
+  return {bytes.c_str(), bytes.size()};
+}
+
+std::string to_path(nb::handle object) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(object.ptr(), &encoded) == 0) {
+    const nb::python_error error;
+    if (error.matches(PyExc_TypeError)) fail_type("path", "a string or a path", object);
+    fail(ErrorKind::kValue, "path is not usable: ", nb::str(error.value()).c_str());
+  }
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
+
+DType to_dtype(nb::handle object, std::string_view what) {
+  if (nb::isinstance<DType>(object)) return nb::cast<DType>(object);
+  const std::string name = name_of_dtype(object, what);
+  if (const std::optional<DType> dtype = DType::from_name(name)) return *dtype;
+  fail(ErrorKind::kType, what, " must be one of ", join(DType::all()), ", but is ", quote(name));
+}
+
+int64_t to_integer(nb::handle object, std::string_view what) {
+  if (!PyIndex_Check(object.ptr()) || PyBool_Check(object.ptr())) {
+    fail_type(what, "an integer", object);
+  }
+  PyObject* index = PyNumber_Index(object.ptr());
+  if (index == nullptr && numpy_array.holds(object)) {
+    PyErr_Clear();
+    fail_type(what, "an integer", object);
+  }
+  const nb::object integer = checked(index);
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow != 0) fail(ErrorKind::kValue, what, " does not fit in 64 bits");
+  return value;
+}
+
+Dim to_dim(nb::handle object, std::string_view what) {
+  if (PyUnicode_Check(object.ptr())) return to_text(object, what);
+  if (std::optional<Dim> dim = if_dim(object)) return *std::move(dim);
+  return to_integer(object, what);
+}
+
+Shape to_shape(nb::handle object, std::string_view what) {
+  const std::string entry = "each entry of " + std::string(what);
+  Shape shape;
+  for (const nb::object& item : one_or_several(object)) shape.push_back(to_dim(item, entry));
+  return shape;
+}
+
+std::vector<nb::object> one_or_several(nb::handle object) {
+  const Tensor* tensor = if_tensor(object);
+  const bool several = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+                       PyRange_Check(object.ptr()) || (tensor != nullptr && tensor->rank() > 0) ||
+                       (numpy_array.holds(object) && nb::cast<int>(object.attr("ndim")) > 0);
+  if (!several) return {nb::borrow(object)};
+  std::vector<nb::object> items;
+  for (nb::handle item : object) items.push_back(nb::borrow(item));
+  return items;
+}
+
+const Tensor* if_tensor(nb::handle object) {
+  if (!tensor_class.holds(object) || !nb::inst_ready(object)) return nullptr;
+  return &nb::inst_ptr<TensorHandle>(object)->tensor;
+}
+
+std::optional<Dim> if_dim(nb::handle object) {
+  if (!dim_class.holds(object)) return std::nullopt;
+  return nb::cast<Dim>(object.attr("_form"));
+}
+
+void bind_values(nb::module_& module) {
+  bind_dtype(module);
+  bind_form(module);
+}
+
+}  // namespace plait::python

@@ -1,0 +1,152 @@
+// DLPack in both directions, in its versioned form and the older one.
+#include <dlpack/dlpack.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "plait/core/error.h"
+#include "python/bindings/arrays.h"
+
+namespace plait::python {
+namespace {
+
+template <typename Managed>
+constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
+template <typename Managed>
+constexpr const char* kName = kVersioned<Managed> ? "dltensor_versioned" : "dltensor";
+template <typename Managed>
+constexpr const char* kUsedName = kVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
+
+uint8_t code_of(DType dtype) {
+  switch (dtype.kind()) {
+    case DType::Kind::kBool:
+      return kDLBool;
+    case DType::Kind::kSigned:
+      return kDLInt;
+    case DType::Kind::kUnsigned:
+      return kDLUInt;
+    case DType::Kind::kBrainFloat:
+      return kDLBfloat;
+    case DType::Kind::kFloat:
+      break;
+  }
+  return kDLFloat;
+}
+
+DType dtype_of(DLDataType type, std::string_view what) {
+  for (DType dtype : DType::all()) {
+    if (type.code == code_of(dtype) && type.bits == dtype.bits() && type.lanes == 1) return dtype;
+  }
+  fail(ErrorKind::kType, what, " has DLPack type code ", int{type.code}, " with ", int{type.bits},
+       " bits and ", type.lanes, " lanes, but Plait's dtypes are ", join(DType::all()));
+}
+
+template <typename Managed>
+void call_deleter(void* pointer) {
+  auto* managed = static_cast<Managed*>(pointer);
+  if (managed->deleter != nullptr) managed->deleter(managed);
+}
+
+// Until it is renamed, the capsule still owns the tensor, so a refusal leaks nothing.
+template <typename Managed>
+Tensor consume(nb::handle capsule, std::string_view what) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kName<Managed>));
+  bool writable = true;
+  if constexpr (kVersioned<Managed>) {
+    if (managed->version.major != DLPACK_MAJOR_VERSION) {
+      fail(ErrorKind::kUnsupported, what, " uses DLPack ", managed->version.major,
+           ", but Plait reads version ", DLPACK_MAJOR_VERSION);
+    }
+    writable = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0;
+  }
+  const DLTensor& source = managed->dl_tensor;
+  const DLDeviceType device = source.device.device_type;
+  if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
+    fail(ErrorKind::kUnsupported, what, " must be in host memory, but is on DLPack device type ",
+         static_cast<int>(device));
+  }
+  if (source.ndim < 0) fail(ErrorKind::kValue, what, " has the negative rank ", source.ndim);
+  TensorType type{dtype_of(source.dtype, what), Shape(source.shape, source.shape + source.ndim)};
+  std::optional<Ints> strides;
+  if (source.strides != nullptr) strides = std::vector(source.strides, source.strides + source.ndim);
+
+  PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
+  return lease_tensor(static_cast<std::byte*>(source.data) + source.byte_offset, std::move(type),
+                      std::move(strides), writable,
+                      {.release = call_deleter<Managed>, .context = managed});
+}
+
+template <typename Managed>
+nb::object produce(const Tensor& tensor, bool copied) {
+  struct Export {
+    Tensor tensor;
+    Ints shape, strides;
+    Managed managed{};
+  };
+  auto owner = std::make_unique<Export>(tensor, tensor.shape().sizes(), *tensor.strides());
+  Managed& managed = owner->managed;
+  managed.dl_tensor = {
+      .data = tensor.raw_data(),
+      .device = {kDLCPU, 0},
+      .ndim = tensor.rank(),
+      .dtype = {code_of(tensor.dtype()), static_cast<uint8_t>(tensor.dtype().bits()), 1},
+      .shape = owner->shape.data(),
+      .strides = owner->strides.data(),
+      .byte_offset = 0,
+  };
+  managed.manager_ctx = owner.get();
+  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
+  if constexpr (kVersioned<Managed>) {
+    managed.version = {DLPACK_MAJOR_VERSION, 0};
+    managed.flags = (tensor.is_writable() ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) |
+                    (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
+  }
+  nb::object capsule = checked(PyCapsule_New(&managed, kName<Managed>, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, kName<Managed>) != 0) {
+      call_deleter<Managed>(PyCapsule_GetPointer(self, kName<Managed>));
+    }
+  }));
+  owner.release();
+  return capsule;
+}
+
+nb::object request_capsule(nb::handle object) {
+  if (PyCapsule_CheckExact(object.ptr())) return nb::borrow(object);
+  const nb::object method = object.attr("__dlpack__");
+  try {
+    return method(nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, 0));
+  } catch (const nb::python_error& error) {
+    // A producer from before version 1 does not know the keyword.
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return method();
+}
+
+}  // namespace
+
+Tensor from_dlpack(nb::handle object, std::string_view what) {
+  const nb::object capsule = request_capsule(object);
+  if (PyCapsule_IsValid(capsule.ptr(), kName<DLManagedTensorVersioned>) != 0) {
+    return consume<DLManagedTensorVersioned>(capsule, what);
+  }
+  if (PyCapsule_IsValid(capsule.ptr(), kName<DLManagedTensor>) != 0) {
+    return consume<DLManagedTensor>(capsule, what);
+  }
+  fail(ErrorKind::kValue, what, " gave no DLPack capsule, or one that has been used already");
+}
+
+nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> copy) {
+  const bool strided = tensor.strides().has_value();
+  if (!strided && copy == false) {
+    throw nb::buffer_error("no strides describe this view, so DLPack cannot share it");
+  }
+  const bool copied = copy == true || !strided;
+  const Tensor exported = copied ? tensor.copy() : tensor;
+  if (versioned) return produce<DLManagedTensorVersioned>(exported, copied);
+  if (!exported.is_writable()) {
+    throw nb::buffer_error("this tensor is read-only, which DLPack can say only from version 1");
+  }
+  return produce<DLManagedTensor>(exported, copied);
+}
+
+}  // namespace plait::python

@@ -1,0 +1,325 @@
+// Calls any builder function from its description. Nothing here knows one op from another.
+#include <algorithm>
+#include <utility>
+
+#include "plait/core/error.h"
+#include "plait/graph/builder.h"
+#include "plait/ops/function.h"
+#include "plait/ops/ops.h"
+#include "python/bindings/arrays.h"
+
+namespace plait::python {
+namespace {
+
+using ops::Argument;
+using ops::ArgumentKind;
+using ops::Function;
+using ops::Parameter;
+
+constinit Imported float_class("plait._symbolic", "Float");
+constinit Imported numpy_scalar("numpy", "generic");
+constinit Imported numpy_bool("numpy", "bool_");
+
+// "model.py:14", for the innermost Python frame outside this package.
+std::string callers_line() {
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame.is_valid()) {
+    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    const nb::object globals = nb::steal(PyFrame_GetGlobals(raw));
+    PyObject* package = PyDict_GetItemString(globals.ptr(), "__package__");
+    if (package == nullptr || !PyUnicode_Check(package) ||
+        PyUnicode_CompareWithASCIIString(package, "plait") != 0) {
+      const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(raw)));
+      const std::string path = to_text(code.attr("co_filename"), "a file name");
+      return path.substr(path.rfind('/') + 1) + ":" + std::to_string(PyFrame_GetLineNumber(raw));
+    }
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+  }
+  return "";
+}
+
+// An operand whose dtype may still depend on the others.
+struct Converted {
+  enum class Kind : uint8_t {
+    kSettled,
+    kFloats,       // Python floats, in a list or given at run time, held as `float64`.
+    kHugeInteger,  // Beyond 64 bits, so only a float can hold it.
+  };
+
+  Operand operand;
+  Kind kind = Kind::kSettled;
+  // Data that the caller cannot change later, which a graph takes as a constant.
+  bool is_literal = false;
+};
+
+Converted convert_integer(nb::handle object, std::string_view what) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow == 0) return {value};
+  const uint64_t large = PyLong_AsUnsignedLongLong(object.ptr());
+  if (PyErr_Occurred() == nullptr) return {large};
+  PyErr_Clear();
+  const double huge = PyLong_AsDouble(object.ptr());
+  if (PyErr_Occurred() == nullptr) return {huge, Converted::Kind::kHugeInteger};
+  PyErr_Clear();
+  fail(ErrorKind::kValue, what, " is an integer too large for any dtype");
+}
+
+Converted convert_operand(nb::handle object, Access access, std::string_view what) {
+  if (const Tensor* tensor = if_tensor(object)) return {*tensor};
+  if (is_literal(object)) {
+    if (PyBool_Check(object.ptr())) return {object.is(Py_True)};
+    if (PyLong_Check(object.ptr())) return convert_integer(object, what);
+    if (PyFloat_Check(object.ptr())) return {PyFloat_AS_DOUBLE(object.ptr())};
+    bool floats = false;
+    Tensor data = from_literal_exactly(object, what, &floats);
+    return {std::move(data), floats ? Converted::Kind::kFloats : Converted::Kind::kSettled, true};
+  }
+  if (const std::optional<Dim> dim = if_dim(object)) return {*dim};
+  if (float_class.holds(object)) {
+    return {nb::cast<const TensorHandle&>(object.attr("_tensor")).tensor, Converted::Kind::kFloats};
+  }
+  std::optional<Tensor> array = if_array(object, access, what);
+  if (!array) fail_type(what, "a tensor, an array or a number", object);
+  return {*std::move(array), Converted::Kind::kSettled, numpy_scalar.holds(object)};
+}
+
+// The arguments of one call, converted.
+class Arguments {
+ public:
+  Arguments(const Function& function, const std::vector<nb::handle>& given) : function_(function) {
+    for (size_t position = 0; position < given.size(); ++position) add(position, given[position]);
+  }
+
+  // Gives Python floats the dtype of the floats that they meet, as the builders do for a number.
+  std::vector<Argument> settle() && {
+    std::optional<DType> met;
+    for (const auto& [position, converted] : operands_) {
+      const Tensor* tensor = converted.operand.if_tensor();
+      if (converted.kind != Converted::Kind::kSettled || tensor == nullptr) continue;
+      if (tensor->dtype().is_float()) met = met ? promote(*met, tensor->dtype()) : tensor->dtype();
+    }
+    for (const auto& [position, converted] : operands_) {
+      Operand operand = settled(position, converted, met);
+      if (auto* list = std::get_if<std::vector<Tensor>>(&arguments_[position])) {
+        list->push_back(operand.to_tensor());
+      } else {
+        arguments_[position] = std::move(operand);
+      }
+    }
+    return std::move(arguments_);
+  }
+
+ private:
+  bool is_inplace() const { return function_.name.ends_with('_'); }
+  std::string describe(size_t position) const {
+    return function_.name + ": " + function_.parameters[position].name;
+  }
+
+  void add(size_t position, nb::handle object) {
+    const Parameter& parameter = function_.parameters[position];
+    if (!object.is_valid() || (object.is_none() && is_empty_list(parameter.default_value))) {
+      arguments_.push_back(*parameter.default_value);
+    } else if (object.is_none() && parameter.accepts_none) {
+      arguments_.emplace_back();
+    } else {
+      arguments_.push_back(convert_argument(position, object));
+    }
+  }
+
+  static bool is_empty_list(const std::optional<Argument>& value) {
+    if (!value) return false;
+    const auto* ints = std::get_if<Ints>(&*value);
+    const auto* bounds = std::get_if<Bounds>(&*value);
+    return (ints != nullptr && ints->empty()) || (bounds != nullptr && bounds->empty());
+  }
+
+  // Operands are set aside for `settle`.
+  Argument convert_argument(size_t position, nb::handle object) {
+    const std::string what = describe(position);
+    const Access access = position == 0 && is_inplace() ? Access::kShare : Access::kRead;
+    switch (function_.parameters[position].kind) {
+      case ArgumentKind::kOperand:
+        operands_.emplace_back(position, convert_operand(object, access, what));
+        break;
+      case ArgumentKind::kTensors:
+        if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) {
+          fail_type(what, "a list of tensors", object);
+        }
+        for (nb::handle item : object) {
+          Converted converted = convert_operand(item, access, "each entry of " + what);
+          if (PyFloat_CheckExact(item.ptr())) {
+            converted = {from_literal(item, DType::kFloat64, what), Converted::Kind::kFloats, true};
+          }
+          operands_.emplace_back(position, std::move(converted));
+        }
+        return std::vector<Tensor>();
+      case ArgumentKind::kBool:
+        if (!PyLong_Check(object.ptr()) && !numpy_bool.holds(object)) {
+          fail_type(what, "True or False", object);
+        }
+        return Argument(std::in_place_type<bool>, PyObject_IsTrue(object.ptr()) == 1);
+      case ArgumentKind::kInt:
+        return Argument(std::in_place_type<int64_t>, to_integer(object, what));
+      case ArgumentKind::kFloat:
+        if (!nb::hasattr(object, "__float__")) fail_type(what, "a number", object);
+        return Argument(std::in_place_type<double>, static_cast<double>(nb::float_(object)));
+      case ArgumentKind::kDType:
+        dtype_ = to_dtype(object, what);
+        return *dtype_;
+      case ArgumentKind::kInts: {
+        Ints ints;
+        for (const nb::object& item : one_or_several(object)) ints.push_back(to_integer(item, what));
+        return ints;
+      }
+      case ArgumentKind::kShape:
+        return to_shape(object, what);
+      case ArgumentKind::kBounds: {
+        Bounds bounds;
+        for (const nb::object& item : one_or_several(object)) {
+          bounds.push_back(item.is_none() ? std::nullopt : std::optional(to_dim(item, what)));
+        }
+        return bounds;
+      }
+      case ArgumentKind::kNone:
+        break;
+    }
+    return {};
+  }
+
+  Operand settled(size_t position, const Converted& converted, std::optional<DType> met) const {
+    if (converted.kind == Converted::Kind::kHugeInteger && !met && !(dtype_ && dtype_->is_float())) {
+      fail(ErrorKind::kValue, describe(position), " is an integer that does not fit in 64 bits");
+    }
+    if (converted.operand.if_tensor() == nullptr) return converted.operand;
+    Tensor tensor = *converted.operand.if_tensor();
+    // The function itself casts to a dtype that it is given, or to that of an integer that it writes.
+    const bool casts = dtype_ || (is_inplace() && position > 0 && !met);
+    if (converted.kind == Converted::Kind::kFloats && !casts) {
+      const DType dtype = met.value_or(DType::kFloat32);
+      tensor = tensor.has_data() ? convert(tensor, dtype) : Operand(tensor).to_tensor(dtype);
+    }
+    return converted.is_literal && GraphScope::current() != nullptr ? constant(tensor) : tensor;
+  }
+
+  const Function& function_;
+  std::vector<Argument> arguments_;
+  std::vector<std::pair<size_t, Converted>> operands_;
+  std::optional<DType> dtype_;
+};
+
+// Gives the object for each parameter, which is null where the default applies.
+std::vector<nb::handle> match(const Function& function, const nb::tuple& positional,
+                              const nb::dict& keywords) {
+  const std::vector<Parameter>& parameters = function.parameters;
+  if (positional.size() > parameters.size()) {
+    fail(ErrorKind::kType, function.name, ": takes at most ", parameters.size(),
+         " arguments, but was given ", positional.size());
+  }
+  std::vector<nb::handle> given(parameters.size());
+  std::copy(positional.begin(), positional.end(), given.begin());
+  for (const auto& [key, value] : keywords) {
+    const std::string name = to_text(key, "a keyword");
+    const auto found = std::ranges::find(parameters, name, &Parameter::name);
+    if (found == parameters.end()) {
+      fail(ErrorKind::kType, function.name, ": has no parameter ", quote(name), "; it takes ",
+           join(parameters, ", ", [](const Parameter& parameter) { return parameter.name; }));
+    }
+    nb::handle& slot = given[found - parameters.begin()];
+    if (slot.is_valid()) fail(ErrorKind::kType, function.name, ": ", name, " was given twice");
+    slot = value;
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (!given[i].is_valid() && !parameters[i].default_value) {
+      fail(ErrorKind::kType, function.name, ": ", parameters[i].name, " is missing");
+    }
+  }
+  return given;
+}
+
+nb::object call(const Function& function, const nb::tuple& positional, const nb::dict& keywords) {
+  const bool recording = GraphScope::current() != nullptr;
+  std::optional<OriginScope> origin;
+  if (recording) origin.emplace(callers_line());
+  const std::vector<Argument> arguments =
+      Arguments(function, match(function, positional, keywords)).settle();
+  std::vector<Tensor> results;
+  {
+    // While recording, the GIL is what guards the graph.
+    std::optional<ReleasedGil> released;
+    if (!recording) released.emplace();
+    results = function.call(arguments);
+  }
+  return function.returns_list ? nb::list(to_tuple(results)) : to_python(results.at(0));
+}
+
+struct DefaultToPython {
+  nb::object operator()(std::monostate /*unused*/) const { return nb::none(); }
+  nb::object operator()(const Operand& operand) const {
+    PLAIT_CHECK(operand.if_scalar() != nullptr);
+    return to_python(*operand.if_scalar());
+  }
+  nb::object operator()(bool value) const { return nb::bool_(value); }
+  nb::object operator()(int64_t value) const { return to_python(value); }
+  nb::object operator()(double value) const { return nb::float_(value); }
+  nb::object operator()(DType dtype) const { return to_python(dtype); }
+  nb::object operator()(const Ints& ints) const {
+    if (ints.empty()) return nb::none();
+    return ints.size() == 1 ? to_python(ints[0]) : to_tuple(ints);
+  }
+  nb::object operator()(const Shape& shape) const { return to_tuple(shape); }
+  nb::object operator()(const std::vector<Tensor>& tensors) const { return to_tuple(tensors); }
+  nb::object operator()(const Bounds& bounds) const {
+    PLAIT_CHECK(bounds.empty());
+    return nb::none();
+  }
+};
+
+// (name, kind, whether it takes None), and then the default if there is one.
+nb::object describe_parameter(const Parameter& parameter) {
+  constexpr const char* kKinds[] = {"none",  "operand", "tensors", "bool",  "int",
+                                    "float", "dtype",   "ints",    "shape", "bounds"};
+  static_assert(std::size(kKinds) == std::variant_size_v<Argument>);
+  const nb::object name = to_python(parameter.name);
+  const char* kind = kKinds[static_cast<size_t>(parameter.kind)];
+  if (!parameter.default_value) return nb::make_tuple(name, kind, parameter.accepts_none);
+  const nb::object value = std::visit(DefaultToPython(), *parameter.default_value);
+  return nb::make_tuple(name, kind, parameter.accepts_none || value.is_none(), value);
+}
+
+}  // namespace
+
+void bind_functions(nb::module_& module) {
+  nb::class_<Function>(module, "Function")
+      .def_prop_ro("name", [](const Function& self) { return to_python(self.name); })
+      .def_prop_ro("doc", [](const Function& self) { return to_python(self.doc); })
+      .def_ro("returns_list", &Function::returns_list)
+      .def_prop_ro("parameters",
+                   [](const Function& self) {
+                     nb::list parameters;
+                     for (const Parameter& parameter : self.parameters) {
+                       parameters.append(describe_parameter(parameter));
+                     }
+                     return parameters;
+                   })
+      .def("call", call);
+  module.def("all_functions", [] {
+    nb::list functions;
+    for (const Function* function : ops::all_functions()) {
+      functions.append(nb::cast(function, nb::rv_policy::reference));
+    }
+    return functions;
+  });
+  module.def(
+      "output",
+      [](nb::handle object, nb::handle name) {
+        std::string text = name.is_none() ? "" : to_text(name, "output: name");
+        const Converted converted = convert_operand(object, Access::kRead, "output: tensor");
+        const Operand& operand = converted.operand;
+        const bool floats = converted.kind != Converted::Kind::kSettled;
+        output(operand.to_tensor(floats ? DType::kFloat32 : operand.dtype()), std::move(text));
+      },
+      nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace plait::python

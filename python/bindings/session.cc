@@ -1,0 +1,273 @@
+// Sessions. A run goes from Python's objects to `Session::run_into` with no Python code between.
+#include "plait/runtime/session.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "plait/core/error.h"
+#include "python/bindings/arrays.h"
+
+namespace plait::python {
+namespace {
+
+constinit Imported mapping_class("collections.abc", "Mapping");
+
+// Every call into a session gives up the GIL, since it may wait for a run on another thread.
+template <typename Function>
+auto without_gil(const Function& function) {
+  const ReleasedGil released;
+  return function();
+}
+
+// Made once, so that a run builds no strings.
+struct Labels {
+  Labels(const std::vector<Port>& ports, std::string_view role) {
+    for (const Port& port : ports) {
+      PyObject* key = to_python(port.name).release().ptr();
+      PyUnicode_InternInPlace(&key);
+      keys.push_back(nb::steal(key));
+      descriptions.push_back(cat(role, " ", quote(port.name)));
+    }
+  }
+
+  std::vector<nb::object> keys;
+  std::vector<std::string> descriptions;
+};
+
+// The name that `key` stands for. A tensor stands for the input, variable or output that it is.
+std::string name_of_source(nb::handle key, Value::Kind kind, std::string_view role) {
+  const Tensor* tensor = if_tensor(key);
+  if (tensor == nullptr) {
+    if (!PyUnicode_Check(key.ptr())) fail_type(cat("the key of ", role), "a name or a tensor", key);
+    return to_text(key, "a key");
+  }
+  if (tensor->has_data() || tensor->value()->kind != kind) {
+    fail(ErrorKind::kValue, "a tensor of type ", tensor->type(), " was given as the key of ", role,
+         ", but is not one");
+  }
+  return tensor->name();
+}
+
+std::string name_of_output(nb::handle key) {
+  const Tensor* tensor = if_tensor(key);
+  if (tensor == nullptr) return name_of_source(key, Value::Kind::kResult, "an output");
+  std::vector<std::string> names;
+  if (const Value* value = tensor->value()) {
+    for (const Output& output : value->graph->outputs()) {
+      if (output.value == value) names.push_back(output.name);
+    }
+  }
+  if (names.size() != 1) {
+    fail(ErrorKind::kValue, "a tensor of type ", tensor->type(),
+         " was given as the key of an output, but is ",
+         names.empty() ? "not one" : cat("several (", join(names), "): use a name"));
+  }
+  return names.front();
+}
+
+nb::dict to_dict(nb::handle mapping, std::string_view what) {
+  if (PyDict_Check(mapping.ptr())) return nb::borrow<nb::dict>(mapping);
+  if (!nb::isinstance(mapping, *mapping_class)) {
+    fail_type(what, "a dict from names or tensors to arrays", mapping);
+  }
+  nb::dict copy;
+  copy.update(mapping);
+  return copy;
+}
+
+// A number or a list takes the dtype that is wanted, unless that would drop a fraction.
+Tensor to_data(nb::handle object, DType wanted, Access access, const std::string& what) {
+  if (std::optional<Tensor> array = if_array(object, access, what)) {
+    if (!array->has_data()) {
+      fail(ErrorKind::kType, what, " needs data, but was given a tensor that belongs to a graph");
+    }
+    return *std::move(array);
+  }
+  if (access == Access::kShare) fail_type(what, "an array, since the graph writes it", object);
+  if (!is_literal(object)) fail_type(what, "an array", object);
+  if (!wanted.is_float()) {
+    const Tensor natural = from_literal(object, std::nullopt, what);
+    const bool loses = wanted.is_bool() ? !natural.dtype().is_bool() : natural.dtype().is_float();
+    // The session refuses it, with both dtypes.
+    if (loses && natural.numel() != 0) return natural;
+  }
+  return from_literal(object, wanted, what);
+}
+
+class PythonSession {
+ public:
+  explicit PythonSession(Session session)
+      : session_(std::move(session)),
+        inputs_(session_.inputs(), "input"),
+        outputs_(session_.outputs(), "output") {}
+
+  Session& session() { return session_; }
+
+  nb::dict run(nb::handle given_inputs, nb::handle given_outputs, bool keep_on_device) {
+    std::vector<Tensor> inputs(inputs_.keys.size());
+    std::vector<Tensor> outputs(outputs_.keys.size());
+    std::vector<nb::object> targets;
+    if (!given_inputs.is_none()) {
+      for (const auto& [key, value] : to_dict(given_inputs, "run: inputs")) {
+        const size_t position = input_position(key);
+        check_unset(inputs[position], inputs_.descriptions[position]);
+        inputs[position] = to_input(position, nb::borrow(value));
+      }
+    }
+    if (!given_outputs.is_none()) {
+      targets.resize(outputs.size());
+      for (const auto& [key, value] : to_dict(given_outputs, "run: outputs")) {
+        const size_t position = session_.output_position(name_of_output(key));
+        const std::string& what = outputs_.descriptions[position];
+        check_unset(outputs[position], what);
+        targets[position] = nb::borrow(value);
+        outputs[position] =
+            to_data(value, session_.outputs()[position].type.dtype, Access::kShare, what);
+      }
+    }
+
+    without_gil([&] { session_.run_into(inputs, outputs); });
+
+    nb::dict results;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!targets.empty() && targets[i].is_valid()) {
+        results[outputs_.keys[i]] = targets[i];
+      } else {
+        results[outputs_.keys[i]] = keep_on_device ? to_python(outputs[i]) : to_numpy(outputs[i]);
+      }
+    }
+    return results;
+  }
+
+  // By position, and gives tensors.
+  nb::object run_in_order(const nb::list& given) {
+    PLAIT_CHECK(given.size() == inputs_.keys.size());
+    std::vector<Tensor> inputs;
+    inputs.reserve(given.size());
+    for (nb::handle value : given) inputs.push_back(to_input(inputs.size(), value));
+    std::vector<Tensor> outputs(outputs_.keys.size());
+    without_gil([&] { session_.run_into(inputs, outputs); });
+    return to_tuple(outputs);
+  }
+
+  nb::object read(nb::handle key) {
+    const std::string name = name_of_source(key, Value::Kind::kVariable, "a variable");
+    return to_numpy(without_gil([&] { return session_.read(name); }));
+  }
+
+  void write(nb::handle key, nb::handle data) {
+    const std::string name = name_of_source(key, Value::Kind::kVariable, "a variable");
+    const std::vector<Port>& variables = session_.variables();
+    const auto found = std::ranges::find(variables, name, &Port::name);
+    // The session refuses an unknown name, with the names that there are.
+    const DType dtype = found == variables.end() ? DType::kFloat32 : found->type.dtype;
+    const Tensor tensor = to_data(data, dtype, Access::kRead, "variable " + quote(name));
+    without_gil([&] { session_.write(name, tensor); });
+  }
+
+ private:
+  size_t input_position(nb::handle key) const {
+    // A name that is written in the source is usually the very same object.
+    constexpr size_t kWorthScanning = 16;
+    for (size_t i = 0; i < std::min(inputs_.keys.size(), kWorthScanning); ++i) {
+      if (inputs_.keys[i].is(key)) return i;
+    }
+    return session_.input_position(name_of_source(key, Value::Kind::kInput, "an input"));
+  }
+
+  Tensor to_input(size_t position, nb::handle value) const {
+    const Port& port = session_.inputs()[position];
+    return to_data(value, port.type.dtype, port.written ? Access::kShare : Access::kRead,
+                   inputs_.descriptions[position]);
+  }
+
+  static void check_unset(const Tensor& slot, const std::string& what) {
+    if (slot.defined()) fail(ErrorKind::kValue, what, " was given twice");
+  }
+
+  Session session_;
+  Labels inputs_, outputs_;
+};
+
+void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle threads,
+               bool /*deterministic*/) {
+  if (!nb::isinstance<Ir>(ir)) fail_type("Session: ir", "an Ir", ir);
+  const Ir& program = nb::cast<const Ir&>(ir);
+  std::vector<std::string> devices;
+  for (const nb::object& name : one_or_several(device)) {
+    devices.push_back(to_text(name, "Session: device"));
+  }
+  SessionOptions options;
+  if (!threads.is_none()) {
+    const int64_t count = to_integer(threads, "Session: threads");
+    if (count < 1 || count > std::numeric_limits<int>::max()) {
+      fail(ErrorKind::kValue, "Session: threads must be a positive count or None, but is ", count);
+    }
+    options.threads = static_cast<int>(count);
+  }
+  new (self) PythonSession(without_gil([&] { return Session(program, devices, options); }));
+}
+
+nb::dict report(PythonSession& self) {
+  const Report report = without_gil([&] { return self.session().report(); });
+  nb::dict devices;
+  for (const auto& [name, nodes] : report.devices) devices[to_python(name)] = nodes;
+  nb::dict result;
+  result["kernels"] = report.kernels;
+  result["compilations"] = report.compilations;
+  result["arena_bytes"] = report.arena_bytes;
+  result["live_bytes"] = report.live_bytes;
+  result["copied_bytes"] = report.copied_bytes;
+  result["devices"] = devices;
+  return result;
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  using Self = PythonSession&;
+  nb::class_<PythonSession>(module, "Session", nb::is_weak_referenceable(),
+                            "A compiled graph, and the present values of its variables.\n\n"
+                            "Any thread may run it. Runs that write variables take turns.")
+      .def("__init__", construct, nb::arg("ir").none(), nb::arg("device").none() = "cpu",
+           nb::arg("threads") = nb::none(), nb::kw_only(), nb::arg("deterministic") = true,
+           "Compiles `ir`, once for all sizes.\n\n"
+           "`device` is a name, or a list in order of preference. `threads` defaults to every CPU\n"
+           "that the process may use. Every run is deterministic, whatever `deterministic` says.")
+      .def("run", &PythonSession::run, nb::arg("inputs") = nb::none(),
+           nb::arg("outputs") = nb::none(), nb::arg("keep_on_device") = false,
+           "Runs the graph, and gives every output by name.\n\n"
+           "Keys are names or tensors. An output goes into the array that `outputs` has for it, or\n"
+           "else into a new one, which is a `Tensor` if `keep_on_device`. An input that the graph\n"
+           "writes is written in the caller's array.")
+      .def("_run_in_order", &PythonSession::run_in_order)
+      .def("read", &PythonSession::read, nb::arg("variable").none(),
+           "A copy of a variable's present value.")
+      .def("write", &PythonSession::write, nb::arg("variable").none(), nb::arg("data").none(),
+           "Copies `data` into a variable.")
+      .def(
+          "reset", [](Self self) { without_gil([&] { self.session().reset(); }); },
+          "Gives the variables their first values again.")
+      .def(
+          "fork",
+          [](Self self) { return PythonSession(without_gil([&] { return self.session().fork(); })); },
+          "A session with a copy of the variables, which shares the code and the constants.")
+      .def(
+          "save",
+          [](Self self, nb::handle path) {
+            const std::string file = to_path(path);
+            without_gil([&] { self.session().save(file); });
+          },
+          nb::arg("path"), "Stores the graph, with the variables' present values.")
+      .def("report", report,
+           "Figures as of the last run: `kernels`, `compilations`, `arena_bytes`, `live_bytes`,\n"
+           "`copied_bytes`, and `devices`, which counts the nodes on each.")
+      .def(
+          "explain",
+          [](Self self) { return to_python(without_gil([&] { return self.session().explain(); })); },
+          "The kernels in order, with their ops, origins and devices, and why each value is stored.")
+      .def_prop_ro("threads", [](Self self) { return self.session().threads(); });
+}
+
+}  // namespace plait::python

@@ -1,0 +1,115 @@
+// The native part of `plait.Tensor`, and the functions that make tensors with data.
+#include <nanobind/stl/optional.h>
+
+#include "plait/core/error.h"
+#include "python/bindings/arrays.h"
+
+namespace plait::python {
+namespace {
+
+const Tensor& with_data(const Tensor& tensor, std::string_view user) {
+  if (!tensor.has_data()) {
+    fail(ErrorKind::kType, user, " needs data, but this ", tensor.type(),
+         " tensor belongs to a graph, and has a value only while the graph runs");
+  }
+  return tensor;
+}
+
+// May share memory with `data`.
+Tensor read_data(nb::handle data, nb::handle dtype_or_none) {
+  std::optional<DType> dtype;
+  if (!dtype_or_none.is_none()) dtype = to_dtype(dtype_or_none, "dtype");
+  if (is_literal(data)) return from_literal(data, dtype, "data");
+  const std::optional<Tensor> array = if_array(data, Access::kRead, "data");
+  if (!array) fail_type("data", "an array, a number or a list of numbers", data);
+  return convert(with_data(*array, "making a tensor"), dtype.value_or(array->dtype()));
+}
+
+Tensor share(nb::handle object) {
+  if (PyCapsule_CheckExact(object.ptr())) return from_dlpack(object, "from_dlpack: x");
+  const std::optional<Tensor> array = if_array(object, Access::kShare, "from_dlpack: x");
+  if (!array) fail_type("from_dlpack: x", "an array that supports DLPack", object);
+  return with_data(*array, "from_dlpack");
+}
+
+// The same elements, kept alive by `keeper` in place of whatever keeps `tensor`'s.
+Tensor kept_by(const Tensor& tensor, nb::handle keeper) {
+  const std::optional<Ints> strides = tensor.strides();
+  if (!strides) return tensor;
+  return lease_tensor(tensor.raw_data(), tensor.type(), strides, tensor.is_writable(),
+                      {.exporter = keeper.ptr(),
+                       .release = [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); },
+                       .context = keeper.inc_ref().ptr()});
+}
+
+}  // namespace
+
+void bind_tensor(nb::module_& module) {
+  using Self = const TensorHandle&;
+  bind_memory(module);
+
+  nb::class_<TensorHandle>(module, "TensorHandle")
+      .def_prop_ro(
+          "shape", [](Self self) { return to_tuple(self.tensor.shape()); },
+          "The extents: an `int` for each static one, else a `Dim`.")
+      .def_prop_ro("dtype", [](Self self) { return to_python(self.tensor.dtype()); })
+      .def_prop_ro("name", [](Self self) { return to_python(self.tensor.name()); })
+      .def_prop_ro("ndim", [](Self self) { return self.tensor.rank(); })
+      .def_prop_ro(
+          "size", [](Self self) { return to_python(self.tensor.numel()); },
+          "The number of elements.")
+      .def_prop_ro("nbytes", [](Self self) { return to_python(self.tensor.nbytes()); })
+      .def_prop_ro(
+          "is_aliased", [](Self self) { return self.tensor.is_aliased(); },
+          "True of a view, and of its source once the view is built.")
+      .def_prop_ro(
+          "has_data", [](Self self) { return self.tensor.has_data(); },
+          "False for a tensor that belongs to a graph.")
+      .def_prop_ro("device",
+                   [](Self self) { return to_python(with_data(self.tensor, "device").device()); })
+      .def(
+          "numpy", [](Self self) { return to_numpy(with_data(self.tensor, "NumPy")); },
+          "An array that shares the memory. A view that no strides describe gives a read-only copy.")
+      .def(
+          "item", [](Self self) { return to_python(with_data(self.tensor, "item").item()); },
+          "The only element, as a Python number.")
+      .def(
+          "to",
+          [](Self self, nb::handle device) {
+            return to_python(with_data(self.tensor, "to").to(to_text(device, "to: device")));
+          },
+          nb::arg("device"), "This tensor if `device` can use its memory, else a copy that it can.")
+      .def("_identity", [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
+      .def(
+          "_to_dlpack",
+          [](Self self, bool versioned, std::optional<bool> copy) {
+            return to_dlpack(with_data(self.tensor, "DLPack"), versioned, copy);
+          },
+          nb::arg(), nb::arg().none());
+
+  module.def(
+      "read_data",
+      [](nb::handle data, nb::handle dtype) { return to_python(read_data(data, dtype)); },
+      nb::arg().none(), nb::arg().none());
+  module.def("copy_data", [](Self self) {
+    Tensor copy;
+    {
+      const ReleasedGil released;
+      copy = self.tensor.copy();
+    }
+    return to_python(copy);
+  });
+  module.def("share", [](nb::handle object) { return to_python(share(object)); }, nb::arg().none());
+  module.def("exporter_of", [](Self self) { return exporter_of(self.tensor); });
+  module.def("kept_by",
+             [](Self self, nb::handle keeper) { return to_python(kept_by(self.tensor, keeper)); });
+  module.def("may_overlap", [](Self a, Self b) { return a.tensor.may_overlap(b.tensor); });
+  // Equal for two tensors of one type that show the same elements in the same order.
+  module.def("layout_of", [](Self self) -> nb::object {
+    const std::optional<Ints> strides = self.tensor.strides();
+    if (!strides) return nb::int_(reinterpret_cast<uintptr_t>(self.tensor.identity()));
+    return nb::make_tuple(reinterpret_cast<uintptr_t>(self.tensor.raw_data()), to_tuple(*strides));
+  });
+}
+
+}  // namespace plait::python

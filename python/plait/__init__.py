@@ -1,0 +1,51 @@
+"""Plait: a tensor graph compiler and runtime."""
+
+from . import ops
+from ._compile import Compiled, compile
+from ._errors import (
+    DeviceError,
+    Error,
+    FileError,
+    InternalError,
+    InvalidTypeError,
+    InvalidValueError,
+    MissingFileError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    UnsupportedError,
+)
+from ._graphs import constant, devices, from_onnx, input, load, output, parse, variable
+from ._plait import (
+    DType,
+    Graph,
+    Ir,
+    Op,
+    Session,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from ._plait import bool_ as bool
+from ._symbolic import Dim
+from ._tensor import Tensor, from_dlpack, tensor
+
+__all__ = [
+    "Compiled", "DType", "DeviceError", "Dim", "Error", "FileError", "Graph", "InternalError",
+    "InvalidTypeError", "InvalidValueError", "Ir", "MissingFileError", "Op", "OutOfMemoryError",
+    "OutOfRangeError", "Session", "Tensor", "UnsupportedError", "bfloat16", "bool", "compile",
+    "constant", "devices", "float16", "float32", "float64", "from_dlpack", "from_onnx", "input",
+    "int8", "int16", "int32", "int64", "load", "ops", "output", "parse", "tensor", "uint8",
+    "uint16", "uint32", "uint64", "variable",
+]  # fmt: skip
+
+for _class in (DType, Graph, Ir, Op, Session):
+    _class.__module__ = __name__

@@ -1,0 +1,277 @@
+"""`compile`: traces a Python function into a graph, and runs that in its place."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from . import _plait, _trees
+from ._captures import Captures, build_in
+from ._errors import InvalidTypeError
+from ._symbolic import Float, Number, Trace, evaluate, tracing
+from ._tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_ARRAYS = (np.ndarray, Tensor, np.generic)
+# Among the leaves of a function's result, marks one that the graph computes.
+_OUTPUT = object()
+
+
+class _Call:
+    """The arguments of one call, taken apart."""
+
+    __slots__ = ("inputs", "key", "leaves", "structure")
+
+    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.leaves: list[Any] = []
+        self.structure = _trees.flatten((arguments, keywords), self.leaves)
+        # The arrays and floats, which the graph takes as inputs.
+        self.inputs = []
+        key: list[Any] = [self.structure]
+        for position, leaf in enumerate(self.leaves):
+            if not isinstance(leaf, _ARRAYS) and _is_foreign_array(leaf):
+                leaf = self.leaves[position] = _plait.read_data(leaf, None)
+            if isinstance(leaf, _ARRAYS):
+                self.inputs.append(leaf)
+                dtype = leaf.dtype
+                key.append((dtype if isinstance(leaf, Tensor) else _dtype_of(dtype), leaf.ndim))
+            elif isinstance(leaf, float):
+                self.inputs.append(leaf)
+                key.append(float)
+            else:
+                key.append((type(leaf), leaf))
+        # Calls with equal keys can share a trace, if its guards hold.
+        self.key = tuple(key)
+
+
+def _is_foreign_array(leaf: Any) -> bool:
+    return not isinstance(leaf, type) and (hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__"))
+
+
+@functools.cache
+def _dtype_of(dtype: np.dtype[Any]) -> _plait.DType:
+    """Cached, since reading a NumPy dtype's name is slow."""
+    return _plait.as_dtype(dtype)
+
+
+class _Names:
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def fresh(self, name: str) -> str:
+        wanted = name
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
+
+
+class _Program:
+    """One trace of a function."""
+
+    def __init__(
+        self, function: Callable[..., Any], call: _Call, paths: list[str], fixed: set[str], export: bool
+    ) -> None:
+        """Dimensions and floats named in `fixed` keep the values that they have in `call`."""
+        names = _Names()
+        pairs = zip(call.leaves, paths, strict=True)
+        self._input_names = [names.fresh(path) for leaf, path in pairs if _is_input(leaf)]
+        self._axis_names = [
+            [names.fresh(f"{name}_{axis}") for axis in range(getattr(leaf, "ndim", 0))]
+            for name, leaf in zip(self._input_names, call.inputs, strict=True)
+        ]
+        self.trace = Trace(self._values(call))
+        self._structure: _trees.Structure = None
+        self._results: list[Any] = []
+
+        ir = _plait.Ir()
+        captures = Captures(names.fresh)
+        outer, tracing.current = tracing.current, self.trace
+        try:
+            _plait.trace(ir, captures.placeholder, lambda: self._record(function, call, fixed, export))
+        finally:
+            tracing.current = outer
+        self.ir, self.captured = captures.settle(ir)
+        self._needs_values = bool(self.trace.guards) or any(
+            isinstance(result, Number) for result in self._results
+        )
+
+    def _values(self, call: _Call) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, axes, leaf in zip(self._input_names, self._axis_names, call.inputs, strict=True):
+            if isinstance(leaf, _ARRAYS):
+                values.update(zip(axes, leaf.shape, strict=True))
+            else:
+                values[name] = leaf
+        return values
+
+    def _placeholders(self, call: _Call, fixed: set[str]) -> Iterator[Any]:
+        for name, axes, leaf in zip(self._input_names, self._axis_names, call.inputs, strict=True):
+            if isinstance(leaf, _ARRAYS):
+                pairs = zip(axes, leaf.shape, strict=True)
+                shape = [extent if axis in fixed else axis for axis, extent in pairs]
+                yield _plait.input(shape, leaf.dtype, name)
+            elif name in fixed:
+                yield leaf
+            else:
+                yield Float(_plait.input((), _plait.float64, name), frozenset([name]))
+
+    def _record(self, function: Callable[..., Any], call: _Call, fixed: set[str], export: bool) -> None:
+        placeholders = self._placeholders(call, fixed)
+        leaves = [next(placeholders) if _is_input(leaf) else leaf for leaf in call.leaves]
+        arguments, keywords = _trees.unflatten(call.structure, iter(leaves))
+        result = function(*arguments, **keywords)
+
+        self._structure = _trees.flatten(result, self._results)
+        names = _Names()
+        paths = _trees.paths(self._structure, "" if isinstance(result, dict) else "output")
+        for position, (leaf, path) in enumerate(zip(self._results, paths, strict=True)):
+            # A call works out `Dim`s and floats itself, so as to return Python's own numbers.
+            if isinstance(leaf, _ARRAYS) or (export and isinstance(leaf, Number | int | float)):
+                _plait.output(leaf, names.fresh(path))
+                self._results[position] = _OUTPUT
+
+    def serves(self, call: _Call) -> bool:
+        if not self.trace.guards:
+            return True
+        values = self._values(call)
+        return all(guard.holds(values) for guard in self.trace.guards)
+
+    def run(self, session: _plait.Session, call: _Call) -> Any:
+        outputs = iter(session._run_in_order([*call.inputs, *self.captured.values()]))
+        values = self._values(call) if self._needs_values else {}
+        results = [next(outputs) if x is _OUTPUT else evaluate(x, values) for x in self._results]
+        return _trees.unflatten(self._structure, iter(results))
+
+
+def _is_input(leaf: Any) -> bool:
+    return isinstance(leaf, (*_ARRAYS, float))
+
+
+class Compiled(Generic[P, R]):
+    """What `compile` gives. Call it as the function that it wraps."""
+
+    __module__ = "plait"
+
+    def __init__(
+        self, function: Callable[P, R], device: str | Sequence[str], threads: int | None
+    ) -> None:
+        if not callable(function):
+            raise InvalidTypeError(f"compile needs a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._signature = inspect.signature(function)
+        self._device = device
+        self._threads = threads
+        self._programs: dict[Any, list[tuple[_Program, _plait.Session]]] = {}
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        if _plait.is_recording():
+            return self._function(*arguments, **keywords)
+        call = self._take_apart(arguments, keywords)
+        try:
+            candidates = self._programs.get(call.key, ())
+        except TypeError:
+            raise self._unhashable(call) from None
+        for program, session in candidates:  # noqa: B007
+            if program.serves(call):
+                break
+        else:
+            program = _Program(self._function, call, self._paths(call), set(), export=False)
+            session = _plait.Session(program.ir, self._device, self._threads)
+            self._programs.setdefault(call.key, []).append((program, session))
+        result: R = program.run(session, call)
+        return result
+
+    def ir(self, *arguments: P.args, **keywords: P.kwargs) -> _plait.Ir:
+        """The graph for such arguments, which stands on its own and can be saved.
+
+        Its inputs are named after the parameters. Captured arrays are copied in, as constants or,
+        if written, variables. A size or float whose value the function asked for is fixed.
+        """
+        call = self._take_apart(arguments, keywords)
+        fixed: set[str] = set()
+        while True:
+            program = _Program(self._function, call, self._paths(call), fixed, export=True)
+            if not program.trace.assumed:
+                return build_in(program.ir, program.captured, keep_writes=True)
+            fixed |= program.trace.assumed
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _BoundMethod(self, instance)
+
+    def _take_apart(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
+        if keywords:
+            bound = self._signature.bind(*arguments, **keywords)
+            arguments, keywords = bound.args, bound.kwargs
+        return _Call(arguments, keywords)
+
+    def _paths(self, call: _Call) -> list[str]:
+        """A name for each leaf of the arguments."""
+        arguments, keywords = _trees.unflatten(call.structure, iter(call.leaves))
+        bound = self._signature.bind(*arguments, **keywords)
+        # `bind` puts keywords in the signature's order, as `_take_apart` has.
+        return list(_trees.paths(_trees.flatten(bound.arguments, []), ""))
+
+    def _unhashable(self, call: _Call) -> InvalidTypeError:
+        path, leaf = next(
+            (path, leaf)
+            for path, leaf in zip(self._paths(call), call.leaves, strict=True)
+            if not _is_input(leaf) and not _is_hashable(leaf)
+        )
+        return InvalidTypeError(
+            f"argument {path} must be an array, a number, a list, a tuple, a dict or hashable, "
+            f"but is of type {type(leaf).__name__}"
+        )
+
+
+def _is_hashable(leaf: Any) -> bool:
+    try:
+        hash(leaf)
+    except TypeError:
+        return False
+    return True
+
+
+class _BoundMethod(functools.partial[Any]):
+    """A compiled method of one object, which counts among the arguments by its hash."""
+
+    def ir(self, *arguments: Any, **keywords: Any) -> _plait.Ir:
+        assert isinstance(self.func, Compiled)
+        return self.func.ir(*self.args, *arguments, **keywords)
+
+
+@overload
+def compile(
+    fn: Callable[P, R], device: str | Sequence[str] = "cpu", threads: int | None = None
+) -> Compiled[P, R]: ...
+
+
+@overload
+def compile(
+    *, device: str | Sequence[str] = "cpu", threads: int | None = None
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+
+
+def compile(
+    fn: Callable[..., Any] | None = None,
+    device: str | Sequence[str] = "cpu",
+    threads: int | None = None,
+) -> Any:
+    """Compiles `fn`, tracing it once for each dtype and rank of its arrays, whatever their sizes.
+
+    Python floats are run-time inputs; ints, bools and strings trace again for each value. Lists,
+    tuples and dicts may nest, in the arguments and in the result. Writes to an argument reach the
+    caller's array, and captured tensors and arrays are used by reference. Where the function asks
+    for the value of a `Dim` or a float, it is traced again whenever the answer changes.
+    """
+    if fn is None:
+        return lambda function: Compiled(function, device, threads)
+    return Compiled(fn, device, threads)

@@ -1,0 +1,89 @@
+"""The sources and results of the open graph, and graphs from files."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _plait
+from ._errors import FileError, InvalidTypeError, MissingFileError, UnsupportedError
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+    from ._typing import Data, DTypeLike, Operand, PathLike, ShapeLike
+
+
+def input(shape: ShapeLike, dtype: DTypeLike = _plait.float32, name: str | None = None) -> Tensor:
+    """Adds an input to the open graph. A dimension is an int, or a name for one that varies."""
+    return _plait.input(shape, dtype, name)
+
+
+def output(tensor: Operand, name: str | None = None) -> None:
+    """Adds an output, which takes the value that `tensor` has at this point."""
+    _plait.output(tensor, name)
+
+
+def constant(data: Data, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Adds a copy of `data` that cannot be written.
+
+    Arrays keep their dtype; Python's ints and floats give `int32` and `float32`.
+    """
+    return _plait.constant(_plait.read_data(data, dtype), name)
+
+
+def variable(data: Data, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Adds a tensor that starts as a copy of `data`, and keeps its value between runs.
+
+    Arrays keep their dtype; Python's ints and floats give `int32` and `float32`.
+    """
+    return _plait.variable(_plait.read_data(data, dtype), name)
+
+
+def load(path: PathLike, mmap: bool = False) -> _plait.Ir:
+    """Reads a .plait file, the text form or an ONNX model, told apart by content.
+
+    `mmap` maps a .plait file's weights instead of reading them. Use it only for a file that will
+    not change while the graph, or a session made from it, lives.
+    """
+    try:
+        return _plait.load(path, bool(mmap))
+    except FileError as error:
+        try:
+            os.stat(path)
+        except FileNotFoundError:
+            raise MissingFileError(*error.args) from None
+        except OSError:
+            pass
+        raise
+
+
+def parse(text: str) -> _plait.Ir:
+    """Reads the text form, which `str(ir)` gives."""
+    return _plait.parse(text)
+
+
+def from_onnx(model: Any, trainable: bool = False) -> _plait.Ir:
+    """Imports a path, the bytes of a model, or an `onnx.ModelProto`. Weights become constants."""
+    if trainable:
+        raise UnsupportedError("from_onnx: weights can be imported only as constants")
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _plait.from_onnx(bytes(model), "")
+    if hasattr(model, "SerializeToString"):
+        return _plait.from_onnx(model.SerializeToString(), "")
+    if not isinstance(model, str | os.PathLike):
+        raise InvalidTypeError(
+            "from_onnx: model must be a path, bytes or a ModelProto, "
+            f"but is of type {type(model).__name__}"
+        )
+    try:
+        content = Path(model).read_bytes()
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(error.errno, error.strerror, error.filename) from None
+    return _plait.from_onnx(content, model)
+
+
+def devices() -> list[str]:
+    """The names of the devices that can be used."""
+    return [name for name, available, _ in _plait.device_statuses() if available]

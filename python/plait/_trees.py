@@ -1,0 +1,44 @@
+"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+# None for a leaf; else the container's type, a dict's keys, and the children's structures.
+Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
+
+
+def flatten(tree: Any, leaves: list[Any]) -> Structure:
+    """Appends the leaves of `tree`, and gives the rest of it, which is hashable."""
+    if isinstance(tree, dict):
+        kind = OrderedDict if isinstance(tree, OrderedDict) else dict
+        return kind, tuple(tree), tuple([flatten(child, leaves) for child in tree.values()])
+    if isinstance(tree, list | tuple):
+        plain = list if isinstance(tree, list) else tuple
+        children = tuple([flatten(child, leaves) for child in tree])
+        return type(tree) if hasattr(tree, "_make") else plain, None, children
+    leaves.append(tree)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    items = [unflatten(child, leaves) for child in children]
+    if keys is not None:
+        return kind(zip(keys, items, strict=True))
+    return getattr(kind, "_make", kind)(items)
+
+
+def paths(structure: Structure, prefix: str) -> Iterator[str]:
+    """A name for each leaf, such as "params_bias" or "layers_0"."""
+    if structure is None:
+        yield prefix
+        return
+    kind, keys, children = structure
+    labels = keys or getattr(kind, "_fields", range(len(children)))
+    for label, child in zip(labels, children, strict=True):
+        yield from paths(child, f"{prefix}_{label}" if prefix else str(label))
