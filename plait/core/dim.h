@@ -57,6 +57,8 @@ class Dim {
   // The named dimensions and loop variables that occur, each once. A loop variable's extent is not
   // searched.
   std::vector<Dim> symbols() const;
+  // Whether `test` is true of any atom, at any depth.
+  bool any_atom(const std::function<bool(const std::shared_ptr<const Atom>&)>& test) const;
   // Whether the atom `other` occurs, at any depth.
   bool contains(const Dim& other) const;
 
@@ -70,6 +72,8 @@ class Dim {
   double estimate() const;
 
   size_t hash() const;
+  // How many atoms it takes to write this out.
+  int weight() const;
   // Such as "2*n + (m + 1) // 2 - min(k, 512)". A name that is no identifier is quoted.
   std::string to_string() const;
 
@@ -112,17 +116,17 @@ struct Atom {
 
 // Arithmetic throws if a coefficient overflows. `/` and `%` floor, as in Python.
 Dim operator-(const Dim& a);
-#define PLAIT_DIM_OPERATOR(op)                \
+#define PLAIT_DIM_OPERATOR(op)                 \
   Dim operator op(const Dim& a, const Dim& b); \
-  template <std::integral T>                  \
-  Dim operator op(const Dim& a, T b) {        \
-    return a op Dim(b);                       \
-  }                                           \
-  template <std::integral T>                  \
-  Dim operator op(T a, const Dim& b) {        \
-    return Dim(a) op b;                       \
-  }                                           \
-  inline Dim& operator op##=(Dim& a, const Dim& b) { return a = a op b; }
+  template <std::integral T>                   \
+  Dim operator op(const Dim& a, T b) {         \
+    return a op Dim(b);                        \
+  }                                            \
+  template <std::integral T>                   \
+  Dim operator op(T a, const Dim& b) {         \
+    return Dim(a) op b;                        \
+  }                                            \
+  inline Dim& operator op## = (Dim & a, const Dim& b) { return a = a op b; }
 PLAIT_DIM_OPERATOR(+)
 PLAIT_DIM_OPERATOR(-)
 PLAIT_DIM_OPERATOR(*)

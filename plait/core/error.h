@@ -42,9 +42,9 @@ template <typename... Parts>
 
 }  // namespace plait
 
-#define PLAIT_CHECK(condition, ...)                                                             \
-  do {                                                                                          \
-    if (!(condition)) [[unlikely]] {                                                            \
+#define PLAIT_CHECK(condition, ...)                                                                \
+  do {                                                                                             \
+    if (!(condition)) [[unlikely]] {                                                               \
       ::plait::fail_check(__FILE__, __LINE__, #condition __VA_OPT__(, ::plait::cat(__VA_ARGS__))); \
-    }                                                                                           \
+    }                                                                                              \
   } while (false)

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <iosfwd>
 #include <iterator>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,8 @@
 namespace plait {
 
 inline constexpr int kMaxRank = 32;
+// Of one tensor. It leaves index arithmetic room to spare.
+inline constexpr int64_t kMaxBytes = int64_t{1} << 56;
 
 // NOLINTBEGIN(google-explicit-constructor): these types exist to be written as literals.
 
@@ -80,6 +83,9 @@ Dim flatten_index(const Index& index, const Shape& shape);
 Index unflatten_index(const Dim& offset, const Shape& shape);
 // Loop variables named `prefix`0, `prefix`1... that range over `shape`. An axis of extent 1 gets 0.
 Index index_over(const Shape& shape, const std::string& prefix);
+
+// What `address` gains with each of `variables`, if it is affine in them. A static entry gets 0.
+std::optional<Shape> affine_strides(const Dim& address, const Index& variables);
 
 // The permutation that undoes `permutation`.
 Ints inverse_permutation(const Ints& permutation);

@@ -98,6 +98,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   const Value* add_variable(const Tensor& data, std::string name = "");
   const Node& add_node(const OpDef& op, std::vector<const Value*> inputs, Attributes attributes,
                        std::string origin = "");
+  // Appends a pure node with no checks, for copying one whose types are known.
+  Node& add_inferred_node(const OpDef& op, std::vector<const Value*> inputs, Attributes attributes,
+                          const std::vector<TensorType>& results);
   void add_output(const Value* value, std::string name);
   void add_update(const Value* target, const Value* value);
 

@@ -37,7 +37,7 @@ enum class Effect : uint8_t {
 enum class Cost : uint8_t { kFree, kCheap, kExpensive, kReduction };
 
 struct OperandDef {
-  enum class Count : uint8_t { kOne, kOptional, kVariadic };  // Only the last may be other than one.
+  enum class Count : uint8_t { kOne, kOptional, kVariadic };  // Those that are not one come last.
 
   std::string name;
   DTypes dtypes;
@@ -102,6 +102,8 @@ class OpDef {
   OpDef& view(ViewMap map, WriteBack write_back = nullptr);
   // The result has the operand's bytes, so one buffer can serve both.
   OpDef& keeps_bytes();
+  // The builder function that errors name, where it is not the op's name in snake case.
+  OpDef& called(std::string function_name);
 
   // Asking.
 
@@ -133,7 +135,7 @@ class OpDef {
  private:
   friend const OpDef& define(const OpDef& op);
 
-  std::string name_, doc_;
+  std::string name_, doc_, function_name_;
   std::vector<OperandDef> operands_;
   std::vector<AttributeDef> attributes_;
   Effect effect_ = Effect::kPure;

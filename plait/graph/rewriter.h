@@ -25,7 +25,10 @@ class Rewriter {
   // Adds `node` as it is, and maps its results.
   void copy(const Node& node);
   // Calls `visit` for each old node in order, under its origin, and adds each output at its place.
-  GraphPtr run(const std::function<void(const Node&)>& visit);
+  // `output_value`, if given, stands in for `operator[]` at the outputs.
+  using OutputValue = std::function<Tensor(const Value*)>;
+  GraphPtr run(const std::function<void(const Node&)>& visit,
+               const OutputValue& output_value = nullptr);
 
  private:
   const Graph& source_;

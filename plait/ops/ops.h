@@ -215,11 +215,11 @@ Tensor attention(const Operand& query, const Operand& key, const Operand& value,
 // `/` and `%` truncate, as they do on C++ integers. Comparisons are elementwise.
 #define PLAIT_OPERATOR(op, function) \
   inline Tensor operator op(const Operand& x, const Operand& y) { return ops::function(x, y); }
-#define PLAIT_ASSIGNING_OPERATOR(op, function)                      \
-  PLAIT_OPERATOR(op, function)                                      \
-  inline Tensor operator op##=(const Tensor& x, const Operand& y) { \
-    ops::function##_(Operand(x, y.location()), y);                  \
-    return x;                                                       \
+#define PLAIT_ASSIGNING_OPERATOR(op, function)                        \
+  PLAIT_OPERATOR(op, function)                                        \
+  inline Tensor operator op## = (const Tensor& x, const Operand& y) { \
+    ops::function##_(Operand(x, y.location()), y);                    \
+    return x;                                                         \
   }
 PLAIT_ASSIGNING_OPERATOR(+, add)
 PLAIT_ASSIGNING_OPERATOR(-, sub)

@@ -1,0 +1,142 @@
+#include "plait/core/storage.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "plait/core/error.h"
+
+namespace plait {
+namespace {
+
+constexpr size_t kLargeBytes = size_t{128} << 10;  // From here, malloc would map fresh pages.
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kPoolBytes = size_t{512} << 20;
+constexpr size_t kPoolBlocks = 32;
+constexpr size_t kMostBytes = size_t{1} << 60;
+
+// Eight classes to each power of two, so that sizes which differ a little share blocks. The excess
+// is address space alone until it is touched.
+size_t size_class(size_t bytes) {
+  const size_t step = std::bit_floor(bytes) / 8;
+  return (bytes + step - 1) / step * step;
+}
+
+void* map_block(size_t bytes) {
+  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* mapped =
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  if (slack == 0) return mapped;
+  const size_t lead = (kHugePage - reinterpret_cast<uintptr_t>(mapped) % kHugePage) % kHugePage;
+  std::byte* block = static_cast<std::byte*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(block + bytes, slack - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+// The large blocks most recently dropped.
+class Pool {
+ public:
+  // Never destroyed: tensors may outlive static objects.
+  static Pool& instance() {
+    static Pool* const pool = [] {
+      const auto unlock = [] { instance().mutex_.unlock(); };
+      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+      return new Pool();
+    }();
+    return *pool;
+  }
+
+  void* take(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::find_if(blocks_.rbegin(), blocks_.rend(),
+                                    [&](const Block& block) { return block.bytes == bytes; });
+    if (found != blocks_.rend()) {
+      void* data = found->data;
+      bytes_ -= bytes;
+      blocks_.erase(std::next(found).base());
+      return data;
+    }
+    if (void* data = map_block(bytes)) return data;
+    while (!blocks_.empty()) drop_oldest();
+    return map_block(bytes);
+  }
+
+  void give(void* data, size_t bytes) {
+    if (bytes > kPoolBytes) {
+      munmap(data, bytes);
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    while (bytes_ + bytes > kPoolBytes || blocks_.size() == kPoolBlocks) drop_oldest();
+    blocks_.push_back({data, bytes});
+    bytes_ += bytes;
+  }
+
+ private:
+  struct Block {
+    void* data;
+    size_t bytes;
+  };
+
+  Pool() { blocks_.reserve(kPoolBlocks); }
+
+  void drop_oldest() {
+    munmap(blocks_.front().data, blocks_.front().bytes);
+    bytes_ -= blocks_.front().bytes;
+    blocks_.erase(blocks_.begin());
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> blocks_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> Storage::allocate(size_t bytes) {
+  auto storage = std::make_shared<Storage>(nullptr, bytes);
+  if (bytes < kLargeBytes) {
+    storage->data_ = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
+  } else if (bytes < kMostBytes) {
+    storage->data_ = Pool::instance().take(size_class(bytes));
+  }
+  if (storage->data_ == nullptr) {
+    fail(ErrorKind::kMemory, "cannot allocate ",
+         format_bytes(static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX))));
+  }
+  storage->owned_ = true;
+  return storage;
+}
+
+std::shared_ptr<Storage> Storage::borrow(void* data, size_t bytes,
+                                         std::shared_ptr<const void> owner, bool writable,
+                                         std::string device) {
+  auto storage = std::make_shared<Storage>(data, bytes);
+  storage->owner_ = std::move(owner);
+  storage->writable_ = writable;
+  storage->device_ = std::move(device);
+  return storage;
+}
+
+Storage::~Storage() {
+  if (!owned_) return;
+  if (bytes_ < kLargeBytes) {
+    std::free(data_);
+  } else {
+    Pool::instance().give(data_, size_class(bytes_));
+  }
+}
+
+}  // namespace plait

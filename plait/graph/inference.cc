@@ -1,0 +1,232 @@
+#include "plait/graph/inference.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace plait {
+namespace {
+
+using Relation = Requirement::Relation;
+
+// By `DTypes` and by `AttributeKind`.
+constexpr std::array kDTypesNames = {"any dtype", "bool",     "an integer",
+                                     "a float",   "a number", "an integer or bool"};
+constexpr std::array kKindNames = {
+    "a bool",      "an integer",         "a float", "a string", "a dtype",
+    "a dimension", "a list of integers", "a shape"};
+
+void check_operands(const OpDef& op, const Call& call) {
+  using Count = OperandDef::Count;
+  const std::vector<OperandDef>& declared = op.operands();
+  const auto least = static_cast<size_t>(std::ranges::count_if(
+      declared, [](const OperandDef& operand) { return operand.count != Count::kOptional; }));
+  const bool variadic = !declared.empty() && declared.back().count == Count::kVariadic;
+  if (call.count() < least || (call.count() > declared.size() && !variadic)) {
+    const std::string expected = variadic                   ? cat("at least ", least)
+                                 : least == declared.size() ? cat(least)
+                                                            : cat(least, " to ", declared.size());
+    fail(ErrorKind::kValue, op.function_name(), ": takes ", expected,
+         expected.ends_with("1") ? " operand" : " operands", ", but was given ", call.count());
+  }
+  for (size_t i = 0; i < call.count(); ++i) {
+    const OperandDef& operand = op.operand_at(i);
+    if (accepts(operand.dtypes, call.dtype(i))) continue;
+    call.fail(ErrorKind::kType, cat("the dtype of ", operand.name, " must be ",
+                                    kDTypesNames[static_cast<size_t>(operand.dtypes)]));
+  }
+}
+
+Attributes complete_attributes(const OpDef& op, Attributes given) {
+  for (const auto& [name, value] : given) {
+    if (op.find_attribute(name) == nullptr) {
+      std::vector<std::string> names;
+      for (const AttributeDef& attribute : op.attributes()) names.push_back(attribute.name);
+      fail(ErrorKind::kValue, op.function_name(), ": has no attribute ", quote(name),
+           suggestion(name, names));
+    }
+    if (given.find(name) != &value) {
+      fail(ErrorKind::kValue, op.function_name(), ": the attribute ", name, " is given twice");
+    }
+  }
+  Attributes complete;
+  for (const AttributeDef& attribute : op.attributes()) {
+    const Attribute* value = given.find(attribute.name);
+    if (value == nullptr && attribute.default_value) value = &*attribute.default_value;
+    const char* kind = kKindNames[static_cast<size_t>(attribute.kind)];
+    if (value == nullptr) {
+      fail(ErrorKind::kValue, op.function_name(), ": needs the attribute ", attribute.name, ", ",
+           kind);
+    }
+    if (kind_of(*value) != attribute.kind) {
+      fail(ErrorKind::kType, op.function_name(), ": ", attribute.name, " must be ", kind,
+           ", but is ", to_string(*value));
+    }
+    complete.emplace_back(attribute.name, *value);
+  }
+  return complete;
+}
+
+}  // namespace
+
+bool Requirement::holds(const Sizes& sizes) const {
+  const int64_t a = left.evaluate(sizes);
+  const int64_t b = right.evaluate(sizes);
+  return relation == Relation::kAtMost ? a <= b
+                                       : a == b || (relation == Relation::kEqualOrOne && a == 1);
+}
+
+int64_t Call::axis(std::string_view name) const {
+  const auto axis = get<int64_t>(name);
+  if (axis < 0 || axis >= rank(0)) fail(ErrorKind::kValue, cat("there is no axis ", axis));
+  return axis;
+}
+
+const Ints& Call::axes(std::string_view name) const {
+  const Ints& axes = get<Ints>(name);
+  std::vector<bool> seen(rank(0));
+  for (const int64_t axis : axes) {
+    if (axis < 0 || axis >= rank(0)) fail(ErrorKind::kValue, cat("there is no axis ", axis));
+    if (seen[axis]) fail(ErrorKind::kValue, cat(name, " names axis ", axis, " twice"));
+    seen[axis] = true;
+  }
+  return axes;
+}
+
+DType Call::common_dtype(size_t first, size_t end) const {
+  for (size_t i = first; i < std::min(end, count()); ++i) {
+    if (dtype(i) != dtype(first)) fail(ErrorKind::kType, "the dtypes differ");
+  }
+  return dtype(first);
+}
+
+void Call::require_equal(const Dim& a, const Dim& b, std::string_view problem) {
+  if (a == b) return;
+  check(!provably_at_most(a + 1, b) && !provably_at_most(b + 1, a), problem);
+  requirements_.push_back({Relation::kEqual, a, b});
+}
+
+void Call::require_at_most(const Dim& a, const Dim& b, std::string_view problem) {
+  if (provably_at_most(a, b)) return;
+  check(!provably_at_most(b + 1, a), problem);
+  requirements_.push_back({Relation::kAtMost, a, b});
+}
+
+void Call::require_broadcasts_to(const Shape& from, const Shape& to) {
+  const auto refuse = [&](const std::string& detail) {
+    fail(ErrorKind::kValue, cat("cannot broadcast ", from, " to ", to, detail));
+  };
+  if (from.size() > to.size()) refuse("");
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    const Dim& have = from[axis];
+    const Dim& want = to[to.size() - from.size() + axis];
+    if (have == want || have == 1) continue;
+    if (have.is_static() && want.is_static())
+      refuse(cat(", as ", have, " is neither ", want, " nor 1"));
+    requirements_.push_back(
+        {have.is_static() ? Relation::kEqual : Relation::kEqualOrOne, have, want});
+  }
+}
+
+Shape Call::broadcast(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  for (size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
+    const Dim& x = a[a.size() - back];
+    const Dim& y = b[b.size() - back];
+    if (x.is_static() && y.is_static() && x != y && x != 1 && y != 1) {
+      fail(ErrorKind::kValue, cat("the sizes ", x, " and ", y, " do not broadcast"));
+    }
+    result[result.size() - back] = plait::broadcast(x, y);
+  }
+  require_broadcasts_to(a, result);
+  require_broadcasts_to(b, result);
+  return result;
+}
+
+Shape Call::broadcast_operands() {
+  Shape result = shape(0);
+  for (size_t i = 1; i < count(); ++i) result = broadcast(result, shape(i));
+  return result;
+}
+
+void Call::check(bool condition, std::string_view problem) const {
+  if (!condition) fail(ErrorKind::kValue, problem);
+}
+
+void Call::fail(ErrorKind kind, std::string_view problem) const {
+  constexpr size_t kMostShown = 8;
+  std::string operands;
+  const size_t shown = std::min(count(), kMostShown);
+  for (size_t i = 0; i < shown; ++i) {
+    const OperandDef& operand = op_.operand_at(i);
+    const bool numbered = operand.count == OperandDef::Count::kVariadic;
+    operands += cat(i == 0             ? ": "
+                    : i + 1 == count() ? " and "
+                                       : ", ",
+                    operand.name, numbered ? cat('[', i, ']') : "", " is ", type(i));
+  }
+  plait::fail(kind, op_.function_name(), ": ", problem, operands, shown < count() ? "..." : "");
+}
+
+void check_type(const TensorType& type, std::string_view what) {
+  if (type.shape.rank() > kMaxRank) {
+    fail(ErrorKind::kValue, what, " has rank ", type.shape.rank(), ", and the limit is ", kMaxRank);
+  }
+  // Strides must be representable too, and an extent of 0 would hide that they are not.
+  int64_t bytes = type.dtype.bytes();
+  for (const Dim& dim : type.shape) {
+    if (!dim.is_static()) continue;
+    if (dim.value() < 0) fail(ErrorKind::kValue, what, " has a negative extent: ", type);
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(dim.value(), 1), &bytes) ||
+        bytes > kMaxBytes) {
+      fail(ErrorKind::kValue, what, " is too large: ", type);
+    }
+  }
+}
+
+Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attributes attributes,
+               std::string_view origin) {
+  try {
+    Inferred inferred;
+    inferred.attributes = complete_attributes(op, std::move(attributes));
+    Call call(op, operands, inferred.attributes);
+    check_operands(op, call);
+    const TensorType& result = inferred.results.emplace_back(op.inference()(call));
+    for (const Dim& dim : result.shape) {
+      const auto has_dim = [&](const TensorType& type) {
+        return std::ranges::count(type.shape, dim) > 0;
+      };
+      if (dim.is_static() || std::ranges::any_of(operands, has_dim)) continue;
+      call.require_at_most(0, dim, "an extent of the result is negative");
+    }
+    try {
+      check_type(result, "the result");
+    } catch (const Error& error) {
+      fail(error.kind(), op.function_name(), ": ", error.what());
+    }
+    inferred.requirements = call.take_requirements();
+    return inferred;
+  } catch (const Error& error) {
+    if (origin.empty()) throw;
+    fail(error.kind(), origin, ": ", error.what());
+  }
+}
+
+void fail_requirement(const Node& node, const Sizes& sizes) {
+  const Dim::Replacement evaluate = [&](const Dim& atom) { return Dim(atom.evaluate(sizes)); };
+  std::vector<TensorType> operands;
+  for (const Value* input : node.inputs)
+    operands.push_back({input->dtype(), input->shape().substitute(evaluate)});
+  const auto show = [](const auto& size) { return cat(Dim(size.first), " = ", size.second); };
+  const std::string context = cat(" (with ", join(sizes, ", ", show), ")");
+  try {
+    infer(*node.op, operands, node.attributes.substitute(evaluate), node.origin);
+  } catch (const Error& error) {
+    fail(error.kind(), error.what(), context);
+  }
+  // These sizes would do had they been known, as when an extent that is -1 means "infer it".
+  fail(ErrorKind::kValue, node.origin, node.origin.empty() ? "" : ": ", node.op->function_name(),
+       ": a result of type ", node.output()->type, " is impossible", context);
+}
+
+}  // namespace plait

@@ -1,0 +1,142 @@
+#include "plait/graph/loops/kernel.h"
+
+#include <array>
+#include <cmath>
+#include <ostream>
+#include <sstream>
+
+#include "plait/core/error.h"
+
+namespace plait::loops {
+namespace {
+
+constexpr std::array kScalarOpNames = {
+    "cast",        "bitcast", "neg",       "abs",   "not",        "floor",  "ceil",   "trunc",
+    "round",       "sqrt",    "exp",       "expm1", "log",        "log1p",  "sin",    "cos",
+    "tan",         "asin",    "acos",      "atan",  "sinh",       "cosh",   "tanh",   "asinh",
+    "acosh",       "atanh",   "erf",       "add",   "sub",        "mul",    "div",    "fmod",
+    "pow",         "atan2",   "max",       "min",   "and",        "or",     "xor",    "shift_left",
+    "shift_right", "equal",   "not_equal", "less",  "less_equal", "select", "mul_add"};
+static_assert(kScalarOpNames.size() == static_cast<size_t>(ScalarOp::kMulAdd) + 1);
+
+constexpr std::array kOpcodeNames = {
+    "constant",   "index", "",   "bind",  "load",  "store",    "local",  "read",    "assign",
+    "accumulate", "for",   "if", "fault", "splat", "lane_ids", "gather", "scatter", "reduce_lanes"};
+static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kReduceLanes) + 1);
+
+constexpr std::array kRoleNames = {"input", "output", "scratch"};
+
+// Registers are numbered as they appear, so that the text does not depend on how it was built.
+class Printer {
+ public:
+  explicit Printer(const Kernel& kernel) : numbers_(kernel.register_count, -1) {
+    out_ << "kernel(" << kernel.size_count << " sizes";
+    for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+      const Buffer& buffer = kernel.buffers[i];
+      out_ << ", " << kRoleNames[static_cast<size_t>(buffer.role)] << " b" << i << ": "
+           << buffer.dtype.short_name() << '[' << buffer.elements << ']';
+    }
+    out_ << ')';
+    if (!kernel.task.is_static())
+      out_ << " for task " << declaration(kernel.task) << " of " << kernel.tasks;
+    print(kernel.body, "");
+    out_ << '\n';
+  }
+
+  std::string text() const { return out_.str(); }
+
+ private:
+  static std::string declaration(const Dim& variable) {
+    return cat(variable, " < ", variable.atom()->left);
+  }
+
+  std::string name(Register value) {
+    int& number = numbers_[value.id];
+    if (number < 0) number = count_++;
+    return "%" + std::to_string(number);
+  }
+
+  void print(const Block& block, const std::string& indent) {
+    out_ << " {\n";
+    for (const Instruction& instruction : block) {
+      out_ << indent << "  ";
+      print(instruction, indent + "  ");
+      out_ << '\n';
+    }
+    out_ << indent << '}';
+  }
+
+  void print(const Instruction& instruction, const std::string& indent) {
+    const Opcode opcode = instruction.opcode;
+    if (const Register result = instruction.result; result.defined()) {
+      out_ << name(result) << ": " << result.dtype.short_name();
+      if (result.lanes > 1) out_ << 'x' << result.lanes;
+      out_ << " = ";
+    }
+    out_ << (instruction.parallel ? "parallel " : "") << kOpcodeNames[static_cast<size_t>(opcode)];
+    if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes)
+      out_ << ' ' << name_of(instruction.op);
+    if (opcode == Opcode::kScalar) out_ << name_of(instruction.op);
+    if (opcode == Opcode::kConstant) {
+      const auto value = instruction.constant.as<double>();
+      out_ << (std::isnan(value) && std::signbit(value) ? " -" : " ") << instruction.constant;
+    }
+    if (opcode == Opcode::kIndex) out_ << ' ' << instruction.index;
+    if (instruction.buffer >= 0) out_ << " b" << instruction.buffer;
+    if (opcode == Opcode::kLoad || opcode == Opcode::kStore)
+      out_ << '[' << instruction.index << ']';
+    if (opcode == Opcode::kBind || opcode == Opcode::kFor)
+      out_ << ' ' << declaration(instruction.variable);
+    if (opcode == Opcode::kFor) {
+      out_ << " from " << instruction.begin << " to " << instruction.end;
+      if (instruction.step != 1) out_ << " step " << instruction.step;
+    }
+    if (opcode == Opcode::kFault) out_ << " at " << instruction.site;
+    for (const Register& operand : instruction.operands) out_ << ' ' << name(operand);
+    if (instruction.mask.defined()) out_ << " where " << name(instruction.mask);
+    if (opcode == Opcode::kFor || opcode == Opcode::kIf) print(instruction.body, indent);
+  }
+
+  std::ostringstream out_;
+  std::vector<int> numbers_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+std::string_view name_of(ScalarOp op) { return kScalarOpNames[static_cast<size_t>(op)]; }
+
+void walk(const Block& block, const std::function<void(const Instruction&)>& visit) {
+  for (const Instruction& instruction : block) {
+    visit(instruction);
+    walk(instruction.body, visit);
+  }
+}
+
+void walk(Block& block, const std::function<void(Instruction&)>& visit) {
+  for (Instruction& instruction : block) {
+    visit(instruction);
+    walk(instruction.body, visit);
+  }
+}
+
+Scalar identity_of(ScalarOp op, DType dtype) {
+  switch (op) {
+    case ScalarOp::kAdd:
+    case ScalarOp::kOr:
+      return Scalar(0).cast(dtype);
+    case ScalarOp::kMul:
+      return Scalar(1).cast(dtype);
+    case ScalarOp::kAnd:
+      return Scalar(-1).cast(dtype);
+    case ScalarOp::kMax:
+      return Scalar::lowest(dtype);
+    default:
+      PLAIT_CHECK(op == ScalarOp::kMin, name_of(op));
+      return Scalar::highest(dtype);
+  }
+}
+
+std::string to_text(const Kernel& kernel) { return Printer(kernel).text(); }
+
+}  // namespace plait::loops

@@ -1,0 +1,182 @@
+#include "plait/graph/op.h"
+
+#include <cctype>
+#include <map>
+#include <utility>
+
+#include "plait/graph/element.h"
+#include "plait/graph/inference.h"
+
+namespace plait {
+namespace {
+
+// Written only while the library loads, and never destroyed.
+std::map<std::string, OpDef, std::less<>>& registry() {
+  static auto* const ops = new std::map<std::string, OpDef, std::less<>>();
+  return *ops;
+}
+
+OpDef& insert(const OpDef& op) {
+  const auto [entry, added] = registry().emplace(op.name(), op);
+  PLAIT_CHECK(added, op.name(), " is defined twice");
+  return entry->second;
+}
+
+}  // namespace
+
+bool accepts(DTypes set, DType dtype) {
+  switch (set) {
+    case DTypes::kBools:
+      return dtype.is_bool();
+    case DTypes::kIntegers:
+      return dtype.is_integer();
+    case DTypes::kFloats:
+      return dtype.is_float();
+    case DTypes::kNumbers:
+      return !dtype.is_bool();
+    case DTypes::kIntegersOrBools:
+      return !dtype.is_float();
+    default:
+      return true;
+  }
+}
+
+OpDef& OpDef::operand(std::string name, DTypes dtypes, OperandDef::Count count) {
+  operands_.push_back({std::move(name), dtypes, count});
+  return *this;
+}
+
+OpDef& OpDef::attribute(std::string name, AttributeKind kind) {
+  attributes_.push_back({std::move(name), kind, std::nullopt});
+  return *this;
+}
+
+OpDef& OpDef::attribute(std::string name, Attribute default_value) {
+  attributes_.push_back({std::move(name), kind_of(default_value), std::move(default_value)});
+  return *this;
+}
+
+OpDef& OpDef::infer(Inference inference) {
+  inference_ = std::move(inference);
+  return *this;
+}
+
+OpDef& OpDef::element(ElementRule rule, Cost cost) {
+  element_rule_ = std::move(rule);
+  cost_ = cost;
+  return *this;
+}
+
+OpDef& OpDef::decompose(Decomposition decomposition) {
+  decomposition_ = std::move(decomposition);
+  return *this;
+}
+
+OpDef& OpDef::elementwise() {
+  elementwise_ = true;
+  if (inference_) return *this;
+  return infer(
+      [](Call& call) { return TensorType{call.common_dtype(), call.broadcast_operands()}; });
+}
+
+OpDef& OpDef::scalar(loops::ScalarOp op) {
+  scalar_op_ = op;
+  const auto rule = [op](Element& element) {
+    std::vector<loops::Register> operands;
+    for (size_t i = 0; i < element.count(); ++i) operands.push_back(element.load_broadcast(i));
+    return element.emitter().apply(op, std::move(operands));
+  };
+  return elementwise().element(rule,
+                               loops::is_transcendental(op) ? Cost::kExpensive : Cost::kCheap);
+}
+
+OpDef& OpDef::view(ViewMap map, WriteBack write_back) {
+  view_map_ = std::move(map);
+  write_back_ = std::move(write_back);
+  const auto rule = [](Element& element) {
+    const Node& node = element.node();
+    return element.load(0, node.op->view_map()({element.index(), element.shape(0),
+                                                node.output()->shape(), node.attributes}));
+  };
+  return element(rule, Cost::kFree);
+}
+
+OpDef& OpDef::keeps_bytes() {
+  keeps_bytes_ = true;
+  return *this;
+}
+
+std::string OpDef::function_name() const {
+  std::string name;
+  for (const char c : pure().name_) {
+    if (std::isupper(c) != 0 && !name.empty()) name += '_';
+    name += static_cast<char>(std::tolower(c));
+  }
+  if (!pure().function_name_.empty()) name = pure().function_name_;
+  return effect_ == Effect::kPure ? name : name + '_';
+}
+
+OpDef& OpDef::called(std::string function_name) {
+  function_name_ = std::move(function_name);
+  return *this;
+}
+
+const OperandDef& OpDef::operand_at(size_t position) const {
+  return operands_.at(std::min(position, operands_.size() - 1));
+}
+
+const AttributeDef* OpDef::find_attribute(std::string_view name) const {
+  for (const AttributeDef& attribute : attributes_) {
+    if (attribute.name == name) return &attribute;
+  }
+  return nullptr;
+}
+
+const OpDef& define(const OpDef& op) {
+  PLAIT_CHECK(op.inference_ && (op.element_rule_ || op.decomposition_), op.name());
+  OpDef& pure = insert(op);
+  if (!op.elementwise_ && !op.view_map_) return pure;
+
+  OpDef twin(op.name_ + "Inplace", op.doc_);
+  twin.operands_ = op.operands_;
+  twin.attributes_ = op.attributes_;
+  twin.twin_ = &pure;
+  if (op.view_map_) {
+    twin.effect_ = Effect::kView;
+    twin.inference_ = op.inference_;
+  } else {
+    twin.effect_ = Effect::kWrite;
+    twin.inference_ = [&pure](Call& call) {
+      for (size_t i = 1; i < call.count(); ++i)
+        call.require_broadcasts_to(call.shape(i), call.shape(0));
+      const DType dtype = pure.inference()(call).dtype;
+      if (dtype != call.dtype(0)) {
+        call.fail(ErrorKind::kType,
+                  cat("a write keeps its target's dtype, but the result is ", dtype));
+      }
+      return call.type(0);
+    };
+  }
+  pure.twin_ = &insert(twin);
+  return pure;
+}
+
+const OpDef* find_op(std::string_view name) {
+  const auto found = registry().find(name);
+  return found == registry().end() ? nullptr : &found->second;
+}
+
+const OpDef& op_named(std::string_view name) {
+  if (const OpDef* op = find_op(name)) return *op;
+  std::vector<std::string> names;
+  for (const auto& [known, op] : registry()) names.push_back(known);
+  fail(ErrorKind::kUnsupported, "unknown op ", quote(name), suggestion(name, names));
+}
+
+std::vector<const OpDef*> all_ops() {
+  std::vector<const OpDef*> ops;
+  for (const auto& [name, op] : registry()) ops.push_back(&op);
+  return ops;
+}
+
+}  // namespace plait

@@ -1,0 +1,76 @@
+#include "plait/graph/verifier.h"
+
+#include <unordered_set>
+
+#include "plait/graph/inference.h"
+
+namespace plait {
+namespace {
+
+std::string describe(const Node& node) {
+  return cat(node.origin, node.origin.empty() ? "" : ": ", node.op->function_name());
+}
+
+void verify_node(const Graph& graph, const Node& node) {
+  std::vector<TensorType> types;
+  for (const Value* input : node.inputs) {
+    if (input->graph != &graph || (input->producer != nullptr && input->producer->id >= node.id)) {
+      fail(ErrorKind::kValue, describe(node), ": uses a value before it is defined");
+    }
+    types.push_back(input->type);
+  }
+  const Inferred inferred = infer(*node.op, types, node.attributes, node.origin);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i]->type == inferred.results.at(i)) continue;
+    fail(ErrorKind::kValue, describe(node), ": its result is ", node.outputs[i]->type,
+         ", but should be ", inferred.results[i]);
+  }
+}
+
+}  // namespace
+
+void verify_dimensions(const Graph& graph) {
+  std::unordered_set<Dim> known;
+  for (const Value* input : graph.inputs()) {
+    for (const Dim& dim : input->shape()) {
+      if (dim.atom() != nullptr && dim.atom()->kind == Atom::Kind::kSize) known.insert(dim);
+    }
+  }
+  const auto check = [&](const Shape& dims, const auto& describe_user) {
+    for (const Dim& dim : dims) {
+      for (const Dim& symbol : dim.symbols()) {
+        if (known.contains(symbol)) continue;
+        fail(ErrorKind::kValue, describe_user(), ": uses the dimension ", symbol,
+             ", but no input has that as an extent, so no run could give its size");
+      }
+    }
+  };
+  for (const Value* input : graph.inputs()) {
+    check(input->shape(), [&] { return cat("input ", quote(input->name)); });
+  }
+  for (const Node& node : graph.nodes()) {
+    for (const auto& [name, value] : node.attributes) {
+      if (const auto* dim = std::get_if<Dim>(&value)) check({*dim}, [&] { return describe(node); });
+      if (const auto* shape = std::get_if<Shape>(&value))
+        check(*shape, [&] { return describe(node); });
+    }
+  }
+}
+
+void verify_nodes(const Graph& graph) {
+  for (const Node& node : graph.nodes()) verify_node(graph, node);
+  for (const Output& output : graph.outputs()) {
+    const Node* producer = output.value->producer;
+    if (output.value->graph != &graph ||
+        (producer != nullptr && std::cmp_greater_equal(producer->id, output.position))) {
+      fail(ErrorKind::kValue, "output ", quote(output.name), " uses a value before it is defined");
+    }
+  }
+}
+
+void verify(const Graph& graph) {
+  verify_nodes(graph);
+  verify_dimensions(graph);
+}
+
+}  // namespace plait
