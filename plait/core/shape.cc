@@ -117,6 +117,12 @@ std::optional<Shape> affine_strides(const Dim& address, const Index& variables) 
   return strides;
 }
 
+Ints channels_last_permutation(int rank) {
+  Ints permutation = Ints::range(0, rank);
+  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
+  return permutation;
+}
+
 Ints inverse_permutation(const Ints& permutation) {
   Ints inverse = permutation;
   for (size_t i = 0; i < permutation.size(); ++i) inverse[permutation[i]] = static_cast<int64_t>(i);

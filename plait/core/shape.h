@@ -87,6 +87,8 @@ Index index_over(const Shape& shape, const std::string& prefix);
 // What `address` gains with each of `variables`, if it is affine in them. A static entry gets 0.
 std::optional<Shape> affine_strides(const Dim& address, const Index& variables);
 
+// The permutation from [batch, channels, spatial...] to [batch, spatial..., channels].
+Ints channels_last_permutation(int rank);
 // The permutation that undoes `permutation`.
 Ints inverse_permutation(const Ints& permutation);
 

@@ -35,8 +35,7 @@ std::vector<Tensor> run_at_once(const OpDef& op, const std::vector<Tensor>& oper
       fail(ErrorKind::kValue, op.function_name(), ": named dimensions exist only in graphs");
     const Index index =
         op.pure().view_map()({index_over(shape, "i"), source.shape(), shape, inferred.attributes});
-    return {source.view(shape, index,
-                        !op.pure().write_back() && shape.numel().value() > source.numel().value())};
+    return {source.view(shape, index, !op.pure().write_back())};
   }
   const std::string device = operands.empty() ? "cpu" : operands.front().device();
   std::vector<Tensor> results =

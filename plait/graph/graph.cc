@@ -94,8 +94,7 @@ const Node& Graph::add_node(const OpDef& op, std::vector<const Value*> inputs,
     Value& alias = values_[node.output()->id];
     alias.root = source.root;
     if (op.effect() == Effect::kView) {
-      alias.repeats = source.repeats ||
-                      (!op.pure().write_back() && alias.shape().numel() != source.shape().numel());
+      alias.repeats = source.repeats || !op.pure().write_back();
       values_[source.root->id].has_views = true;
     }
   }

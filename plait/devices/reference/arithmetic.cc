@@ -41,6 +41,8 @@ double apply_float(ScalarOp op, DType dtype, double a, double b, double c) {
     case kExpm1: return std::expm1(a);
     case kLog: return std::log(a);
     case kLog1p: return std::log1p(a);
+    case kLog2: return std::log2(a);
+    case kLog10: return std::log10(a);
     case kSin: return std::sin(a);
     case kCos: return std::cos(a);
     case kTan: return std::tan(a);

@@ -11,12 +11,13 @@ namespace plait::loops {
 namespace {
 
 constexpr std::array kScalarOpNames = {
-    "cast",        "bitcast", "neg",       "abs",   "not",        "floor",  "ceil",   "trunc",
-    "round",       "sqrt",    "exp",       "expm1", "log",        "log1p",  "sin",    "cos",
-    "tan",         "asin",    "acos",      "atan",  "sinh",       "cosh",   "tanh",   "asinh",
-    "acosh",       "atanh",   "erf",       "add",   "sub",        "mul",    "div",    "fmod",
-    "pow",         "atan2",   "max",       "min",   "and",        "or",     "xor",    "shift_left",
-    "shift_right", "equal",   "not_equal", "less",  "less_equal", "select", "mul_add"};
+    "cast",        "bitcast", "neg",       "abs",  "not",        "floor",  "ceil",
+    "trunc",       "round",   "sqrt",      "exp",  "expm1",      "log",    "log1p",
+    "log2",        "log10",   "sin",       "cos",  "tan",        "asin",   "acos",
+    "atan",        "sinh",    "cosh",      "tanh", "asinh",      "acosh",  "atanh",
+    "erf",         "add",     "sub",       "mul",  "div",        "fmod",   "pow",
+    "atan2",       "max",     "min",       "and",  "or",         "xor",    "shift_left",
+    "shift_right", "equal",   "not_equal", "less", "less_equal", "select", "mul_add"};
 static_assert(kScalarOpNames.size() == static_cast<size_t>(ScalarOp::kMulAdd) + 1);
 
 constexpr std::array kOpcodeNames = {

@@ -25,6 +25,8 @@ enum class ScalarOp : uint8_t {
   kExpm1,
   kLog,
   kLog1p,
+  kLog2,
+  kLog10,
   kSin,
   kCos,
   kTan,

@@ -1,0 +1,150 @@
+// Making, copying and converting tensors.
+#include <algorithm>
+#include <cmath>
+
+#include "plait/graph/element.h"
+#include "plait/ops/definition.h"
+
+namespace plait::ops {
+
+static const OpDef& clone_op =
+    define(OpDef("Clone", "A copy of `x` that shares nothing with it.")
+               .operand("x")
+               .infer([](Call& call) { return call.type(0); })
+               .element([](Element& e) { return e.load(0, e.index()); }, Cost::kFree));
+
+Tensor clone(const Operand& x) { return apply_op(clone_op, {x}); }
+
+static const Function& clone_function = expose("clone", clone, clone_op.doc(), {"x"});
+
+static const OpDef& cast_op = define(
+    OpDef("Cast",
+          "`x` in another dtype. Integers wrap; a float becomes an integer by truncating and "
+          "saturating, and NaN gives 0.")
+        .operand("x")
+        .attribute("dtype", AttributeKind::kDType)
+        .infer([](Call& call) { return TensorType{call.get<DType>("dtype"), call.shape(0)}; })
+        .scalar(ScalarOp::kCast)
+        .element(
+            [](Element& e) {
+              loops::Emitter& out = e.emitter();
+              return out.cast(out.cast(e.load(0, e.index()), e.dtype()), e.dtype().arithmetic());
+            },
+            Cost::kFree));
+
+Tensor cast(const Operand& x, DType dtype) {
+  // A float keeps all its digits until this cast.
+  const bool exact = x.if_scalar() != nullptr && x.if_scalar()->is_float();
+  return apply_op(cast_op, {exact ? with_dtype(x, DType::kFloat64) : x}, {{"dtype", dtype}});
+}
+
+static const Function& cast_function = expose("cast", cast, cast_op.doc(), {"x", "dtype"});
+
+static const OpDef& copy_op = define(
+    OpDef("Copy",
+          "Overwrites `x` with `source`, cast and broadcast to suit, and returns an alias of `x`.")
+        .operand("x")
+        .operand("source")
+        .elementwise()
+        .decompose([](const Application& in) { return broadcast_to(in[1], in.result.shape); }));
+
+Tensor copy_(const Operand& x, const Operand& source) {
+  return apply_op(*copy_op.inplace(), {x, with_dtype(source, x.dtype())});
+}
+
+Tensor fill_(const Operand& x, const Operand& value) { return copy_(x, value); }
+
+static const Function& copy_function = expose("copy_", copy_, copy_op.doc(), {"x", "source"});
+static const Function& fill_function =
+    expose("fill_", fill_, "Sets every element of `x` to `value`, and returns an alias of `x`.",
+           {"x", "value"});
+
+Tensor full(const Shape& shape, const Operand& value, std::optional<DType> dtype) {
+  return broadcast_to(with_dtype(value, dtype.value_or(value.dtype())), shape);
+}
+
+Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
+Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+
+Tensor full_like(const Operand& x, const Operand& value, std::optional<DType> dtype) {
+  const CallSite site(x);
+  return full(x.shape(), value, dtype.value_or(x.dtype()));
+}
+
+Tensor zeros_like(const Operand& x, std::optional<DType> dtype) { return full_like(x, 0, dtype); }
+Tensor ones_like(const Operand& x, std::optional<DType> dtype) { return full_like(x, 1, dtype); }
+
+static const Function& full_function =
+    expose("full", full, "A tensor of `shape` with every element `value`.",
+           {"shape", "value", {"dtype", kNone}});
+static const Function& zeros_function =
+    expose("zeros", zeros, "A tensor of zeros.", {"shape", {"dtype", DType::kFloat32}});
+static const Function& ones_function =
+    expose("ones", ones, "A tensor of ones.", {"shape", {"dtype", DType::kFloat32}});
+static const Function& full_like_function =
+    expose("full_like", full_like, "`full` with the shape and dtype of `x`.",
+           {"x", "value", {"dtype", kNone}});
+static const Function& zeros_like_function = expose(
+    "zeros_like", zeros_like, "Zeros with the shape and dtype of `x`.", {"x", {"dtype", kNone}});
+static const Function& ones_like_function = expose(
+    "ones_like", ones_like, "Ones with the shape and dtype of `x`.", {"x", {"dtype", kNone}});
+
+static const OpDef& iota_op = define(
+    OpDef("Iota", "0, 1, 2... up to `count`.")
+        .called("arange")
+        .attribute("count", AttributeKind::kDim)
+        .infer([](Call& call) { return TensorType{DType::kInt64, {call.get<Dim>("count")}}; })
+        .element([](Element& e) { return e.emitter().index(e.index()[0]); }, Cost::kFree));
+
+namespace {
+
+Dim count_steps(const Operand& start, const Operand& stop, const Operand& step, bool whole) {
+  if (whole) {
+    const auto to_dim = [](const Operand& bound) {
+      return bound.if_dim() != nullptr ? *bound.if_dim() : Dim(bound.if_scalar()->as<int64_t>());
+    };
+    return plait::max(-((to_dim(start) - to_dim(stop)) / to_dim(step)), 0);
+  }
+  if (start.if_scalar() == nullptr || stop.if_scalar() == nullptr || step.if_scalar() == nullptr) {
+    fail(ErrorKind::kType, "arange: with a named dimension, the other bounds must be integers");
+  }
+  const double span = stop.if_scalar()->as<double>() - start.if_scalar()->as<double>();
+  const double count = std::ceil(span / step.if_scalar()->as<double>());
+  if (!std::isfinite(count))
+    fail(ErrorKind::kValue, "arange: the bounds and the step must be finite");
+  return Scalar(std::max(count, 0.0)).as<int64_t>();
+}
+
+}  // namespace
+
+Tensor arange(const Operand& start, const OptionalOperand& stop, std::optional<DType> dtype,
+              const Operand& step) {
+  if (!stop) return arange({0, start.location()}, start, dtype, step);
+  const CallSite site(start);
+  const Operands bounds = {start, *stop, step};
+  if (std::ranges::any_of(bounds, &Operand::if_tensor)) {
+    fail(ErrorKind::kType,
+         "arange: the bounds and the step must be numbers or dimensions, not tensors");
+  }
+  const auto equals = [](const Operand& bound, double value) {
+    return bound.if_scalar() != nullptr && bound.if_scalar()->as<double>() == value;
+  };
+  if (equals(step, 0)) fail(ErrorKind::kValue, "arange: the step cannot be 0");
+  const DType natural = promoted_dtype("arange", bounds, Promotion::kCommon);
+  if (natural == DType::kUInt64) fail(ErrorKind::kValue, "arange: the bounds must fit in int64");
+  Tensor values =
+      apply_op(iota_op, {}, {{"count", count_steps(start, *stop, step, !natural.is_float())}});
+  if (natural.is_float()) values = cast(values, DType::kFloat64);
+  if (!equals(step, 1)) values = values * step;
+  if (!equals(start, 0)) values = values + start;
+  return Operand(values).to_tensor(dtype.value_or(natural));
+}
+
+static const Function& arange_function = expose(
+    "arange", arange,
+    "The numbers from `start` up to but without `stop`, `step` apart. Without `stop`, from 0 up to "
+    "`start`. Integers give `int32`, floats `float32` and dimensions `int64`, unless `dtype` is "
+    "given.",
+    {"start", {"stop", kNone}, {"dtype", kNone}, {"step", Operand(1)}});
+
+}  // namespace plait::ops

@@ -1,0 +1,199 @@
+#include "plait/ops/definition.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+namespace plait::ops {
+namespace {
+
+// Written only while the library loads, and never destroyed.
+std::map<std::string, Function>& functions() {
+  static auto* const table = new std::map<std::string, Function>();
+  return *table;
+}
+
+[[noreturn]] void fail_at_origin(ErrorKind kind, const std::string& message) {
+  const std::string* origin = OriginScope::current();
+  fail(kind, origin == nullptr || origin->empty() ? "" : *origin + ": ", message);
+}
+
+// `bool`, integer, float: a value may be written to a tensor of its own category or a later one.
+int category(DType dtype) { return dtype.is_bool() ? 0 : dtype.is_integer() ? 1 : 2; }
+
+bool overflows(const Operand& operand, DType dtype) {
+  const Scalar* number = operand.if_scalar();
+  return number != nullptr && !number->is_float() && dtype.is_integer() && !number->fits(dtype);
+}
+
+}  // namespace
+
+CallSite::CallSite(const Operand& operand) {
+  if (GraphScope::current() == nullptr || OriginScope::current() != nullptr) return;
+  const std::string_view file = operand.location().file_name();
+  if (file.find("plait/ops/") != std::string_view::npos) return;
+  scope_.emplace(cat(file.substr(file.find_last_of('/') + 1), ':', operand.location().line()));
+}
+
+Tensor apply_op(const OpDef& op, const Operands& operands, Attributes attributes) {
+  std::optional<CallSite> site;
+  if (!operands.empty()) site.emplace(operands.front());
+  std::vector<Tensor> tensors;
+  tensors.reserve(operands.size());
+  for (const Operand& operand : operands) tensors.push_back(operand.to_tensor());
+  if (op.effect() != Effect::kPure && operands.front().if_tensor() == nullptr) {
+    fail_at_origin(ErrorKind::kType, op.function_name() + ": x must be a tensor, but is a number");
+  }
+  return record(op, tensors, std::move(attributes)).front();
+}
+
+DType promoted_dtype(std::string_view function, const Operands& operands, Promotion promotion) {
+  if (promotion == Promotion::kBool) return DType::kBool;
+  const bool only_numbers = std::ranges::none_of(operands, &Operand::if_tensor);
+  DType dtype = DType::kBool;
+  for (const Operand& operand : operands) {
+    const bool compared_dim = promotion == Promotion::kComparison && operand.if_dim() != nullptr;
+    if (operand.if_tensor() == nullptr && !only_numbers && !compared_dim) continue;
+    const std::optional<DType> both = plait::promote(dtype, operand.dtype());
+    if (!both && promotion == Promotion::kFloat) return DType::kFloat32;
+    if (!both) {
+      fail_at_origin(ErrorKind::kType, cat(function, ": no dtype holds both ", dtype, " and ",
+                                           operand.dtype(), "; cast one of them"));
+    }
+    dtype = *both;
+  }
+  for (const Operand& operand : operands) {
+    if (category(operand.dtype()) > category(dtype)) dtype = operand.dtype();
+  }
+  return promotion == Promotion::kFloat && !dtype.is_float() ? DType::kFloat32 : dtype;
+}
+
+Operand with_dtype(const Operand& operand, DType dtype) {
+  const CallSite site(operand);
+  return {operand.to_tensor(dtype), operand.location()};
+}
+
+Operands promote(std::string_view function, Operands operands, Promotion promotion) {
+  const CallSite site(operands.front());
+  DType dtype = promoted_dtype(function, operands, promotion);
+  for (Operand& operand : operands) {
+    if (!overflows(operand, dtype)) continue;
+    if (promotion != Promotion::kComparison) {
+      fail_at_origin(ErrorKind::kValue,
+                     cat(function, ": ", *operand.if_scalar(), " does not fit in ", dtype));
+    }
+    // Every value of the dtype compares with it as with an infinity.
+    operand = {operand.if_scalar()->as<double>() * std::numeric_limits<double>::infinity(),
+               operand.location()};
+    dtype = DType::kFloat32;
+  }
+  for (Operand& operand : operands) operand = with_dtype(operand, dtype);
+  return operands;
+}
+
+Tensor apply_elementwise(const OpDef& op, Promotion promotion, Operands operands,
+                         Attributes attributes) {
+  return apply_op(op, promote(op.function_name(), std::move(operands), promotion),
+                  std::move(attributes));
+}
+
+Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
+                     Attributes attributes) {
+  const Operand target = operands.front();
+  const CallSite site(target);
+  const std::string function = op.inplace()->function_name();
+  const DType common = promoted_dtype(function, operands, promotion);
+  const std::vector<TensorType> scalars(operands.size(), {common, {}});
+  const DType result =
+      infer(op, scalars, attributes, OriginScope::current() ? *OriginScope::current() : "")
+          .results.front()
+          .dtype;
+  if (common == target.dtype() && result == common) {
+    return apply_op(*op.inplace(), promote(function, std::move(operands), promotion),
+                    std::move(attributes));
+  }
+  if (category(result) > category(target.dtype())) {
+    refuse(ErrorKind::kType, function,
+           cat("a write keeps its target's dtype, but the result is ", result), target);
+  }
+  return copy_(target,
+               apply_elementwise(op, promotion, std::move(operands), std::move(attributes)));
+}
+
+void refuse(ErrorKind kind, std::string_view function, std::string_view problem, const Operand& x) {
+  const CallSite site(x);
+  fail_at_origin(kind, cat(function, ": ", problem, ": x is ", TensorType{x.dtype(), x.shape()}));
+}
+
+int64_t normalize_axis(std::string_view function, int64_t axis, const Operand& x, int rank) {
+  if (rank < 0) rank = x.rank();
+  if (axis < -rank || axis >= rank)
+    refuse(ErrorKind::kValue, function, cat("there is no axis ", axis), x);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Ints normalize_axes(std::string_view function, const Axes& axes, const Operand& x, int rank) {
+  if (!axes) return Ints::range(0, x.rank());
+  Ints result;
+  for (const int64_t given : *axes) {
+    const int64_t axis = normalize_axis(function, given, x, rank);
+    if (result.contains(axis))
+      refuse(ErrorKind::kValue, function, cat(*axes, " names axis ", axis, " twice"), x);
+    result.push_back(axis);
+  }
+  return result;
+}
+
+OpDef::Decomposition widened(OpDef::Decomposition decomposition) {
+  return [decomposition = std::move(decomposition)](const Application& in) {
+    std::vector<Tensor> operands;
+    operands.reserve(in.operands.size());
+    for (const Tensor& operand : in.operands)
+      operands.push_back(Operand(operand).to_tensor(operand.dtype().arithmetic()));
+    return Operand(decomposition({operands, in.attributes, in.result})).to_tensor(in.result.dtype);
+  };
+}
+
+Tensor positions(const Shape& shape, int64_t axis) {
+  return reshape(arange(0, shape[axis], DType::kInt64),
+                 Shape::filled(shape.size() - axis, 1).with(0, shape[axis]));
+}
+
+OpDef unary_op(std::string name, std::string doc, DTypes dtypes) {
+  return OpDef(std::move(name), std::move(doc)).operand("x", dtypes).elementwise();
+}
+
+OpDef binary_op(std::string name, std::string doc, DTypes dtypes) {
+  return unary_op(std::move(name), std::move(doc), dtypes).operand("y", dtypes);
+}
+
+const Function& internal::add_function(Function function,
+                                       std::initializer_list<ArgumentKind> kinds) {
+  PLAIT_CHECK(function.parameters.size() == kinds.size() && !functions().contains(function.name),
+              function.name);
+  const ArgumentKind* kind = kinds.begin();
+  for (Parameter& parameter : function.parameters) {
+    parameter.kind = *kind++;
+    if (!parameter.default_value) continue;
+    const auto given = static_cast<ArgumentKind>(parameter.default_value->index());
+    parameter.accepts_none = given == ArgumentKind::kNone;
+    PLAIT_CHECK(parameter.accepts_none || given == parameter.kind, function.name, ' ',
+                parameter.name);
+  }
+  const std::string name = function.name;
+  return functions()[name] = std::move(function);
+}
+
+std::string internal::twin_doc(const std::string& name, Effect effect) {
+  return effect == Effect::kView
+             ? cat("As `", name, "`, but the result is an alias of `x`.")
+             : cat("Writes the result of `", name, "` into `x`, and returns an alias of `x`.");
+}
+
+std::vector<const Function*> all_functions() {
+  std::vector<const Function*> table;
+  for (const auto& [name, function] : functions()) table.push_back(&function);
+  return table;
+}
+
+}  // namespace plait::ops

@@ -1,0 +1,141 @@
+// Joining, padding and masking.
+#include "plait/graph/element.h"
+#include "plait/ops/definition.h"
+
+namespace plait::ops {
+namespace {
+
+TensorType infer_concat(Call& call) {
+  const int64_t axis = call.axis();
+  Shape shape = call.shape(0);
+  for (size_t i = 1; i < call.count(); ++i) {
+    call.check(call.rank(i) == call.rank(0), "the ranks differ");
+    for (int other = 0; other < shape.rank(); ++other) {
+      const Dim& dim = call.shape(i)[other];
+      if (other == axis) {
+        shape[other] += dim;
+      } else if (dim != shape[other]) {
+        call.require_equal(
+            shape[other], dim,
+            cat("the sizes ", shape[other], " and ", dim, " on axis ", other, " differ"));
+        if (dim.is_static()) shape[other] = dim;
+      }
+    }
+  }
+  return {call.common_dtype(), shape};
+}
+
+loops::Register joined_element(Element& e) {
+  const auto axis = e.get<int64_t>("axis");
+  loops::Register result = e.emitter().constant(0, e.dtype().arithmetic());
+  Dim position = e.index()[axis];
+  for (size_t i = 0; i < e.count(); ++i) {
+    result = e.when_within(
+        {position}, {e.shape(i)[axis]}, [&] { return e.load(i, e.index().with(axis, position)); },
+        [&] { return result; });
+    position -= e.shape(i)[axis];
+  }
+  return result;
+}
+
+TensorType infer_pad(Call& call) {
+  const Shape& before = call.get<Shape>("before");
+  const Shape& after = call.get<Shape>("after");
+  Shape shape = call.shape(0);
+  call.check(before.size() == shape.size() && after.size() == shape.size(),
+             "before and after need an entry for each axis");
+  call.check(call.rank(1) == 0, "the value must have rank 0");
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    call.require_at_most(0, before[axis], "padding cannot be negative");
+    call.require_at_most(0, after[axis], "padding cannot be negative");
+    shape[axis] += before[axis] + after[axis];
+  }
+  return {call.common_dtype(), shape};
+}
+
+loops::Register padded_element(Element& e) {
+  Index index = e.index();
+  Ints padded;
+  for (int axis = 0; axis < index.rank(); ++axis) {
+    index[axis] -= e.get<Shape>("before")[axis];
+    if (e.shape(0)[axis] != e.node().output()->shape()[axis]) padded.push_back(axis);
+  }
+  return e.when_within(
+      index.select(padded), e.shape(0).select(padded), [&] { return e.load(0, index); },
+      [&] { return e.load(1, {}); });
+}
+
+// How far each element of the last two axes lies to the right of the main diagonal.
+Tensor diagonal_offsets(std::string_view function, const Operand& x) {
+  if (x.rank() < 2) refuse(ErrorKind::kValue, function, "x needs at least two axes", x);
+  return positions(x.shape(), x.rank() - 1) - positions(x.shape(), x.rank() - 2);
+}
+
+}  // namespace
+
+static const OpDef& concat_op =
+    define(OpDef("Concat", "Joins `tensors` along `axis`. Their other extents must be equal.")
+               .operand("tensors", DTypes::kAny, OperandDef::Count::kVariadic)
+               .attribute("axis", int64_t{0})
+               .infer(infer_concat)
+               .element(joined_element, Cost::kCheap));
+
+Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
+  if (tensors.empty()) fail(ErrorKind::kValue, "concat: needs at least one tensor");
+  Operands operands;
+  for (const Tensor& tensor : tensors) operands.push_back(tensor);
+  return apply_op(concat_op, promote("concat", std::move(operands), Promotion::kCommon),
+                  {{"axis", normalize_axis("concat", axis, tensors.front())}});
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
+  if (tensors.empty()) fail(ErrorKind::kValue, "stack: needs at least one tensor");
+  axis = normalize_axis("stack", axis, tensors.front(), tensors.front().rank() + 1);
+  std::vector<Tensor> layers;
+  layers.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) layers.push_back(unsqueeze(tensor, axis));
+  return concat(layers, axis);
+}
+
+static const Function& concat_function =
+    expose("concat", concat, concat_op.doc(), {"tensors", {"axis", int64_t{0}}});
+static const Function& stack_function =
+    expose("stack", stack, "Joins `tensors`, all of one shape, along a new axis.",
+           {"tensors", {"axis", int64_t{0}}});
+
+static const OpDef& pad_op = define(OpDef("Pad",
+                                          "Surrounds `x` with `value`: `before[k]` elements at the "
+                                          "start of each axis k, and `after[k]` at its end.")
+                                        .operand("x")
+                                        .operand("value")
+                                        .attribute("before", AttributeKind::kShape)
+                                        .attribute("after", AttributeKind::kShape)
+                                        .infer(infer_pad)
+                                        .element(padded_element, Cost::kFree));
+
+Tensor pad(const Operand& x, const Shape& before, const Shape& after, const Operand& value) {
+  return apply_op(pad_op, {x, with_dtype(value, x.dtype())},
+                  {{"before", before}, {"after", after}});
+}
+
+static const Function& pad_function =
+    expose("pad", pad, pad_op.doc(), {"x", "before", "after", {"value", Operand(0)}});
+
+Tensor tril(const Operand& x, int64_t diagonal) {
+  const CallSite site(x);
+  return where(diagonal_offsets("tril", x) <= diagonal, x, false);
+}
+
+Tensor triu(const Operand& x, int64_t diagonal) {
+  const CallSite site(x);
+  return where(diagonal_offsets("triu", x) >= diagonal, x, false);
+}
+
+static const Function& tril_function =
+    expose("tril", tril, "Zeroes what lies above `diagonal` in the last two axes.",
+           {"x", {"diagonal", int64_t{0}}});
+static const Function& triu_function =
+    expose("triu", triu, "Zeroes what lies below `diagonal` in the last two axes.",
+           {"x", {"diagonal", int64_t{0}}});
+
+}  // namespace plait::ops

@@ -1,0 +1,232 @@
+// Reductions. Each takes the axes to reduce, or all of them, and may keep them with extent 1.
+#include <algorithm>
+
+#include "plait/graph/element.h"
+#include "plait/ops/definition.h"
+
+namespace plait::ops {
+namespace {
+
+Shape reduced_shape(const Shape& shape, const Ints& axes, bool keepdims) {
+  Shape result;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (keepdims || !axes.contains(axis))
+      result.push_back(axes.contains(axis) ? Dim(1) : shape[axis]);
+  }
+  return result;
+}
+
+OpDef reduction(std::string name, std::string function, std::string doc, DTypes dtypes) {
+  return OpDef(std::move(name), std::move(doc))
+      .called(std::move(function))
+      .operand("x", dtypes)
+      .attribute("axes", AttributeKind::kInts)
+      .attribute("keepdims", false)
+      .infer([](Call& call) {
+        return TensorType{call.dtype(0),
+                          reduced_shape(call.shape(0), call.axes(), call.get<bool>("keepdims"))};
+      });
+}
+
+OpDef::ElementRule combining_with(ScalarOp op) {
+  return [op](Element& e) {
+    const Ints& axes = e.get<Ints>("axes");
+    Index index;
+    auto next = e.index().begin();
+    for (int axis = 0; axis < e.shape(0).rank(); ++axis) {
+      index.push_back(axes.contains(axis) && !e.get<bool>("keepdims") ? Dim(0) : *next++);
+    }
+    return e.reduce(op, e.dtype().arithmetic(), e.shape(0).select(axes), [&](const Index& inner) {
+      for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = inner[i];
+      return e.load(0, index);
+    });
+  };
+}
+
+Tensor reduce(const OpDef& op, const Operand& x, const Axes& axis, bool keepdims,
+              Attributes attributes = {}) {
+  Ints axes = normalize_axes(op.function_name(), axis, x);
+  std::ranges::sort(axes);
+  attributes.set("axes", axes);
+  attributes.set("keepdims", keepdims);
+  return apply_op(op, {x}, std::move(attributes));
+}
+
+Operand widen_integers(const Operand& x) {
+  if (x.dtype().is_float()) return x;
+  return with_dtype(x, x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64);
+}
+
+Operand as_floats(const Operand& x) {
+  return x.dtype().is_float() ? x : with_dtype(x, DType::kFloat32);
+}
+
+Dim count_reduced(const Application& in) {
+  return in[0].shape().select(in.get<Ints>("axes")).numel();
+}
+
+const Function& expose_reduction(const char* name,
+                                 Tensor (*function)(const Operand&, const Axes&, bool),
+                                 std::string doc) {
+  return expose(name, function, std::move(doc), {"x", {"axis", kNone}, {"keepdims", false}});
+}
+
+}  // namespace
+
+static const OpDef& sum_op =
+    define(reduction("ReduceSum", "sum",
+                     "The sum along `axis`, or of everything. Integers and `bool` give 64 bits.",
+                     DTypes::kNumbers)
+               .element(combining_with(ScalarOp::kAdd), Cost::kReduction));
+static const OpDef& prod_op = define(
+    reduction("ReduceProd", "prod",
+              "The product along `axis`, or of everything. Integers and `bool` give 64 bits.",
+              DTypes::kNumbers)
+        .element(combining_with(ScalarOp::kMul), Cost::kReduction));
+static const OpDef& max_op = define(reduction("ReduceMax", "max",
+                                              "The greatest element along `axis`, or NaN if there "
+                                              "is one. With none, -inf or the lowest integer.",
+                                              DTypes::kAny)
+                                        .element(combining_with(ScalarOp::kMax), Cost::kReduction));
+static const OpDef& min_op = define(reduction("ReduceMin", "min",
+                                              "The least element along `axis`, or NaN if there is "
+                                              "one. With none, inf or the highest integer.",
+                                              DTypes::kAny)
+                                        .element(combining_with(ScalarOp::kMin), Cost::kReduction));
+
+Tensor sum(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(sum_op, widen_integers(x), axis, keepdims);
+}
+Tensor prod(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(prod_op, widen_integers(x), axis, keepdims);
+}
+Tensor max(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(max_op, x, axis, keepdims);
+}
+Tensor min(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(min_op, x, axis, keepdims);
+}
+Tensor any(const Operand& x, const Axes& axis, bool keepdims) {
+  return max(with_dtype(x, DType::kBool), axis, keepdims);
+}
+Tensor all(const Operand& x, const Axes& axis, bool keepdims) {
+  return min(with_dtype(x, DType::kBool), axis, keepdims);
+}
+
+static const Function& sum_function = expose_reduction("sum", sum, sum_op.doc());
+static const Function& prod_function = expose_reduction("prod", prod, prod_op.doc());
+static const Function& max_function = expose_reduction("max", max, max_op.doc());
+static const Function& min_function = expose_reduction("min", min, min_op.doc());
+static const Function& any_function =
+    expose_reduction("any", any, "Whether any element along `axis` is nonzero.");
+static const Function& all_function =
+    expose_reduction("all", all, "Whether every element along `axis` is nonzero.");
+
+static const OpDef& mean_op = define(
+    reduction("Mean", "mean", "The mean along `axis`, or of everything. Integers give `float32`.",
+              DTypes::kFloats)
+        .decompose(widened([](const Application& in) {
+          return sum(in[0], in.get<Ints>("axes"), in.get<bool>("keepdims")) / count_reduced(in);
+        })));
+
+Tensor mean(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(mean_op, as_floats(x), axis, keepdims);
+}
+
+static const Function& mean_function = expose_reduction("mean", mean, mean_op.doc());
+
+static const OpDef& var_op = define(
+    reduction(
+        "Var", "var",
+        "The variance along `axis`: the squared deviations over their count less `correction`.",
+        DTypes::kFloats)
+        .attribute("correction", 0.0)
+        .decompose(widened([](const Application& in) {
+          const Ints& axes = in.get<Ints>("axes");
+          const Tensor count = Operand(count_reduced(in)).to_tensor(in[0].dtype());
+          return sum(square(in[0] - mean(in[0], axes, true)), axes, in.get<bool>("keepdims")) /
+                 maximum(count - in.get<double>("correction"), 0);
+        })));
+
+Tensor var(const Operand& x, const Axes& axis, bool keepdims, double correction) {
+  return reduce(var_op, as_floats(x), axis, keepdims, {{"correction", correction}});
+}
+
+static const Function& var_function = expose(
+    "var", var, var_op.doc(), {"x", {"axis", kNone}, {"keepdims", false}, {"correction", 0.0}});
+
+static const OpDef& logsumexp_op =
+    define(reduction("Logsumexp", "logsumexp", "`log(sum(exp(x)))` along `axis`, without overflow.",
+                     DTypes::kFloats)
+               .decompose(widened([](const Application& in) {
+                 const Ints& axes = in.get<Ints>("axes");
+                 const Tensor greatest = max(in[0], axes, true);
+                 const Tensor shift = where(isfinite(greatest), greatest, 0);
+                 return reshape(log(sum(exp(in[0] - shift), axes, true)) + shift, in.result.shape);
+               })));
+
+Tensor logsumexp(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(logsumexp_op, as_floats(x), axis, keepdims);
+}
+
+static const Function& logsumexp_function =
+    expose_reduction("logsumexp", logsumexp, logsumexp_op.doc());
+
+namespace {
+
+OpDef position_op(std::string name, std::string doc,
+                  Tensor (*extreme)(const Operand&, const Axes&, bool)) {
+  return OpDef(std::move(name), std::move(doc))
+      .operand("x")
+      .attribute("axis", int64_t{0})
+      .attribute("keepdims", false)
+      .infer([](Call& call) {
+        call.require_at_most(1, call.shape(0)[call.axis()], "the axis is empty");
+        return TensorType{DType::kInt64,
+                          reduced_shape(call.shape(0), call.axis(), call.get<bool>("keepdims"))};
+      })
+      .decompose([extreme](const Application& in) {
+        const Tensor& x = in[0];
+        const auto axis = in.get<int64_t>("axis");
+        Tensor found = x == extreme(x, axis, true);
+        if (x.dtype().is_float()) found = found | isnan(x);
+        return min(where(found, positions(x.shape(), axis), x.shape()[axis] - 1), axis,
+                   in.get<bool>("keepdims"));
+      });
+}
+
+Tensor find_position(const OpDef& op, const Operand& x, std::optional<int64_t> axis,
+                     bool keepdims) {
+  if (axis)
+    return apply_op(
+        op, {x}, {{"axis", normalize_axis(op.function_name(), *axis, x)}, {"keepdims", keepdims}});
+  const CallSite site(x);
+  const Tensor position = apply_op(op, {flatten(x)});
+  return keepdims ? reshape(position, Shape::filled(x.rank(), 1)) : position;
+}
+
+}  // namespace
+
+static const OpDef& argmax_op =
+    define(position_op("Argmax",
+                       "The first position of the greatest element or of NaN, along `axis` or in "
+                       "the flattened tensor.",
+                       max));
+static const OpDef& argmin_op = define(position_op(
+    "Argmin",
+    "The first position of the least element or of NaN, along `axis` or in the flattened tensor.",
+    min));
+
+Tensor argmax(const Operand& x, std::optional<int64_t> axis, bool keepdims) {
+  return find_position(argmax_op, x, axis, keepdims);
+}
+Tensor argmin(const Operand& x, std::optional<int64_t> axis, bool keepdims) {
+  return find_position(argmin_op, x, axis, keepdims);
+}
+
+static const Function& argmax_function =
+    expose("argmax", argmax, argmax_op.doc(), {"x", {"axis", kNone}, {"keepdims", false}});
+static const Function& argmin_function =
+    expose("argmin", argmin, argmin_op.doc(), {"x", {"axis", kNone}, {"keepdims", false}});
+
+}  // namespace plait::ops

@@ -1,0 +1,206 @@
+// Slices, and writing them back.
+#include <algorithm>
+
+#include "plait/graph/element.h"
+#include "plait/ops/definition.h"
+
+namespace plait::ops {
+namespace {
+
+void check_slice(Call& call, const Shape& sizes) {
+  const Shape& starts = call.get<Shape>("starts");
+  const Ints& steps = call.get<Ints>("steps");
+  const size_t rank = call.shape(0).size();
+  call.check(starts.size() == rank && sizes.size() == rank && steps.size() == rank,
+             "a slice needs a start, a size and a step for each axis");
+  for (size_t axis = 0; axis < rank; ++axis) {
+    call.check(steps[axis] != 0 && steps[axis] >= -kMaxBytes && steps[axis] <= kMaxBytes,
+               "a step is 0 or too large");
+    const Dim& extent = call.shape(0)[axis];
+    if (starts[axis] == 0 && steps[axis] == 1) {
+      call.require_at_most(sizes[axis], extent, "the slice lies outside x");
+      continue;
+    }
+    const Dim any = plait::min(sizes[axis], 1);  // An empty slice may start anywhere.
+    const Dim last = starts[axis] + (sizes[axis] - 1) * steps[axis];
+    call.require_at_most(0, any * (steps[axis] > 0 ? starts[axis] : last),
+                         "the slice lies outside x");
+    call.require_at_most(any * ((steps[axis] > 0 ? last : starts[axis]) + 1), extent,
+                         "the slice lies outside x");
+  }
+}
+
+Index sliced_index(const ViewSite& view) {
+  Index index = view.attributes.get<Shape>("starts");
+  const Ints& steps = view.attributes.get<Ints>("steps");
+  for (size_t axis = 0; axis < index.size(); ++axis) index[axis] += view.index[axis] * steps[axis];
+  return index;
+}
+
+loops::Register updated_element(Element& e) {
+  Index within, misses;  // An element lies in the slice if it misses each axis's steps by 0.
+  for (size_t axis = 0; axis < e.index().size(); ++axis) {
+    const int64_t step = e.get<Ints>("steps")[axis];
+    const Dim distance = (e.index()[axis] - e.get<Shape>("starts")[axis]) * (step < 0 ? -1 : 1);
+    within.push_back(distance / std::abs(step));
+    misses.push_back(distance % std::abs(step));
+  }
+  return e.when_within(
+      within.append(misses), e.shape(1).append(Shape::filled(misses.size(), 1)),
+      [&] { return e.load(1, within); }, [&] { return e.load(0, e.index()); });
+}
+
+// A bound that counts from the start, not yet clamped.
+Dim resolve_bound(const Dim& bound, const Dim& extent) {
+  if (bound.is_static() && bound.value() >= kMaxBytes) return extent;
+  if (bound.is_static() && bound.value() <= -kMaxBytes) return -1;
+  if (provably_at_most(0, bound)) return bound;
+  return bound + extent * plait::min(plait::max(-bound, 0), 1);
+}
+
+Attributes slice_attributes(const Operand& x, const Bounds& start, const Bounds& stop,
+                            const Ints& step, const Axes& axis) {
+  const size_t count = axis ? axis->size() : std::max({start.size(), stop.size(), step.size()});
+  for (const size_t given : {start.size(), stop.size(), step.size()}) {
+    if (given != 0 && given != count)
+      refuse(ErrorKind::kValue, "slice", "start, stop, step and axis differ in length", x);
+  }
+  const Ints axes =
+      normalize_axes("slice", axis ? *axis : Ints::range(0, static_cast<int64_t>(count)), x);
+  Shape starts = Shape::filled(x.rank(), 0);
+  Shape sizes = x.shape();
+  Ints steps = Ints::filled(x.rank(), 1);
+  for (size_t i = 0; i < count; ++i) {
+    const Dim& extent = x.shape()[axes[i]];
+    const int64_t stride = step.empty() ? 1 : std::clamp(step[i], -kMaxBytes, kMaxBytes);
+    if (stride == 0) refuse(ErrorKind::kValue, "slice", "the step cannot be 0", x);
+    // Each bound is clamped only on the side that matters to a slice that is not empty, which keeps
+    // symbolic sizes simple: x[1:] and x[:-1] get the same one.
+    const auto bound = [&](const Bounds& bounds, const Dim& limit, bool upper) {
+      if (bounds.empty() || !bounds[i]) return limit;
+      const Dim resolved = resolve_bound(*bounds[i], extent);
+      return upper ? plait::min(resolved, limit) : plait::max(resolved, limit);
+    };
+    const Dim first = stride > 0 ? bound(start, 0, false) : bound(start, extent - 1, true);
+    const Dim distance =
+        stride > 0 ? bound(stop, extent, true) - first : first - bound(stop, -1, false);
+    const Dim size = ceil_div(plait::max(distance, 0), std::abs(stride));
+    starts[axes[i]] = size == 0 ? Dim(0) : first;
+    sizes[axes[i]] = size;
+    steps[axes[i]] = provably_at_most(size, 1) ? 1 : stride;
+  }
+  return {{"starts", starts}, {"sizes", sizes}, {"steps", steps}};
+}
+
+Attributes flip_attributes(const Operand& x, const Axes& axis) {
+  const Ints axes = normalize_axes("flip", axis, x);
+  return slice_attributes(x, {}, {}, Ints::filled(axes.size(), -1), axes);
+}
+
+}  // namespace
+
+static const OpDef& slice_update_op =
+    define(OpDef("SliceUpdate", "`x` with a slice replaced by `update`.")
+               .operand("x")
+               .operand("update")
+               .attribute("starts", AttributeKind::kShape)
+               .attribute("steps", AttributeKind::kInts)
+               .infer([](Call& call) {
+                 check_slice(call, call.shape(1));
+                 return TensorType{call.common_dtype(), call.shape(0)};
+               })
+               .element(updated_element, Cost::kCheap));
+
+static const OpDef& slice_op = define(
+    OpDef("Slice",
+          "Python's `start:stop:step` on each of `axis`, which defaults to the leading axes. "
+          "Negative bounds count from the end, and bounds are clamped.")
+        .operand("x")
+        .attribute("starts", AttributeKind::kShape)
+        .attribute("sizes", AttributeKind::kShape)
+        .attribute("steps", AttributeKind::kInts)
+        .infer([](Call& call) {
+          check_slice(call, call.get<Shape>("sizes"));
+          return TensorType{call.dtype(0), call.get<Shape>("sizes")};
+        })
+        .view(sliced_index, [](const Application& in, const Tensor& written) {
+          return apply_op(slice_update_op, {in[0], written},
+                          {{"starts", in.get<Shape>("starts")}, {"steps", in.get<Ints>("steps")}});
+        }));
+
+Tensor slice(const Operand& x, const Bounds& start, const Bounds& stop, const Ints& step,
+             const Axes& axis) {
+  return apply_op(slice_op, {x}, slice_attributes(x, start, stop, step, axis));
+}
+
+Tensor slice_(const Operand& x, const Bounds& start, const Bounds& stop, const Ints& step,
+              const Axes& axis) {
+  return apply_op(*slice_op.inplace(), {x}, slice_attributes(x, start, stop, step, axis));
+}
+
+Tensor flip(const Operand& x, const Axes& axis) {
+  return apply_op(slice_op, {x}, flip_attributes(x, axis));
+}
+
+Tensor flip_(const Operand& x, const Axes& axis) {
+  return apply_op(*slice_op.inplace(), {x}, flip_attributes(x, axis));
+}
+
+static std::vector<Tensor> split_with(const OpDef& op, const Operand& x, const Shape& splits,
+                                      int64_t axis) {
+  constexpr int64_t kMostParts = 1 << 20;
+  axis = normalize_axis("split", axis, x);
+  const Dim& extent = x.shape()[axis];
+  Shape sizes = splits;
+  if (splits.size() == 1) {
+    if (!splits[0].is_static() || splits[0].value() < 1 || splits[0].value() > kMostParts) {
+      refuse(ErrorKind::kValue, "split", cat("cannot make ", splits[0], " parts"), x);
+    }
+    sizes = Shape::filled(splits[0].value(), extent / splits[0]);
+  }
+  Dim total = 0;
+  for (const Dim& size : sizes) total += size;
+  if (total.is_static() && extent.is_static() && total != extent) {
+    refuse(ErrorKind::kValue, "split", cat("parts of sizes ", sizes, " do not make up axis ", axis),
+           x);
+  }
+  // Where sizes are named, a reshape has each run check that the parts make up the whole.
+  const auto check = op.effect() == Effect::kView ? reshape_ : reshape;
+  const Operand whole =
+      total == extent ? x : Operand(check(x, x.shape().with(axis, total)), x.location());
+  std::vector<Tensor> parts;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    parts.push_back(apply_op(op, {whole},
+                             {{"starts", Shape::filled(x.rank(), 0).with(axis, start)},
+                              {"sizes", x.shape().with(axis, size)},
+                              {"steps", Ints::filled(x.rank(), 1)}}));
+    start += size;
+  }
+  return parts;
+}
+
+std::vector<Tensor> split(const Operand& x, const Shape& splits, int64_t axis) {
+  return split_with(slice_op, x, splits, axis);
+}
+
+std::vector<Tensor> split_(const Operand& x, const Shape& splits, int64_t axis) {
+  return split_with(*slice_op.inplace(), x, splits, axis);
+}
+
+std::vector<Tensor> split(const Operand& x, int64_t parts, int64_t axis) {
+  return split(x, Shape{parts}, axis);
+}
+
+static const Function& slice_function =
+    expose("slice", slice, slice_, Effect::kView, slice_op.doc(),
+           {"x", {"start", kNone}, {"stop", kNone}, {"step", kNone}, {"axis", kNone}});
+static const Function& flip_function = expose(
+    "flip", flip, flip_, Effect::kView, "Reverses `axis`, or every axis.", {"x", {"axis", kNone}});
+static const Function& split_function =
+    expose<std::vector<Tensor>, const Operand&, const Shape&, int64_t>(
+        "split", split, split_, Effect::kView,
+        "Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each part.",
+        {"x", "splits", {"axis", int64_t{0}}});
+
+}  // namespace plait::ops
