@@ -1,0 +1,49 @@
+// The tool's commands. `main.cc` alone reads the command line, into `Options`; a command prints its
+// result to stdout, and throws `Error` for bad input.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/core/dim.h"
+
+namespace plait::tool {
+
+enum class Exit : uint8_t { kSuccess = 0, kFailure = 1, kUsage = 2 };
+
+struct Options {
+  std::string file;
+  std::string output;
+  bool json = false;
+
+  // For the commands that run the graph.
+  std::vector<std::string> inputs;  // Each is NAME=FILE or FILE.
+  bool random = false;
+  uint64_t seed = 0;
+  Sizes dims;
+  std::vector<std::string> devices = {"cpu"};
+  int threads = 0;
+
+  // `bench`
+  std::optional<int64_t> runs;
+  double seconds = 2;
+
+  // `check`
+  std::optional<double> tolerance;
+
+  // `show`
+  bool full = false;
+  bool origins = false;
+};
+
+Exit run(const Options& options);
+Exit bench(const Options& options);
+Exit explain(const Options& options);
+Exit check(const Options& options);
+Exit show(const Options& options);
+Exit convert(const Options& options);
+Exit list_devices(const Options& options);
+
+}  // namespace plait::tool

@@ -1,0 +1,160 @@
+#include "tools/describe.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <optional>
+
+namespace plait::tool {
+namespace {
+
+constexpr int64_t kMostJsonValues = 1024;
+
+struct Statistics {
+  std::optional<Scalar> least, greatest;  // Of the elements other than NaN, if there are any.
+  double mean = 0;
+  int64_t nans = 0;
+};
+
+bool is_less(const Scalar& a, const Scalar& b, DType dtype) {
+  if (dtype.is_float()) return a.as<double>() < b.as<double>();
+  return dtype.is_signed() ? a.as<int64_t>() < b.as<int64_t>()
+                           : a.as<uint64_t>() < b.as<uint64_t>();
+}
+
+Statistics measure(const Tensor& tensor) {
+  const Tensor data = tensor.contiguous();
+  const DType dtype = data.dtype();
+  const int64_t count = data.numel();
+  const std::byte* first = data.raw_data();
+  Statistics result;
+  long double sum = 0;
+  for (int64_t position = 0; position < count; ++position) {
+    const Scalar value = Scalar::load(dtype, first + position * dtype.bytes());
+    const auto number = value.as<double>();
+    if (std::isnan(number)) {
+      ++result.nans;
+      continue;
+    }
+    sum += number;
+    if (!result.least || is_less(value, *result.least, dtype)) result.least = value;
+    if (!result.greatest || is_less(*result.greatest, value, dtype)) result.greatest = value;
+  }
+  if (result.least) result.mean = static_cast<double>(sum / (count - result.nans));
+  return result;
+}
+
+std::string brief(const Scalar& value) {
+  return value.is_float() ? cat(std::setprecision(5), value.as<double>()) : cat(value);
+}
+
+// Lays out the elements in nested brackets, a row to a line.
+class Grid {
+ public:
+  explicit Grid(const Tensor& tensor) : tensor_(tensor), shape_(tensor.shape().sizes()) {}
+
+  std::string print() {
+    // The first pass finds the width of the columns.
+    print(0, 0);
+    return print(0, 0);
+  }
+
+ private:
+  // How many entries of an axis are shown at each of its ends. Only the last three axes show both
+  // ends, so the text stays short at any rank.
+  int64_t edge(size_t axis) const {
+    constexpr int64_t kShownWhole = 64;
+    const size_t inner_axes = shape_.size() - 1 - axis;
+    if (inner_axes == 0) return 4;
+    if (tensor_.numel().value() <= kShownWhole) return 8;
+    return inner_axes == 1 ? 2 : inner_axes == 2 ? 1 : 0;
+  }
+
+  std::string print(size_t axis, int64_t position) {
+    if (axis == shape_.size()) {
+      const std::string text = brief(tensor_.at(position));
+      width_ = std::max(width_, text.size());
+      return std::string(width_ - text.size(), ' ') + text;
+    }
+    const int64_t extent = shape_[axis], tail = edge(axis), head = std::max<int64_t>(tail, 1);
+    std::vector<std::string> entries;
+    for (int64_t i = 0; i < extent; ++i) {
+      if (i == head && extent > head + tail) {
+        entries.emplace_back("...");
+        i = extent - tail - 1;
+      } else {
+        entries.push_back(print(axis + 1, position * extent + i));
+      }
+    }
+    const bool is_row = axis + 1 == shape_.size();
+    return cat("[", join(entries, is_row ? ", " : cat(",\n", std::string(axis + 3, ' '))), "]");
+  }
+
+  const Tensor& tensor_;
+  Ints shape_;
+  size_t width_ = 0;
+};
+
+}  // namespace
+
+std::string printable(const std::string& name) { return is_identifier(name) ? name : quote(name); }
+
+std::string describe(const Tensor& tensor) {
+  std::string text = cat(tensor.type());
+  if (tensor.numel() == 0) return text;
+  if (tensor.rank() == 0) return cat(text, " = ", tensor.item().to_string(tensor.dtype()));
+  const Statistics statistics = measure(tensor);
+  if (statistics.least) {
+    text += cat("  min ", brief(*statistics.least), "  max ", brief(*statistics.greatest),
+                "  mean ", brief(statistics.mean));
+  }
+  if (statistics.nans > 0) text += cat("  ", statistics.nans, " NaN");
+  return cat(text, "\n  ", Grid(tensor).print());
+}
+
+Json to_json(const Shape& shape) {
+  std::vector<Json> extents;
+  for (const Dim& extent : shape) {
+    const Atom* atom = extent.atom();
+    if (extent.is_static()) {
+      extents.emplace_back(extent.value());
+    } else {
+      extents.emplace_back(atom != nullptr && atom->is_symbol() ? atom->name : extent.to_string());
+    }
+  }
+  return Json::array(extents);
+}
+
+Json::Members members_of(const TensorType& type) {
+  return {{"dtype", type.dtype.name()}, {"shape", to_json(type.shape)}};
+}
+
+Json to_json(const Tensor& tensor) {
+  const DType dtype = tensor.dtype();
+  const Statistics statistics = measure(tensor);
+  const bool has_range = statistics.least.has_value();
+  Json::Members members = members_of(tensor.type());
+  members.emplace_back("min", has_range ? Json(*statistics.least, dtype) : Json());
+  members.emplace_back("max", has_range ? Json(*statistics.greatest, dtype) : Json());
+  members.emplace_back("mean", has_range ? Json(statistics.mean) : Json());
+  members.emplace_back("nans", statistics.nans);
+  if (const int64_t count = tensor.numel(); count <= kMostJsonValues) {
+    std::vector<Json> values;
+    for (int64_t i = 0; i < count; ++i) values.emplace_back(tensor.at(i), dtype);
+    members.emplace_back("values", Json::array(values));
+  }
+  return Json::object(members);
+}
+
+Json to_json(const Report& report) {
+  return Json::object({
+      {"kernels", report.kernels},
+      {"compilations", report.compilations},
+      {"arena_bytes", report.arena_bytes},
+      {"live_bytes", report.live_bytes},
+      {"copied_bytes", report.copied_bytes},
+      {"devices", Json::object({report.devices.begin(), report.devices.end()})},
+  });
+}
+
+}  // namespace plait::tool

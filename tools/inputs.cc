@@ -1,0 +1,188 @@
+#include "tools/inputs.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+#include <utility>
+#include <variant>
+
+#include "plait/core/error.h"
+#include "plait/formats/numpy.h"
+#include "plait/graph/inference.h"
+
+namespace plait::tool {
+namespace {
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// Throws unless `name` is one of `names`, which are the graph's `kind`s.
+void check_known(const std::string& name, const std::vector<std::string>& names,
+                 std::string_view kind, std::string_view source) {
+  if (contains(names, name)) return;
+  fail(ErrorKind::kValue, source, ": the graph has no ", kind, " ", quote(name),
+       suggestion(name, names), "; it has ", names.empty() ? "none" : join(names, ", ", quote));
+}
+
+// Splits NAME=FILE. A name or a path may itself hold an equals sign.
+std::pair<std::optional<std::string>, std::string> split_argument(
+    const std::string& argument, const std::vector<std::string>& names) {
+  std::error_code ignored;
+  size_t equals = argument.rfind('=');
+  while (equals != std::string::npos && !contains(names, argument.substr(0, equals))) {
+    equals = std::string_view(argument).substr(0, equals).rfind('=');
+  }
+  if (equals == std::string::npos && !std::filesystem::exists(argument, ignored)) {
+    equals = argument.find('=');
+  }
+  if (equals == std::string::npos) return {std::nullopt, argument};
+  return {argument.substr(0, equals), argument.substr(equals + 1)};
+}
+
+NamedTensors read_argument(const std::string& argument, const std::vector<std::string>& names) {
+  const auto [name, path] = split_argument(argument, names);
+  auto content = load_numpy(path);
+  if (auto* archive = std::get_if<NamedTensors>(&content)) {
+    if (!name) return std::move(*archive);
+    fail(ErrorKind::kValue, path, ": expected one array for input ", quote(*name),
+         ", got an archive; give an archive without a name, as -i ", path);
+  }
+  if (!name && names.size() != 1) {
+    fail(ErrorKind::kValue, path, ": the graph has ", names.size(),
+         " inputs, so say which this is, as -i NAME=", path);
+  }
+  return {{name ? *name : names[0], std::get<Tensor>(content)}};
+}
+
+TensorMap read_inputs(const Graph& graph, const Options& options) {
+  std::vector<std::string> names;
+  for (const Value* input : graph.inputs()) names.push_back(input->name);
+  TensorMap inputs;
+  for (const std::string& argument : options.inputs) {
+    for (const auto& [name, tensor] : read_argument(argument, names)) {
+      check_known(name, names, "input", cat("-i ", argument));
+      if (!inputs.emplace(name, tensor).second) {
+        fail(ErrorKind::kValue, "input ", quote(name), " is given twice");
+      }
+    }
+  }
+  return inputs;
+}
+
+// The sizes that `--dim` and the given inputs fix.
+Sizes learn_sizes(const Graph& graph, const TensorMap& inputs, const Sizes& flags) {
+  const std::vector<std::string> names = dimension_names(graph);
+  for (const auto& [name, size] : flags) check_known(name, names, "dimension", "--dim");
+  Sizes sizes = flags;
+  for (const Value* input : graph.inputs()) {
+    const auto given = inputs.find(input->name);
+    if (given == inputs.end()) continue;
+    const TensorType& type = given->second.type();
+    if (type.shape.rank() != input->shape().rank()) {
+      fail(ErrorKind::kValue, "input ", quote(input->name), " has the wrong rank: expected ",
+           input->type, ", got ", type);
+    }
+    for (int axis = 0; axis < type.shape.rank(); ++axis) {
+      const Atom* atom = input->shape()[axis].atom();
+      if (atom == nullptr || !atom->is_symbol()) continue;
+      const int64_t size = type.shape[axis];
+      if (flags.contains(atom->name) && flags.at(atom->name) != size) {
+        fail(ErrorKind::kValue, "--dim makes ", input->shape()[axis], " ", flags.at(atom->name),
+             ", but input ", quote(input->name), " (", input->type, ") is given as ", type);
+      }
+      sizes.emplace(atom->name, size);
+    }
+  }
+  return sizes;
+}
+
+void check_sizes_known(const std::vector<const Value*>& inputs, const Sizes& sizes) {
+  std::vector<std::string> unknown;
+  for (const Value* input : inputs) {
+    for (const Dim& extent : input->shape()) {
+      for (const Dim& symbol : extent.symbols()) {
+        const std::string& name = symbol.atom()->name;
+        if (!sizes.contains(name) && !contains(unknown, name)) unknown.push_back(name);
+      }
+    }
+  }
+  if (unknown.empty()) return;
+  const auto flag = [](const std::string& name) { return cat("--dim ", Dim(name), "=SIZE"); };
+  fail(ErrorKind::kValue, "--random needs a size for each named dimension: add ",
+       join(unknown, " ", flag));
+}
+
+// Whether integers that come from `input` pick along an axis on which only 0 is a valid index.
+bool indexes_single_row(const Graph& graph, const Value* input, const Sizes& sizes) {
+  std::vector<bool> derived(graph.values().size());
+  derived[input->id] = true;
+  for (const Node& node : graph.nodes()) {
+    if ((node.is("IndexSelect") || node.is("TakeAlongAxis")) && derived[node.inputs[1]->id]) {
+      const Dim& extent = node.inputs[0]->shape()[node.attributes.get<int64_t>("axis")];
+      if (extent.evaluate(sizes) == 1) return true;
+    }
+    const auto is_derived = [&](const Value* value) -> bool { return derived[value->id]; };
+    for (const Value* result : node.outputs) {
+      derived[result->id] =
+          result->dtype().is_integer() && std::ranges::any_of(node.inputs, is_derived);
+    }
+  }
+  return false;
+}
+
+// Floats are uniform from -1 to 1. Integers are 0 or 1, which serve as indices and as masks. The
+// standard fixes what the engine gives but not its distributions, so none of those is used.
+Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, uint64_t seed) {
+  const DType dtype = input->dtype();
+  const TensorType type{dtype, input->shape().evaluate(sizes)};
+  check_type(type, cat("input ", quote(input->name)));
+  Tensor tensor = Tensor::empty(type);
+  // Each input has a stream of its own, so it stays the same when another is given in a file.
+  std::vector<uint32_t> key(input->name.begin(), input->name.end());
+  key.insert(key.end(), {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)});
+  std::seed_seq sequence(key.begin(), key.end());
+  std::mt19937_64 engine(sequence);
+  const uint64_t mask = dtype.is_integer() && indexes_single_row(graph, input, sizes) ? 0 : 1;
+  std::byte* element = tensor.raw_data();
+  for (int64_t left = tensor.numel(); left > 0; --left, element += dtype.bytes()) {
+    const Scalar value = dtype.is_float()
+                             ? Scalar(static_cast<double>(engine() >> 11) * 0x1p-52 - 1)
+                             : Scalar(engine() & mask);
+    value.store(dtype, element);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+std::vector<std::string> dimension_names(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Value* input : graph.inputs()) {
+    for (const Dim& extent : input->shape()) {
+      for (const Dim& symbol : extent.symbols()) {
+        if (!contains(names, symbol.atom()->name)) names.push_back(symbol.atom()->name);
+      }
+    }
+  }
+  return names;
+}
+
+TensorMap gather_inputs(const Graph& graph, const Options& options) {
+  TensorMap inputs = read_inputs(graph, options);
+  const Sizes sizes = learn_sizes(graph, inputs, options.dims);
+  std::vector<const Value*> missing = graph.inputs();
+  std::erase_if(missing, [&](const Value* input) { return inputs.contains(input->name); });
+  if (!missing.empty() && !options.random) {
+    const auto show = [](const Value* v) { return cat(quote(v->name), " (", v->type, ")"); };
+    fail(ErrorKind::kValue, missing.size() == 1 ? "missing input " : "missing inputs ",
+         join(missing, ", ", show), ": give -i NAME=FILE.npy, -i FILE.npz or --random");
+  }
+  check_sizes_known(missing, sizes);
+  for (const Value* input : missing) {
+    inputs[input->name] = random_input(graph, input, sizes, options.seed);
+  }
+  return inputs;
+}
+
+}  // namespace plait::tool

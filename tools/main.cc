@@ -1,0 +1,220 @@
+// The `plait` program: its command line, and the turning of errors into exit codes.
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <exception>
+#include <iostream>
+#include <new>
+
+#include "plait/core/error.h"
+#include "tools/commands.h"
+
+namespace plait::tool {
+namespace {
+
+// Decimal only, and with no wrapping round: CLI11 would read 010 as 8, and -1 as a huge unsigned.
+template <typename T>
+T parse_number(const std::string& flag, std::string_view text, T least) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value) ||
+      value < least) {
+    throw CLI::ValidationError(
+        flag, cat("expected ", std::is_integral_v<T> ? "a whole number" : "a number",
+                  " of at least ", least, ", got ", quote(text)));
+  }
+  return value;
+}
+
+class CommandLine {
+ public:
+  CommandLine();
+
+  Exit execute(int argc, char** argv);
+
+ private:
+  using Command = Exit (*)(const Options&);
+
+  CLI::App& add_command(const std::string& name, Command command, const std::string& description,
+                        const std::vector<std::string>& examples);
+  void add_file(CLI::App& app, const std::string& name = "FILE");
+  void add_json(CLI::App& app);
+  void add_run_options(CLI::App& app);
+  void add_dimension(const std::string& argument);
+  void parse(int argc, char** argv);
+
+  template <typename T, typename Target>
+  CLI::Option* add_number(CLI::App& app, const std::string& flag, Target& target, T least,
+                          const std::string& description) {
+    const auto set = [flag, &target, least](const std::string& text) {
+      target = parse_number(flag, text, least);
+    };
+    return app.add_option_function<std::string>(flag, set, description)
+        ->type_name(std::is_integral_v<T> ? "N" : "X");
+  }
+
+  CLI::App app_{"Runs, times, checks and converts tensor graphs.", "plait"};
+  Options options_;
+  Command chosen_ = nullptr;
+};
+
+CommandLine::CommandLine() {
+  app_.require_subcommand(1);
+  app_.get_formatter()->column_width(26);
+  app_.get_formatter()->enable_footer_formatting(false);
+  app_.footer(
+      "FILE is a .plait file, its text form or an ONNX model, told apart by content.\n"
+      "The exit code is 0 for success, 1 for bad input or a failed check, and 2 for bad usage.\n"
+      "`plait COMMAND --help` gives a command's options, with examples.");
+
+  CLI::App& run = add_command(
+      "run", tool::run, "Run a graph once, and print or save its outputs",
+      {"examples/mlp.plait.txt --random --dim n=4", "model.onnx -i image=cat.npy -o logits.npy",
+       "model.plait -i inputs.npz -o outputs.npz"});
+  add_run_options(run);
+  run.add_option("-o,--output", options_.output, "Save the outputs in a .npz, or one in a .npy")
+      ->type_name("FILE");
+
+  CLI::App& bench = add_command(
+      "bench", tool::bench, "Time a graph",
+      {"model.onnx --random --dim batch=1", "model.plait -i inputs.npz --threads 1 --json"});
+  add_run_options(bench);
+  CLI::Option* seconds =
+      add_number(bench, "--seconds", options_.seconds, 0.0, "How long to measure (default: 2)");
+  add_number(bench, "--runs", options_.runs, int64_t{1}, "Measure exactly this many runs")
+      ->excludes(seconds);
+
+  CLI::App& check = add_command(
+      "check", tool::check, "Compare a device with reference, and find the first node that differs",
+      {"model.onnx --random --dim batch=1", "model.plait -i inputs.npz --tolerance 1e-3"});
+  add_run_options(check);
+  add_number(check, "--tolerance", options_.tolerance, 0.0,
+             "The relative error allowed in floats (default: by dtype, 1e-4 for float32)");
+
+  add_run_options(add_command("explain", tool::explain,
+                              "Print the kernels that a graph compiles to, and the reasons",
+                              {"model.onnx", "model.onnx --dim batch=8"}));
+
+  CLI::App& show = add_command("show", tool::show, "Print a graph as text",
+                               {"model.onnx --origins", "model.plait --json"});
+  add_file(show);
+  show.add_flag("--full", options_.full, "Include large constants, so that the text parses back");
+  show.add_flag("--origins", options_.origins, "Say where each node came from");
+  add_json(show);
+
+  CLI::App& convert =
+      add_command("convert", tool::convert, "Write a graph as a .plait file or as text",
+                  {"model.onnx model.plait", "model.plait model.plait.txt"});
+  add_file(convert, "IN");
+  convert.add_option("OUT", options_.output, "Text if it ends in .txt, else a .plait file")
+      ->type_name("")
+      ->required()
+      ->each([](const std::string& path) {
+        if (path.ends_with(".onnx")) {
+          throw CLI::ValidationError("Plait reads ONNX but writes only .plait and .plait.txt");
+        }
+      });
+
+  add_json(add_command("devices", tool::list_devices, "List the devices", {"--json"}));
+}
+
+CLI::App& CommandLine::add_command(const std::string& name, Command command,
+                                   const std::string& description,
+                                   const std::vector<std::string>& examples) {
+  CLI::App& app = *app_.add_subcommand(name, description)->group("COMMANDS");
+  app.callback([this, command] { chosen_ = command; });
+  const std::string start = cat("\n  plait ", name, " ");
+  app.footer(cat("EXAMPLES:", start, join(examples, start)));
+  return app;
+}
+
+void CommandLine::add_file(CLI::App& app, const std::string& name) {
+  app.add_option(name, options_.file, "A .plait file, its text form or an ONNX model")
+      ->type_name("")
+      ->required();
+}
+
+void CommandLine::add_json(CLI::App& app) {
+  app.add_flag("--json", options_.json, "Print JSON, for scripts");
+}
+
+void CommandLine::add_run_options(CLI::App& app) {
+  add_file(app);
+  app.add_option("-i,--input", options_.inputs, "One input from a .npy, or several from a .npz")
+      ->option_text("[NAME=]FILE")
+      ->allow_extra_args(false);
+  app.add_flag("--random", options_.random,
+               "Fill the other inputs: floats from -1 to 1, integers with 0 or 1");
+  const auto add_dimensions = [this](const std::vector<std::string>& arguments) {
+    for (const std::string& argument : arguments) add_dimension(argument);
+  };
+  app.add_option_function<std::vector<std::string>>("--dim", add_dimensions,
+                                                    "The size of a named dimension, for --random")
+      ->option_text("NAME=SIZE")
+      ->allow_extra_args(false);
+  add_number(app, "--seed", options_.seed, uint64_t{0}, "The seed of --random (default: 0)");
+  app.add_option("--device", options_.devices,
+                 "A device, or several in order of preference (default: cpu)")
+      ->option_text("NAME[,NAME]")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_number(app, "--threads", options_.threads, 1, "Threads to use (default: every CPU allowed)");
+  add_json(app);
+}
+
+void CommandLine::add_dimension(const std::string& argument) {
+  const size_t equals = argument.rfind('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw CLI::ValidationError("--dim", cat("expected NAME=SIZE, got ", quote(argument)));
+  }
+  const std::string name = argument.substr(0, equals);
+  const auto size = parse_number<int64_t>("--dim " + name, argument.substr(equals + 1), 0);
+  if (!options_.dims.emplace(name, size).second) {
+    throw CLI::ValidationError("--dim", cat(quote(name), " is given twice"));
+  }
+}
+
+void CommandLine::parse(int argc, char** argv) {
+  // CLI11 would say only that a command is required.
+  std::vector<std::string> names;
+  for (const CLI::App* command : app_.get_subcommands(nullptr))
+    names.push_back(command->get_name());
+  const std::string first = argc > 1 ? argv[1] : "";
+  if (first != "-h" && first != "--help" && std::ranges::find(names, first) == names.end()) {
+    throw CLI::ValidationError(
+        cat("expected a command (", join(names), ")",
+            argc > 1 ? cat(", got ", quote(first), suggestion(first, names)) : ""));
+  }
+  app_.parse(argc, argv);
+}
+
+Exit CommandLine::execute(int argc, char** argv) {
+  try {
+    parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    app_.exit(help);
+    return Exit::kSuccess;
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> given = app_.get_subcommands();
+    std::cerr << "plait: " << error.what() << "\nRun `plait "
+              << (given.empty() ? "" : given[0]->get_name() + " ") << "--help` for usage.\n";
+    return Exit::kUsage;
+  }
+  const Exit exit = chosen_(options_);
+  if (!std::cout.flush()) fail(ErrorKind::kFile, "cannot write to standard output");
+  return exit;
+}
+
+}  // namespace
+}  // namespace plait::tool
+
+int main(int argc, char** argv) {
+  try {
+    return static_cast<int>(plait::tool::CommandLine().execute(argc, argv));
+  } catch (const std::bad_alloc&) {
+    std::cerr << "plait: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "plait: " << error.what() << '\n';
+  }
+  return static_cast<int>(plait::tool::Exit::kFailure);
+}
