@@ -85,7 +85,7 @@ uint64_t apply_unsigned(ScalarOp op, DType dtype, uint64_t a, uint64_t b) {
   // clang-format off
   switch (op) {
     case kNeg: return -a;
-    case kAbs: return a;
+    case kAbs: case kFloor: case kCeil: case kTrunc: case kRound: return a;
     case kNot: return ~a;
     case kAdd: return a + b;
     case kSub: return a - b;
