@@ -1,0 +1,48 @@
+// Which of oneDNN's primitives compute a problem at given sizes, and on which parts of it.
+//
+// Every choice is a fixed rule on shapes, the thread count and the instruction set, so that results
+// are repeatable. docs/cpu.md gives the reasons.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "plait/devices/cpu/onednn_primitive.h"
+#include "plait/devices/cpu/onednn_problem.h"
+
+namespace plait::cpu::onednn {
+
+// A loop round a primitive, with the elements by which each step moves its operands.
+struct Loop {
+  int64_t count = 1;
+  int64_t x = 0, w = 0, y = 0;
+};
+
+// One primitive, run on consecutive *slabs* of the result. A slab is small enough to stay in the
+// cache from the copy of its residual to its ReLU.
+struct Sweep {
+  dnnl::primitive_desc description;
+  int threads = 1;  // Those that it was described for.
+  // The weights as they are given, if they must be packed for the primitive.
+  std::optional<Format> plain_weights;
+  int64_t x_begin = 0, y_begin = 0;
+  Loop slabs;  // A slab has `slabs.y` elements.
+  // Within a slab, the batch axes that the primitive does not take itself.
+  std::vector<Loop> batch;
+  int batch_threads = 1;  // The steps of `batch` may run in parallel instead of the primitive.
+};
+
+// No sweeps means that the sum is over nothing. `pack` asks for packed weights even where a single
+// run would not repay the packing; a convolution always has them.
+std::vector<Sweep> make_plan(const Problem& problem, const Sizes& sizes, int threads, bool pack);
+
+// A plan for typical sizes, from which to pack weights before any sizes are known. The problem must
+// have fixed weights.
+std::vector<Sweep> make_typical_plan(const Problem& problem, int threads);
+
+// Whether the processor has instructions for the problem's dtype, and oneDNN uses them.
+bool has_native_dtype(const Problem& problem);
+
+}  // namespace plait::cpu::onednn
