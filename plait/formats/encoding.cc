@@ -17,7 +17,10 @@ namespace plait {
 namespace {
 
 void encode(const Dim& dim, wire::Dim& out) {
-  dim.is_static() ? out.set_number(dim.value()) : out.set_expression(dim.to_string());
+  if (dim.is_static()) return out.set_number(dim.value());
+  out.set_expression(dim.to_string());
+  // A dimension beyond the parser's limits must fail now, while the graph still exists.
+  parse_dim(out.expression());
 }
 
 void encode(const Shape& shape, wire::Shape& out) {

@@ -16,8 +16,11 @@ namespace {
 void write_text_file(const Ir& ir, OutputFile& file) {
   const bool has_origins = std::ranges::any_of(
       ir.main_graph().nodes(), [](const Node& node) { return !node.origin.empty(); });
+  const std::string text = to_text(ir, {.origins = has_origins});
+  // A graph beyond the parser's limits must fail now, while it still exists.
+  parse(text);
   file.write(cat("plait ", kTextVersion, "\n"));
-  file.write(to_text(ir, {.origins = has_origins}));
+  file.write(text);
 }
 
 }  // namespace

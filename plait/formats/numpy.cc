@@ -123,7 +123,8 @@ NamedTensors read_npz(const InputFile& file) {
 // A tensor as the two parts of a `.npy`.
 class Image {
  public:
-  explicit Image(const Tensor& tensor) : tensor_(tensor.to("cpu").contiguous()) {}
+  explicit Image(const Tensor& tensor)
+      : tensor_((tensor.device() == "cpu" ? tensor : tensor.to("cpu")).contiguous()) {}
 
   std::string header() const {
     std::string result = cat(kMagic, '\1', '\0', "??", print_npy_header(tensor_.type()));

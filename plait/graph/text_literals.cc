@@ -1,9 +1,12 @@
 #include "plait/graph/text_literals.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <limits>
+#include <iterator>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "plait/graph/text.h"
 
@@ -12,8 +15,8 @@ namespace text {
 namespace {
 
 // Of one dimension. They bound the parser's stack, and the time that simplifying takes.
-constexpr int kMaxDepth = 200;
-constexpr int kMaxOperands = 10'000;
+constexpr int kMaxDepth = 1000;
+constexpr int kMaxOperands = 20'000;
 
 // `std::errc{}` only if all of `text` is the number.
 template <typename T>
@@ -71,16 +74,23 @@ class DimReader {
   explicit DimReader(Lexer& lexer) : lexer_(lexer) {}
 
   Dim sum(int depth = 0) {
-    Dim left = product(depth);
-    while (lexer_.peek().is("+") || lexer_.peek().is("-")) {
-      const Token op = lexer_.take();
-      const Dim right = product(depth);
-      left = lexer_.at(op, [&] { return op.is("+") ? left + right : left - right; });
+    Dim first = product(depth);
+    if (!is_at_sign()) return first;
+    // Adding one by one would sort the terms again for each.
+    const Token start = lexer_.peek();
+    std::vector<Term> terms = first.terms();
+    while (is_at_sign()) {
+      const Token sign = lexer_.take();
+      const Dim next = product(depth);
+      const Dim signed_next = lexer_.at(sign, [&] { return sign.is("-") ? -next : next; });
+      std::ranges::move(signed_next.terms(), std::back_inserter(terms));
     }
-    return left;
+    return lexer_.at(start, [&] { return Dim::from_terms(std::move(terms)); });
   }
 
  private:
+  bool is_at_sign() const { return lexer_.peek().is("+") || lexer_.peek().is("-"); }
+
   Dim product(int depth) {
     Dim left = operand(depth);
     while (lexer_.peek().is("*") || lexer_.peek().is("//") || lexer_.peek().is("%")) {
