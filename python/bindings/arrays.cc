@@ -110,7 +110,8 @@ Tensor from_buffer(nb::handle object, Access access, std::string_view what,
                       {.exporter = held->obj, .release = release_buffer, .context = held});
 }
 
-nb::object make_array(const Tensor& tensor, bool writable, const std::optional<Ints>& byte_strides) {
+nb::object make_array(const Tensor& tensor, bool writable,
+                      const std::optional<Ints>& byte_strides) {
   const nb::object memory = nb::cast(Memory{tensor.storage(), writable});
   const nb::object shape = to_tuple(tensor.shape());
   const nb::object offset = to_python(int64_t{tensor.raw_data() - tensor.storage()->data()});
@@ -208,7 +209,8 @@ Tensor from_literal(nb::handle object, std::optional<DType> dtype, std::string_v
     return python_floats ? convert(exact, DType::kFloat32) : exact;
   }
   if (PyFloat_Check(object.ptr())) return scalar_tensor(PyFloat_AS_DOUBLE(object.ptr()), *dtype);
-  const nb::object result = (*literal_array)(object, to_python(*dtype), to_python(std::string(what)));
+  const nb::object result =
+      (*literal_array)(object, to_python(*dtype), to_python(std::string(what)));
   return convert(from_buffer(result[0], Access::kRead, what), *dtype);
 }
 

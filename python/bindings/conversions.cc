@@ -91,11 +91,16 @@ void bind_form(nb::module_& module) {
       });
 
   using Arithmetic = Dim (*)(const Dim&, const Dim&);
-  const std::pair<const char*, Arithmetic> operations[] = {
-      {"dim_add", plait::operator+}, {"dim_sub", plait::operator-}, {"dim_mul", plait::operator*},
-      {"dim_div", plait::operator/}, {"dim_mod", plait::operator%}, {"dim_min", plait::min},
-      {"dim_max", plait::max},
-  };
+  const std::pair<const char*, Arithmetic> operations[] = {{"dim_add", plait::operator+ },
+                                                            {"dim_sub", plait::operator- },
+                                                             {"dim_mul", plait::operator* },
+                                                              {"dim_div", plait::operator/ },
+                                                               {
+                                                                   "dim_mod",
+                                                                   plait::operator% },
+                                                                   {"dim_min", plait::min},
+                                                                   {"dim_max", plait::max},
+                                                              };
   for (const auto& [name, operation] : operations) {
     module.def(name, [operation](nb::handle a, nb::handle b) {
       return to_python(operation(to_dim(a, "an operand"), to_dim(b, "an operand")));

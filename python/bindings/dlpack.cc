@@ -68,7 +68,8 @@ Tensor consume(nb::handle capsule, std::string_view what) {
   if (source.ndim < 0) fail(ErrorKind::kValue, what, " has the negative rank ", source.ndim);
   TensorType type{dtype_of(source.dtype, what), Shape(source.shape, source.shape + source.ndim)};
   std::optional<Ints> strides;
-  if (source.strides != nullptr) strides = std::vector(source.strides, source.strides + source.ndim);
+  if (source.strides != nullptr)
+    strides = std::vector(source.strides, source.strides + source.ndim);
 
   PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
   return lease_tensor(static_cast<std::byte*>(source.data) + source.byte_offset, std::move(type),

@@ -1,5 +1,6 @@
-// Calls any builder function from its description. Nothing here knows one op from another.
+// Calls any builder function from its description.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "plait/core/error.h"
@@ -112,6 +113,11 @@ class Arguments {
 
  private:
   bool is_inplace() const { return function_.name.ends_with('_'); }
+  bool compares() const {
+    constexpr std::string_view kComparisons[] = {"equal",      "not_equal", "less",
+                                                 "less_equal", "greater",   "greater_equal"};
+    return std::ranges::count(kComparisons, function_.name) > 0;
+  }
   std::string describe(size_t position) const {
     return function_.name + ": " + function_.parameters[position].name;
   }
@@ -169,7 +175,8 @@ class Arguments {
         return *dtype_;
       case ArgumentKind::kInts: {
         Ints ints;
-        for (const nb::object& item : one_or_several(object)) ints.push_back(to_integer(item, what));
+        for (const nb::object& item : one_or_several(object))
+          ints.push_back(to_integer(item, what));
         return ints;
       }
       case ArgumentKind::kShape:
@@ -188,13 +195,17 @@ class Arguments {
   }
 
   Operand settled(size_t position, const Converted& converted, std::optional<DType> met) const {
-    if (converted.kind == Converted::Kind::kHugeInteger && !met && !(dtype_ && dtype_->is_float())) {
+    if (converted.kind == Converted::Kind::kHugeInteger && !met &&
+        !(dtype_ && dtype_->is_float())) {
+      // Every integer of 64 bits compares with it as with an infinity.
+      if (compares()) return std::copysign(HUGE_VAL, converted.operand.if_scalar()->as<double>());
       fail(ErrorKind::kValue, describe(position), " is an integer that does not fit in 64 bits");
     }
     if (converted.operand.if_tensor() == nullptr) return converted.operand;
     Tensor tensor = *converted.operand.if_tensor();
-    // The function itself casts to a dtype that it is given, or to that of an integer that it writes.
-    const bool casts = dtype_ || (is_inplace() && position > 0 && !met);
+    // The function itself casts to a dtype that it is given, or to that of integers that it fills.
+    const bool fills = is_inplace() || function_.parameters[position].name == "value";
+    const bool casts = dtype_ || (fills && position != operands_.front().first && !met);
     if (converted.kind == Converted::Kind::kFloats && !casts) {
       const DType dtype = met.value_or(DType::kFloat32);
       tensor = tensor.has_data() ? convert(tensor, dtype) : Operand(tensor).to_tensor(dtype);

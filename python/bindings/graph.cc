@@ -156,7 +156,8 @@ void bind_op(nb::module_& module) {
       .def_prop_ro(
           "origin", [](Self self) { return to_python(self.node->origin); },
           "The line of source, or the ONNX node, that made it.")
-      .def("__eq__", [](Self a, Self b) { return a.node == b.node; }, nb::is_operator())
+      .def(
+          "__eq__", [](Self a, Self b) { return a.node == b.node; }, nb::is_operator())
       .def("__hash__", [](Self self) { return reinterpret_cast<intptr_t>(self.node) / 8; })
       .def("__repr__", [](Self self) {
         const Node& node = *self.node;
@@ -179,7 +180,8 @@ void bind_graph_class(nb::module_& module) {
           "tensors",
           [](Self self) {
             nb::list tensors;
-            for (const Value& value : self.graph->values()) tensors.append(to_python(Tensor(&value)));
+            for (const Value& value : self.graph->values())
+              tensors.append(to_python(Tensor(&value)));
             return tensors;
           },
           "Every input, constant, variable and result, in the order made.")
@@ -193,7 +195,8 @@ void bind_graph_class(nb::module_& module) {
                      }
                      return ops;
                    })
-      .def("__eq__", [](Self a, Self b) { return a.graph == b.graph; }, nb::is_operator())
+      .def(
+          "__eq__", [](Self a, Self b) { return a.graph == b.graph; }, nb::is_operator())
       .def("__hash__", [](Self self) { return reinterpret_cast<intptr_t>(self.graph.get()) / 8; })
       .def("__str__", [](Self self) { return to_python(plait::to_text(*self.graph)); });
 }

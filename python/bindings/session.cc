@@ -235,12 +235,13 @@ void bind_session(nb::module_& module) {
            "Compiles `ir`, once for all sizes.\n\n"
            "`device` is a name, or a list in order of preference. `threads` defaults to every CPU\n"
            "that the process may use. Every run is deterministic, whatever `deterministic` says.")
-      .def("run", &PythonSession::run, nb::arg("inputs") = nb::none(),
-           nb::arg("outputs") = nb::none(), nb::arg("keep_on_device") = false,
-           "Runs the graph, and gives every output by name.\n\n"
-           "Keys are names or tensors. An output goes into the array that `outputs` has for it, or\n"
-           "else into a new one, which is a `Tensor` if `keep_on_device`. An input that the graph\n"
-           "writes is written in the caller's array.")
+      .def(
+          "run", &PythonSession::run, nb::arg("inputs") = nb::none(),
+          nb::arg("outputs") = nb::none(), nb::arg("keep_on_device") = false,
+          "Runs the graph, and gives every output by name.\n\n"
+          "Keys are names or tensors. An output goes into the array that `outputs` has for it, or\n"
+          "else into a new one, which is a `Tensor` if `keep_on_device`. An input that the graph\n"
+          "writes is written in the caller's array.")
       .def("_run_in_order", &PythonSession::run_in_order)
       .def("read", &PythonSession::read, nb::arg("variable").none(),
            "A copy of a variable's present value.")
@@ -251,7 +252,9 @@ void bind_session(nb::module_& module) {
           "Gives the variables their first values again.")
       .def(
           "fork",
-          [](Self self) { return PythonSession(without_gil([&] { return self.session().fork(); })); },
+          [](Self self) {
+            return PythonSession(without_gil([&] { return self.session().fork(); }));
+          },
           "A session with a copy of the variables, which shares the code and the constants.")
       .def(
           "save",
@@ -265,8 +268,11 @@ void bind_session(nb::module_& module) {
            "`copied_bytes`, and `devices`, which counts the nodes on each.")
       .def(
           "explain",
-          [](Self self) { return to_python(without_gil([&] { return self.session().explain(); })); },
-          "The kernels in order, with their ops, origins and devices, and why each value is stored.")
+          [](Self self) {
+            return to_python(without_gil([&] { return self.session().explain(); }));
+          },
+          "The kernels in order, with their ops, origins and devices, and why each value is "
+          "stored.")
       .def_prop_ro("threads", [](Self self) { return self.session().threads(); });
 }
 

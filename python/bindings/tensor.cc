@@ -69,7 +69,8 @@ void bind_tensor(nb::module_& module) {
                    [](Self self) { return to_python(with_data(self.tensor, "device").device()); })
       .def(
           "numpy", [](Self self) { return to_numpy(with_data(self.tensor, "NumPy")); },
-          "An array that shares the memory. A view that no strides describe gives a read-only copy.")
+          "An array that shares the memory. A view that no strides describe gives a read-only "
+          "copy.")
       .def(
           "item", [](Self self) { return to_python(with_data(self.tensor, "item").item()); },
           "The only element, as a Python number.")
@@ -79,7 +80,8 @@ void bind_tensor(nb::module_& module) {
             return to_python(with_data(self.tensor, "to").to(to_text(device, "to: device")));
           },
           nb::arg("device"), "This tensor if `device` can use its memory, else a copy that it can.")
-      .def("_identity", [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
+      .def("_identity",
+           [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
       .def(
           "_to_dlpack",
           [](Self self, bool versioned, std::optional<bool> copy) {

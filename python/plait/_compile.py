@@ -12,7 +12,7 @@ import numpy as np
 from . import _plait, _trees
 from ._captures import Captures, build_in
 from ._errors import InvalidTypeError
-from ._symbolic import Float, Number, Trace, evaluate, tracing
+from ._symbolic import Dim, Float, Number, Trace, evaluate, tracing
 from ._tensor import Tensor
 
 P = ParamSpec("P")
@@ -32,7 +32,7 @@ class _Call:
         self.leaves: list[Any] = []
         self.structure = _trees.flatten((arguments, keywords), self.leaves)
         # The arrays and floats, which the graph takes as inputs.
-        self.inputs = []
+        self.inputs: list[Any] = []
         key: list[Any] = [self.structure]
         for position, leaf in enumerate(self.leaves):
             if not isinstance(leaf, _ARRAYS) and _is_foreign_array(leaf):
@@ -51,7 +51,9 @@ class _Call:
 
 
 def _is_foreign_array(leaf: Any) -> bool:
-    return not isinstance(leaf, type) and (hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__"))
+    return not isinstance(leaf, type) and (
+        hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__")
+    )
 
 
 @functools.cache
@@ -77,7 +79,12 @@ class _Program:
     """One trace of a function."""
 
     def __init__(
-        self, function: Callable[..., Any], call: _Call, paths: list[str], fixed: set[str], export: bool
+        self,
+        function: Callable[..., Any],
+        call: _Call,
+        paths: list[str],
+        fixed: set[str],
+        export: bool,
     ) -> None:
         """Dimensions and floats named in `fixed` keep the values that they have in `call`."""
         names = _Names()
@@ -95,7 +102,9 @@ class _Program:
         captures = Captures(names.fresh)
         outer, tracing.current = tracing.current, self.trace
         try:
-            _plait.trace(ir, captures.placeholder, lambda: self._record(function, call, fixed, export))
+            _plait.trace(
+                ir, captures.placeholder, lambda: self._record(function, call, fixed, export)
+            )
         finally:
             tracing.current = outer
         self.ir, self.captured = captures.settle(ir)
@@ -123,7 +132,9 @@ class _Program:
             else:
                 yield Float(_plait.input((), _plait.float64, name), frozenset([name]))
 
-    def _record(self, function: Callable[..., Any], call: _Call, fixed: set[str], export: bool) -> None:
+    def _record(
+        self, function: Callable[..., Any], call: _Call, fixed: set[str], export: bool
+    ) -> None:
         placeholders = self._placeholders(call, fixed)
         leaves = [next(placeholders) if _is_input(leaf) else leaf for leaf in call.leaves]
         arguments, keywords = _trees.unflatten(call.structure, iter(leaves))
@@ -134,7 +145,9 @@ class _Program:
         paths = _trees.paths(self._structure, "" if isinstance(result, dict) else "output")
         for position, (leaf, path) in enumerate(zip(self._results, paths, strict=True)):
             # A call works out `Dim`s and floats itself, so as to return Python's own numbers.
-            if isinstance(leaf, _ARRAYS) or (export and isinstance(leaf, Number | int | float)):
+            if isinstance(leaf, _ARRAYS) or (
+                export and isinstance(leaf, Dim | Float | int | float)
+            ):
                 _plait.output(leaf, names.fresh(path))
                 self._results[position] = _OUTPUT
 

@@ -79,10 +79,14 @@ def _arange(builder: Builder) -> Builder:
 
 
 def _bound(number: Any) -> Any:
-    """The bounds decide a shape, so one that is neither a number nor a `Dim` must give its value."""
+    """The bounds decide a shape, so any but a number or a `Dim` must give its value."""
     if isinstance(number, np.ndarray | np.generic | _plait.TensorHandle) and number.ndim == 0:
         return number.item()
-    return float(number) if hasattr(number, "__float__") and not hasattr(number, "__index__") else number
+    return (
+        float(number)
+        if hasattr(number, "__float__") and not hasattr(number, "__index__")
+        else number
+    )
 
 
 def _squeeze(builder: Builder) -> Builder:

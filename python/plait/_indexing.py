@@ -169,7 +169,7 @@ def _gather(x: Tensor, arrays: dict[int, Any], position: int) -> Tensor:
     if order != sorted(order):
         x = ops.transpose(x, order)
     if len(arrays) == 1:
-        return ops.index_select(x, *arrays.values(), axis=position)
+        return ops.index_select(x, arrays[min(arrays)], position)
 
     shape = x.shape
     offset: Any = 0

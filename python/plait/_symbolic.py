@@ -91,7 +91,9 @@ def evaluate(number: Any, values: Values) -> Any:
             (name,) = top._names
             known[id(top)] = values[name]
         else:
-            operands = (known[id(x)] if id(x) in known else evaluate(x, values) for x in top._operands)
+            operands = (
+                known[id(x)] if id(x) in known else evaluate(x, values) for x in top._operands
+            )
             known[id(top)] = top._function(*operands)
     return known[id(number)]
 
@@ -213,7 +215,7 @@ class Number:
     __le__ = _comparison(operator.le, ops.less_equal)
     __gt__ = _comparison(operator.gt, ops.greater)
     __ge__ = _comparison(operator.ge, ops.greater_equal)
-    __ne__ = _comparison(operator.ne, ops.not_equal)  # type: ignore[assignment]
+    __ne__ = _comparison(operator.ne, ops.not_equal)
     _equals = _comparison(operator.eq, ops.equal)
 
     def __eq__(self, other: object) -> Any:
@@ -255,7 +257,10 @@ class Number:
                 return reflected(inputs[0])
             if (result := _ufuncs.apply_operator(ufunc, inputs, keywords)) is not NotImplemented:
                 return result
-        values = (int(x) if isinstance(x, Dim) else float(x) if isinstance(x, Float) else x for x in inputs)
+        values = (
+            int(x) if isinstance(x, Dim) else float(x) if isinstance(x, Float) else x
+            for x in inputs
+        )
         return getattr(ufunc, method)(*values, **keywords)
 
 

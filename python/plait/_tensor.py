@@ -26,7 +26,9 @@ _DLPACK_CPU = (1, 0)
 
 
 def _is_operand(other: Any) -> bool:
-    return isinstance(other, _OPERANDS) or hasattr(other, "__dlpack__") or hasattr(other, "__array__")
+    return (
+        isinstance(other, _OPERANDS) or hasattr(other, "__dlpack__") or hasattr(other, "__array__")
+    )
 
 
 def _forward(op: _Op) -> _Operator:

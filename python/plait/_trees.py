@@ -39,6 +39,7 @@ def paths(structure: Structure, prefix: str) -> Iterator[str]:
         yield prefix
         return
     kind, keys, children = structure
-    labels = keys or getattr(kind, "_fields", range(len(children)))
+    fields: Any = getattr(kind, "_fields", range(len(children)))
+    labels = keys or fields
     for label, child in zip(labels, children, strict=True):
         yield from paths(child, f"{prefix}_{label}" if prefix else str(label))
