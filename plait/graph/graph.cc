@@ -141,6 +141,12 @@ void Graph::set_name(const Value* value, std::string name) {
   values_[value->id].name = std::move(name);
 }
 
+void Graph::set_data(const Value* variable, const Tensor& data) {
+  check_owns(variable, "set_data");
+  PLAIT_CHECK(variable->kind == Value::Kind::kVariable && variable->type == data.type());
+  values_[variable->id].data = data.contiguous();
+}
+
 void Graph::set_placement(const Node& node, Placement placement) {
   PLAIT_CHECK(&nodes_.at(node.id) == &node);
   nodes_[node.id].placement = placement;

@@ -106,6 +106,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
   // Names a constant or a result, for readers of the text form.
   void set_name(const Value* value, std::string name);
+  // Gives a variable another first value, of the same type.
+  void set_data(const Value* variable, const Tensor& data);
   void set_placement(const Node& node, Placement placement);
 
   const std::string& name() const { return name_; }

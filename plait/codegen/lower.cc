@@ -1,0 +1,146 @@
+#include "plait/codegen/lower.h"
+
+#include <utility>
+
+#include "plait/codegen/nest_emitter.h"
+#include "plait/graph/element.h"
+#include "plait/graph/op.h"
+
+namespace plait::codegen {
+namespace {
+
+using loops::Buffer;
+using loops::Register;
+using loops::ScalarOp;
+
+class Lowering {
+ public:
+  Lowering(const Graph& region, const Nest& nest, loops::Kernel& kernel)
+      : nest_(nest), out_(kernel), buffers_(region.values().size(), -1) {
+    for (const Value* input : region.inputs()) {
+      buffers_[input->id] = add_buffer(Buffer::Role::kInput, input->dtype(), input->shape());
+    }
+    const Value* result = region.outputs().front().value;
+    const int output = add_buffer(Buffer::Role::kOutput, result->dtype(), result->shape());
+    out_.loop(result->shape().select(nest.order), true, [&](const Index& in_order) {
+      const Index index = in_order.select(inverse_permutation(nest.order));
+      out_.store(output, flatten_index(index, result->shape()),
+                 out_.cast(compute(*result, index), result->dtype()));
+    });
+    out_.finish();
+  }
+
+  NestEmitter& out() { return out_; }
+
+  Register evaluate(const Value& value, const Index& index) {
+    const DType dtype = value.dtype().arithmetic();
+    // Only dead code asks for an element of an empty tensor.
+    if (value.shape().numel() == 0) return out_.constant(0, dtype);
+    if (value.is_constant()) return out_.constant(value.data.item(), dtype);
+    if (value.kind == Value::Kind::kInput) {
+      const Dim address = flatten_index(index, value.shape());
+      return out_.once(value.id, {address},
+                       [&] { return out_.cast(out_.load(buffers_[value.id], address), dtype); });
+    }
+    const auto staged = nest_.staged.find(value.producer->id);
+    return out_.once(value.id, index, [&] {
+      return staged == nest_.staged.end() ? compute(value, index)
+                                          : load_staged(value, index, staged->second);
+    });
+  }
+
+ private:
+  int add_buffer(Buffer::Role role, DType dtype, const Shape& shape) {
+    out_.kernel().buffers.push_back({role, dtype, shape.numel()});
+    return static_cast<int>(out_.kernel().buffers.size()) - 1;
+  }
+
+  Register compute(const Value& value, const Index& index);
+
+  Register load_staged(const Value& value, const Index& index, int row_axes) {
+    const Index row = index.slice(0, row_axes);
+    const Shape extents = value.shape().slice(row_axes, index.rank());
+    int& buffer = buffers_[value.id];
+    if (buffer < 0)
+      buffer = add_buffer(Buffer::Role::kScratch, value.dtype().arithmetic(), extents);
+    out_.once(~value.id, row, [&] {
+      out_.loop(extents, true, [&](const Index& inner) {
+        out_.store(buffer, flatten_index(inner, extents), compute(value, row.append(inner)));
+      });
+      return Register();
+    });
+    return out_.load(buffer, flatten_index(index.slice(row_axes, index.rank()), extents));
+  }
+
+  const Nest& nest_;
+  NestEmitter out_;
+  std::vector<int> buffers_;  // By value: an input's buffer, or a staged value's scratch.
+};
+
+class LoweredElement : public Element {
+ public:
+  LoweredElement(Lowering& lowering, const Node& node, const Index& index)
+      : Element(node, index), lowering_(lowering), out_(lowering.out()) {}
+
+  loops::Emitter& emitter() override { return out_; }
+
+  Register load(size_t operand, const Index& index) override {
+    return lowering_.evaluate(*node().inputs[operand], index);
+  }
+
+  Register reduce(ScalarOp op, DType dtype, const Shape& extents,
+                  const std::function<Register(const Index&)>& term) override {
+    const Register total = out_.local(out_.constant(loops::identity_of(op, dtype), dtype));
+    out_.loop(extents, false, [&](const Index& index) { out_.accumulate(op, total, term(index)); });
+    return out_.read(total);
+  }
+
+  Register when(Register condition, const std::function<Register()>& value,
+                Register otherwise) override {
+    const Register result = out_.local(otherwise);
+    out_.when(condition, [&] { out_.assign(result, value()); });
+    return out_.read(result);
+  }
+
+  Register with_index(Register index, const Dim& extent,
+                      const std::function<Register(const Dim&)>& value) override {
+    if (index.dtype == DType::kUInt64)
+      index = out_.apply(ScalarOp::kMin, {index, out_.constant(INT64_MAX, index)});
+    const Register given = out_.cast(index, DType::kInt64);
+    const Register zero = out_.constant(0, given);
+    const Register limit = out_.index(extent);
+    const Register position = out_.select(out_.apply(ScalarOp::kLess, {given, zero}),
+                                          out_.apply(ScalarOp::kAdd, {given, limit}), given);
+    const Register valid = out_.apply(
+        ScalarOp::kLess, {out_.cast(position, DType::kUInt64), out_.cast(limit, DType::kUInt64)});
+    out_.emit({.opcode = loops::Opcode::kFault,
+               .operands = {out_.apply(ScalarOp::kNot, {valid}), given, limit},
+               .site = node().id});
+    // After a fault the result is unspecified, so element 0 will do, if there is one.
+    const Dim variable = out_.bind(out_.select(valid, position, zero), extent);
+    if (provably_at_most(1, extent)) return value(variable);
+    return when(
+        out_.apply(ScalarOp::kLess, {zero, limit}), [&] { return value(variable); },
+        out_.constant(0, dtype().arithmetic()));
+  }
+
+ private:
+  Lowering& lowering_;
+  NestEmitter& out_;
+};
+
+Register Lowering::compute(const Value& value, const Index& index) {
+  LoweredElement element(*this, *value.producer, index);
+  return value.producer->op->element_rule()(element);
+}
+
+}  // namespace
+
+loops::Kernel lower_region(const Graph& region, int size_count, const Nest& nest) {
+  loops::Kernel kernel;
+  kernel.size_count = size_count;
+  const Lowering lowering(region, nest, kernel);
+  return kernel;
+}
+
+}  // namespace plait::codegen

@@ -1,0 +1,102 @@
+#include "plait/codegen/nest_emitter.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace plait::codegen {
+
+using loops::Instruction;
+using loops::Opcode;
+using loops::Register;
+
+size_t NestEmitter::depth_of(const Dim& dim) const {
+  size_t depth = 0;
+  dim.any_atom([&](const auto& atom) {
+    if (atom->kind == Atom::Kind::kIndex) depth = std::max(depth, variable_depths_.at(atom->name));
+    return false;
+  });
+  return depth;
+}
+
+Register NestEmitter::emit(Instruction instruction) {
+  const Opcode opcode = instruction.opcode;
+  const bool pure = opcode == Opcode::kConstant || opcode == Opcode::kIndex ||
+                    opcode == Opcode::kScalar || opcode == Opcode::kBind;
+  size_t depth = scopes_.size() - 1;
+  if (pure || opcode == Opcode::kFault) {
+    depth = std::max(pure ? 0 : scopes_.back().guard, depth_of(instruction.index));
+    for (const Register& operand : instruction.operands)
+      depth = std::max(depth, register_depths_[operand.id]);
+  }
+  if (instruction.result.defined()) {
+    register_depths_.resize(kernel().register_count);
+    register_depths_[instruction.result.id] = depth;
+  }
+  return scopes_[depth].block.emplace_back(std::move(instruction)).result;
+}
+
+Dim NestEmitter::new_variable(const Dim& extent, size_t depth) {
+  std::string name = "i" + std::to_string(variable_depths_.size());
+  variable_depths_[name] = depth;
+  return Dim::index(std::move(name), extent);
+}
+
+// The header joins its parent only when the body is complete, so whatever the body hoists comes
+// first.
+void NestEmitter::nest(Instruction header, const std::function<void()>& body) {
+  const size_t guard = header.opcode == Opcode::kIf ? scopes_.size() : scopes_.back().guard;
+  scopes_.emplace_back().guard = guard;
+  body();
+  header.body = std::move(scopes_.back().block);
+  scopes_.pop_back();
+  emit(std::move(header));
+}
+
+void NestEmitter::loop(const Shape& extents, bool parallel,
+                       const std::function<void(const Index&)>& body) {
+  if (extents.numel() == 0) return;
+  Index index = Shape::filled(extents.size(), 0);
+  const std::function<void(size_t)> open = [&](size_t axis) {
+    if (axis == extents.size()) return body(index);
+    if (extents[axis] == 1) return open(axis + 1);
+    index[axis] = new_variable(extents[axis], scopes_.size());
+    nest({.opcode = Opcode::kFor,
+          .variable = index[axis],
+          .end = extents[axis],
+          .parallel = parallel},
+         [&] { open(axis + 1); });
+  };
+  open(0);
+}
+
+void NestEmitter::when(Register condition, const std::function<void()>& body) {
+  nest({.opcode = Opcode::kIf, .operands = {condition}}, body);
+}
+
+Dim NestEmitter::bind(Register value, const Dim& extent) {
+  Dim variable = new_variable(extent, register_depths_[value.id]);
+  emit({.opcode = Opcode::kBind, .operands = {value}, .variable = variable});
+  return variable;
+}
+
+Register NestEmitter::once(int key, const Index& index, const std::function<Register()>& compute) {
+  for (const Scope& scope : scopes_) {
+    for (auto [known, end] = scope.known.equal_range(key); known != end; ++known) {
+      if (known->second.index == index) return known->second.value;
+    }
+  }
+  size_t depth = scopes_.back().guard;
+  for (const Dim& dim : index) depth = std::max(depth, depth_of(dim));
+
+  const auto first_inner = scopes_.begin() + static_cast<ptrdiff_t>(depth) + 1;
+  std::vector<Scope> inner(std::make_move_iterator(first_inner),
+                           std::make_move_iterator(scopes_.end()));
+  scopes_.resize(depth + 1);
+  const Register value = compute();
+  scopes_.back().known.emplace(key, Known{index, value});
+  std::ranges::move(inner, std::back_inserter(scopes_));
+  return value;
+}
+
+}  // namespace plait::codegen

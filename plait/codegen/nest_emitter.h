@@ -1,0 +1,55 @@
+// Emits into a nest of open loops and conditions, each instruction as far out as it can go.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "plait/graph/loops/emitter.h"
+
+namespace plait::codegen {
+
+class NestEmitter : public loops::Emitter {
+ public:
+  using Register = loops::Register;
+
+  explicit NestEmitter(loops::Kernel& kernel) : Emitter(kernel), scopes_(1) {}
+
+  Register emit(loops::Instruction instruction) override;
+  // Gives the kernel its body.
+  void finish() { kernel().body = std::move(scopes_.front().block); }
+
+  // Runs `body` within a loop for each of `extents`, the first outermost.
+  void loop(const Shape& extents, bool parallel, const std::function<void(const Index&)>& body);
+  void when(Register condition, const std::function<void()>& body);
+  // A variable that holds `value`, which must lie in [0, extent) wherever the variable is used.
+  Dim bind(Register value, const Dim& extent);
+
+  // `compute()`, emitted in the outermost scope that knows `index`, unless an earlier call with
+  // the same `key` and `index` is still in scope. Nothing leaves the condition that guards it.
+  Register once(int key, const Index& index, const std::function<Register()>& compute);
+
+ private:
+  struct Known {
+    Index index;
+    Register value;
+  };
+  struct Scope {
+    loops::Block block;
+    size_t guard = 0;  // The depth of the innermost condition.
+    std::multimap<int, Known> known;
+  };
+
+  size_t depth_of(const Dim& dim) const;
+  void nest(loops::Instruction header, const std::function<void()>& body);
+  Dim new_variable(const Dim& extent, size_t depth);
+
+  std::vector<Scope> scopes_;
+  std::vector<size_t> register_depths_;
+  std::unordered_map<std::string, size_t> variable_depths_;
+};
+
+}  // namespace plait::codegen

@@ -1,0 +1,26 @@
+// From the portable level of the loop IR to the scheduled level, for a processor with vectors.
+// Each step is a function of a kernel, and keeps its meaning up to the grouping of reductions.
+#pragma once
+
+#include "plait/graph/loops/kernel.h"
+
+namespace plait::codegen {
+
+// All the steps below, in order, and then `expand_math`.
+void schedule_for_vectors(loops::Kernel& kernel, int vector_bytes);
+
+// Splits a loop whose variable is divided in addresses, and merges loops that walk memory as one.
+// Afterwards inner loops are as long as they can be with addresses that are affine.
+void reshape_loops(loops::Kernel& kernel);
+// Turns the outer parallel loops into tasks of about equal work. They depend on the sizes alone,
+// not on the thread count.
+void distribute(loops::Kernel& kernel, int vector_bytes);
+// Adds long float sums in blocks, so that their error grows far more slowly than their length.
+void block_sums(loops::Kernel& kernel);
+// In each nest, runs the loop for which that is cheapest in vector lanes.
+void vectorize(loops::Kernel& kernel, int vector_bytes);
+
+// The lanes that `vectorize` would give `loop` itself, or 1.
+int preferred_lanes(loops::Kernel& kernel, const loops::Instruction& loop, int vector_bytes);
+
+}  // namespace plait::codegen

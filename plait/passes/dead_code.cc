@@ -1,0 +1,25 @@
+#include <algorithm>
+#include <ranges>
+
+#include "plait/graph/rewriter.h"
+#include "plait/passes/passes.h"
+
+namespace plait::passes {
+
+GraphPtr remove_dead_code(const Graph& graph) {
+  std::vector<bool> needed(graph.values().size());
+  const auto is_live = [&](const Node& node) {
+    return std::ranges::any_of(node.outputs, [&](const Value* value) { return needed[value->id]; });
+  };
+  for (const Output& output : graph.outputs()) needed[output.value->id] = true;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!is_live(node)) continue;
+    for (const Value* input : node.inputs) needed[input->id] = true;
+  }
+  Rewriter rewriter(graph);
+  return rewriter.run([&](const Node& node) {
+    if (is_live(node)) rewriter.copy(node);
+  });
+}
+
+}  // namespace plait::passes

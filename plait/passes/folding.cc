@@ -1,0 +1,50 @@
+#include "plait/passes/folding.h"
+
+#include <algorithm>
+
+#include "plait/graph/builder.h"
+#include "plait/graph/op.h"
+
+namespace plait::passes {
+namespace {
+
+// Up to this many elements, the reference device answers sooner than a kernel compiles.
+constexpr int64_t kSmall = 4096;
+
+bool has_named_dimension(const Attribute& attribute) {
+  const auto* dim = std::get_if<Dim>(&attribute);
+  const auto* shape = std::get_if<Shape>(&attribute);
+  return (dim != nullptr && !dim->is_static()) || (shape != nullptr && !shape->is_static());
+}
+
+}  // namespace
+
+std::optional<Tensor> fold(const Node& node) {
+  const TensorType& type = node.output()->type;
+  if (!type.shape.is_static() || !std::ranges::all_of(node.inputs, &Value::is_constant) ||
+      std::ranges::any_of(node.attributes,
+                          [](const auto& entry) { return has_named_dimension(entry.second); })) {
+    return std::nullopt;
+  }
+  std::vector<Tensor> operands;
+  int64_t read = 0;
+  for (const Value* input : node.inputs) {
+    operands.push_back(input->data);
+    read += input->shape().numel().value();
+  }
+  if (node.op->is_keeping_bytes()) {
+    const Tensor& data = operands.front();
+    return Tensor::from_storage(data.storage(), type, data.raw_data() - data.storage()->data());
+  }
+  const int64_t written = type.shape.numel().value();
+  if (written > std::max(read, node.op->cost() == Cost::kFree ? 1 : kSmall)) return std::nullopt;
+  try {
+    const char* device = std::max(read, written) <= 2 * kSmall ? "reference" : "cpu";
+    return Executor::installed().run(*node.op, operands, node.attributes, device).front();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kIndex) throw;
+    return std::nullopt;  // It is for the run to raise, if the result is used.
+  }
+}
+
+}  // namespace plait::passes

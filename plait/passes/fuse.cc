@@ -1,0 +1,326 @@
+// Walks the graph backwards, knowing for each value which kernels ask for which of its elements,
+// and inside which loops. A node joins its user's kernel if that would compute each of its elements
+// about once. There are no patterns: all comes from the ops' element rules.
+#include "plait/passes/fuse.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "plait/codegen/accesses.h"
+#include "plait/graph/op.h"
+
+namespace plait::passes {
+namespace {
+
+// These bound the size of a kernel's code, and the recursion of lowering it.
+constexpr int kMostDepth = 128;
+constexpr int kMostEvaluations = 512;
+constexpr int kMostIndexWeight = 128;
+constexpr size_t kMostFreeDemands = 32;
+constexpr size_t kMostCheapDemands = 4;
+
+// One place in a kernel's code that needs an element of a value.
+struct Demand {
+  size_t kernel;
+  Index index;
+  std::vector<Dim> loops;  // Around that place, within the kernel's loops over its result.
+  bool pinned = false;     // It cannot move out of any of them.
+  double share = 1;        // How often the conditions around it hold.
+  int depth = 0;
+};
+
+struct Kernel {
+  Group group;
+  Index variables;  // Over the result.
+  // The axes that pick a row, once a reduction has fixed them. Their loops are the outermost.
+  std::optional<Ints> row_axes;
+  std::vector<std::pair<const Node*, int>> staged;
+  int evaluations = 0;
+};
+
+double extent_of(const Dim& variable) { return variable.atom()->left.estimate(); }
+
+bool mentions(const Index& index, const Dim& variable) {
+  return std::ranges::any_of(index, [&](const Dim& dim) { return dim.contains(variable); });
+}
+
+Ints axes_used(const Kernel& kernel, const Index& index) {
+  Ints axes;
+  for (int axis = 0; axis < kernel.variables.rank(); ++axis) {
+    if (mentions(index, kernel.variables[axis])) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Ints loop_order(const Kernel& kernel, const std::optional<Ints>& row_axes) {
+  Ints order = Ints::range(0, kernel.variables.rank());
+  if (row_axes)
+    std::ranges::stable_partition(order, [&](int64_t axis) { return row_axes->contains(axis); });
+  return order;
+}
+
+// Whether the demand is for one element a row, where the row is picked by the result's axes alone.
+bool is_per_row(const Demand& demand) {
+  return !demand.pinned && std::ranges::none_of(demand.loops, [&](const Dim& loop) {
+    return mentions(demand.index, loop);
+  });
+}
+
+// How often the demand is met, given that its code moves out of every loop that it can.
+double count_evaluations(const Kernel& kernel, const Demand& demand,
+                         const std::optional<Ints>& row_axes) {
+  std::vector<Dim> loops;
+  for (const int64_t axis : loop_order(kernel, row_axes)) {
+    // A reduction that is computed once a row stands outside the loops along the row.
+    const Dim& variable = kernel.variables[axis];
+    if (!variable.is_static() && (demand.loops.empty() || !row_axes || row_axes->contains(axis)))
+      loops.push_back(variable);
+  }
+  loops.insert(loops.end(), demand.loops.begin(), demand.loops.end());
+  while (!demand.pinned && !loops.empty() && !mentions(demand.index, loops.back()))
+    loops.pop_back();
+  double count = demand.share;
+  for (const Dim& loop : loops) count *= extent_of(loop);
+  return count;
+}
+
+bool exceeds(double evaluations, const Node& node) {
+  return evaluations > 1.01 * std::max(node.output()->shape().numel().estimate(), 1.0);
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, Targets targets)
+      : graph_(graph),
+        demands_(graph.values().size()),
+        stored_(graph.values().size()),
+        follows_reduction_(graph.values().size()),
+        library_(grow_library_groups(graph, targets)) {
+    for (const Node& node : graph.nodes()) {
+      const auto passes_on = [&](const Value* input) {
+        return follows_reduction_[input->id] &&
+               input->shape().numel() == node.output()->shape().numel();
+      };
+      follows_reduction_[node.output()->id] =
+          !node.placement.library &&
+          (node.op->cost() == Cost::kReduction || std::ranges::any_of(node.inputs, passes_on));
+    }
+    for (const Output& output : graph.outputs()) store(output.value, "it is an output");
+  }
+
+  std::vector<Group> run() {
+    std::vector<Group*> library_at(graph_.nodes().size());
+    for (Group& group : library_) library_at[group.nodes.back()->id] = &group;
+    for (const Node& node : std::views::reverse(graph_.nodes())) {
+      if (Group* group = library_at[node.id]) {
+        add_library_kernel(std::move(*group));
+      } else {
+        visit(node);
+      }
+      demands_[node.output()->id] = {};
+    }
+    std::vector<Group> groups;
+    for (Kernel& kernel : std::views::reverse(kernels_)) groups.push_back(finish(kernel));
+    return groups;
+  }
+
+ private:
+  void store(const Value* value, std::string reason) {
+    if (stored_[value->id].empty()) stored_[value->id] = std::move(reason);
+  }
+
+  void add_library_kernel(Group group) {
+    for (const Node* node : group.nodes) {
+      for (const Value* input : node->inputs) {
+        if (std::ranges::count(group.nodes, input->producer) == 0)
+          store(input, "a library reads it");
+      }
+    }
+    group.reason = "a library computes it";
+    kernels_.emplace_back().group = std::move(group);
+  }
+
+  void visit(const Node& node) {
+    const std::vector<Demand> demands = std::move(demands_[node.output()->id]);
+    std::string reason = std::move(stored_[node.output()->id]);
+    if (reason.empty() && demands.empty()) return;  // Libraries took it, or nothing reads it.
+    if (reason.empty()) reason = try_fusing(node, demands);
+    if (reason.empty()) return;
+    if (node.op->is_keeping_bytes()) return store(node.inputs.front(), std::move(reason));
+
+    Kernel& kernel = kernels_.emplace_back();
+    kernel.group.device = node.placement.device;
+    kernel.group.claim.kind = Claim::Kind::kGenerated;
+    kernel.group.reason = std::move(reason);
+    kernel.variables = index_over(node.output()->shape(), "i");
+    if (node.op->cost() == Cost::kReduction) kernel.row_axes = axes_used(kernel, kernel.variables);
+    join(node, {kernels_.size() - 1, kernel.variables, {}});
+  }
+
+  // Has the node join the kernels that demand it, or says why it cannot.
+  std::string try_fusing(const Node& node, const std::vector<Demand>& demands) {
+    std::string reason = check_limits(node, demands);
+    if (!reason.empty()) return reason;
+    if (node.op->cost() != Cost::kFree) {
+      if (std::ranges::any_of(demands, [&](const Demand& demand) {
+            return demand.kernel != demands.front().kernel;
+          })) {
+        return "several kernels use it";
+      }
+      if (demands.size() > (node.op->cost() == Cost::kCheap ? kMostCheapDemands : 1)) {
+        return try_staging(node, demands) ? "" : "its user reads it at several indices";
+      }
+      reason = check_repetition(node, demands);
+      if (!reason.empty()) return reason;
+    }
+    for (const Demand& demand : demands) join(node, demand);
+    return "";
+  }
+
+  std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
+    if (demands.size() > kMostFreeDemands) return "it is read in too many places";
+    for (const Demand& demand : demands) {
+      const Kernel& kernel = kernels_[demand.kernel];
+      if (kernel.group.device != node.placement.device) return "another device uses it";
+      const auto too_long = [](const Dim& dim) { return dim.weight() > kMostIndexWeight; };
+      if (demand.depth > kMostDepth || kernel.evaluations > kMostEvaluations ||
+          std::ranges::any_of(demand.index, too_long)) {
+        return "its user's kernel is large enough";
+      }
+    }
+    return "";
+  }
+
+  std::string check_repetition(const Node& node, const std::vector<Demand>& demands) {
+    Kernel& kernel = kernels_[demands.front().kernel];
+    std::optional<Ints> row_axes = kernel.row_axes;
+    for (const Demand& demand : demands) {
+      const Ints axes = axes_used(kernel, demand.index);
+      const size_t all_axes = axes_used(kernel, kernel.variables).size();
+      const bool reduces = node.op->cost() == Cost::kReduction;
+      // A single row is a single task, so the rest of the kernel would lose its threads.
+      const bool fixes_rows =
+          is_per_row(demand) && (!axes.empty() || all_axes <= 1) &&
+          (reduces || (follows_reduction_[node.output()->id] && axes.size() < all_axes));
+      if (!row_axes && fixes_rows) row_axes = axes;
+      if (reduces && (!is_per_row(demand) || row_axes != axes))
+        return "it reduces, and not along its user's rows";
+      if (exceeds(count_evaluations(kernel, demand, row_axes), node))
+        return "its user would compute each element many times";
+    }
+    kernel.row_axes = std::move(row_axes);
+    return "";
+  }
+
+  // A value that several passes over a row need is computed once for the row, into scratch.
+  bool try_staging(const Node& node, const std::vector<Demand>& demands) {
+    Kernel& kernel = kernels_[demands.front().kernel];
+    // Rows that are not contiguous are better walked several at a time, which scratch would
+    // prevent.
+    const Ints all_axes = axes_used(kernel, kernel.variables);
+    if (node.op->cost() == Cost::kReduction || !kernel.row_axes ||
+        !std::equal(kernel.row_axes->begin(), kernel.row_axes->end(), all_axes.begin())) {
+      return false;
+    }
+    const Shape& shape = node.output()->shape();
+    const Index& first = demands.front().index;
+    int row_rank = 0;
+    const auto picks_row = [&](const Demand& demand) {
+      const Index axis = {demand.index[row_rank]};
+      const auto is_row_axis = [&](int64_t used) { return kernel.row_axes->contains(used); };
+      return axis[0] == first[row_rank] && is_per_row({0, axis, demand.loops, demand.pinned}) &&
+             std::ranges::all_of(axes_used(kernel, axis), is_row_axis);
+    };
+    while (row_rank < shape.rank() && std::ranges::all_of(demands, picks_row)) ++row_rank;
+    const Index row = first.slice(0, row_rank);
+    const Index along =
+        index_over(shape.slice(row_rank, shape.rank()), cat("staged", node.id, '_'));
+    Demand whole{demands.front().kernel,
+                 row.append(along),
+                 {},
+                 false,
+                 1,
+                 std::ranges::max(demands, {}, &Demand::depth).depth};
+    std::ranges::copy_if(along, std::back_inserter(whole.loops),
+                         [](const Dim& variable) { return !variable.is_static(); });
+    const auto reads_whole_row = [&](const Demand& demand) {
+      return !demand.pinned &&
+             2 * count_evaluations(kernel, demand, kernel.row_axes) >= shape.numel().estimate();
+    };
+    if (whole.loops.empty() || axes_used(kernel, row) != *kernel.row_axes ||
+        !std::ranges::any_of(demands, reads_whole_row) ||
+        std::ranges::any_of(demands, &Demand::pinned) ||
+        exceeds(count_evaluations(kernel, whole, kernel.row_axes), node)) {
+      return false;
+    }
+    kernel.staged.emplace_back(&node, row_rank);
+    join(node, whole);
+    return true;
+  }
+
+  // Adds the node to the demand's kernel, and passes the demand on to its operands.
+  void join(const Node& node, const Demand& demand) {
+    Kernel& kernel = kernels_[demand.kernel];
+    if (kernel.group.nodes.empty() || kernel.group.nodes.back() != &node)
+      kernel.group.nodes.push_back(&node);
+    ++kernel.evaluations;
+    std::vector<bool> read(node.inputs.size());
+    for (codegen::Access& access : codegen::accesses_of(node, demand.index)) {
+      const Value* operand = node.inputs[access.operand];
+      read[access.operand] = true;
+      if (operand->producer == nullptr) continue;
+      Demand next{demand.kernel, std::move(access.index),
+                  demand.loops,  demand.pinned || access.pinned,
+                  demand.share,  demand.depth + 1};
+      while (!demand.pinned && !next.loops.empty() && !mentions(demand.index, next.loops.back()))
+        next.loops.pop_back();
+      next.loops.insert(next.loops.end(), access.loops.begin(), access.loops.end());
+      while (!next.pinned && !next.loops.empty() && !mentions(next.index, next.loops.back()))
+        next.loops.pop_back();
+      if (access.conditional) {
+        next.share *= std::min(1.0, operand->shape().numel().estimate() /
+                                        std::max(node.output()->shape().numel().estimate(), 1.0));
+      }
+      std::vector<Demand>& demands = demands_[operand->id];
+      const auto same = [&](const Demand& other) {
+        // Code under a condition is not shared with code outside it.
+        return other.kernel == next.kernel && other.index == next.index &&
+               other.pinned == next.pinned && !access.conditional;
+      };
+      if (demands.size() <= kMostFreeDemands && std::ranges::none_of(demands, same))
+        demands.push_back(std::move(next));
+    }
+    // The region names every operand, even one of which no element is read.
+    for (size_t i = 0; i < read.size(); ++i) {
+      if (!read[i]) store(node.inputs[i], "its user names it but reads none of it");
+    }
+  }
+
+  static Group finish(Kernel& kernel) {
+    Group& group = kernel.group;
+    if (group.claim.kind == Claim::Kind::kLibrary) return std::move(group);
+    std::ranges::reverse(group.nodes);
+    group.nest.order = loop_order(kernel, kernel.row_axes);
+    for (const auto& [node, row_rank] : kernel.staged) {
+      group.nest
+          .staged[static_cast<int>(std::ranges::find(group.nodes, node) - group.nodes.begin())] =
+          row_rank;
+    }
+    return std::move(group);
+  }
+
+  const Graph& graph_;
+  // By value.
+  std::vector<std::vector<Demand>> demands_;
+  std::vector<std::string> stored_;  // Why it must be stored, if it must.
+  std::vector<bool> follows_reduction_;
+  std::vector<Group> library_;
+  std::vector<Kernel> kernels_;  // The last to run comes first.
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Graph& graph, Targets targets) { return Fuser(graph, targets).run(); }
+
+}  // namespace plait::passes

@@ -1,0 +1,31 @@
+// Fusion decides which values are stored. Every other value is computed inside the kernels that use
+// it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plait/codegen/lower.h"
+#include "plait/passes/passes.h"
+
+namespace plait::passes {
+
+// The nodes of one kernel, in program order. The last one's result is stored. A node that is free
+// to compute, such as a view, may be in several groups.
+struct Group {
+  std::vector<const Node*> nodes;
+  int device = 0;
+  Claim claim;
+  codegen::Nest nest;  // For a generated kernel.
+  std::string reason;  // Why the result is stored.
+};
+
+// Gives the groups in an order in which they can run. A stored reshape is in none, because it
+// shares its operand's memory. Every node must be placed.
+std::vector<Group> fuse(const Graph& graph, Targets targets);
+
+// The groups of the nodes that libraries claimed, each grown as far as its device accepts: along
+// the sole users of its result, then over the views that make its operands.
+std::vector<Group> grow_library_groups(const Graph& graph, Targets targets);
+
+}  // namespace plait::passes

@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+#include "plait/graph/verifier.h"
+#include "plait/passes/plan.h"
+
+namespace plait::passes {
+
+Plan compile(const Graph& source, Targets targets, std::span<const Requirement> ones) {
+  const char* setting = std::getenv("PLAIT_VERIFY");  // NOLINT(concurrency-mt-unsafe)
+  const bool verifying = setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+  GraphPtr graph;
+  const auto then = [&](GraphPtr next) {
+    graph = std::move(next);
+    if (verifying) verify_nodes(*graph);
+  };
+
+  if (std::ranges::all_of(targets,
+                          [](const Target& target) { return target.device->info().literal; })) {
+    then(functionalize(source));
+  } else {
+    then(specialize(source, ones));
+    then(functionalize(*graph));
+    then(simplify(*graph));
+    then(partition(*graph, targets));
+    then(simplify(*graph));  // What composites expanded to.
+    then(partition(*graph, targets));
+    if (std::ranges::any_of(graph->nodes(),
+                            [](const Node& node) { return node.placement.channels_last; })) {
+      then(choose_layouts(*graph));
+      then(simplify(*graph));
+    }
+  }
+  then(isolate_outputs(*graph));
+  then(partition(*graph, targets));
+
+  Plan plan = lower(*graph, fuse(*graph, targets), targets);
+  schedule(plan);
+  place(plan);
+  for (const Step& step : plan.steps) {
+    if (verifying && step.loops) loops::verify(*step.loops);
+  }
+  return plan;
+}
+
+}  // namespace plait::passes

@@ -1,0 +1,192 @@
+// Each node is added to the new graph and then looked at: if something simpler has the same value,
+// that stands in for it, and the node is left for dead code removal.
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+
+#include "plait/graph/op.h"
+#include "plait/graph/rewriter.h"
+#include "plait/passes/folding.h"
+#include "plait/passes/passes.h"
+
+namespace plait::passes {
+namespace {
+
+using Values = std::vector<const Value*>;
+
+const Node* made_by(const Value* value, std::string_view op) {
+  return value->producer != nullptr && value->producer->is(op) ? value->producer : nullptr;
+}
+
+bool is_number(const Value* value, double number) {
+  return value->is_constant() && value->shape().numel() == 1 &&
+         value->data.item<double>() == number;
+}
+
+// Whether `shape` broadcasts to `to` with no need to know any size.
+bool plainly_broadcasts(const Shape& shape, const Shape& to) {
+  return shape.size() <= to.size() &&
+         std::equal(shape.rbegin(), shape.rend(), to.rbegin(),
+                    [](const Dim& a, const Dim& b) { return a == 1 || a == b; });
+}
+
+class Simplifier {
+ public:
+  explicit Simplifier(const Graph& graph) : rewriter_(graph), uses_(count_uses(graph)) {}
+
+  GraphPtr run() {
+    return rewriter_.run([&](const Node& node) {
+      Values operands;
+      for (const Value* input : node.inputs) operands.push_back(rewriter_[input].value());
+      const Value* result = nullptr;
+      for (size_t side = 0; side < 2 && result == nullptr && (node.is("Add") || node.is("Mul"));
+           ++side) {
+        if (uses_[node.inputs[side]->id] == 1)
+          result = fold_into_conv(node, operands[side], operands[1 - side]);
+      }
+      rewriter_.map(
+          node.output(),
+          Tensor(result != nullptr ? result : add(*node.op, std::move(operands), node.attributes)));
+    });
+  }
+
+ private:
+  // The simplest value that equals the op's result.
+  const Value* add(const OpDef& op, Values operands, const Attributes& attributes = {}) {
+    std::string key = op.name();
+    for (const Value*& operand : operands) {
+      operand = merge_constant(operand);
+      key += ' ' + std::to_string(operand->id);
+    }
+    for (const auto& [name, value] : attributes) key += ' ' + name + to_string(value);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+
+    const Node& node =
+        rewriter_.graph().add_node(op, std::move(operands), attributes, *OriginScope::current());
+    const Value* result = rewrite(node);
+    if (result == nullptr) {
+      const std::optional<Tensor> data = fold(node);
+      result = data ? rewriter_.graph().add_constant(*data) : node.output();
+    }
+    return known_[key] = result;
+  }
+
+  const Value* add(std::string_view op, Values operands, const Attributes& attributes = {}) {
+    return add(op_named(op), std::move(operands), attributes);
+  }
+
+  const Value* reshape(const Value* value, const Shape& shape) {
+    return add("Reshape", {value}, {{"shape", shape}});
+  }
+
+  const Value* merge_constant(const Value* value) {
+    constexpr int64_t kMostBytes = 256;
+    if (!value->is_constant() || value->type.nbytes().value() > kMostBytes) return value;
+    std::string key = cat(value->type);
+    key.append(reinterpret_cast<const char*>(value->data.raw_data()), value->type.nbytes().value());
+    return known_.emplace(std::move(key), value).first->second;
+  }
+
+  // Null if no rule applies.
+  const Value* rewrite(const Node& node) {
+    if (node.inputs.empty()) return nullptr;
+    const Value* result =
+        node.op->is_elementwise() ? rewrite_elementwise(node) : rewrite_movement(node);
+    return result != nullptr && result->type == node.output()->type ? result : nullptr;
+  }
+
+  // A rule may give an operand whose type differs from the result's, which counts as no rule.
+  const Value* rewrite_movement(const Node& node) {
+    const Value* x = node.inputs.front();
+    const Shape& shape = node.output()->shape();
+    if (node.op->view_map() && x->shape() == shape) {
+      const Index index = index_over(shape, "i");
+      if (node.op->view_map()({index, shape, shape, node.attributes}) == index) return x;
+    }
+    if (node.is("Clone") || node.is("Pad") || (node.is("Concat") && node.inputs.size() == 1))
+      return x;
+    if (node.is("SliceUpdate") &&
+        node.attributes.get<Ints>("steps") == Ints::filled(shape.size(), 1)) {
+      return node.inputs[1];
+    }
+    if (node.is("Reshape") && made_by(x, "Reshape") != nullptr)
+      return reshape(x->producer->inputs.front(), shape);
+    if (node.is("Transpose")) {
+      const Ints& permutation = node.attributes.get<Ints>("permutation");
+      if (const Node* inner = made_by(x, "Transpose")) {
+        const Ints both =
+            Shape(inner->attributes.get<Ints>("permutation")).select(permutation).sizes();
+        return add(*node.op, inner->inputs, {{"permutation", both}});
+      }
+    }
+    return nullptr;
+  }
+
+  const Value* rewrite_elementwise(const Node& node) {
+    const Shape& shape = node.output()->shape();
+    Values operands = node.inputs;
+    // An explicit broadcast is needless while another operand has the whole shape.
+    for (const Value*& operand : operands) {
+      const Node* broadcast = made_by(operand, "BroadcastTo");
+      const auto whole = [&](const Value* const& other) {
+        return &other != &operand && other->shape() == shape;
+      };
+      if (broadcast != nullptr && plainly_broadcasts(broadcast->inputs.front()->shape(), shape) &&
+          std::ranges::any_of(operands, whole)) {
+        operand = broadcast->inputs.front();
+      }
+    }
+    if (operands != node.inputs) return add(*node.op, std::move(operands), node.attributes);
+
+    const Value* x = operands.front();
+    const Value* y = operands.back();
+    const bool exact_zero = !x->dtype().is_float();  // -0.0 + 0.0 is not -0.0.
+    if (node.is("Cast")) return x;
+    if ((node.is("Mul") || node.is("Div") || node.is("Pow")) && is_number(y, 1)) return x;
+    if ((node.is("Add") || node.is("Sub")) && exact_zero && is_number(y, 0)) return x;
+    if ((node.is("Mul") && is_number(x, 1)) || (node.is("Add") && exact_zero && is_number(x, 0)))
+      return y;
+    if (node.is("Pow") && is_number(y, 2)) return add("Mul", {x, x});
+    return nullptr;
+  }
+
+  // A convolution followed by a constant scale or shift for each channel, as from batch norm.
+  const Value* fold_into_conv(const Node& node, const Value* convolved, const Value* other) {
+    const Node* conv = made_by(convolved, "Conv");
+    if (conv == nullptr || !other->is_constant() || other->dtype() != other->dtype().arithmetic() ||
+        conv->attributes.get<bool>("channels_last") ||
+        !std::all_of(conv->inputs.begin() + 1, conv->inputs.end(),
+                     std::mem_fn(&Value::is_constant))) {
+      return nullptr;
+    }
+    Values operands = conv->inputs;
+    const Shape ones = Shape::filled(convolved->shape().size(), 1);
+    const Dim channels = convolved->shape()[1];
+    if (!plainly_broadcasts(other->shape(), ones.with(1, channels)) ||
+        other->shape().numel() != channels)
+      return nullptr;
+    const Value* per_channel = reshape(other, {channels});
+    if (node.is("Mul"))
+      operands[1] = add("Mul", {operands[1], reshape(other, ones.with(0, channels))});
+    if (operands.size() == 3) {
+      operands[2] = add(*node.op, {operands[2], per_channel});
+    } else if (node.is("Add")) {
+      operands.push_back(per_channel);
+    }
+    const OriginScope origin(conv->origin);
+    return add(*conv->op, std::move(operands), conv->attributes);
+  }
+
+  Rewriter rewriter_;
+  std::vector<int> uses_;  // In the old graph.
+  std::unordered_map<std::string, const Value*> known_;
+};
+
+}  // namespace
+
+GraphPtr simplify(const Graph& graph) {
+  const GraphPtr simplified = Simplifier(graph).run();
+  return remove_dead_code(*simplified);
+}
+
+}  // namespace plait::passes

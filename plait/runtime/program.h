@@ -1,0 +1,51 @@
+// A graph on some devices, compiled once for all sizes. An extent that turns out to broadcast as 1
+// compiles one more variant, since the kernels otherwise take it that extents match.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "plait/runtime/executable.h"
+#include "plait/runtime/recent.h"
+
+namespace plait {
+
+// Thread-safe, and without state of its own, so sessions share it.
+class Program {
+ public:
+  // Nothing else may add to `graph`. `symbols` are its named dimensions.
+  Program(GraphPtr graph, std::vector<std::string> symbols, const std::vector<std::string>& devices,
+          int threads);
+
+  const Graph& graph() const { return *graph_; }
+  const std::vector<passes::Target>& targets() const { return targets_; }
+  int threads() const { return threads_; }
+  int64_t compilations() const;
+
+  // The variant in which nothing named broadcasts.
+  std::shared_ptr<const Executable> usual_variant() {
+    return variant(std::vector<bool>(requirements_.size()));
+  }
+  // `values` has one for each symbol. Throws if the graph cannot take them.
+  std::shared_ptr<const Instance> instance(const Ints& values);
+  Sizes sizes(const Ints& values) const;
+
+ private:
+  // `broadcasts` says of each requirement whether it holds only because an extent is 1.
+  std::shared_ptr<const Executable> variant(const std::vector<bool>& broadcasts);
+
+  GraphPtr graph_;
+  std::vector<std::string> symbols_;
+  std::vector<passes::Target> targets_;
+  int threads_;
+  std::vector<std::pair<Requirement, const Node*>> requirements_;
+
+  mutable std::mutex compiling_;
+  std::map<std::vector<bool>, std::shared_ptr<const Executable>> variants_;
+  Recent<std::vector<int64_t>, const Instance> instances_;
+};
+
+}  // namespace plait

@@ -1,0 +1,16 @@
+// Runs a graph op by op on the caller's memory: slow, but right however its inputs overlap.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/graph/graph.h"
+
+namespace plait {
+
+// Gives the outputs. Writes reach `inputs` and `variables`.
+std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<const Tensor> inputs,
+                           std::span<const Tensor> variables, const std::string& device);
+
+}  // namespace plait
