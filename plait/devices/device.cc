@@ -22,12 +22,12 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefix = "libplait_device_";
 constexpr std::string_view kSuffix = ".so";
 
-// Found as the library loads: the loader may know it by a path relative to the working directory.
+// Found as the library loads, since the loader may know it by a relative path, or through a link.
 const fs::path kLibraryFolder = [] {
   Dl_info info;
   if (dladdr(kPrefix.data(), &info) == 0 || info.dli_fname == nullptr) return fs::path();
   std::error_code ignored;
-  return fs::absolute(info.dli_fname, ignored).parent_path();
+  return fs::canonical(info.dli_fname, ignored).parent_path();
 }();
 
 std::vector<fs::path> plugin_folders() {
