@@ -96,8 +96,9 @@ class PlaitFile : public FileFixture {
   static bool counts(const Ir& ir, int64_t count) {
     const Tensor& data = ir.main_graph().constants()[0]->data;
     const auto* values = reinterpret_cast<const int64_t*>(data.raw_data());
+    if (data.numel() != count) return false;
     int64_t i = 0;
-    while (i < data.numel().value() && values[i] == i) ++i;
+    while (i < count && values[i] == i) ++i;
     return i == count;
   }
 
@@ -273,6 +274,19 @@ TEST_F(PlaitFile, UpdatesAreNotSaved) {
   const Ir ir = parse("graph main(%x: f32[]) { %y = Relu(%x) update %x = %y }");
   for (const char* name : {"file", "file.txt"}) {
     EXPECT_THAT(refusal([&] { save(ir, path(name)); }), HasSubstr("`update`"));
+  }
+  EXPECT_EQ(get(), good_);
+  EXPECT_THAT(listing(), ElementsAre("file"));
+}
+
+TEST_F(PlaitFile, WhatCouldNotBeLoadedIsNotSaved) {
+  Dim nested = "n";
+  for (int i = 0; i < 1002; ++i) nested = Dim("m") / nested;
+  Ir ir;
+  ir.main_graph().add_input({DType::kBool, {nested}}, "x");
+  for (const char* name : {"file", "file.txt"}) {
+    EXPECT_THAT([&] { save(ir, path(name)); },
+                ::testing::ThrowsMessage<Error>(HasSubstr("the dimension is too complex")));
   }
   EXPECT_EQ(get(), good_);
   EXPECT_THAT(listing(), ElementsAre("file"));
