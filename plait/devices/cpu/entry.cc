@@ -30,11 +30,11 @@ bool Target::has(std::string_view feature) const {
 
 const std::vector<LibraryFunction>& library_functions() {
   static const auto& functions = *new std::vector<LibraryFunction>{
-      PLAIT_UNARY(exp), PLAIT_UNARY(expm1), PLAIT_UNARY(log), PLAIT_UNARY(log1p), PLAIT_UNARY(sin),
-      PLAIT_UNARY(cos), PLAIT_UNARY(tan), PLAIT_UNARY(asin), PLAIT_UNARY(acos), PLAIT_UNARY(atan),
-      PLAIT_UNARY(sinh), PLAIT_UNARY(cosh), PLAIT_UNARY(tanh), PLAIT_UNARY(asinh),
-      PLAIT_UNARY(acosh), PLAIT_UNARY(atanh), PLAIT_UNARY(erf), PLAIT_BINARY(fmod),
-      PLAIT_BINARY(pow), PLAIT_BINARY(atan2),
+      PLAIT_UNARY(exp), PLAIT_UNARY(expm1), PLAIT_UNARY(log), PLAIT_UNARY(log1p), PLAIT_UNARY(log2),
+      PLAIT_UNARY(log10), PLAIT_UNARY(sin), PLAIT_UNARY(cos), PLAIT_UNARY(tan), PLAIT_UNARY(asin),
+      PLAIT_UNARY(acos), PLAIT_UNARY(atan), PLAIT_UNARY(sinh), PLAIT_UNARY(cosh), PLAIT_UNARY(tanh),
+      PLAIT_UNARY(asinh), PLAIT_UNARY(acosh), PLAIT_UNARY(atanh), PLAIT_UNARY(erf),
+      PLAIT_BINARY(fmod), PLAIT_BINARY(pow), PLAIT_BINARY(atan2),
       // LLVM calls these by itself where the processor has no instruction.
       PLAIT_UNARY(floor), PLAIT_UNARY(ceil), PLAIT_UNARY(trunc), PLAIT_UNARY(roundeven),
       function("memcpy", ::memcpy), function("memset", ::memset)};
