@@ -1,0 +1,164 @@
+// Runs the suite on each device. PLAIT_TEST_FULL=1 runs every case rather than a sample, and
+// PLAIT_TEST_CASE=TEXT those whose names contain the text.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iterator>
+
+#include "plait/plait.h"
+#include "tests/conformance/runner.h"
+
+namespace plait::conformance {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+Cases chosen(Cases cases) {
+  if (const char* text = std::getenv("PLAIT_TEST_CASE")) {
+    std::erase_if(cases, [&](const Case& one) { return one.name.find(text) == std::string::npos; });
+    return cases;
+  }
+  const char* full = std::getenv("PLAIT_TEST_FULL");
+  return full != nullptr && std::string_view(full) == "1" ? cases : sample(cases);
+}
+
+void expect_conforms(const Cases& cases, const std::string& device) {
+  for (const Failure& failure : run_cases(chosen(cases), device)) {
+    ADD_FAILURE() << device << ": " << failure.name << ": " << failure.report;
+  }
+}
+
+TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
+  Cases cases;
+  for (const auto family : {elementwise_cases, structure_cases, reduction_cases, network_cases}) {
+    std::ranges::move(sample(family()), std::back_inserter(cases));
+  }
+  EXPECT_THAT(missing_from(cases), testing::IsEmpty());
+  std::erase_if(cases, [](const Case& one) { return one.name.starts_with("Atanh float16"); });
+  EXPECT_THAT(missing_from(cases), testing::ElementsAre("Atanh float16"));
+}
+
+TEST(Suite, NoticesWhatIsOutOfBounds) {
+  const auto claims = [](const char* name, double actual, double expected, Bound bound) -> Case {
+    return {name, [=](Builder& b) {
+              b.expect(b.input({3}, DType::kFloat32, repeated({1, 1, actual})),
+                       repeated({1, 1, expected}), bound);
+            }};
+  };
+  const double step = epsilon(DType::kFloat32);
+  const Cases cases = {claims("near", 1 + 2 * step, 1, {2}),
+                       claims("far", 1 + 3 * step, 1, {2}),
+                       claims("either zero", -0.0, 0, {.signed_zeros = false}),
+                       claims("the other zero", -0.0, 0, {2}),
+                       claims("not a number", std::nan(""), 1, {2}),
+                       claims("finite", 1, HUGE_VAL, {2})};
+  std::vector<std::string> failed;
+  for (const Failure& failure : run_cases(cases, "reference")) {
+    failed.push_back(failure.name);
+    EXPECT_THAT(failure.report, AllOf(HasSubstr(" at 2, not "), HasSubstr("graph main(")));
+  }
+  EXPECT_THAT(failed, testing::ElementsAre("far", "the other zero", "not a number", "finite"));
+}
+
+class Conformance : public testing::TestWithParam<std::string> {};
+
+TEST_P(Conformance, Elementwise) { expect_conforms(elementwise_cases(), GetParam()); }
+TEST_P(Conformance, Structure) { expect_conforms(structure_cases(), GetParam()); }
+TEST_P(Conformance, Reductions) { expect_conforms(reduction_cases(), GetParam()); }
+TEST_P(Conformance, Networks) { expect_conforms(network_cases(), GetParam()); }
+TEST_P(Conformance, RandomGraphs) { expect_conforms(random_graphs(), GetParam()); }
+
+// These need no oracle, so the reference takes them too.
+class KnownAnswers : public Conformance {};
+
+TEST_P(KnownAnswers, AreGiven) { expect_conforms(known_answers(), GetParam()); }
+
+TEST_P(KnownAnswers, AnIndexOutOfRangeRaisesAndTheSessionCarriesOn) {
+  const std::vector<std::pair<DType, Scalar>> strays = {
+      {DType::kInt64, 50},         {DType::kInt64, -51},
+      {DType::kInt64, INT64_MIN},  {DType::kInt64, (int64_t{1} << 32) + 1},
+      {DType::kInt8, -128},        {DType::kUInt8, 255},
+      {DType::kUInt64, UINT64_MAX}};
+  for (const auto& [dtype, stray] : strays) {
+    for (const auto gather : {ops::index_select, ops::take_along_axis}) {
+      Ir ir;
+      {
+        const GraphScope scope(ir.main_graph());
+        const Tensor x = input({50}, DType::kFloat32, "x");
+        output(gather(x, input({"n"}, dtype, "indices"), 0) + 1, "y");
+      }
+      Session session(ir, GetParam(), {.threads = 3, .guard_buffers = true});
+      for (const int64_t count : {1, 37, 100'003}) {
+        const Tensor indices = ops::zeros({count}, dtype);
+        const TensorMap inputs = {{"x", ops::ones({50})}, {"indices", indices}};
+        std::byte* middle = indices.raw_data() + count / 2 * dtype.bytes();
+        stray.store(dtype, middle);
+        // An error holds its index as an `int64`.
+        const std::string shown = stray.fits(DType::kInt64) ? cat(stray) : "";
+        EXPECT_THAT([&] { session.run(inputs); },
+                    testing::Throws<Error>(AllOf(
+                        testing::Property(&Error::kind, ErrorKind::kIndex),
+                        testing::Property(&Error::what, AllOf(HasSubstr(shown), HasSubstr("50"))))))
+            << dtype << " " << stray << " among " << count;
+        Scalar(49).store(dtype, middle);
+        EXPECT_EQ(session.run(inputs).at("y").at(count / 2).as<float>(), 2);
+      }
+    }
+  }
+}
+
+TEST_P(KnownAnswers, AnyIndexIntoAnEmptyAxisRaises) {
+  Ir ir;
+  {
+    const GraphScope scope(ir.main_graph());
+    output(ops::index_select(input({"n"}, DType::kFloat32, "x"), input({20}, DType::kInt32, "i")));
+  }
+  Session session(ir, GetParam(), {.guard_buffers = true});
+  const TensorMap inputs = {{"x", ops::zeros({0})}, {"i", ops::zeros({20}, DType::kInt32)}};
+  EXPECT_THAT([&] { session.run(inputs); },
+              testing::Throws<Error>(testing::Property(&Error::kind, ErrorKind::kIndex)));
+}
+
+TEST_P(KnownAnswers, AGatherReachesPastTwoBillionElements) {
+  // Pages that are never touched take no memory.
+  constexpr int64_t kCount = (int64_t{1} << 32) + 100;
+  void* pages = mmap(nullptr, kCount, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(pages, MAP_FAILED);
+  const std::shared_ptr<void> owner(pages, [](void* done) { munmap(done, kCount); });
+  auto* bytes = static_cast<uint8_t*>(pages);
+  std::vector<int64_t> indices;
+  std::vector<uint8_t> expected;
+  for (uint8_t i = 1; i <= 70; ++i) {
+    indices.push_back((int64_t{1} << (31 + i % 2)) + i);
+    expected.push_back(bytes[indices.back()] = i);
+  }
+  Ir ir;
+  {
+    const GraphScope scope(ir.main_graph());
+    const Tensor x = input({"n"}, DType::kUInt8, "x");
+    output(ops::index_select(x, input({70}, DType::kInt64, "indices")), "y");
+  }
+  const TensorMap inputs = {{"x", borrow(bytes, {kCount})}, {"indices", tensor(indices)}};
+  EXPECT_EQ(Session(ir, GetParam()).run(inputs).at("y").to_vector<uint8_t>(), expected);
+}
+
+std::string test_name(const testing::TestParamInfo<std::string>& info) {
+  std::string name = info.param;
+  std::ranges::replace(name, ':', '_');
+  return name;
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Conformance,
+                         testing::Values("reference:loops", "cpu:generated", "cpu"), test_name);
+INSTANTIATE_TEST_SUITE_P(On, KnownAnswers,
+                         testing::Values("reference", "reference:loops", "cpu:generated", "cpu"),
+                         test_name);
+
+}  // namespace
+}  // namespace plait::conformance
