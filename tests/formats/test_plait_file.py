@@ -65,10 +65,10 @@ def test_the_weights_are_as_specified(convert, tmp_path):
     sizes = [0, 1, 64, plait_reader.CHUNK - 1, plait_reader.CHUNK, 2 * plait_reader.CHUNK + 1]
     arrays += [random.integers(0, 256, size, np.uint8) for size in sizes]
     arrays.append(arrays[1])
-    lines = [
-        f'constant %{i}: {a.dtype}{list(a.shape)} = base64 "{base64.b64encode(a.tobytes()).decode()}"'
-        for i, a in enumerate(arrays)
-    ]
+    lines = []
+    for i, array in enumerate(arrays):
+        data = base64.b64encode(array.tobytes()).decode()
+        lines.append(f'constant %{i}: {array.dtype}{list(array.shape)} = base64 "{data}"')
     (tmp_path / "in.txt").write_text("\n".join(["graph main() {", *lines, "}"]))
 
     constants = of_kind(convert(tmp_path / "in.txt"), "constant")
