@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import plait
 
@@ -31,14 +31,14 @@ class Encoder:
     """Turns texts into unit vectors, whose dot product says how alike they are."""
 
     def __init__(self) -> None:
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self.tokenizer.enable_padding()
-        self.tokenizer.enable_truncation(LONGEST)
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
         # Batch and length are named dimensions, so this compiles once for all of them.
         self.session = plait.Session(plait.load(hf_hub_download(MODEL, "onnx/model.onnx")))
 
     def __call__(self, texts: list[str]) -> np.ndarray:
-        encodings = self.tokenizer.encode_batch(texts)
+        encodings = self.tokenizer.encode_batch(
+            texts, padding=Padding(), truncation=Truncation(LONGEST)
+        )
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
