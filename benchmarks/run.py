@@ -1,0 +1,88 @@
+"""`./dev bench`: times Plait and its peers in turn, checks their outputs, and prints a table."""
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+
+import onnxruntime
+from cases import BENCHMARKS, CheckError
+from timing import Result, Summary, measure
+
+ROW = "{:<27} {:>15} {:>15}  {:<20} {:<18} {}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description="Times Plait and its peers in turn, and checks their outputs.",
+        epilog="benchmarks:\n"
+        + "\n".join(f"  {name:<12}{each.__doc__}" for name, each in BENCHMARKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        default=len(os.sched_getaffinity(0)),
+        help="for every contender (default: %(default)s)",
+    )
+    parser.add_argument("--rounds", type=int, default=9, help="turns each (default: %(default)s)")
+    parser.add_argument("--json", action="store_true", help="print a JSON object for each row")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        if name not in BENCHMARKS:
+            parser.error(f"there is no benchmark {name!r}; there are {', '.join(BENCHMARKS)}")
+    if arguments.threads < 1:
+        parser.error(f"--threads must be at least 1, got {arguments.threads}")
+    if arguments.rounds < 2:
+        parser.error(f"--rounds must be at least 2, to show a spread, got {arguments.rounds}")
+    return arguments
+
+
+def show_time(seconds: Summary) -> str:
+    value, unit = (seconds.median * 1e3, "ms")
+    if value < 1:
+        value, unit = value * 1e3, "µs"
+    decimals = 2 if value < 10 else 1 if value < 100 else 0
+    spread = (seconds.high - seconds.low) / 2 / seconds.median
+    return f"{value:.{decimals}f} {unit} ±{spread:3.0%}"
+
+
+def show(result: Result) -> str:
+    speed, goal = result.speed, result.goal
+    return ROW.format(
+        result.title,
+        show_time(result.plait_seconds),
+        show_time(result.peer_seconds),
+        result.peer,
+        f"{speed.median:.2f}x ({speed.low:.2f}-{speed.high:.2f})",
+        "" if goal is None else f"{goal:.1f}x {'met' if speed.median >= goal else 'MISSED'}",
+    ).rstrip()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if not arguments.json:
+        print(
+            f"threads: {arguments.threads}, rounds: {arguments.rounds}, "
+            f"load average: {os.getloadavg()[0]:.1f}, ONNX Runtime {onnxruntime.__version__}\n"
+            "Medians, with quartiles as the spread. Speed is the peer's time over Plait's.\n"
+        )
+        print(ROW.format("benchmark", "Plait", "peer", "", "speed", "goal"), flush=True)
+    status = 0
+    for name in arguments.names or BENCHMARKS:
+        try:
+            for case in BENCHMARKS[name](arguments.threads):
+                for result in measure(case, arguments.rounds):
+                    row = json.dumps(dataclasses.asdict(result)) if arguments.json else show(result)
+                    print(row, flush=True)
+        except CheckError as error:
+            print(f"error: {error}", file=sys.stderr)
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
