@@ -169,7 +169,11 @@ class Fuser {
         return "several kernels use it";
       }
       if (demands.size() > (node.op->cost() == Cost::kCheap ? kMostCheapDemands : 1)) {
-        return try_staging(node, demands) ? "" : "its user reads it at several indices";
+        if (try_staging(node, demands)) return "";
+        // Two passes over a row that cannot be staged still beat a trip through memory.
+        const bool twice_a_row = demands.size() == 2 && node.op->cost() == Cost::kExpensive &&
+                                 is_per_row(demands[0]) != is_per_row(demands[1]);
+        if (!twice_a_row) return "its user reads it at several indices";
       }
       reason = check_repetition(node, demands);
       if (!reason.empty()) return reason;

@@ -1,0 +1,216 @@
+// Fusing, lowering, scheduling and placing, seen in the plan that they give.
+#include "plait/passes/plan.h"
+
+#include <gmock/gmock.h>
+
+#include <functional>
+#include <random>
+
+#include "plait/plait.h"
+
+namespace plait::passes {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+Tensor floats(const Shape& shape) { return input(shape, DType::kFloat32); }
+
+Plan plan_of(const std::function<Tensor()>& build, const std::string& device = "cpu") {
+  Ir ir;
+  {
+    const GraphScope scope(ir.main_graph());
+    output(build());
+  }
+  return compile(ir.main_graph(), std::vector<Target>{{device, &open_device(device)}}, {});
+}
+
+std::vector<std::string> kernels_of(const Plan& plan) {
+  std::vector<std::string> kernels;
+  for (const Step& step : plan.steps) {
+    kernels.push_back(
+        join(step.region->nodes(), " ", [](const Node& node) { return node.op->name(); }));
+  }
+  return kernels;
+}
+
+int count_in(const Step& step, const std::function<bool(const loops::Instruction&)>& test) {
+  int count = 0;
+  loops::walk(step.loops.value().body,
+              [&](const loops::Instruction& instruction) { count += test(instruction) ? 1 : 0; });
+  return count;
+}
+
+int count_in(const Step& step, loops::Opcode opcode) {
+  return count_in(
+      step, [&](const loops::Instruction& instruction) { return instruction.opcode == opcode; });
+}
+
+TEST(Fuse, RowWiseCompositesAreOneKernelOnAnyAxis) {
+  const std::vector<std::function<Tensor(const Tensor&, int64_t)>> composites = {
+      [](const Tensor& x, int64_t axis) { return ops::softmax(x * 2, axis); },
+      [](const Tensor& x, int64_t axis) { return ops::log_softmax(x, axis); },
+      [](const Tensor& x, int64_t axis) { return ops::layer_norm(x + x, {}, {}, 1e-5, axis); },
+      [](const Tensor& x, int64_t axis) { return ops::rms_norm(x, {}, 1e-5, axis); },
+      [](const Tensor& x, int64_t axis) { return ops::var(x, axis); },
+      [](const Tensor& x, int64_t axis) { return ops::logsumexp(x, axis); },
+      [](const Tensor& x, int64_t axis) { return ops::argmax(x, axis); }};
+  for (size_t i = 0; i < composites.size(); ++i) {
+    for (const Shape& shape :
+         {Shape{"b", "n", 384}, Shape{"n"}, Shape{1, 1000}, Shape{8, 1, "n"}}) {
+      for (int64_t axis = 0; axis < shape.rank(); ++axis) {
+        if (shape.rank() > 1 && axis == 0 && (i == 2 || i == 3))
+          continue;  // A whole tensor as one row.
+        const Plan plan = plan_of([&] { return composites[i](floats(shape), axis); });
+        EXPECT_EQ(plan.steps.size(), 1U)
+            << i << " on axis " << axis << " of " << shape << ": " << join(kernels_of(plan), " | ");
+      }
+    }
+  }
+}
+
+TEST(Fuse, SoftmaxTakesEachExponentialOnce) {
+  const Plan plan = plan_of([] { return ops::softmax(floats({"n", "m"})); }, "reference:loops");
+  const auto is_exp = [](const loops::Instruction& instruction) {
+    return instruction.opcode == loops::Opcode::kScalar && instruction.op == loops::ScalarOp::kExp;
+  };
+  EXPECT_EQ(count_in(plan.steps.at(0), is_exp), 1);
+  EXPECT_EQ(plan.steps[0].loops.value().buffers.back().role, loops::Buffer::Role::kScratch);
+}
+
+TEST(Fuse, GathersViewsAndPadsFoldIntoTheirUser) {
+  const Plan plan = plan_of([] {
+    const Tensor rows = ops::index_select(floats({1000, 16}), input({"n"}, DType::kInt64));
+    return ops::sum(ops::exp(ops::pad(ops::transpose(rows), {0, 1}, {0, 1})), 1);
+  });
+  EXPECT_THAT(kernels_of(plan), ElementsAre("IndexSelect Transpose Pad Exp ReduceSum"));
+}
+
+TEST(Fuse, StoresWhatWouldBeComputedAgainAndSaysWhy) {
+  const Plan broadcast = plan_of([] { return floats({"n", 64}) * ops::exp(floats({64})); });
+  EXPECT_THAT(kernels_of(broadcast), ElementsAre("Exp", "Mul"));
+  EXPECT_THAT(broadcast.steps[0].reason, HasSubstr("many times"));
+
+  const Plan crossing = plan_of([] {
+    const Tensor x = floats({"n", "m"});
+    return x - ops::max(x, 0, true) - ops::min(x, 1, true);
+  });
+  ASSERT_EQ(crossing.steps.size(), 2U);
+  EXPECT_THAT(crossing.steps[0].reason, HasSubstr("rows"));
+}
+
+TEST(Fuse, ALongChainIsCutIntoKernelsOfBoundedSize) {
+  const Plan plan = plan_of(
+      [] {
+        Tensor x = floats({"n"});
+        for (int i = 0; i < 1000; ++i) x = ops::abs(x - 1);
+        return x;
+      },
+      "reference:loops");
+  EXPECT_GT(plan.steps.size(), 1U);
+  EXPECT_LT(plan.steps.size(), 20U);
+}
+
+TEST(Fuse, ALibraryTakesItsEpilogueAndAStoredReshapeIsFree) {
+  const Plan plan = plan_of([] {
+    const Tensor flat = ops::flatten(ops::tanh(floats({"n", 8, 8})));
+    const Tensor weight = constant(tensor(std::vector<float>(64UL * 32, 1), {64, 32}));
+    return ops::tanh(ops::matmul(ops::reshape(flat, {-1, 64}), weight) + floats({32}));
+  });
+  EXPECT_THAT(kernels_of(plan), ElementsAre("Tanh", HasSubstr("MatMul Add"), "Tanh"));
+}
+
+TEST(Lower, ContiguousAxesBecomeOneVectorLoop) {
+  const Plan plan = plan_of([] { return floats({4096, 3, 2}) * floats({4096, 3, 2}); });
+  EXPECT_EQ(count_in(plan.steps.at(0), loops::Opcode::kGather), 0);
+  EXPECT_THAT(to_text(plan.steps[0].loops.value()), Not(HasSubstr(": f32 = load")));
+  EXPECT_GT(plan.steps[0].loops.value().tasks.value(), 1);
+}
+
+TEST(Lower, LanesRunAlongWhicheverAxisIsContiguous) {
+  const std::vector<std::function<Tensor()>> graphs = {
+      [] { return ops::sum(floats({"n", 256}), 0); },
+      [] { return ops::softmax(floats({100, 256}), 0); },
+      [] { return ops::reshape(ops::transpose(floats({12, "n", 32}), {1, 0, 2}), {-1, 384}) + 1; },
+      [] {
+        return ops::transpose(
+            ops::max_pool(ops::transpose(floats({"n", 56, 56, 64}), {0, 3, 1, 2}), 3, 2, 1),
+            {0, 2, 3, 1});
+      }};
+  for (const auto& build : graphs) {
+    const Plan plan = plan_of(build);
+    const std::string text = to_text(plan.steps.at(0).loops.value());
+    EXPECT_THAT(text, Not(HasSubstr("gather")));
+    EXPECT_THAT(text, Not(HasSubstr(": f32 = load")));
+  }
+}
+
+// A plan of steps that each read some earlier results. The last gives the graph's output.
+Plan plan_with(const std::vector<std::pair<Dim, std::vector<int>>>& steps) {
+  Plan plan;
+  for (const auto& [bytes, inputs] : steps) {
+    Step& step = plan.steps.emplace_back();
+    step.buffers = inputs;
+    step.input_count = inputs.size();
+    step.buffers.push_back(static_cast<int>(plan.buffers.size()));
+    plan.buffers.emplace_back().type = {DType::kUInt8, {bytes}};
+  }
+  plan.buffers.back().kind = Buffer::Kind::kResult;
+  return plan;
+}
+
+TEST(Schedule, FinishesOneBranchBeforeStartingTheNext) {
+  Plan plan =
+      plan_with({{100, {}}, {100, {}}, {100, {}}, {1, {0}}, {1, {1}}, {1, {2}}, {1, {3, 4, 5}}});
+  const std::vector<double> bytes = {100, 100, 100, 1, 1, 1, 1};
+  EXPECT_EQ(peak_bytes(plan, bytes), 301);
+  schedule(plan);
+  EXPECT_EQ(peak_bytes(plan, bytes), 103);
+}
+
+TEST(Place, AChainNeedsRoomForTwoOrWithReuseForOne) {
+  Plan plan = plan_with({{"n", {}}, {"n", {0}}, {"n", {1}}, {"n", {2}}, {"n", {3}}});
+  Plan reusing = plan;
+  place(plan);
+  EXPECT_THAT(plan.buffers[2].below, ElementsAre());
+  EXPECT_THAT(plan.buffers[3].below, ElementsAre(2));
+  for (Step& step : reusing.steps) step.claim.reusable_input = 0;
+  place(reusing);
+  EXPECT_EQ(reusing.buffers[3].reuses, 0);
+}
+
+TEST(Place, NoTwoLiveBuffersMeetAtAnySize) {
+  std::mt19937 random(2);  // NOLINT(cert-msc51-cpp)
+  for (int round = 0; round < 100; ++round) {
+    std::vector<std::pair<Dim, std::vector<int>>> steps = {{"n", {}}};
+    for (int i = 1; i < 25; ++i) {
+      steps.push_back({Dim("n") * (random() % 3) + Dim("m") * (random() % 3) + random() % 300,
+                       {static_cast<int>(random() % i), static_cast<int>(random() % i)}});
+    }
+    Plan plan = plan_with(steps);
+    schedule(plan);
+    place(plan);
+    const Sizes sizes = {{"n", random() % 1000}, {"m", random() % 5}};
+    std::vector<int64_t> begins(steps.size()), ends(steps.size());
+    for (const int buffer : plan.arena) {
+      for (const int lower : plan.buffers[buffer].below)
+        begins[buffer] = std::max(begins[buffer], ends[lower]);
+      ends[buffer] = begins[buffer] + steps[buffer].first.evaluate(sizes);
+    }
+    // Runs the plan on a model of memory in which each byte knows who wrote it.
+    std::vector<int> writers(*std::ranges::max_element(ends), -1);
+    for (const Step& step : plan.steps) {
+      const int result = step.buffers.back();
+      std::fill(writers.begin() + begins[result], writers.begin() + ends[result], result);
+      for (const int buffer : step.inputs()) {
+        ASSERT_EQ(
+            std::count(writers.begin() + begins[buffer], writers.begin() + ends[buffer], buffer),
+            ends[buffer] - begins[buffer]);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace plait::passes
