@@ -60,9 +60,9 @@ std::optional<DType> dtype_of_format(std::string_view code, Py_ssize_t itemsize)
 }
 
 [[noreturn]] void fail_dtype(nb::handle object, std::string_view what) {
-  fail(ErrorKind::kType, what, " has dtype ",
-       nb::str((*numpy_asarray)(object).attr("dtype")).c_str(), ", but Plait's dtypes are ",
-       join(DType::all()));
+  const nb::object dtype = (*numpy_asarray)(object).attr("dtype");
+  fail(ErrorKind::kType, what, " has dtype ", nb::str(nb::handle(dtype)).c_str(),
+       ", but Plait's dtypes are ", join(DType::all()));
 }
 
 // `as`, if given, says what the bits mean.

@@ -18,6 +18,7 @@ using ops::Function;
 using ops::Parameter;
 
 constinit Imported float_class("plait._symbolic", "Float");
+constinit Imported record_list("plait._symbolic", "record_list");
 constinit Imported numpy_scalar("numpy", "generic");
 constinit Imported numpy_bool("numpy", "bool_");
 
@@ -72,6 +73,11 @@ Converted convert_operand(nb::handle object, Access access, std::string_view wha
     if (PyBool_Check(object.ptr())) return {object.is(Py_True)};
     if (PyLong_Check(object.ptr())) return convert_integer(object, what);
     if (PyFloat_Check(object.ptr())) return {PyFloat_AS_DOUBLE(object.ptr())};
+    const nb::object recorded = GraphScope::current() ? (*record_list)(object) : nb::none();
+    if (!recorded.is_none()) {
+      return {nb::cast<const TensorHandle&>(recorded[0]).tensor,
+              nb::cast<bool>(recorded[1]) ? Converted::Kind::kFloats : Converted::Kind::kSettled};
+    }
     bool floats = false;
     Tensor data = from_literal_exactly(object, what, &floats);
     return {std::move(data), floats ? Converted::Kind::kFloats : Converted::Kind::kSettled, true};

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _plait, _ufuncs, ops
+from . import _plait, _trees, _ufuncs, ops
 from ._errors import InvalidTypeError
 
 if TYPE_CHECKING:
@@ -148,6 +148,31 @@ def _arithmetic(
 
 def _float64(number: Any) -> Tensor:
     return number._tensor if isinstance(number, Float) else ops.full((), number, _plait.float64)
+
+
+def is_symbolic(data: Any) -> bool:
+    """Whether `data`, or an item of its nested lists, is known only when the graph runs."""
+    if isinstance(data, list | tuple):
+        return any(map(is_symbolic, data))
+    return isinstance(data, Number) or (isinstance(data, _plait.TensorHandle) and not data.has_data)
+
+
+def record_list(items: Any) -> tuple[Tensor, bool] | None:
+    """Stacks symbolic items in the open graph, and says whether they are Python's floats."""
+    if not is_symbolic(items):
+        return None
+    leaves: list[Any] = []
+    _trees.flatten(items, leaves)
+    if not all(isinstance(leaf, int | float | Number) for leaf in leaves):
+        return ops.stack(items), False
+    floats = any(isinstance(leaf, float | Float) for leaf in leaves)
+
+    def stack(item: Any) -> Tensor:
+        if isinstance(item, list | tuple):
+            return ops.stack([stack(child) for child in item])
+        return ops.full((), item, _plait.float64 if floats else _plait.int64)
+
+    return stack(items), floats
 
 
 def _integer_power(base: int | Dim, exponent: int | Dim) -> Any:

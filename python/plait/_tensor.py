@@ -11,12 +11,12 @@ import numpy as np
 from . import _indexing, _plait, _ufuncs, ops
 from ._errors import InvalidTypeError, InvalidValueError
 from ._op_methods import OpMethods
-from ._symbolic import Number, tracing
+from ._symbolic import Number, is_symbolic, tracing
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._typing import Data, DTypeLike, Operand
+    from ._typing import DTypeLike, Operand
 
 _Operator: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
 _Op: TypeAlias = "Callable[[Operand, Operand], Tensor]"
@@ -111,6 +111,9 @@ class Tensor(OpMethods):
 
     def __abs__(self) -> Tensor:
         return ops.abs(self)
+
+    def __round__(self) -> Tensor:
+        return ops.round(self)
 
     def __invert__(self) -> Tensor:
         return ops.bitwise_not(self)
@@ -231,11 +234,14 @@ class Tensor(OpMethods):
         return format(self.item(), specification) if specification else repr(self)
 
 
-def tensor(data: Data, dtype: DTypeLike | None = None, device: str = "cpu") -> Tensor:
+def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -> Tensor:
     """A tensor that holds a copy of `data`.
 
-    Arrays keep their dtype; Python's ints and floats give `int32` and `float32`.
+    Arrays keep their dtype; Python's ints and floats give `int32` and `float32`. Data that is known
+    only when the open graph runs gives a tensor of that graph.
     """
+    if _plait.is_recording() and is_symbolic(data):
+        return ops.clone(data) if dtype is None else ops.cast(data, dtype)
     source = _plait.read_data(data, dtype)
     if tracing.current is not None:
         # Of a NumPy array, `compile` can tell whether it outlives the call.

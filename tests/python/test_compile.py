@@ -110,10 +110,13 @@ def test_sizes_that_an_op_cannot_take_are_refused():
         lambda x, a: a - x,
         lambda x, a: x * (1 - a**2 / 3) + abs(-a) % 0.07,
         lambda x, a: x * (a / x.shape[0]),
-        lambda x, a: np.ones(3, x.dtype) * a + x,
+        lambda x, a: np.ones(3, np.float32) * a + x,
         lambda x, a: ops.where(x > a, a, x),
         lambda x, a: ops.clip(x, -a, a),
         lambda x, a: ops.full((2,), a, x.dtype),
+        lambda x, a: x * [[a, 2, x.shape[0]], [0.3, -a, 1]],
+        lambda x, a: x + plait.tensor(a) + plait.tensor([a], plait.float64),
+        lambda x, a: x * [x[2], x[0], x[1]] - plait.tensor(x.shape, x.dtype),
         lambda x, a: ops.clone(x).fill_(a * 2**25 + 1),
     ],
 )
@@ -122,12 +125,7 @@ def test_a_float_argument_acts_as_a_python_float(function, dtype):
     compiled, traces = counted(function, "reference")
     x = plait.tensor(np.arange(3, dtype=dtype))
     for a in (0.1, 1 / 3):
-        expected = function(x, a)
-        if dtype == np.int32 and expected.dtype == np.float64:
-            # NumPy's own product of an integer array and a float is wider than Plait's.
-            np.testing.assert_allclose(compiled(x, a).numpy(), expected.numpy(), rtol=2e-7)
-        else:
-            assert_same(compiled(x, a), expected)
+        assert_same(compiled(x, a), function(x, a))
     assert len(traces) == 1
 
 

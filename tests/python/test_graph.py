@@ -166,7 +166,7 @@ def test_a_graphs_tensor_has_no_value():
         x = plait.input((), plait.float32)
         with raises(TypeError, r"ops\.conditional"):
             bool(x > 0)
-        for read in (float, np.asarray, plait.tensor, plait.from_dlpack, plait.Tensor.numpy):
+        for read in (float, np.asarray, plait.constant, plait.from_dlpack, plait.Tensor.numpy):
             with raises(TypeError, "needs data"):
                 read(x)
 

@@ -1,6 +1,7 @@
 """Running sessions: inputs, outputs, variables, memory and threads."""
 
 import gc
+import resource
 import sys
 import threading
 import types
@@ -246,6 +247,17 @@ def test_results_have_memory_of_their_own(device):
     for result, value in zip([*second, *third], expected * 2, strict=True):
         assert_same(result, value)
     assert_same(x, floats(3))
+
+
+def test_a_contiguous_input_is_not_copied(device):
+    ir = build(lambda x, i: x[i], x=(("n",), plait.uint8), i=((), plait.int64))
+    session = plait.Session(ir, device)
+    # Its pages take no memory until they are written, and a copy's would.
+    x = np.zeros(2**31 + 9, np.uint8)
+    x[2**31 + 5] = 7
+    peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    assert session.run({"x": x, "i": 2**31 + 5})["y"] == 7
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_kib < 2**18
 
 
 def test_an_output_may_go_into_an_input(device):

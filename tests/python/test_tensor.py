@@ -210,6 +210,7 @@ def test_unary_operators():
     a = np.array([-2, 0, 3], np.int16)
     for apply in (operator.neg, operator.pos, operator.abs, operator.invert):
         assert_same(apply(plait.tensor(a)), apply(a))
+    assert round(plait.tensor([0.5, 1.5])).tolist() == [0, 2]
 
 
 def test_an_operand_that_is_no_number_is_left_to_python():

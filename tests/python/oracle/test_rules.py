@@ -186,7 +186,7 @@ def test_wrong_shapes_raise(dynamic, function, shapes, message):
         (5, -6, "int8"),
         (5, -(2**63), "int64"),
         (5, 2**32 + 1, "int64"),
-        (5, 2**64 - 1, "uint64"),
+        (5, 2**63 - 1, "uint64"),
         (0, 0, "int32"),
     ],
 )
@@ -196,7 +196,15 @@ def test_an_index_out_of_range_raises(device, function, extent, index, dtype):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_failed_run_names_what_it_may_have_written(device):
+def test_a_huge_unsigned_index_does_not_count_from_the_end(device):
+    with raises(IndexError):
+        run(ops.index_select, floats(5), np.array([2**64 - 1], np.uint64), device=device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_failed_run_names_any_tensor_that_it_wrote(device):
     ir = build(lambda acc, i: acc.add_(acc[i]), acc=((2,), "float32"), i=((2,), "int64"))
-    with raises(IndexError, "acc"):
-        plait.Session(ir, device).run({"acc": floats(2), "i": np.array([0, 2])})
+    acc = floats(2)
+    with raises(IndexError) as caught:
+        plait.Session(ir, device).run({"acc": acc, "i": np.array([1, 2])})
+    assert acc.tolist() == [0, 1] or "acc" in str(caught.value)
