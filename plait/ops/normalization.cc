@@ -69,7 +69,11 @@ static const OpDef& log_softmax_op =
                .decompose(widened([](const Application& in) {
                  const auto axis = in.get<int64_t>("axis");
                  const Tensor shifted = in[0] - max(in[0], axis, true);
-                 return shifted - log(sum(exp(shifted), axis, true));
+                 // One maximum's term, which is 1, is left out of the sum, so that a result near 0
+                 // keeps its digits.
+                 const Tensor is_maximum = shifted == 0;
+                 const Tensor ties = sum(cast(is_maximum, shifted.dtype()), axis, true) - 1;
+                 return shifted - log1p(sum(where(is_maximum, 0, exp(shifted)), axis, true) + ties);
                })));
 
 Tensor softmax(const Operand& x, int64_t axis) { return apply_along_axis(softmax_op, {x}, axis); }
