@@ -86,10 +86,10 @@ CommandLine::CommandLine() {
 
   CLI::App& check = add_command(
       "check", tool::check, "Compare a device with reference, and find the first node that differs",
-      {"model.onnx --random --dim batch=1", "model.plait -i inputs.npz --tolerance 1e-3"});
+      {"model.onnx --random --dim batch=1", "model.plait -i inputs.npz --tolerance 1e-5"});
   add_run_options(check);
   add_number(check, "--tolerance", options_.tolerance, 0.0,
-             "The relative error allowed in floats (default: by dtype, 1e-4 for float32)");
+             "The relative error allowed in floats (default: by dtype, 1e-3 for float32)");
 
   add_run_options(add_command("explain", tool::explain,
                               "Print the kernels that a graph compiles to, and the reasons",

@@ -114,19 +114,26 @@ std::string counted(int64_t count, std::string_view noun) {
   return cat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+// An origin often has quotes of its own, so it gets more only if it holds unusual characters.
+std::string printable_origin(const std::string& origin) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
+  return std::ranges::all_of(origin, is_plain) ? origin : quote(origin);
+}
+
 std::string describe(const Difference& difference) {
   const std::string error = cat("largest error ", std::setprecision(2), difference.error);
   if (difference.count == 0) return cat("agrees, ", error);
   return cat("differs in ", counted(difference.count, "element"), ", ", error, " at ",
-             difference.index, ": got ", difference.got, ", expected ", difference.expected);
+             difference.index, ": got ", difference.got.to_string(difference.dtype), ", expected ",
+             difference.expected.to_string(difference.dtype));
 }
 
 Json to_json(const Difference& difference) {
   Json::Members members = {{"elements", difference.count}, {"largest_error", difference.error}};
   if (difference.count > 0) {
     members.emplace_back("index", tool::to_json(Shape(difference.index)));
-    members.emplace_back("got", difference.got);
-    members.emplace_back("expected", difference.expected);
+    members.emplace_back("got", Json(difference.got, difference.dtype));
+    members.emplace_back("expected", Json(difference.expected, difference.dtype));
   }
   return Json::object(members);
 }
@@ -260,7 +267,7 @@ Exit check(const Options& options) {
     if (comparison.culprit) {
       const auto& [node, difference] = *comparison.culprit;
       std::cout << "first node that differs: " << node->op->name() << ", node " << node->id
-                << (node->origin.empty() ? "" : cat(", from ", quote(node->origin)))
+                << (node->origin.empty() ? "" : cat(", from ", printable_origin(node->origin)))
                 << "\n  the graph up to it " << describe(difference) << '\n';
     }
     std::cout << join(options.devices, ",")

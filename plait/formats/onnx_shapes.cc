@@ -229,9 +229,26 @@ Results gather_elements(Context& c) {
   return ops::take_along_axis(x, indices, axis);
 }
 
+Shape at_least_zero(Shape amounts) {
+  for (Dim& amount : amounts) amount = max(amount, 0);
+  return amounts;
+}
+
+// Does the part of the padding that is negative.
+Tensor cut_ends(const Tensor& x, const Shape& before, const Shape& after) {
+  if (before == at_least_zero(before) && after == at_least_zero(after)) return x;
+  Shape starts, stops;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    starts.push_back(max(-before[axis], 0));
+    stops.push_back(max(x.shape()[axis] + min(after[axis], 0), 0));
+  }
+  return ops::slice(x, starts, stops);
+}
+
 // Pads one axis with its own elements.
 Tensor pad_from_within(const Tensor& x, int64_t axis, const Dim& before, const Dim& after,
                        std::string_view mode) {
+  if (before == 0 && after == 0) return x;
   const Dim extent = x.shape()[axis];
   Tensor source = ops::arange(-before, extent + after, DType::kInt64);
   if (mode == "edge") {
@@ -259,18 +276,17 @@ Results pad(Context& c) {
   Shape before = Shape::filled(x.rank(), 0), after = before;
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t axis = normalize_axis(axes[i], x.rank());
-    const Dim &start = pads[i], &end = pads[i + axes.size()];
-    before[axis] = max(start, 0);
-    after[axis] = max(end, 0);
-    // Negative padding cuts.
-    if (before[axis] != start || after[axis] != end) {
-      x = ops::slice(x, max(-start, 0), max(x.shape()[axis] - max(-end, 0), 0), 1, axis);
-    }
+    before[axis] = pads[i];
+    after[axis] = pads[i + axes.size()];
   }
-  if (mode == "constant") return ops::pad(x, before, after, value);
+  // A cut may reach into constant padding at the other end, but the other modes repeat what is
+  // left.
+  if (mode == "constant") {
+    return cut_ends(ops::pad(x, at_least_zero(before), at_least_zero(after), value), before, after);
+  }
+  x = cut_ends(x, before, after);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (before[axis] == 0 && after[axis] == 0) continue;
-    x = pad_from_within(x, axis, before[axis], after[axis], mode);
+    x = pad_from_within(x, axis, max(before[axis], 0), max(after[axis], 0), mode);
   }
   return x;
 }

@@ -101,7 +101,7 @@ Difference compare_tensors(const Tensor& got, const Tensor& expected, double tol
   }
   const Tensor left = got.contiguous(), right = expected.contiguous();
   const double magnitude = right.dtype().is_float() ? median_magnitude(right) : 1;
-  Difference difference;
+  Difference difference{.dtype = right.dtype()};
   int64_t largest = -1;
   for (int64_t position = 0, count = left.numel(); position < count; ++position) {
     const double error =
@@ -120,11 +120,12 @@ Difference compare_tensors(const Tensor& got, const Tensor& expected, double tol
   return difference;
 }
 
+// Rounding alone takes a six-layer transformer in `float32` to nearly 1e-4.
 double default_tolerance(const Ir& ir) {
   double tolerance = 1e-9;
   for (const Value& value : ir.main_graph().values()) {
     if (value.kind != Value::Kind::kResult) continue;
-    if (value.dtype() == DType::kFloat32) tolerance = std::max(tolerance, 1e-4);
+    if (value.dtype() == DType::kFloat32) tolerance = std::max(tolerance, 1e-3);
     if (value.dtype() == DType::kFloat16) tolerance = std::max(tolerance, 1e-2);
     if (value.dtype() == DType::kBFloat16) tolerance = std::max(tolerance, 5e-2);
   }

@@ -21,6 +21,7 @@ struct Difference {
   double error = 0;
   Ints index;
   Scalar got, expected;
+  DType dtype;
 };
 
 // A float's error is |got - expected| / (|expected| + m), where m is the median magnitude of the

@@ -270,7 +270,7 @@ def test_an_initializer_that_is_also_an_input_is_a_constant():
 @pytest.mark.parametrize("raw", [False, True])
 @pytest.mark.parametrize("count", [0, 1, 3, 100])
 def test_every_dtype_is_read_from_both_encodings(count, raw):
-    dtypes = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split(" ")]
+    dtypes = [np.dtype(code) for code in "?bhilBHILefd"]
     values = np.random.default_rng(count).integers(-(2**15), 2**15, count)
     arrays = {d.name: values.astype(d) for d in [*dtypes, np.dtype(ml_dtypes.bfloat16)]}
     tensors = [

@@ -19,11 +19,9 @@ TABLE = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text().split("\n##
 # Each op, with the opset from which it is supported if that is not its first.
 DOCUMENTED = dict(re.findall(r"`(\w+)`(?: \((\d+)\))?", TABLE))
 
-ELEMENT_TYPES = {
-    getattr(TensorProto, name)
-    for name in ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")
-    + tuple(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
-}
+INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+FLOATS = ["FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"]
+ELEMENT_TYPES = {getattr(TensorProto, name) for name in ["BOOL", *INTEGERS, *FLOATS]}
 
 # The suite gives these inputs at run time. They decide a shape, so real models make them constant.
 SHAPE_INPUTS = {

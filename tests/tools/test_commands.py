@@ -179,8 +179,8 @@ def test_help_has_examples(tool, command):
 
 
 class TestCheck:
-    # Alone, each node rounds to `float16`, so adding and taking away 2048 loses the fraction. Fused,
-    # the two stay in 32 bits, and keep it. So the devices differ only while %sum is not an output.
+    # Alone, each node rounds to `float16`, so adding and taking away 2048 loses the fraction.
+    # Fused, the two stay in 32 bits and keep it. So the devices differ only if %sum is no output.
     FUSED = """graph main(%x: f16[n], %z: f16[n]) {{
       constant %big: f16[] = 2048
       %other = Neg(%z)
@@ -206,7 +206,7 @@ class TestCheck:
         assert (node["op"], node["position"], node["origin"]) == ("Sub", 3, "g.txt:6")
         assert node["difference"]["expected"] == 0 < node["difference"]["got"]
         text = tool("check g.txt --random --dim n=64", code=1)
-        assert 'first node that differs: Sub, node 3, from "g.txt:6"' in text
+        assert "first node that differs: Sub, node 3, from g.txt:6" in text
         tool("check g.txt --random --dim n=64 --tolerance 1")
         tool("check g.txt --random --dim n=64 --device reference --tolerance 0")
 
