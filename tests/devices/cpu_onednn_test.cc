@@ -289,6 +289,23 @@ TEST_F(OneDnn, CutsLargeResultsIntoSlabsWithAShorterLast) {
   });
 }
 
+TEST_F(OneDnn, SharesTheColumnsOfAFewRowsAmongThreads) {
+  for (const int64_t columns : {96, 101, 150, 203}) {
+    for (const Held held : {Held::kConstant, Held::kVariable}) {
+      const Ir ir = trace([&] {
+        const Tensor y = ops::matmul(in({"n", 701}), operand({701, columns}, held));
+        return ops::relu((y + in({columns}) + (in(y.shape()) + 1)) * 2);
+      });
+      Session cpu(ir, "cpu", {.threads = 3, .guard_buffers = held == Held::kVariable});
+      Session reference(ir, "reference");
+      for (const int64_t rows : {1, 6}) {
+        const TensorMap inputs = inputs_for(cpu, {{"n", rows}});
+        expect_equal(cpu.run(inputs).at("y"), reference.run(inputs).at("y"));
+      }
+    }
+  }
+}
+
 TEST_F(OneDnn, AppliesTheEpilogueToSumsOverNothing) {
   for (const Held held : kEveryWay) {
     check(kAnyCount, [&] {

@@ -32,18 +32,47 @@ void for_shares(int threads, size_t count, const Function& function) {
   });
 }
 
+// The steps of an epilogue that Plait does itself, on consecutive elements of `float32`.
+struct Epilogue {
+  // `product` may be `y`.
+  void apply(const float* product, float* y, size_t count) const {
+    using Vector [[gnu::vector_size(16)]] = float;
+    constexpr size_t kLanes = sizeof(Vector) / sizeof(float);
+    const Epilogue steps = *this;  // A copy that the stores cannot change stays in registers.
+    size_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) steps.apply_at<Vector>(product, y, i);
+    for (; i < count; ++i) steps.apply_at<float>(product, y, i);
+  }
+
+  template <typename Lanes>
+  void apply_at(const float* product, float* y, size_t position) const {
+    const auto load = [&](const float* values) {
+      Lanes lanes;
+      std::memcpy(&lanes, values + position, sizeof(lanes));
+      return lanes;
+    };
+    Lanes value = load(product);
+    if (bias != nullptr) value += load(bias);
+    if (residual != nullptr) value += load(residual);
+    value *= scale;
+    if (relu) value = value <= 0 ? Lanes{} : value;
+    std::memcpy(y + position, &value, sizeof(value));
+  }
+
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  float scale = 1;
+  bool relu = false;
+};
+
 // oneDNN's own ReLU turns NaN into 0. Of the post-ops that can stand in for it, `hardswish` turns
 // -inf into NaN, and `elu` costs several times this pass over a slab that is still in the cache.
-void relu(float* values, size_t count) {
-  using Vector [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
-  constexpr size_t kLanes = sizeof(Vector) / sizeof(float);
-  size_t i = 0;
-#pragma GCC unroll 4
-  for (; i + kLanes <= count; i += kLanes) {
-    Vector* vector = reinterpret_cast<Vector*>(values + i);
-    *vector = *vector <= 0 ? Vector{} : *vector;
-  }
-  for (; i < count; ++i) values[i] = values[i] <= 0 ? 0 : values[i];
+[[gnu::flatten]] void relu(float* values, size_t count) {
+  Epilogue{.relu = true}.apply(values, values, count);
+}
+
+const float* floats_at(const std::byte* base, int64_t position) {
+  return base == nullptr ? nullptr : reinterpret_cast<const float*>(base) + position;
 }
 
 // What a compiled kernel shares with all that it prepares.
@@ -96,7 +125,7 @@ class Prepared final : public PreparedKernel {
     }
     for (const Stage& stage : stages_) {
       if (!stage.sweep.plain_weights || stage.constant_weights != nullptr) continue;
-      packing_bytes_ = std::max(packing_bytes_, stage.primitive.weights_format().get_size());
+      packing_bytes_ = std::max(packing_bytes_, stage.weights_format.get_size());
     }
   }
 
@@ -114,7 +143,7 @@ class Prepared final : public PreparedKernel {
     for (const Stage& stage : as_variable ? variable_stages_ : stages_) {
       Addresses addresses = whole;
       std::shared_ptr<Storage> kept;  // Another launch may drop the shared copy meanwhile.
-      const Format& format = stage.primitive.weights_format();
+      const Format& format = stage.weights_format;
       const std::optional<Format>& plain = stage.sweep.plain_weights;
       if (stage.constant_weights != nullptr) {
         addresses.w = stage.constant_weights;
@@ -125,7 +154,11 @@ class Prepared final : public PreparedKernel {
         reorder(*plain, whole.w, format, whole.scratch + scratch_bytes_, threads_);
         addresses.w = whole.scratch + scratch_bytes_;
       }
-      run_slabs(stage, addresses, residual);
+      if (stage.sweep.panels) {
+        run_panels(stage, addresses, residual);
+      } else {
+        run_slabs(stage, addresses, residual);
+      }
     }
   }
 
@@ -133,21 +166,45 @@ class Prepared final : public PreparedKernel {
   struct Stage {
     Sweep sweep;
     Primitive primitive;
+    Format weights_format;
+    size_t worker_bytes;  // Of scratch memory: the primitive's, then a panel.
     const std::byte* constant_weights = nullptr;
   };
 
   std::vector<Stage> make_stages(const Sizes& sizes, bool pack) {
     std::vector<Stage> stages;
     for (const Sweep& sweep : make_plan(problem_, sizes, threads_, pack)) {
-      Stage& stage = stages.emplace_back(sweep, Primitive(sweep.description, sweep.threads));
-      const Primitive& primitive = stage.primitive;
+      const Primitive primitive(sweep.description, sweep.threads);
+      const int64_t panel = sweep.panels ? sweep.panels->rows * sweep.panels->columns : 0;
+      const size_t bytes = aligned(primitive.scratch_bytes()) + aligned(panel * element_bytes_);
+      Stage& stage = stages.emplace_back(sweep, primitive, sweep.weights_format(), bytes);
       if (shared_.constant_weights) {
-        stage.constant_weights = shared_.constant_weights->in(primitive.weights_format(), threads_);
+        stage.constant_weights = shared_.constant_weights->in(stage.weights_format, threads_);
       }
-      scratch_bytes_ =
-          std::max(scratch_bytes_, aligned(primitive.scratch_bytes()) * sweep.batch_threads);
+      scratch_bytes_ = std::max(scratch_bytes_, bytes * sweep.workers);
     }
     return stages;
+  }
+
+  void run_panels(const Stage& stage, const Addresses& whole, const std::byte* residual) const {
+    const Panels& panels = *stage.sweep.panels;
+    const int64_t channels = y_shape_.back();
+    parallel_for(stage.sweep.workers, panels.count, [&](int64_t panel, int worker) {
+      const int64_t begin = panel * panels.columns;
+      const int64_t computed_from = std::min(begin, panels.packed_columns - panels.columns);
+      std::byte* scratch = whole.scratch + worker * stage.worker_bytes;
+      std::byte* product = scratch + aligned(stage.primitive.scratch_bytes());
+      const std::byte* w = whole.w + computed_from * panels.packed_depth * element_bytes_;
+      stage.primitive.run({whole.x, w, nullptr, product, scratch});
+      for (int64_t row = 0; row < panels.rows; ++row) {
+        const int64_t position = row * channels + begin;
+        const Epilogue epilogue{floats_at(whole.bias, begin), floats_at(residual, position),
+                                problem_.scale.value_or(1), problem_.relu};
+        epilogue.apply(floats_at(product, row * panels.columns + begin - computed_from),
+                       reinterpret_cast<float*>(whole.y) + position,
+                       std::min(panels.columns, channels - begin));
+      }
+    });
   }
 
   void run_slabs(const Stage& stage, const Addresses& whole, const std::byte* residual) const {
@@ -186,11 +243,11 @@ class Prepared final : public PreparedKernel {
         addresses.y += loop->y * bytes;
         step /= loop->count;
       }
-      addresses.scratch += worker * aligned(stage.primitive.scratch_bytes());
+      addresses.scratch += worker * stage.worker_bytes;
       stage.primitive.run(addresses);
     };
-    if (stage.sweep.batch_threads > 1) {
-      parallel_for(stage.sweep.batch_threads, steps, run_step);
+    if (stage.sweep.workers > 1) {
+      parallel_for(stage.sweep.workers, steps, run_step);
     } else {
       // Not as tasks, within which the primitive would have no other threads.
       for (int64_t step = 0; step < steps; ++step) run_step(step, 0);
@@ -245,7 +302,7 @@ class Compiled final : public CompiledKernel {
     const std::byte* data =
         problem.w.constant.raw_data() + problem.w.offset.value() * problem.dtype.bytes();
     shared_.constant_weights.emplace(*plan.front().plain_weights, data,
-                                     plan.front().description.weights_desc(0), threads);
+                                     plan.front().weights_format(), threads);
     problem.w.constant = Tensor();
     // The bias may lie in one block of memory with the weights, and would keep it all alive.
     if (problem.bias && problem.bias->is_constant()) {

@@ -23,6 +23,9 @@ constexpr int64_t kRowsThatRepayPacking = 256;
 // convolved alone.
 constexpr double kLeastWork = 1 << 15;
 constexpr double kLeastImageWork = 1 << 23;
+// Panels pay while each is wide enough for the kernel, and reading the weights is the greater cost.
+constexpr int64_t kLeastPanelColumns = 48;
+constexpr int64_t kMostRowsPerPanel = 32;
 // The AVX2 kernel for 1x1 convolutions has 32-bit offsets.
 constexpr int64_t kMostPointwiseChannels = 1 << 18;
 
@@ -123,15 +126,19 @@ class Planner {
   std::vector<Sweep> plan_rows(const Matrix& w, bool pack) const {
     const int64_t rows = product(y_.shape) / channels_, widest = std::max(depth_, channels_);
     pack = pack || rows >= kRowsThatRepayPacking;
+    const bool as_convolution = pack && avx2_ && widest <= kMostPointwiseChannels;
+    const Format filters({channels_, depth_, 1, 1}, type_, {w.column_stride, w.row_stride, 1, 1});
+    if (as_convolution) {
+      if (std::optional<Sweep> sweep = plan_panels(rows, filters)) return {*std::move(sweep)};
+    }
     const int64_t most = std::max(slab_elements() / widest, 2 * kRowsThatRepayPacking);
     return cut(rows, most, [&](int64_t count) -> Sweep {
-      if (pack && avx2_ && widest <= kMostPointwiseChannels) {
-        const Format plain({channels_, depth_, 1, 1}, type_, {w.column_stride, w.row_stride, 1, 1});
+      if (as_convolution) {
         const Convolution pointwise{{1, 1}, {1, 1}, {0, 0, 0, 0}};
         return {.description = describe_convolution(
-                    pointwise, {{1, depth_, 1, count}, type_, Tag::nhwc}, plain.get_dims(),
+                    pointwise, {{1, depth_, 1, count}, type_, Tag::nhwc}, filters.get_dims(),
                     Tag::OIhw8i8o, {{1, channels_, 1, count}, type_, Tag::nhwc}),
-                .plain_weights = plain};
+                .plain_weights = filters};
       }
       const Format plain = stack(w, {}, &Loop::w);
       return {
@@ -140,6 +147,34 @@ class Planner {
                                           {{count, channels_}, type_, Tag::ab}),
           .plain_weights = pack ? std::optional(plain) : std::nullopt};
     });
+  }
+
+  // The 1x1 kernel shares out only rows, so with few of them each thread would wait for all the
+  // weights, and some would have no rows at all.
+  std::optional<Sweep> plan_panels(int64_t rows, const Format& filters) const {
+    constexpr int64_t kBlock = 8;
+    const int64_t wanted = std::min<int64_t>(threads_, channels_ / kLeastPanelColumns);
+    if (wanted < 2 || rows > kMostRowsPerPanel * wanted) return std::nullopt;
+    const int64_t blocks = divide_up(channels_, kBlock);
+    const int64_t columns = divide_up(blocks, wanted) * kBlock;
+    describe_for_threads(1);
+    const dnnl::convolution_forward::primitive_desc description(
+        engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
+        {{1, depth_, 1, rows}, type_, Tag::nhwc}, {{columns, depth_, 1, 1}, type_, Tag::OIhw8i8o},
+        {{1, columns, 1, rows}, type_, Tag::nhwc}, {1, 1}, {0, 0}, {0, 0}, strict_attributes(),
+        /*allow_empty=*/true);
+    describe_for_threads(threads_);
+    if (!is_optimized(description)) return std::nullopt;
+    const Panels panels{.count = divide_up(channels_, columns),
+                        .rows = rows,
+                        .columns = columns,
+                        .packed_columns = blocks * kBlock,
+                        .packed_depth = divide_up(depth_, kBlock) * kBlock,
+                        .weights = {filters.get_dims(), type_, Tag::OIhw8i8o}};
+    return Sweep{.description = description,
+                 .plain_weights = filters,
+                 .panels = panels,
+                 .workers = static_cast<int>(panels.count)};
   }
 
   // Any other product, on its operands where they lie.
@@ -152,7 +187,7 @@ class Planner {
       int64_t steps = 1;
       for (const Loop& loop : sweep.batch) steps *= loop.count;
       const bool divides_evenly = steps % threads_ == 0 || steps >= int64_t{8} * threads_;
-      sweep.batch_threads = divides_evenly ? threads_ : 1;
+      sweep.workers = divides_evenly ? threads_ : 1;
       sweep.threads = divides_evenly ? 1 : threads_;
       describe_for_threads(sweep.threads);
       // oneDNN cannot broadcast both operands along one axis.
@@ -218,6 +253,13 @@ class Planner {
       } else if (w_.shape[1] <= 4) {
         tag = std::array{Tag::Owi8o, Tag::Ohwi8o, Tag::Odhwi8o}[variant];
       }
+    }
+
+    if (!has_instructions(dnnl::cpu_isa::avx)) {
+      // The SSE kernels crash on buffers that are not aligned to 16 bytes. These layouts avoid
+      // them.
+      tag = convolution.groups > 1 ? std::array{Tag::wigo, Tag::hwigo, Tag::dhwigo}[variant]
+                                   : std::array{Tag::wio, Tag::hwio, Tag::dhwio}[variant];
     }
 
     Dims weights = w_.shape;

@@ -20,9 +20,21 @@ struct Loop {
   int64_t x = 0, w = 0, y = 0;
 };
 
+// A product of a few rows, cut by columns so that each thread reads only its share of the weights.
+// The primitive computes one panel, with no epilogue, into scratch memory.
+struct Panels {
+  int64_t count, rows, columns;
+  // Columns in the packed weights, and elements in each. The last panel ends where they do, so it
+  // may overlap the one before.
+  int64_t packed_columns, packed_depth;
+  Format weights;  // Of all the panels.
+};
+
 // One primitive, run on consecutive *slabs* of the result. A slab is small enough to stay in the
 // cache from the copy of its residual to its ReLU.
 struct Sweep {
+  Format weights_format() const { return panels ? panels->weights : description.weights_desc(0); }
+
   dnnl::primitive_desc description;
   int threads = 1;  // Those that it was described for.
   // The weights as they are given, if they must be packed for the primitive.
@@ -31,7 +43,8 @@ struct Sweep {
   Loop slabs;  // A slab has `slabs.y` elements.
   // Within a slab, the batch axes that the primitive does not take itself.
   std::vector<Loop> batch;
-  int batch_threads = 1;  // The steps of `batch` may run in parallel instead of the primitive.
+  std::optional<Panels> panels;  // Instead of slabs.
+  int workers = 1;  // The panels or the steps of `batch` may run in parallel, not the primitive.
 };
 
 // No sweeps means that the sum is over nothing. `pack` asks for packed weights even where a single

@@ -3,7 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
+#include <mutex>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -12,7 +15,7 @@
 namespace plait::cpu::onednn {
 namespace {
 
-// Plait's pool, for one call of one primitive.
+// Plait's pool, for one call at a time.
 class Pool final : public dnnl::threadpool_interop::threadpool_iface {
  public:
   explicit Pool(int threads) : threads_(threads) {}
@@ -34,28 +37,42 @@ class Pool final : public dnnl::threadpool_interop::threadpool_iface {
   bool in_parallel_ = false;
 };
 
-// The arguments of one call. oneDNN's C++ interface would put them in a hash map.
-class Arguments {
+// All that oneDNN needs to run a primitive, but for the addresses. One thread uses it at a time.
+class Call {
  public:
-  void add(int role, const Format& format, const std::byte* address) {
-    if (address == nullptr) return;
-    memories_[count_] = dnnl::memory(format, engine(), const_cast<std::byte*>(address));
-    arguments_[count_] = {role, memories_[count_].get()};
-    ++count_;
-  }
+  struct Parameter {
+    int role;
+    Format format;
+  };
 
-  void run(const dnnl::primitive& primitive, int threads) const {
-    Pool pool(threads);
-    const dnnl::stream stream = dnnl::threadpool_interop::make_stream(engine(), &pool);
+  Call(std::span<const Parameter> parameters, int threads)
+      : pool_(threads), stream_(dnnl::threadpool_interop::make_stream(engine(), &pool_)) {
+    for (const auto& [role, format] : parameters) {
+      memories_.emplace_back(format, engine(), nullptr);
+      if (format.get_size() > 0) arguments_.push_back({role, memories_.back().get()});
+    }
+  }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  // There is an address for each parameter.
+  void run(const dnnl::primitive& primitive, std::initializer_list<const std::byte*> addresses) {
+    auto memory = memories_.begin();
+    for (const std::byte* address : addresses) {
+      (memory++)->set_data_handle(const_cast<std::byte*>(address));
+    }
+    // oneDNN's C++ interface would put the arguments in one more hash map.
     dnnl::error::wrap_c_api(
-        dnnl_primitive_execute(primitive.get(), stream.get(), count_, arguments_.data()),
+        dnnl_primitive_execute(primitive.get(), stream_.get(), static_cast<int>(arguments_.size()),
+                               arguments_.data()),
         "oneDNN could not run a primitive");
   }
 
  private:
-  std::array<dnnl::memory, 5> memories_;
-  std::array<dnnl_exec_arg_t, 5> arguments_{};
-  int count_ = 0;
+  Pool pool_;
+  dnnl::stream stream_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<dnnl_exec_arg_t> arguments_;
 };
 
 }  // namespace
@@ -85,25 +102,39 @@ bool is_optimized(const dnnl::primitive_desc& description) {
          std::string_view(description.impl_info_str()).find("ref") == std::string_view::npos;
 }
 
+struct Primitive::State {
+  dnnl::primitive primitive;
+  std::vector<Call::Parameter> parameters;
+  int threads = 1;
+  // Making a call takes longer than a small product, so finished ones are kept.
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Call>> idle_calls;
+};
+
 Primitive::Primitive(const dnnl::primitive_desc& description, int threads)
-    : x_(description.src_desc(0)),
-      w_(description.weights_desc(0)),
-      bias_(description.weights_desc(1)),
-      y_(description.dst_desc(0)),
-      scratch_(description.scratchpad_desc()),
-      threads_(threads) {
+    : state_(std::make_shared<State>()), scratch_bytes_(description.scratchpad_desc().get_size()) {
   describe_for_threads(threads);
-  primitive_ = dnnl::primitive(description);
+  state_->primitive = dnnl::primitive(description);
+  state_->parameters = {{DNNL_ARG_SRC, description.src_desc(0)},
+                        {DNNL_ARG_WEIGHTS, description.weights_desc(0)},
+                        {DNNL_ARG_BIAS, description.weights_desc(1)},
+                        {DNNL_ARG_DST, description.dst_desc(0)},
+                        {DNNL_ARG_SCRATCHPAD, description.scratchpad_desc()}};
+  state_->threads = threads;
 }
 
 void Primitive::run(const Addresses& addresses) const {
-  Arguments arguments;
-  arguments.add(DNNL_ARG_SRC, x_, addresses.x);
-  arguments.add(DNNL_ARG_WEIGHTS, w_, addresses.w);
-  arguments.add(DNNL_ARG_BIAS, bias_, addresses.bias);
-  arguments.add(DNNL_ARG_DST, y_, addresses.y);
-  if (scratch_bytes() > 0) arguments.add(DNNL_ARG_SCRATCHPAD, scratch_, addresses.scratch);
-  arguments.run(primitive_, threads_);
+  std::unique_lock lock(state_->mutex);
+  if (state_->idle_calls.empty()) {
+    state_->idle_calls.push_back(std::make_unique<Call>(state_->parameters, state_->threads));
+  }
+  std::unique_ptr<Call> call = std::move(state_->idle_calls.back());
+  state_->idle_calls.pop_back();
+  lock.unlock();
+  call->run(state_->primitive,
+            {addresses.x, addresses.w, addresses.bias, addresses.y, addresses.scratch});
+  lock.lock();
+  state_->idle_calls.push_back(std::move(call));
 }
 
 void reorder(const Format& from, const std::byte* source, const Format& to, std::byte* target,
@@ -111,13 +142,12 @@ void reorder(const Format& from, const std::byte* source, const Format& to, std:
   describe_for_threads(threads);
   const dnnl::reorder::primitive_desc description(engine(), from, engine(), to,
                                                   strict_attributes());
-  const Format scratch_format = description.scratchpad_desc();
-  std::vector<std::byte> scratch(scratch_format.get_size());
-  Arguments arguments;
-  arguments.add(DNNL_ARG_FROM, from, source);
-  arguments.add(DNNL_ARG_TO, to, target);
-  if (!scratch.empty()) arguments.add(DNNL_ARG_SCRATCHPAD, scratch_format, scratch.data());
-  arguments.run(dnnl::reorder(description), threads);
+  const std::array<Call::Parameter, 3> parameters = {
+      {{DNNL_ARG_FROM, from},
+       {DNNL_ARG_TO, to},
+       {DNNL_ARG_SCRATCHPAD, description.scratchpad_desc()}}};
+  std::vector<std::byte> scratch(description.scratchpad_desc().get_size());
+  Call(parameters, threads).run(dnnl::reorder(description), {source, target, scratch.data()});
 }
 
 }  // namespace plait::cpu::onednn

@@ -1,8 +1,9 @@
-// oneDNN's primitives on Plait's thread pool. They keep no state between calls: addresses and
-// scratch memory come with each, so any number of threads may run one at once.
+// oneDNN's primitives on Plait's thread pool. Addresses and scratch memory come with each
+// call, so any number of threads may run one at once.
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
 
 namespace plait::cpu::onednn {
@@ -36,15 +37,15 @@ class Primitive {
   // `description` was made for `threads`.
   Primitive(const dnnl::primitive_desc& description, int threads);
 
-  const Format& weights_format() const { return w_; }
-  size_t scratch_bytes() const { return scratch_.get_size(); }
+  size_t scratch_bytes() const { return scratch_bytes_; }
 
   void run(const Addresses& addresses) const;
 
  private:
-  dnnl::primitive primitive_;
-  Format x_, w_, bias_, y_, scratch_;
-  int threads_;
+  struct State;
+
+  std::shared_ptr<State> state_;
+  size_t scratch_bytes_;
 };
 
 // Copies a tensor into another layout.
