@@ -211,6 +211,36 @@ TEST_P(CpuGenerated, TouchesOnlyTheLanesInTheMask) {
   }
 }
 
+TEST_P(CpuGenerated, GathersAndScattersAtAnyStrideInOrderOfLane) {
+  constexpr int kCount = 128, kStart = 64;
+  Writer out(1, 1);
+  const auto vector = [&](Opcode opcode, std::vector<Register> operands, int buffer = -1) {
+    return out.emit({.opcode = opcode,
+                     .result = out.new_register(DType::kInt64, lanes_),
+                     .operands = std::move(operands),
+                     .buffer = buffer});
+  };
+  const Register ids = vector(Opcode::kLaneIds, {});
+  const Register steps =
+      out.apply(ScalarOp::kMul, {ids, vector(Opcode::kSplat, {out.index(size_symbol(0) - 3)})});
+  const Register indices = out.apply(ScalarOp::kAdd, {out.constant(kStart, ids), steps});
+  const Register gathered =
+      vector(Opcode::kGather, {indices}, out.buffer(Role::kInput, DType::kInt64, kCount));
+  out.emit({.opcode = Opcode::kScatter,
+            .operands = {out.apply(ScalarOp::kAdd, {gathered, ids}), indices},
+            .buffer = out.buffer(Role::kOutput, DType::kInt64, kCount)});
+  const auto kernel = out.compile(device_);
+  for (const int stride : {-3, -1, 0, 2}) {
+    Ints input = Ints::range(1000, 1000 + kCount), results = Ints::filled(kCount, 0),
+         expected = results;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      expected[kStart + lane * stride] = input[kStart + lane * stride] + lane;
+    }
+    launch(*kernel, {input.data(), results.data()}, stride + 3);
+    EXPECT_EQ(results, expected) << stride;
+  }
+}
+
 TEST_P(CpuGenerated, PassesNanOnFromAnyLane) {
   Writer out(lanes_ + 1);
   const int input = out.buffer(Role::kInput, DType::kFloat32, (lanes_ + 1) * lanes_);

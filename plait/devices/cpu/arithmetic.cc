@@ -108,7 +108,7 @@ Value* Arithmetic::apply(ScalarOp op, DType dtype, const Values& operands) {
 
 Value* Arithmetic::reduce_lanes(ScalarOp op, DType dtype, Value* value) {
   if (lanes_of(value) == 1) return value;
-  for (int half = lanes_of(value) / 2; half >= 1; half /= 2) {
+  for (int half = lanes_of(value) / 2; half > 1; half /= 2) {
     std::vector<int> low(half), high(half);
     std::iota(low.begin(), low.end(), 0);
     std::iota(high.begin(), high.end(), half);
@@ -116,7 +116,8 @@ Value* Arithmetic::reduce_lanes(ScalarOp op, DType dtype, Value* value) {
         op, dtype,
         {builder_.CreateShuffleVector(value, low), builder_.CreateShuffleVector(value, high)});
   }
-  return builder_.CreateExtractElement(value, uint64_t{0});
+  Value* first = builder_.CreateExtractElement(value, uint64_t{0});
+  return apply(op, dtype, {first, builder_.CreateExtractElement(value, 1)});
 }
 
 Value* Arithmetic::apply_float(ScalarOp op, DType dtype, const Values& operands) {
@@ -179,7 +180,12 @@ Value* Arithmetic::float_extreme(bool is_max, Value* a, Value* b) {
     return pick(llvm::CmpInst::getUnorderedPredicate(beyond), a, b);
   }
   if (pattern::match(b, pattern::m_NonNaN())) return pick(beyond, b, a);
-  return builder_.CreateSelect(builder_.CreateFCmpUNO(a, a), a, pick(beyond, a, b));
+  // A true comparison is all ones, which is a NaN. LLVM would merge a second select with the first,
+  // and lose the instruction.
+  const DType bits = a->getType()->getScalarSizeInBits() == 32 ? DType::kInt32 : DType::kInt64;
+  Value* extreme = reinterpret(pick(beyond, a, b), bits);
+  Value* nan = builder_.CreateSExt(builder_.CreateFCmpUNO(a, a), extreme->getType());
+  return builder_.CreateBitCast(builder_.CreateOr(extreme, nan), a->getType());
 }
 
 Value* Arithmetic::call_library(ScalarOp op, DType dtype, const Values& operands) {

@@ -1,16 +1,15 @@
 #include "plait/devices/cpu/translate.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
-#include <algorithm>
-#include <bit>
-#include <map>
-#include <unordered_map>
-#include <utility>
+#include <functional>
+#include <vector>
 
 #include "plait/core/error.h"
 #include "plait/devices/cpu/arithmetic.h"
+#include "plait/devices/cpu/indices.h"
 #include "plait/graph/region.h"
 
 namespace plait::cpu {
@@ -21,95 +20,6 @@ using loops::Instruction;
 using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
-
-// Evaluates `Dim`s in int64.
-class Indices {
- public:
-  Indices(llvm::IRBuilder<>& builder, Arithmetic& arithmetic)
-      : builder_(builder), arithmetic_(arithmetic) {}
-
-  // `depth` counts the loops around the definition.
-  void bind(const Dim& symbol, Value* value, int depth) {
-    symbols_[symbol.atom()->name] = {value, depth};
-  }
-
-  Value* operator()(const Dim& dim) { return evaluate(dim).value; }
-
- private:
-  struct Result {
-    Value* value;
-    int depth;  // Of the innermost symbol that it depends on.
-  };
-
-  Result evaluate(const Dim& dim) {
-    if (dim.is_static()) return {builder_.getInt64(dim.value()), 0};
-    std::vector<Result> terms;
-    for (const Term& term : dim.terms()) {
-      std::vector<Result> factors;
-      if (term.coefficient != 1 || term.factors.empty())
-        factors.push_back(evaluate(term.coefficient));
-      for (const auto& factor : term.factors) factors.push_back(evaluate_atom(*factor));
-      terms.push_back(combine(llvm::Instruction::Mul, std::move(factors)));
-    }
-    return combine(llvm::Instruction::Add, std::move(terms));
-  }
-
-  // Outermost first, so that each loop can hoist the part that does not change within it.
-  Result combine(llvm::Instruction::BinaryOps op, std::vector<Result> parts) {
-    std::ranges::stable_sort(parts, {}, &Result::depth);
-    Value* value = parts[0].value;
-    for (size_t i = 1; i < parts.size(); ++i)
-      value = builder_.CreateBinOp(op, value, parts[i].value);
-    return {value, parts.back().depth};
-  }
-
-  Result evaluate_atom(const Atom& atom) {
-    if (atom.is_symbol()) {
-      const auto found = symbols_.find(atom.name);
-      PLAIT_CHECK(found != symbols_.end(), atom.name, " is not in scope");
-      return found->second;
-    }
-    const Result left = evaluate(atom.left), right = evaluate(atom.right);
-    Value* value = nullptr;
-    if (atom.kind == Atom::Kind::kDivide) {
-      value = floor_divide(atom, left.value, right.value);
-    } else if (atom.kind == Atom::Kind::kBroadcast) {
-      Value* is_one = builder_.CreateICmpEQ(left.value, builder_.getInt64(1));
-      value = builder_.CreateSelect(is_one, right.value, left.value);
-    } else {
-      const ScalarOp op = atom.kind == Atom::Kind::kMin ? ScalarOp::kMin : ScalarOp::kMax;
-      value = arithmetic_.apply(op, DType::kInt64, {left.value, right.value});
-    }
-    return {value, std::max(left.depth, right.depth)};
-  }
-
-  Value* floor_divide(const Atom& atom, Value* x, Value* y) {
-    auto& b = builder_;
-    if (atom.right.is_static() && atom.right.value() > 0) {
-      const uint64_t divisor = atom.right.value();
-      if (std::has_single_bit(divisor)) return b.CreateAShr(x, std::countr_zero(divisor));
-    }
-    const auto divide = [&](DType dtype, Value* dividend) {
-      return arithmetic_.apply(ScalarOp::kDiv, dtype, {dividend, y});
-    };
-    if (never_negative(atom.left) && never_negative(atom.right)) return divide(DType::kUInt64, x);
-    Value* remainder = arithmetic_.apply(ScalarOp::kFmod, DType::kInt64, {x, y});
-    Value* rounded_up =
-        b.CreateAnd(b.CreateIsNotNull(remainder), b.CreateIsNeg(b.CreateXor(remainder, y)));
-    return b.CreateSub(divide(DType::kInt64, x), b.CreateZExt(rounded_up, b.getInt64Ty()));
-  }
-
-  bool never_negative(const Dim& dim) {
-    const auto [entry, is_new] = never_negative_.try_emplace(dim, false);
-    if (is_new) entry->second = provably_at_most(0, dim);
-    return entry->second;
-  }
-
-  llvm::IRBuilder<>& builder_;
-  Arithmetic& arithmetic_;
-  std::map<std::string, Result> symbols_;
-  std::unordered_map<Dim, bool> never_negative_;
-};
 
 class Translator {
  public:
@@ -335,6 +245,10 @@ class Translator {
     llvm::Type* type = arithmetic_.type_of(stored(data.dtype), data.lanes);
     const bool contiguous = access.opcode == Opcode::kLoad || access.opcode == Opcode::kStore;
     Value* mask = access.mask.defined() ? value(access.mask) : nullptr;
+    if (!contiguous && mask == nullptr && data.lanes > 1 &&
+        is_regular(value(access.operands.back()))) {
+      return emit_strided(memory, type, value(access.operands.back()), source, data.lanes);
+    }
     Value* address = b.CreateGEP(memory.element, memory.address,
                                  contiguous ? index_(access.index) : value(access.operands.back()));
 
@@ -350,6 +264,39 @@ class Translator {
     if (contiguous || data.lanes == 1) return transfer(memory, type, address, source);
     return tag(memory, source != nullptr ? b.CreateMaskedScatter(source, address, memory.alignment)
                                          : b.CreateMaskedGather(type, address, memory.alignment));
+  }
+
+  // Whether `indices` is a short formula of scalars and constants, such as `start + lane * stride`.
+  static bool is_regular(Value* indices, int depth = 3) {
+    if (llvm::isa<llvm::Constant>(indices) || llvm::getSplatValue(indices) != nullptr) return true;
+    const auto* formula = llvm::dyn_cast<llvm::BinaryOperator>(indices);
+    return formula != nullptr && depth > 0 && is_regular(formula->getOperand(0), depth - 1) &&
+           is_regular(formula->getOperand(1), depth - 1);
+  }
+
+  Value* regular_lane(Value* indices, int lane) {
+    if (Value* shared = llvm::getSplatValue(indices)) return shared;
+    const auto* formula = llvm::dyn_cast<llvm::BinaryOperator>(indices);
+    if (formula == nullptr) return builder_.CreateExtractElement(indices, lane);
+    Value* left = regular_lane(formula->getOperand(0), lane);
+    return builder_.CreateBinOp(formula->getOpcode(), left,
+                                regular_lane(formula->getOperand(1), lane));
+  }
+
+  // Scalar addresses fold into the moves, whereas taking each out of a vector costs more than its
+  // move.
+  Value* emit_strided(const Memory& memory, llvm::Type* type, Value* indices, Value* source,
+                      int lanes) {
+    auto& b = builder_;
+    Value* result = llvm::PoisonValue::get(type);
+    for (int lane = 0; lane < lanes; ++lane) {
+      Value* address = b.CreateGEP(memory.element, memory.address, regular_lane(indices, lane));
+      Value* element = source != nullptr ? b.CreateExtractElement(source, lane) : nullptr;
+      if (Value* loaded = transfer(memory, memory.element, address, element)) {
+        result = b.CreateInsertElement(result, loaded, lane);
+      }
+    }
+    return result;
   }
 
   Value* transfer(const Memory& memory, llvm::Type* type, Value* address, Value* source) {

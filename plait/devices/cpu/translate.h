@@ -1,5 +1,5 @@
 // Turns a scheduled kernel into LLVM IR, one instruction for one. Tiles and vectors are already
-// decided, so nothing here looks at more than one instruction.
+// decided.
 #pragma once
 
 #include "plait/devices/cpu/entry.h"

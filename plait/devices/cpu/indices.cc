@@ -1,0 +1,77 @@
+#include "plait/devices/cpu/indices.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "plait/core/error.h"
+
+namespace plait::cpu {
+
+using llvm::Value;
+using loops::ScalarOp;
+
+Indices::Result Indices::evaluate(const Dim& dim) {
+  if (dim.is_static()) return {builder_.getInt64(dim.value()), 0};
+  std::vector<Result> terms;
+  for (const Term& term : dim.terms()) {
+    std::vector<Result> factors;
+    if (term.coefficient != 1 || term.factors.empty())
+      factors.push_back(evaluate(term.coefficient));
+    for (const auto& factor : term.factors) factors.push_back(evaluate_atom(*factor));
+    terms.push_back(combine(llvm::Instruction::Mul, std::move(factors)));
+  }
+  return combine(llvm::Instruction::Add, std::move(terms));
+}
+
+// Outermost first, so that each loop can hoist the part that does not change within it.
+Indices::Result Indices::combine(llvm::Instruction::BinaryOps op, std::vector<Result> parts) {
+  std::ranges::stable_sort(parts, {}, &Result::depth);
+  Value* value = parts[0].value;
+  for (size_t i = 1; i < parts.size(); ++i) value = builder_.CreateBinOp(op, value, parts[i].value);
+  return {value, parts.back().depth};
+}
+
+Indices::Result Indices::evaluate_atom(const Atom& atom) {
+  if (atom.is_symbol()) {
+    const auto found = symbols_.find(atom.name);
+    PLAIT_CHECK(found != symbols_.end(), atom.name, " is not in scope");
+    return found->second;
+  }
+  const Result left = evaluate(atom.left), right = evaluate(atom.right);
+  Value* value = nullptr;
+  if (atom.kind == Atom::Kind::kDivide) {
+    value = floor_divide(atom, left.value, right.value);
+  } else if (atom.kind == Atom::Kind::kBroadcast) {
+    Value* is_one = builder_.CreateICmpEQ(left.value, builder_.getInt64(1));
+    value = builder_.CreateSelect(is_one, right.value, left.value);
+  } else {
+    const ScalarOp op = atom.kind == Atom::Kind::kMin ? ScalarOp::kMin : ScalarOp::kMax;
+    value = arithmetic_.apply(op, DType::kInt64, {left.value, right.value});
+  }
+  return {value, std::max(left.depth, right.depth)};
+}
+
+Value* Indices::floor_divide(const Atom& atom, Value* x, Value* y) {
+  auto& b = builder_;
+  if (atom.right.is_static() && atom.right.value() > 0) {
+    const uint64_t divisor = atom.right.value();
+    if (std::has_single_bit(divisor)) return b.CreateAShr(x, std::countr_zero(divisor));
+  }
+  const auto divide = [&](DType dtype, Value* dividend) {
+    return arithmetic_.apply(ScalarOp::kDiv, dtype, {dividend, y});
+  };
+  if (never_negative(atom.left) && never_negative(atom.right)) return divide(DType::kUInt64, x);
+  Value* remainder = arithmetic_.apply(ScalarOp::kFmod, DType::kInt64, {x, y});
+  Value* rounded_up =
+      b.CreateAnd(b.CreateIsNotNull(remainder), b.CreateIsNeg(b.CreateXor(remainder, y)));
+  return b.CreateSub(divide(DType::kInt64, x), b.CreateZExt(rounded_up, b.getInt64Ty()));
+}
+
+bool Indices::never_negative(const Dim& dim) {
+  const auto [entry, is_new] = never_negative_.try_emplace(dim, false);
+  if (is_new) entry->second = provably_at_most(0, dim);
+  return entry->second;
+}
+
+}  // namespace plait::cpu
