@@ -71,9 +71,9 @@ std::vector<float> evaluate(Tensor (*build)(const Operand&), const std::string& 
   return Session(ir, device).run({{"x", tensor(values)}}).at("y").to_vector<float>();
 }
 
-// The second device has no fused multiply-add.
+// `cpu:sse2` has no fused multiply-add.
 class Math : public ::testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Devices, Math, ::testing::Values("cpu", "cpu:sse2"));
+INSTANTIATE_TEST_SUITE_P(Devices, Math, ::testing::Values("cpu", "cpu:sse2", "cpu:wide"));
 
 TEST_P(Math, MeetsItsBounds) {
   const std::vector<float> values = sweep();
