@@ -17,10 +17,6 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
-// A short reduction step waits for the one before, so several registers run side by side.
-constexpr int kChains = 4;
-constexpr int kShortBody = 24;
-
 // What a loop's body does, as far as it bears on running it in lanes.
 struct Survey {
   explicit Survey(const Instruction& loop) {
@@ -44,15 +40,24 @@ struct Survey {
                                  (!loop.parallel || !instruction.index.contains(loop.variable));
       if (stores_inside || std::ranges::any_of(own_variables, bounds_vary)) possible = false;
       accumulates = accumulates || opcode == Opcode::kAccumulate;
-      length +=
-          opcode == Opcode::kScalar && loops::is_transcendental(instruction.op) ? kShortBody : 1;
+      ++length;
+      if (opcode == Opcode::kScalar && loops::is_transcendental(instruction.op)) ++functions;
       if (instruction.result.defined()) widest = std::max(widest, instruction.result.dtype.bytes());
     });
+  }
+
+  // How many registers to run side by side. Each step of a reduction or of a polynomial waits for
+  // the one before, which leaves the processor idle unless the body has other work.
+  int chains() const {
+    constexpr int kShortBody = 24;
+    if (length > kShortBody || functions > 1) return 1;
+    return functions == 1 ? 2 : accumulates ? 4 : 1;
   }
 
   bool possible = true;
   bool accumulates = false;
   int length = 0;
+  int functions = 0;
   int widest = 1;
   std::vector<const Instruction*> totals;  // Accumulations into locals from outside the loop.
 };
@@ -72,15 +77,14 @@ class Vectorizer {
     const Survey survey(loop);
     if (!survey.possible) return inner;
     const int lanes = vector_bytes_ / std::min(survey.widest, 4);
-    const int widest = survey.accumulates && survey.length <= kShortBody ? kChains * lanes : lanes;
+    const int widest = lanes * survey.chains();
+    const auto whole_vectors = [&](int width) {
+      return loop.begin + (loop.end - loop.begin) / width * width;
+    };
     Block outer = out_.collect([&] {
-      // Whole vectors, the widest first, and then one under a mask.
-      Dim done = loop.begin;
-      for (const int width : {widest, lanes}) {
-        const Dim end = loop.begin + (loop.end - loop.begin) / width * width;
-        emit_range(loop, survey, std::exchange(done, end), end, width, false);
-      }
-      emit_range(loop, survey, done, loop.end, lanes, true);
+      const Dim rest = widest > lanes ? whole_vectors(widest) : loop.begin;
+      emit_range(loop, survey, widest, {loop.begin, rest, rest});
+      emit_range(loop, survey, lanes, {rest, whole_vectors(lanes), loop.end});
     });
     return cost(outer) < cost(inner.code) ? Choice{std::move(outer), widest} : std::move(inner);
   }
@@ -98,41 +102,51 @@ class Vectorizer {
   }
 
  private:
-  void emit_range(const Instruction& loop, const Survey& survey, const Dim& begin, const Dim& end,
-                  int lanes, bool masked) {
-    if (begin == end) return;
-    const auto emit_loop = [&] {
+  // Whole vectors from `begin` to `tail`, and then one under a mask.
+  struct Range {
+    Dim begin, tail, end;
+  };
+
+  void emit_range(const Instruction& loop, const Survey& survey, int lanes, const Range& range) {
+    if (range.begin == range.end) return;
+    const auto emit_loops = [&] {
       std::map<int, Register> totals;
       for (const Instruction* step : survey.totals) {
         const Register total = step->operands[0];
         totals[total.id] = out_.local(
             out_.constant(loops::identity_of(step->op, total.dtype), total.dtype, lanes));
       }
-      Block body = out_.collect([&] {
-        Register mask;
-        if (masked) {
-          const Register left = out_.cast(out_.index(end - loop.variable), DType::kInt32);
-          mask = out_.apply(ScalarOp::kLess,
-                            {lane_ids(out_, DType::kInt32, lanes), splat(out_, left, lanes)});
-        }
-        widen_body(out_, loop, lanes, mask, totals);
-      });
-      out_.emit({.opcode = Opcode::kFor,
-                 .variable = loop.variable,
-                 .begin = begin,
-                 .end = end,
-                 .step = lanes,
-                 .parallel = loop.parallel,
-                 .body = std::move(body)});
+      for (const bool masked : {false, true}) {
+        const Dim& begin = masked ? range.tail : range.begin;
+        const Dim& end = masked ? range.end : range.tail;
+        if (begin == end) continue;
+        Block body = out_.collect([&] {
+          widen_body(out_, loop, lanes,
+                     masked ? first_lanes(end - loop.variable, lanes) : Register(), totals);
+        });
+        out_.emit({.opcode = Opcode::kFor,
+                   .variable = loop.variable,
+                   .begin = begin,
+                   .end = end,
+                   .step = lanes,
+                   .parallel = loop.parallel,
+                   .body = std::move(body)});
+      }
       for (const Instruction* step : survey.totals) {
         const Register total = step->operands[0];
         out_.accumulate(step->op, total, reduce_lanes(out_, step->op, out_.read(totals[total.id])));
       }
     };
-    if (survey.totals.empty() || (end - begin).is_static()) return emit_loop();
+    if (survey.totals.empty() || (range.end - range.begin).is_static()) return emit_loops();
     // Combining the lanes is worth skipping when the range is empty.
-    const Register any = out_.apply(ScalarOp::kLess, {out_.index(begin), out_.index(end)});
-    out_.emit({.opcode = Opcode::kIf, .operands = {any}, .body = out_.collect(emit_loop)});
+    const Register any =
+        out_.apply(ScalarOp::kLess, {out_.index(range.begin), out_.index(range.end)});
+    out_.emit({.opcode = Opcode::kIf, .operands = {any}, .body = out_.collect(emit_loops)});
+  }
+
+  Register first_lanes(const Dim& count, int lanes) {
+    const Register limit = splat(out_, out_.cast(out_.index(count), DType::kInt32), lanes);
+    return out_.apply(ScalarOp::kLess, {lane_ids(out_, DType::kInt32, lanes), limit});
   }
 
   // In about a cycle's worth of instructions.

@@ -20,6 +20,10 @@ OpDef along_axis(std::string name, std::string doc) {
 
 Tensor apply_along_axis(const OpDef& op, Operands operands, int64_t axis,
                         Attributes attributes = {}) {
+  if (const Operand x = operands.front(); x.rank() == 0) {  // It counts as a row of one.
+    operands.front() = {flatten(x), x.location()};
+    return reshape(apply_along_axis(op, std::move(operands), axis, std::move(attributes)), {});
+  }
   attributes.set("axis", normalize_axis(op.function_name(), axis, operands.front()));
   return apply_op(op, promote(op.function_name(), std::move(operands), Promotion::kFloat),
                   std::move(attributes));
