@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <cstdint>
 #include <functional>
 #include <limits>
 #include <random>
@@ -86,7 +86,7 @@ class OneDnn : public testing::Test {
       expect_equal(cpu.run(inputs).at("y"), reference.run(inputs).at("y"));
     }
     if (kernels == kAnyCount) return;
-    EXPECT_THAT(cpu.explain(), testing::HasSubstr("oneDNN"));
+    EXPECT_THAT(cpu.explain(), testing::HasSubstr("on cpu, oneDNN"));
     EXPECT_EQ(cpu.report().kernels, kernels) << cpu.explain();
   }
 
@@ -276,6 +276,14 @@ TEST_F(OneDnn, RunsAResidualBlockAsOneKernelAConvolution) {
         {{{"n", 1}, {"h", 1}, {"w", 1}},
          {{"n", 2}, {"h", 7}, {"w", 7}},
          {{"n", 1}, {"h", 3}, {"w", 30}}});
+}
+
+TEST_F(OneDnn, LeavesAHugeStrideToTheDecomposition) {
+  const Ir ir = trace([&] { return ops::conv(in({1, 8, 5}), fixed({8, 8, 3}), INT32_MAX); });
+  Session cpu(ir, "cpu");
+  const TensorMap inputs = inputs_for(cpu, {});
+  expect_equal(cpu.run(inputs).at("y"), Session(ir, "reference").run(inputs).at("y"));
+  EXPECT_THAT(cpu.explain(), testing::HasSubstr("ops: Windows"));
 }
 
 TEST_F(OneDnn, CutsLargeResultsIntoSlabsWithAShorterLast) {

@@ -16,8 +16,9 @@ Claim claim_onednn(const Graph& region) {
   if (problem == nullptr) return {.reason = std::get<std::string>(std::move(reading))};
 
   const bool wants_channels_last = problem->convolution && !problem->convolution->channels_last;
-  if (!onednn::has_native_dtype(*problem)) {
-    return {.reason = cat("oneDNN has no fast ", problem->dtype, " kernel on this processor")};
+  if (!onednn::has_fast_kernel(*problem)) {
+    return {.reason =
+                cat("oneDNN has no fast ", problem->dtype, " kernel for it on this processor")};
   }
   return {.kind = Claim::Kind::kLibrary,
           .channels_last = wants_channels_last,

@@ -197,7 +197,7 @@ class Planner {
       const Format x = stack(Matrix::of(x_), inner, &Loop::x);
       const Format w = stack(Matrix::of(w_), inner, &Loop::w);
       const Format y = stack(Matrix::of(y_), inner, &Loop::y);
-      if (!x.is_zero() && !w.is_zero()) sweep.description = describe_product(x, w, y);
+      if (x && w) sweep.description = describe_product(x, w, y);
       if (taken == 0 || is_optimized(sweep.description)) return sweep;
     }
   }
@@ -218,7 +218,7 @@ class Planner {
     return loops;
   }
 
-  // One operand's matrices over `loops`. Empty if they overlap, which oneDNN does not allow.
+  // One operand's matrices over `loops`. Null if they overlap, which oneDNN does not allow.
   Format stack(const Matrix& matrix, std::span<const Loop> loops, int64_t Loop::* operand) const {
     Dims extents{matrix.rows, matrix.columns};
     Dims strides{matrix.row_stride, matrix.column_stride};
@@ -253,13 +253,6 @@ class Planner {
       } else if (w_.shape[1] <= 4) {
         tag = std::array{Tag::Owi8o, Tag::Ohwi8o, Tag::Odhwi8o}[variant];
       }
-    }
-
-    if (!has_instructions(dnnl::cpu_isa::avx)) {
-      // The SSE kernels crash on buffers that are not aligned to 16 bytes. These layouts avoid
-      // them.
-      tag = convolution.groups > 1 ? std::array{Tag::wigo, Tag::hwigo, Tag::dhwigo}[variant]
-                                   : std::array{Tag::wio, Tag::hwio, Tag::dhwio}[variant];
     }
 
     Dims weights = w_.shape;
@@ -362,15 +355,18 @@ std::vector<Sweep> make_typical_plan(const Problem& problem, int threads) {
   return typical_planner(problem, threads).plan(true);
 }
 
-bool has_native_dtype(const Problem& problem) {
-  if (problem.dtype == DType::kFloat32) return true;
+bool has_fast_kernel(const Problem& problem) {
+  const bool float32 = problem.dtype == DType::kFloat32;
   const bool native =
+      float32 ||
       (problem.dtype == DType::kBFloat16 && has_instructions(dnnl::cpu_isa::avx512_core_bf16)) ||
       (problem.dtype == DType::kFloat16 && has_instructions(dnnl::cpu_isa::avx512_core_fp16));
-  if (!native) return false;
-  // With these instructions every product is optimised, but not every convolution.
-  if (!problem.convolution) return true;
-  if (!problem.w.is_static()) return false;
+  if (!native || !problem.convolution) return native;
+  // Without AVX2 oneDNN uses SSE convolutions, which crash unless buffers are aligned to 16 bytes.
+  if (!has_instructions(dnnl::cpu_isa::avx2)) return false;
+  if (float32 && problem.convolution->groups == 1) return true;
+  // Some others have only plain loops, such as a depthwise one with dilation. Ask.
+  if (!problem.w.is_static()) return float32;
   Problem as_run = problem;
   if (!std::exchange(as_run.convolution->channels_last, true)) {
     for (Shape* shape : {&as_run.x.shape, &as_run.y.shape}) {

@@ -51,11 +51,11 @@ struct Sweep {
 // run would not repay the packing; a convolution always has them.
 std::vector<Sweep> make_plan(const Problem& problem, const Sizes& sizes, int threads, bool pack);
 
-// A plan for typical sizes, from which to pack weights before any sizes are known. The problem must
-// have fixed weights.
+// A plan for typical sizes, from which to pack weights before any sizes are known. It is for a
+// convolution or a flat product whose weights have a static layout.
 std::vector<Sweep> make_typical_plan(const Problem& problem, int threads);
 
-// Whether the processor has instructions for the problem's dtype, and oneDNN uses them.
-bool has_native_dtype(const Problem& problem);
+// Whether oneDNN has better than plain loops or emulation for the problem on this processor.
+bool has_fast_kernel(const Problem& problem);
 
 }  // namespace plait::cpu::onednn
