@@ -129,7 +129,7 @@ def plait_session(model: bytes, threads: int) -> plait.Session:
 
 
 def kernel_case(name: str, model: bytes, shape: tuple[int, int], threads: int) -> Case:
-    """Both runtimes write into arrays that are given to them, so that the kernel is all there is."""
+    """Both runtimes write into arrays that they are given, so only the kernel is timed."""
     title = f"{name} {shape[0]} x {shape[1]}"
     x = normal(*shape)
     y, expected = np.empty_like(x), np.empty_like(x)
