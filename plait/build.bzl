@@ -1,5 +1,7 @@
 """How the folders of the library, its plugins and the programs that use it are built."""
 
+load("//third_party:precompiled.bzl", "precompiled_copts")
+
 # The layers of libplait.so, lowest first. Each may use only those before it.
 LAYERS = ["core", "graph", "ops", "formats", "codegen", "devices", "passes", "runtime"]
 
@@ -25,7 +27,8 @@ def plait_layer(name, deps = []):
         name = name,
         srcs = native.glob(["**/*.cc"], allow_empty = True),
         visibility = ["//plait:__pkg__"] + (["//tests:__pkg__"] if position == 0 else []),
-        deps = [":headers"] + deps,
+        copts = precompiled_copts("standard"),
+        deps = [":headers", "//third_party:standard"] + deps,
         # Ops and the runtime register themselves from static initialisers.
         alwayslink = True,
     )
@@ -41,7 +44,8 @@ def plait_device(name, deps = []):
         name = name,
         srcs = native.glob(["**/*.cc", "**/*.h"], allow_empty = True),
         visibility = ["//plait:__pkg__"],
-        deps = ["//plait/devices:headers"] + deps,
+        copts = precompiled_copts("standard"),
+        deps = ["//plait/devices:headers", "//third_party:standard"] + deps,
         alwayslink = True,
     )
 
