@@ -12,6 +12,13 @@ namespace {
 using loops::Buffer;
 using loops::Register;
 using loops::ScalarOp;
+using Loop = NestEmitter::Loop;
+
+// Whether 0 <= `position` < `limit`.
+Register is_below(loops::Emitter& out, Register position, Register limit) {
+  return out.apply(ScalarOp::kLess,
+                   {out.cast(position, DType::kUInt64), out.cast(limit, DType::kUInt64)});
+}
 
 class Lowering {
  public:
@@ -22,7 +29,7 @@ class Lowering {
     }
     const Value* result = region.outputs().front().value;
     const int output = add_buffer(Buffer::Role::kOutput, result->dtype(), result->shape());
-    out_.loop(result->shape().select(nest.order), true, [&](const Index& in_order) {
+    out_.loop(result->shape().select(nest.order), Loop::kResult, [&](const Index& in_order) {
       const Index index = in_order.select(inverse_permutation(nest.order));
       out_.store(output, flatten_index(index, result->shape()),
                  out_.cast(compute(*result, index), result->dtype()));
@@ -39,8 +46,7 @@ class Lowering {
     if (value.is_constant()) return out_.constant(value.data.item(), dtype);
     if (value.kind == Value::Kind::kInput) {
       const Dim address = flatten_index(index, value.shape());
-      return out_.once(value.id, {address},
-                       [&] { return out_.cast(out_.load(buffers_[value.id], address), dtype); });
+      return out_.once(value.id, {address}, [&] { return load(buffers_[value.id], address); });
     }
     const auto staged = nest_.staged.find(value.producer->id);
     return out_.once(value.id, index, [&] {
@@ -57,6 +63,20 @@ class Lowering {
 
   Register compute(const Value& value, const Index& index);
 
+  // An address that is really needed is always in range, so a test changes no result.
+  Register load(int buffer, const Dim& address) {
+    const Dim elements = out_.kernel().buffers[buffer].elements;
+    const DType dtype = out_.kernel().buffers[buffer].dtype.arithmetic();
+    const auto plain = [&] { return out_.cast(out_.load(buffer, address), dtype); };
+    if (!out_.is_speculating() ||
+        (provably_at_most(0, address) && provably_at_most(address + 1, elements)))
+      return plain();
+    const Register result = out_.local(out_.constant(0, dtype));
+    out_.when(is_below(out_, out_.index(address), out_.index(elements)),
+              [&] { out_.assign(result, plain()); });
+    return out_.read(result);
+  }
+
   Register load_staged(const Value& value, const Index& index, int row_axes) {
     const Index row = index.slice(0, row_axes);
     const Shape extents = value.shape().slice(row_axes, index.rank());
@@ -64,12 +84,12 @@ class Lowering {
     if (buffer < 0)
       buffer = add_buffer(Buffer::Role::kScratch, value.dtype().arithmetic(), extents);
     out_.once(~value.id, row, [&] {
-      out_.loop(extents, true, [&](const Index& inner) {
+      out_.loop(extents, Loop::kParallel, [&](const Index& inner) {
         out_.store(buffer, flatten_index(inner, extents), compute(value, row.append(inner)));
       });
       return Register();
     });
-    return out_.load(buffer, flatten_index(index.slice(row_axes, index.rank()), extents));
+    return load(buffer, flatten_index(index.slice(row_axes, index.rank()), extents));
   }
 
   const Nest& nest_;
@@ -91,7 +111,8 @@ class LoweredElement : public Element {
   Register reduce(ScalarOp op, DType dtype, const Shape& extents,
                   const std::function<Register(const Index&)>& term) override {
     const Register total = out_.local(out_.constant(loops::identity_of(op, dtype), dtype));
-    out_.loop(extents, false, [&](const Index& index) { out_.accumulate(op, total, term(index)); });
+    out_.loop(extents, Loop::kSerial,
+              [&](const Index& index) { out_.accumulate(op, total, term(index)); });
     return out_.read(total);
   }
 
@@ -111,8 +132,7 @@ class LoweredElement : public Element {
     const Register limit = out_.index(extent);
     const Register position = out_.select(out_.apply(ScalarOp::kLess, {given, zero}),
                                           out_.apply(ScalarOp::kAdd, {given, limit}), given);
-    const Register valid = out_.apply(
-        ScalarOp::kLess, {out_.cast(position, DType::kUInt64), out_.cast(limit, DType::kUInt64)});
+    const Register valid = is_below(out_, position, limit);
     out_.emit({.opcode = loops::Opcode::kFault,
                .operands = {out_.apply(ScalarOp::kNot, {valid}), given, limit},
                .site = node().id});

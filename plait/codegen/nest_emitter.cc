@@ -53,7 +53,7 @@ void NestEmitter::nest(Instruction header, const std::function<void()>& body) {
   emit(std::move(header));
 }
 
-void NestEmitter::loop(const Shape& extents, bool parallel,
+void NestEmitter::loop(const Shape& extents, Loop kind,
                        const std::function<void(const Index&)>& body) {
   if (extents.numel() == 0) return;
   Index index = Shape::filled(extents.size(), 0);
@@ -64,8 +64,12 @@ void NestEmitter::loop(const Shape& extents, bool parallel,
     nest({.opcode = Opcode::kFor,
           .variable = index[axis],
           .end = extents[axis],
-          .parallel = parallel},
-         [&] { open(axis + 1); });
+          .parallel = kind != Loop::kSerial},
+         [&] {
+           scopes_.back().may_not_run =
+               kind != Loop::kResult && !provably_at_most(1, extents[axis]);
+           open(axis + 1);
+         });
   };
   open(0);
 }
@@ -93,7 +97,10 @@ Register NestEmitter::once(int key, const Index& index, const std::function<Regi
   std::vector<Scope> inner(std::make_move_iterator(first_inner),
                            std::make_move_iterator(scopes_.end()));
   scopes_.resize(depth + 1);
+  const bool speculated =
+      std::exchange(speculating_, speculating_ || std::ranges::any_of(inner, &Scope::may_not_run));
   const Register value = compute();
+  speculating_ = speculated;
   scopes_.back().known.emplace(key, Known{index, value});
   std::ranges::move(inner, std::back_inserter(scopes_));
   return value;

@@ -22,8 +22,13 @@ class NestEmitter : public loops::Emitter {
   // Gives the kernel its body.
   void finish() { kernel().body = std::move(scopes_.front().block); }
 
+  enum class Loop : uint8_t {
+    kResult,  // Parallel, and never empty, since a kernel with nothing to write is not launched.
+    kParallel,
+    kSerial,
+  };
   // Runs `body` within a loop for each of `extents`, the first outermost.
-  void loop(const Shape& extents, bool parallel, const std::function<void(const Index&)>& body);
+  void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body);
   void when(Register condition, const std::function<void()>& body);
   // A variable that holds `value`, which must lie in [0, extent) wherever the variable is used.
   Dim bind(Register value, const Dim& extent);
@@ -31,6 +36,10 @@ class NestEmitter : public loops::Emitter {
   // `compute()`, emitted in the outermost scope that knows `index`, unless an earlier call with
   // the same `key` and `index` is still in scope. Nothing leaves the condition that guards it.
   Register once(int key, const Index& index, const std::function<Register()>& compute);
+
+  // Whether the code being emitted has moved out of a loop that may never run. Its indices were
+  // simplified on the premise that the loop does, so they may be anything.
+  bool is_speculating() const { return speculating_; }
 
  private:
   struct Known {
@@ -40,6 +49,7 @@ class NestEmitter : public loops::Emitter {
   struct Scope {
     loops::Block block;
     size_t guard = 0;  // The depth of the innermost condition.
+    bool may_not_run = false;
     std::multimap<int, Known> known;
   };
 
@@ -48,6 +58,7 @@ class NestEmitter : public loops::Emitter {
   Dim new_variable(const Dim& extent, size_t depth);
 
   std::vector<Scope> scopes_;
+  bool speculating_ = false;
   std::vector<size_t> register_depths_;
   std::unordered_map<std::string, size_t> variable_depths_;
 };

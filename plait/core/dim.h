@@ -5,6 +5,7 @@
 // choice makes an index that is split and put together again cancel by ordinary arithmetic.
 #pragma once
 
+#include <compare>
 #include <concepts>
 #include <cstdint>
 #include <functional>
@@ -84,6 +85,14 @@ class Dim {
   template <std::integral T>
   friend bool operator==(const Dim& a, T b) {
     return a.is_static() && a.constant_ == static_cast<int64_t>(b);
+  }
+  // These compare values, so throw unless both are static. See `provably_at_most`.
+  friend std::strong_ordering operator<=>(const Dim& a, const Dim& b) {
+    return a.value() <=> b.value();
+  }
+  template <std::integral T>
+  friend std::strong_ordering operator<=>(const Dim& a, T b) {
+    return a.value() <=> static_cast<int64_t>(b);
   }
   // A total order on forms that is the same in every process.
   static int compare(const Dim& a, const Dim& b);

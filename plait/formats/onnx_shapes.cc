@@ -176,9 +176,7 @@ Results split(Context& c) {
   } else {
     return ops::split(x, static_cast<int64_t>(count), axis);
   }
-  // To the builder, one entry would be a number of parts.
-  return count == 1 ? Results(ops::reshape(x, x.shape().with(axis, sizes->front())))
-                    : Results(ops::split(x, *sizes, axis));
+  return ops::split(x, *sizes, axis);
 }
 
 // Exporters write the limits of `int32` or `int64` for "to the end". Knowing that keeps the extent

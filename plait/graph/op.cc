@@ -116,6 +116,11 @@ std::string OpDef::function_name() const {
   return effect_ == Effect::kPure ? name : name + '_';
 }
 
+OpDef& OpDef::without_twin() {
+  wants_twin_ = false;
+  return *this;
+}
+
 OpDef& OpDef::called(std::string function_name) {
   function_name_ = std::move(function_name);
   return *this;
@@ -135,7 +140,7 @@ const AttributeDef* OpDef::find_attribute(std::string_view name) const {
 const OpDef& define(const OpDef& op) {
   PLAIT_CHECK(op.inference_ && (op.element_rule_ || op.decomposition_), op.name());
   OpDef& pure = insert(op);
-  if (!op.elementwise_ && !op.view_map_) return pure;
+  if (!op.wants_twin_ || (!op.elementwise_ && !op.view_map_)) return pure;
 
   OpDef twin(op.name_ + "Inplace", op.doc_);
   twin.operands_ = op.operands_;

@@ -102,6 +102,8 @@ class OpDef {
   OpDef& view(ViewMap map, WriteBack write_back = nullptr);
   // The result has the operand's bytes, so one buffer can serve both.
   OpDef& keeps_bytes();
+  // For an elementwise op whose first operand is no place for its result.
+  OpDef& without_twin();
   // The builder function that errors name, where it is not the op's name in snake case.
   OpDef& called(std::string function_name);
 
@@ -142,6 +144,7 @@ class OpDef {
   const OpDef* twin_ = nullptr;
   bool elementwise_ = false;
   bool keeps_bytes_ = false;
+  bool wants_twin_ = true;
   Cost cost_ = Cost::kCheap;
   std::optional<loops::ScalarOp> scalar_op_;
   Inference inference_;

@@ -91,12 +91,15 @@ Tensor Tensor::to(const std::string& device) const {
   return Executor::installed().transfer(*this, device);
 }
 
-void* Tensor::checked_data(DType expected) const {
+void* Tensor::checked_data(DType expected, bool for_writing) const {
   if (dtype() != expected) {
     fail(ErrorKind::kType, "data: asked for ", expected, ", but the tensor is ", type());
   }
   if (!is_contiguous()) {
     fail(ErrorKind::kValue, "data: the tensor is not contiguous; use to_vector() or contiguous()");
+  }
+  if (for_writing && !storage()->writable()) {
+    fail(ErrorKind::kValue, "data: the memory is read-only; ask for a const element type");
   }
   return raw_data();
 }

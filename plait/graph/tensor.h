@@ -59,10 +59,10 @@ class Tensor {
   // This tensor if `device` can use its memory, else a copy that it can.
   Tensor to(const std::string& device) const;
 
-  // Writable. Needs the exact dtype and a contiguous tensor.
+  // Needs the exact dtype, a contiguous tensor, and unless `T` is const, writable memory.
   template <typename T>
   T* data() const {
-    return static_cast<T*>(checked_data(DType::of<T>()));
+    return static_cast<T*>(checked_data(DType::of<T>(), !std::is_const_v<T>));
   }
   // These convert, as a cast does.
   template <typename T>
@@ -72,7 +72,7 @@ class Tensor {
   template <typename T>
   std::vector<T> to_vector() const {
     const Tensor converted = convert(DType::of<T>());
-    const T* first = converted.data<T>();
+    const T* first = converted.data<const T>();
     return std::vector<T>(first, first + converted.numel().value());
   }
   Scalar item() const;
@@ -104,7 +104,7 @@ class Tensor {
   struct Data;
 
   const Data& held() const;
-  void* checked_data(DType dtype) const;
+  void* checked_data(DType dtype, bool for_writing) const;
   Tensor convert(DType dtype) const;
 
   std::shared_ptr<const Value> value_;  // Keeps its graph alive.

@@ -79,6 +79,17 @@ class Bounds : public std::vector<std::optional<Dim>> {
   Bounds(const Shape& bounds) : vector(bounds.begin(), bounds.end()) {}
 };
 
+// How to cut an axis: into a number of equal parts, or into parts of the sizes listed.
+struct Splits {
+  template <std::integral T>
+  Splits(T parts) : parts(static_cast<int64_t>(parts)) {}
+  Splits(std::initializer_list<Dim> sizes) : sizes(sizes) {}
+  Splits(Shape sizes) : sizes(std::move(sizes)) {}
+
+  std::optional<int64_t> parts;
+  Shape sizes;
+};
+
 // NOLINTEND(google-explicit-constructor)
 
 }  // namespace plait

@@ -25,6 +25,7 @@ static const OpDef& cast_op = define(
         .attribute("dtype", AttributeKind::kDType)
         .infer([](Call& call) { return TensorType{call.get<DType>("dtype"), call.shape(0)}; })
         .scalar(ScalarOp::kCast)
+        .without_twin()
         .element(
             [](Element& e) {
               loops::Emitter& out = e.emitter();

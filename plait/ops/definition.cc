@@ -101,7 +101,7 @@ Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
                      Attributes attributes) {
   const Operand target = operands.front();
   const CallSite site(target);
-  const std::string function = op.inplace()->function_name();
+  const std::string function = op.function_name() + '_';
   const DType common = promoted_dtype(function, operands, promotion);
   const std::vector<TensorType> scalars(operands.size(), {common, {}});
   const DType result =

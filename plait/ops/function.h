@@ -15,7 +15,7 @@ namespace plait::ops {
 
 // `monostate` is Python's None, which an optional parameter takes.
 using Argument = std::variant<std::monostate, Operand, std::vector<Tensor>, bool, int64_t, double,
-                              DType, Ints, Shape, Bounds>;
+                              DType, Ints, Shape, Bounds, Splits>;
 
 // Names the alternatives of `Argument`, in the same order.
 enum class ArgumentKind : uint8_t {
@@ -29,6 +29,7 @@ enum class ArgumentKind : uint8_t {
   kInts,    // One integer or several.
   kShape,   // One dimension or several.
   kBounds,  // One or several, each a dimension or none.
+  kSplits,  // One integer, or a list of dimensions.
 };
 
 struct Parameter {

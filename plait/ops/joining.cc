@@ -5,6 +5,21 @@
 namespace plait::ops {
 namespace {
 
+// Pieces that were cut from an axis add up to it again: max(n - 1, 0) + min(n, 1) is n. To see
+// that, each minimum and maximum is written with min(d, 0), for the difference d of its operands.
+Dim cancel_clamps(const Dim& total) {
+  const Dim cancelled = total.substitute([](const Dim& dim) -> std::optional<Dim> {
+    const Atom& atom = *dim.atom();
+    if (atom.kind != Atom::Kind::kMin && atom.kind != Atom::Kind::kMax) return dim;
+    const bool rising = (atom.left - atom.right).terms().front().coefficient > 0;
+    const Dim& a = rising ? atom.left : atom.right;
+    const Dim& b = rising ? atom.right : atom.left;
+    const Dim shortfall = plait::min(a - b, 0);
+    return atom.kind == Atom::Kind::kMin ? b + shortfall : a - shortfall;
+  });
+  return cancelled.weight() < total.weight() ? cancelled : total;
+}
+
 TensorType infer_concat(Call& call) {
   const int64_t axis = call.axis();
   Shape shape = call.shape(0);
@@ -22,7 +37,7 @@ TensorType infer_concat(Call& call) {
       }
     }
   }
-  return {call.common_dtype(), shape};
+  return {call.common_dtype(), shape.with(axis, cancel_clamps(shape[axis]))};
 }
 
 loops::Register joined_element(Element& e) {

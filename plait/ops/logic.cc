@@ -20,7 +20,9 @@ OpDef comparison(std::string name, std::string doc) {
 }
 
 OpDef float_test(std::string name, std::string doc) {
-  return unary_op(std::move(name), std::move(doc), DTypes::kFloats).infer(infer_bools);
+  return unary_op(std::move(name), std::move(doc), DTypes::kFloats)
+      .infer(infer_bools)
+      .without_twin();
 }
 
 }  // namespace
@@ -94,7 +96,8 @@ static const OpDef& where_op =
                .infer([](Call& call) {
                  return TensorType{call.common_dtype(1), call.broadcast_operands()};
                })
-               .scalar(ScalarOp::kSelect));
+               .scalar(ScalarOp::kSelect)
+               .without_twin());
 
 Tensor where(const Operand& condition, const Operand& x, const Operand& y) {
   const Operands choices = promote("where", {x, y}, kCommon);

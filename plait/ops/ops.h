@@ -143,10 +143,9 @@ Tensor slice_(const Operand& x, const Bounds& start = {}, const Bounds& stop = {
               const Ints& step = {}, const Axes& axis = {});
 Tensor flip(const Operand& x, const Axes& axis = {});
 Tensor flip_(const Operand& x, const Axes& axis = {});
-// `splits` is the number of equal parts, or if it has several entries, the size of each part.
-std::vector<Tensor> split(const Operand& x, const Shape& splits, int64_t axis = 0);
-std::vector<Tensor> split_(const Operand& x, const Shape& splits, int64_t axis = 0);
-std::vector<Tensor> split(const Operand& x, int64_t parts, int64_t axis = 0);
+// `split(x, 2)` gives two equal parts, and `split(x, {2, 4})` parts of those sizes.
+std::vector<Tensor> split(const Operand& x, const Splits& splits, int64_t axis = 0);
+std::vector<Tensor> split_(const Operand& x, const Splits& splits, int64_t axis = 0);
 
 // Joining, padding and indexing.
 

@@ -146,18 +146,16 @@ Tensor flip_(const Operand& x, const Axes& axis) {
   return apply_op(*slice_op.inplace(), {x}, flip_attributes(x, axis));
 }
 
-static std::vector<Tensor> split_with(const OpDef& op, const Operand& x, const Shape& splits,
+static std::vector<Tensor> split_with(const OpDef& op, const Operand& x, const Splits& splits,
                                       int64_t axis) {
   constexpr int64_t kMostParts = 1 << 20;
   axis = normalize_axis("split", axis, x);
   const Dim& extent = x.shape()[axis];
-  Shape sizes = splits;
-  if (splits.size() == 1) {
-    if (!splits[0].is_static() || splits[0].value() < 1 || splits[0].value() > kMostParts) {
-      refuse(ErrorKind::kValue, "split", cat("cannot make ", splits[0], " parts"), x);
-    }
-    sizes = Shape::filled(splits[0].value(), extent / splits[0]);
+  const std::optional<int64_t> count = splits.parts;
+  if (count && (*count < 1 || *count > kMostParts)) {
+    refuse(ErrorKind::kValue, "split", cat("cannot make ", *count, " parts"), x);
   }
+  const Shape sizes = count ? Shape::filled(*count, extent / *count) : splits.sizes;
   Dim total = 0;
   for (const Dim& size : sizes) total += size;
   if (total.is_static() && extent.is_static() && total != extent) {
@@ -180,16 +178,12 @@ static std::vector<Tensor> split_with(const OpDef& op, const Operand& x, const S
   return parts;
 }
 
-std::vector<Tensor> split(const Operand& x, const Shape& splits, int64_t axis) {
+std::vector<Tensor> split(const Operand& x, const Splits& splits, int64_t axis) {
   return split_with(slice_op, x, splits, axis);
 }
 
-std::vector<Tensor> split_(const Operand& x, const Shape& splits, int64_t axis) {
+std::vector<Tensor> split_(const Operand& x, const Splits& splits, int64_t axis) {
   return split_with(*slice_op.inplace(), x, splits, axis);
-}
-
-std::vector<Tensor> split(const Operand& x, int64_t parts, int64_t axis) {
-  return split(x, Shape{parts}, axis);
 }
 
 static const Function& slice_function =
@@ -197,10 +191,9 @@ static const Function& slice_function =
            {"x", {"start", kNone}, {"stop", kNone}, {"step", kNone}, {"axis", kNone}});
 static const Function& flip_function = expose(
     "flip", flip, flip_, Effect::kView, "Reverses `axis`, or every axis.", {"x", {"axis", kNone}});
-static const Function& split_function =
-    expose<std::vector<Tensor>, const Operand&, const Shape&, int64_t>(
-        "split", split, split_, Effect::kView,
-        "Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each part.",
-        {"x", "splits", {"axis", int64_t{0}}});
+static const Function& split_function = expose(
+    "split", split, split_, Effect::kView,
+    "Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each part.",
+    {"x", "splits", {"axis", int64_t{0}}});
 
 }  // namespace plait::ops

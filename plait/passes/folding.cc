@@ -21,7 +21,9 @@ bool has_named_dimension(const Attribute& attribute) {
 
 std::optional<Tensor> fold(const Node& node) {
   const TensorType& type = node.output()->type;
-  if (!type.shape.is_static() || !std::ranges::all_of(node.inputs, &Value::is_constant) ||
+  // A composite waits until it has expanded, since its parts may be far larger than it is.
+  if (!node.op->element_rule() || !type.shape.is_static() ||
+      !std::ranges::all_of(node.inputs, &Value::is_constant) ||
       std::ranges::any_of(node.attributes,
                           [](const auto& entry) { return has_named_dimension(entry.second); })) {
     return std::nullopt;

@@ -13,9 +13,8 @@
 namespace plait::passes {
 namespace {
 
-// These bound the size of a kernel's code, and the recursion of lowering it.
-constexpr int kMostDepth = 128;
-constexpr int kMostEvaluations = 512;
+// These bound the size of a kernel's code.
+constexpr int kMostAccesses = 512;
 constexpr int kMostIndexWeight = 128;
 constexpr size_t kMostFreeDemands = 32;
 constexpr size_t kMostCheapDemands = 4;
@@ -28,6 +27,7 @@ struct Demand {
   bool pinned = false;     // It cannot move out of any of them.
   double share = 1;        // How often the conditions around it hold.
   int depth = 0;
+  int guard = 0;  // Tells apart the conditions and data indices around it, which share no code.
 };
 
 struct Kernel {
@@ -36,7 +36,7 @@ struct Kernel {
   // The axes that pick a row, once a reduction has fixed them. Their loops are the outermost.
   std::optional<Ints> row_axes;
   std::vector<std::pair<const Node*, int>> staged;
-  int evaluations = 0;
+  int accesses = 0;
 };
 
 double extent_of(const Dim& variable) { return variable.atom()->left.estimate(); }
@@ -91,8 +91,9 @@ bool exceeds(double evaluations, const Node& node) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, Targets targets)
+  Fuser(const Graph& graph, Targets targets, int depth)
       : graph_(graph),
+        most_depth_(depth),
         demands_(graph.values().size()),
         stored_(graph.values().size()),
         follows_reduction_(graph.values().size()),
@@ -188,7 +189,7 @@ class Fuser {
       const Kernel& kernel = kernels_[demand.kernel];
       if (kernel.group.device != node.placement.device) return "another device uses it";
       const auto too_long = [](const Dim& dim) { return dim.weight() > kMostIndexWeight; };
-      if (demand.depth > kMostDepth || kernel.evaluations > kMostEvaluations ||
+      if (demand.depth > most_depth_ || kernel.accesses > kMostAccesses ||
           std::ranges::any_of(demand.index, too_long)) {
         return "its user's kernel is large enough";
       }
@@ -268,15 +269,19 @@ class Fuser {
     Kernel& kernel = kernels_[demand.kernel];
     if (kernel.group.nodes.empty() || kernel.group.nodes.back() != &node)
       kernel.group.nodes.push_back(&node);
-    ++kernel.evaluations;
     std::vector<bool> read(node.inputs.size());
     for (codegen::Access& access : codegen::accesses_of(node, demand.index)) {
       const Value* operand = node.inputs[access.operand];
       read[access.operand] = true;
+      ++kernel.accesses;
       if (operand->producer == nullptr) continue;
-      Demand next{demand.kernel, std::move(access.index),
-                  demand.loops,  demand.pinned || access.pinned,
-                  demand.share,  demand.depth + 1};
+      Demand next{demand.kernel,
+                  std::move(access.index),
+                  demand.loops,
+                  demand.pinned || access.pinned,
+                  demand.share,
+                  demand.depth + 1,
+                  access.pinned ? ++guards_ : demand.guard};
       while (!demand.pinned && !next.loops.empty() && !mentions(demand.index, next.loops.back()))
         next.loops.pop_back();
       next.loops.insert(next.loops.end(), access.loops.begin(), access.loops.end());
@@ -288,9 +293,8 @@ class Fuser {
       }
       std::vector<Demand>& demands = demands_[operand->id];
       const auto same = [&](const Demand& other) {
-        // Code under a condition is not shared with code outside it.
-        return other.kernel == next.kernel && other.index == next.index &&
-               other.pinned == next.pinned && !access.conditional;
+        return other.kernel == next.kernel && other.guard == next.guard &&
+               other.index == next.index;
       };
       if (demands.size() <= kMostFreeDemands && std::ranges::none_of(demands, same))
         demands.push_back(std::move(next));
@@ -315,6 +319,8 @@ class Fuser {
   }
 
   const Graph& graph_;
+  int most_depth_;
+  int guards_ = 0;
   // By value.
   std::vector<std::vector<Demand>> demands_;
   std::vector<std::string> stored_;  // Why it must be stored, if it must.
@@ -325,6 +331,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, Targets targets) { return Fuser(graph, targets).run(); }
+std::vector<Group> fuse(const Graph& graph, Targets targets, int depth) {
+  return Fuser(graph, targets, depth).run();
+}
 
 }  // namespace plait::passes

@@ -21,8 +21,9 @@ struct Group {
 };
 
 // Gives the groups in an order in which they can run. A stored reshape is in none, because it
-// shares its operand's memory. Every node must be placed.
-std::vector<Group> fuse(const Graph& graph, Targets targets);
+// shares its operand's memory. Every node must be placed. No node joins a generated kernel from
+// more than `depth` steps above its result, which bounds the recursion of lowering.
+std::vector<Group> fuse(const Graph& graph, Targets targets, int depth = 128);
 
 // The groups of the nodes that libraries claimed, each grown as far as its device accepts: along
 // the sole users of its result, then over the views that make its operands.

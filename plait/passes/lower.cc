@@ -1,6 +1,7 @@
 #include "plait/codegen/lower.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "plait/codegen/schedule.h"
@@ -78,6 +79,11 @@ Plan lower(const Graph& graph, const std::vector<Group>& groups, Targets targets
   }
   for (const auto& [requirement, node] : requirements_of(graph))
     plan.requirements.push_back(requirement);
+  std::unordered_set<std::string> seen;
+  for (const Value& value : graph.values()) {
+    if (!value.shape().is_static() && seen.insert(cat(value.type)).second)
+      plan.dynamic_types.push_back(value.type);
+  }
   return plan;
 }
 

@@ -7,8 +7,22 @@
 #include "plait/passes/plan.h"
 
 namespace plait::passes {
+namespace {
 
-Plan compile(const Graph& source, Targets targets, std::span<const Requirement> ones) {
+Plan fuse_and_lower(const Graph& graph, Targets targets) {
+  try {
+    return lower(graph, fuse(graph, targets), targets);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kValue) throw;
+    // Index maps that were composed have outgrown the limit on expressions. Each alone may not.
+    return lower(graph, fuse(graph, targets, 0), targets);
+  }
+}
+
+}  // namespace
+
+Plan compile(const Graph& source, Targets targets,
+             const std::optional<std::vector<Requirement>>& ones) {
   const char* setting = std::getenv("PLAIT_VERIFY");  // NOLINT(concurrency-mt-unsafe)
   const bool verifying = setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
   GraphPtr graph;
@@ -21,8 +35,8 @@ Plan compile(const Graph& source, Targets targets, std::span<const Requirement> 
                           [](const Target& target) { return target.device->info().literal; })) {
     then(functionalize(source));
   } else {
-    then(specialize(source, ones));
-    then(functionalize(*graph));
+    if (ones) then(specialize(source, *ones));
+    then(functionalize(ones ? *graph : source));
     then(simplify(*graph));
     then(partition(*graph, targets));
     then(simplify(*graph));  // What composites expanded to.
@@ -36,7 +50,7 @@ Plan compile(const Graph& source, Targets targets, std::span<const Requirement> 
   then(isolate_outputs(*graph));
   then(partition(*graph, targets));
 
-  Plan plan = lower(*graph, fuse(*graph, targets), targets);
+  Plan plan = fuse_and_lower(*graph, targets);
   schedule(plan);
   place(plan);
   for (const Step& step : plan.steps) {

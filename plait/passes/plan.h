@@ -54,6 +54,9 @@ struct Plan {
   std::vector<int> arena;
   // What the kernels take for granted. It follows from the source graph's requirements.
   std::vector<Requirement> requirements;
+  // Of every value with a named dimension, stored or not. Indices into one that is too large would
+  // wrap.
+  std::vector<TensorType> dynamic_types;
 };
 
 // Gives each group a step, with loops scheduled for its device, and each stored value a buffer.
@@ -66,8 +69,9 @@ void place(Plan& plan);
 // The most memory that temporaries take at once, given each buffer's size.
 double peak_bytes(const Plan& plan, std::span<const double> bytes);
 
-// All the passes, in order. `ones` are as for `specialize`. With PLAIT_VERIFY set, the verifier
-// runs after each.
-Plan compile(const Graph& graph, Targets targets, std::span<const Requirement> ones);
+// All the passes, in order. `ones` are as for `specialize`, which does not run without them. With
+// PLAIT_VERIFY set, the verifier runs after each.
+Plan compile(const Graph& graph, Targets targets,
+             const std::optional<std::vector<Requirement>>& ones = std::vector<Requirement>());
 
 }  // namespace plait::passes

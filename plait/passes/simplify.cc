@@ -14,6 +14,9 @@ namespace {
 
 using Values = std::vector<const Value*>;
 
+// Each element of a concat tests every operand, so a wider one becomes a tree.
+constexpr size_t kWidestConcat = 16;
+
 const Node* made_by(const Value* value, std::string_view op) {
   return value->producer != nullptr && value->producer->is(op) ? value->producer : nullptr;
 }
@@ -105,6 +108,7 @@ class Simplifier {
     }
     if (node.is("Clone") || node.is("Pad") || (node.is("Concat") && node.inputs.size() == 1))
       return x;
+    if (node.is("Concat") && node.inputs.size() > kWidestConcat) return concat_in_groups(node);
     if (node.is("SliceUpdate") &&
         node.attributes.get<Ints>("steps") == Ints::filled(shape.size(), 1)) {
       return node.inputs[1];
@@ -120,6 +124,16 @@ class Simplifier {
       }
     }
     return nullptr;
+  }
+
+  const Value* concat_in_groups(const Node& node) {
+    Values groups;
+    for (std::span<const Value* const> rest = node.inputs; !rest.empty();) {
+      const auto group = rest.first(std::min(rest.size(), kWidestConcat));
+      groups.push_back(add(*node.op, Values(group.begin(), group.end()), node.attributes));
+      rest = rest.subspan(group.size());
+    }
+    return add(*node.op, std::move(groups), node.attributes);
   }
 
   const Value* rewrite_elementwise(const Node& node) {
@@ -141,7 +155,8 @@ class Simplifier {
     const Value* x = operands.front();
     const Value* y = operands.back();
     const bool exact_zero = !x->dtype().is_float();  // -0.0 + 0.0 is not -0.0.
-    if (node.is("Cast")) return x;
+    // A cast of a 16-bit float to its own dtype rounds what arithmetic has left wider.
+    if (node.is("Cast") && x->dtype() == x->dtype().arithmetic()) return x;
     if ((node.is("Mul") || node.is("Div") || node.is("Pow")) && is_number(y, 1)) return x;
     if ((node.is("Add") || node.is("Sub")) && exact_zero && is_number(y, 0)) return x;
     if ((node.is("Mul") && is_number(x, 1)) || (node.is("Add") && exact_zero && is_number(x, 0)))

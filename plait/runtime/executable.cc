@@ -99,6 +99,7 @@ Instance::Instance(std::shared_ptr<const Executable> executable, const Sizes& si
     check_type(result, "a tensor of the graph");
     return result;
   };
+  for (const TensorType& type : plan.dynamic_types) concrete(type);
   for (const Buffer& buffer : plan.buffers)
     bytes_.push_back(concrete(buffer.type).nbytes().value());
   for (const passes::Result& result : plan.results) result_types_.push_back(concrete(result.type));

@@ -55,16 +55,36 @@ std::shared_ptr<const Instance> Program::instance(const Ints& values) {
       broadcasts.push_back(requirement.relation == Requirement::Relation::kEqualOrOne &&
                            requirement.left.evaluate(known) != requirement.right.evaluate(known));
     }
-    return std::make_shared<const Instance>(variant(broadcasts), known);
+    std::shared_ptr<const Executable> executable = variant(broadcasts);
+    if (!has_same_ports(executable->plan(), known)) executable = variant(std::nullopt);
+    return std::make_shared<const Instance>(std::move(executable), known);
   });
 }
 
-std::shared_ptr<const Executable> Program::variant(const std::vector<bool>& broadcasts) {
+// Substituting an equal extent can change a value, as it does n // m once m is n and both are 0.
+// The kernels would then run on tensors of other sizes than the caller's.
+bool Program::has_same_ports(const passes::Plan& plan, const Sizes& sizes) const {
+  const auto same = [&](const TensorType& planned, const Value* declared) {
+    return planned.shape.evaluate(sizes) == declared->shape().evaluate(sizes);
+  };
+  for (const passes::Buffer& buffer : plan.buffers) {
+    if (buffer.kind == passes::Buffer::Kind::kInput &&
+        !same(buffer.type, graph_->inputs()[buffer.position]))
+      return false;
+  }
+  for (size_t i = 0; i < graph_->outputs().size(); ++i) {
+    if (!same(plan.results[i].type, graph_->outputs()[i].value)) return false;
+  }
+  return true;
+}
+
+std::shared_ptr<const Executable> Program::variant(const Broadcasts& broadcasts) {
   const std::lock_guard lock(compiling_);
   if (const auto found = variants_.find(broadcasts); found != variants_.end()) return found->second;
-  std::vector<Requirement> ones;
-  for (size_t i = 0; i < broadcasts.size(); ++i) {
-    if (broadcasts[i]) ones.push_back(requirements_[i].first);
+  std::optional<std::vector<Requirement>> ones;
+  if (broadcasts) ones.emplace();
+  for (size_t i = 0; broadcasts && i < broadcasts->size(); ++i) {
+    if ((*broadcasts)[i]) ones->push_back(requirements_[i].first);
   }
   auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, ones),
                                                        targets_, threads_);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,8 +35,12 @@ class Program {
   Sizes sizes(const Ints& values) const;
 
  private:
-  // `broadcasts` says of each requirement whether it holds only because an extent is 1.
-  std::shared_ptr<const Executable> variant(const std::vector<bool>& broadcasts);
+  // Of each requirement, whether it holds only because an extent is 1. With none, the variant
+  // assumes nothing of the sizes.
+  using Broadcasts = std::optional<std::vector<bool>>;
+
+  std::shared_ptr<const Executable> variant(const Broadcasts& broadcasts);
+  bool has_same_ports(const passes::Plan& plan, const Sizes& sizes) const;
 
   GraphPtr graph_;
   std::vector<std::string> symbols_;
@@ -44,7 +49,7 @@ class Program {
   std::vector<std::pair<Requirement, const Node*>> requirements_;
 
   mutable std::mutex compiling_;
-  std::map<std::vector<bool>, std::shared_ptr<const Executable>> variants_;
+  std::map<Broadcasts, std::shared_ptr<const Executable>> variants_;
   Recent<std::vector<int64_t>, const Instance> instances_;
 };
 

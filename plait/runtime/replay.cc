@@ -4,9 +4,22 @@
 #include "plait/graph/op.h"
 
 namespace plait {
+namespace {
+
+std::vector<Tensor> run_on_first_able(const OpDef& op, const std::vector<Tensor>& operands,
+                                      const Attributes& attributes, passes::Targets targets) {
+  try {
+    return Executor::installed().run(op, operands, attributes, targets.front().name);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnsupported || targets.size() == 1) throw;
+    return run_on_first_able(op, operands, attributes, targets.subspan(1));
+  }
+}
+
+}  // namespace
 
 std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<const Tensor> inputs,
-                           std::span<const Tensor> variables, const std::string& device) {
+                           std::span<const Tensor> variables, passes::Targets targets) {
   const GraphScope at_once(nullptr);
   std::vector<Tensor> values(graph.values().size());
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]->id] = inputs[i];
@@ -30,7 +43,7 @@ std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<con
     std::vector<Tensor> results =
         node.op->effect() == Effect::kView
             ? record(*node.op, operands, attributes)
-            : Executor::installed().run(node.op->pure(), operands, attributes, device);
+            : run_on_first_able(node.op->pure(), operands, attributes, targets);
     if (node.op->effect() == Effect::kWrite) {
       operands.front().assign(results.front());
       results.front() = operands.front();

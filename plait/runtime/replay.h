@@ -2,15 +2,14 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
-#include "plait/graph/graph.h"
+#include "plait/passes/passes.h"
 
 namespace plait {
 
 // Gives the outputs. Writes reach `inputs` and `variables`.
 std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<const Tensor> inputs,
-                           std::span<const Tensor> variables, const std::string& device);
+                           std::span<const Tensor> variables, passes::Targets targets);
 
 }  // namespace plait

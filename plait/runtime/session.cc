@@ -128,7 +128,7 @@ void Session::State::run_op_by_op(const Sizes& sizes, std::span<const Tensor> in
     data.push_back(after[i].data);
   }
   std::vector<Tensor> results =
-      replay(shared->program.graph(), sizes, inputs, data, shared->program.targets().back().name);
+      replay(shared->program.graph(), sizes, inputs, data, shared->program.targets());
   if (shared->writes_variables) set_variables(std::move(after));
   for (size_t i = 0; i < outputs.size(); ++i) deliver(std::move(results[i]), outputs[i]);
 }

@@ -243,12 +243,15 @@ Shape to_shape(nb::handle object, std::string_view what) {
   return shape;
 }
 
-std::vector<nb::object> one_or_several(nb::handle object) {
+bool is_several(nb::handle object) {
   const Tensor* tensor = if_tensor(object);
-  const bool several = PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
-                       PyRange_Check(object.ptr()) || (tensor != nullptr && tensor->rank() > 0) ||
-                       (numpy_array.holds(object) && nb::cast<int>(object.attr("ndim")) > 0);
-  if (!several) return {nb::borrow(object)};
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
+         (tensor != nullptr && tensor->rank() > 0) ||
+         (numpy_array.holds(object) && nb::cast<int>(object.attr("ndim")) > 0);
+}
+
+std::vector<nb::object> one_or_several(nb::handle object) {
+  if (!is_several(object)) return {nb::borrow(object)};
   std::vector<nb::object> items;
   for (nb::handle item : object) items.push_back(nb::borrow(item));
   return items;

@@ -89,6 +89,8 @@ Dim to_dim(nb::handle object, std::string_view what);
 Shape to_shape(nb::handle object, std::string_view what);
 // The items of a list, tuple, range or array of rank 1 or more; else `object` alone.
 std::vector<nb::object> one_or_several(nb::handle object);
+// Whether that takes `object` for a list.
+bool is_several(nb::handle object);
 
 // Each is null unless `object` is one.
 const Tensor* if_tensor(nb::handle object);

@@ -194,6 +194,9 @@ class Arguments {
         }
         return bounds;
       }
+      case ArgumentKind::kSplits:
+        return is_several(object) ? Splits(to_shape(object, what))
+                                  : Splits(to_integer(object, what));
       case ArgumentKind::kNone:
         break;
     }
@@ -286,6 +289,9 @@ struct DefaultToPython {
   }
   nb::object operator()(const Shape& shape) const { return to_tuple(shape); }
   nb::object operator()(const std::vector<Tensor>& tensors) const { return to_tuple(tensors); }
+  nb::object operator()(const Splits& splits) const {
+    return splits.parts ? (*this)(*splits.parts) : (*this)(splits.sizes);
+  }
   nb::object operator()(const Bounds& bounds) const {
     PLAIT_CHECK(bounds.empty());
     return nb::none();
@@ -294,8 +300,8 @@ struct DefaultToPython {
 
 // (name, kind, whether it takes None), and then the default if there is one.
 nb::object describe_parameter(const Parameter& parameter) {
-  constexpr const char* kKinds[] = {"none",  "operand", "tensors", "bool",  "int",
-                                    "float", "dtype",   "ints",    "shape", "bounds"};
+  constexpr const char* kKinds[] = {"none",  "operand", "tensors", "bool",   "int",   "float",
+                                    "dtype", "ints",    "shape",   "bounds", "splits"};
   static_assert(std::size(kKinds) == std::variant_size_v<Argument>);
   const nb::object name = to_python(parameter.name);
   const char* kind = kKinds[static_cast<size_t>(parameter.kind)];

@@ -23,6 +23,7 @@ _ANNOTATIONS = {
     "ints": "Ints",
     "shape": "ShapeLike",
     "bounds": "Bounds",
+    "splits": "Ints",
 }
 
 

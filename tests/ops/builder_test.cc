@@ -101,6 +101,9 @@ TEST(Eager, OpsRunAtOnceAndGiveMemoryOfTheirOwn) {
   const Tensor copy = ops::reshape(a, {3, 1});
   a.data<int64_t>()[0] = 5;
   EXPECT_THAT(copy.to_vector<int64_t>(), ElementsAre(-10, -3, 20));
+  EXPECT_TRUE(copy.shape()[1] < copy.shape()[0] && copy.shape()[0] > 2);
+  EXPECT_EQ(ops::split(a, {3}).size(), 1U);
+  EXPECT_EQ(ops::split(a, 3).size(), 3U);
   EXPECT_EQ(ops::index_select(a, -1).item<double>(), 20);
   EXPECT_THAT(ops::arange(2, 5, DType::kInt64).to_vector<int>(), ElementsAre(2, 3, 4));
   EXPECT_EQ(ops::concat({tensor(std::vector<int64_t>()), a}).shape()[0], 3);
@@ -122,6 +125,9 @@ TEST(Eager, MisuseOfATensorIsAnError) {
   EXPECT_THAT([&] { x.item<float>(); }, Fails(ErrorKind::kValue, "exactly one element"));
   EXPECT_THAT([] { tensor<int>({1, 2, 3}, {2, 2}); },
               Fails(ErrorKind::kValue, "has 4 elements, but 3 were given"));
+  const float fixed = 1;
+  EXPECT_EQ(*borrow(&fixed, {}).data<const float>(), 1);
+  EXPECT_THAT([&] { borrow(&fixed, {}).data<float>(); }, Fails(ErrorKind::kValue, "read-only"));
   EXPECT_THAT([] { ops::exp(Tensor()); }, Fails(ErrorKind::kValue, "undefined"));
   EXPECT_THAT([] { ops::zeros({"n"}); }, Fails(ErrorKind::kValue, "n has no value"));
   EXPECT_THAT([] { input({1}, DType::kBool); }, Fails(ErrorKind::kValue, "no graph is open"));

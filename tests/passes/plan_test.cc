@@ -23,7 +23,7 @@ Plan plan_of(const std::function<Tensor()>& build, const std::string& device = "
     const GraphScope scope(ir.main_graph());
     output(build());
   }
-  return compile(ir.main_graph(), std::vector<Target>{{device, &open_device(device)}}, {});
+  return compile(ir.main_graph(), std::vector<Target>{{device, &open_device(device)}});
 }
 
 std::vector<std::string> kernels_of(const Plan& plan) {

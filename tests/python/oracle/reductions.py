@@ -98,6 +98,8 @@ def logsumexp(x, axis=None, keepdims=False):
 
 
 def log_softmax(x, axis=-1):
+    if x.ndim == 0:
+        return x - x
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     return shifted - logsumexp(shifted, axis, keepdims=True)
 
@@ -108,7 +110,7 @@ def softmax(x, axis=-1):
 
 def softmax_calls(dtype):
     x = sample(dtype, 2, 3, 4)
-    empties = [call(sample(dtype, 0, 3)), call(sample(dtype, 3, 0))]
+    empties = [call(sample(dtype, 0, 3)), call(sample(dtype, 3, 0)), call(sample(dtype))]
     return [call(x), call(x, 0), call(x * dtype.type(100), -2), call(awkward(dtype)), *empties]
 
 
@@ -136,6 +138,7 @@ def rms_norm_calls(dtype):
         call(x, small(dtype, 4)),
         call(x, small(dtype, 3, 4), eps=0.5, axis=1),
         call(awkward(dtype)),
+        call(small(dtype)),
         call(small(dtype, 0, 4)),
         call(small(dtype, 4, 0)),
     ]
