@@ -376,10 +376,10 @@ class OpMethods(_plait.TensorHandle):
         """`log(1 + exp(x))`, without overflow."""
     def softplus_(self) -> Tensor:
         """Writes the result of `softplus` into `x`, and returns an alias of `x`."""
-    def split(self, splits: ShapeLike, axis: SupportsIndex = 0) -> list[Tensor]:
+    def split(self, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
         """Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each
         part."""
-    def split_(self, splits: ShapeLike, axis: SupportsIndex = 0) -> list[Tensor]:
+    def split_(self, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
         """As `split`, but the result is an alias of `x`."""
     def sqrt(self) -> Tensor:
         """The square root."""

@@ -389,10 +389,10 @@ def softplus(x: Operand) -> Tensor:
     """`log(1 + exp(x))`, without overflow."""
 def softplus_(x: Operand) -> Tensor:
     """Writes the result of `softplus` into `x`, and returns an alias of `x`."""
-def split(x: Operand, splits: ShapeLike, axis: SupportsIndex = 0) -> list[Tensor]:
+def split(x: Operand, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
     """Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each
     part."""
-def split_(x: Operand, splits: ShapeLike, axis: SupportsIndex = 0) -> list[Tensor]:
+def split_(x: Operand, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
     """As `split`, but the result is an alias of `x`."""
 def sqrt(x: Operand) -> Tensor:
     """The square root."""
