@@ -89,7 +89,7 @@ Twin random_twin(std::mt19937& random, int depth) {
       const auto value = static_cast<int64_t>(random() % 13) - 4;
       return {value, [value](const Sizes&) { return value; }};
     }
-    const Dim leaf = leaves[random() % leaves.size()];
+    const Dim& leaf = leaves[random() % leaves.size()];
     return {leaf, [leaf](const Sizes& sizes) { return sizes.at(leaf.atom()->name); }};
   }
   const Twin a = random_twin(random, depth - 1);
