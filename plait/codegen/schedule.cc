@@ -1,7 +1,7 @@
 #include "plait/codegen/schedule.h"
 
 #include <algorithm>
-#include <map>
+#include <cmath>
 #include <utility>
 
 #include "plait/codegen/math.h"
@@ -47,9 +47,51 @@ bool ends_in_parallel_loop(const Block& block) {
 }
 
 // `loop` over its block number `tile` alone.
-void restrict_to_tile(Instruction& loop, const Dim& tile, int64_t size) {
+void restrict_to_tile(Instruction& loop, const Dim& tile, const Dim& size) {
   loop.begin = tile * size;
   loop.end = min(loop.end, loop.begin + size);
+}
+
+// One of a kernel's outer loops, and how many of its iterations a task takes.
+struct Level {
+  Instruction* loop;
+  Dim size;
+};
+
+// Goes inwards until an iteration is small enough for a task to take several, or runs in lanes.
+std::vector<Level> choose_tiles(loops::Kernel& kernel, int vector_bytes) {
+  constexpr size_t kMostLevels = 5;  // Each lengthens the expressions for a task's indices.
+  std::vector<Level> levels;
+  for (Block* block = &kernel.body; ends_in_parallel_loop(*block) && levels.size() < kMostLevels;) {
+    Instruction& loop = block->back();
+    const Dim work = work_of(loop.body);
+    const int64_t lanes = preferred_lanes(kernel, loop, vector_bytes);
+    levels.push_back({&loop, max(kTaskWork / lanes / work, 1) * lanes});
+    if (lanes > 1) break;
+    block = &loop.body;
+  }
+  return levels;
+}
+
+// A load that strides along the innermost loop and is contiguous along an outer one would use each
+// cache line once. In a narrow tile, the lines are still there when the outer loop comes back.
+void tile_transposes(std::vector<Level>& levels) {
+  constexpr int64_t kAcross = 16;
+  constexpr int64_t kAlong = 256;
+  if (levels.empty() || provably_at_most(levels.back().loop->end, kAcross)) return;
+  Index variables;
+  for (const Level& level : levels) variables.push_back(level.loop->variable);
+  for (const Instruction& instruction : levels.back().loop->body) {
+    if (instruction.opcode != Opcode::kLoad) continue;
+    const std::optional<Shape> strides = affine_strides(instruction.index, variables);
+    if (!strides || std::abs(strides->back().estimate()) < kAcross) continue;
+    const auto contiguous = std::ranges::find(*strides, Dim(1));
+    if (contiguous == strides->end()) continue;
+    for (Level& level : levels) level.size = 1;
+    levels[contiguous - strides->begin()].size = kAlong;
+    levels.back().size = kAcross;
+    return;
+  }
 }
 
 void block_sums(Block& block, loops::BlockEmitter& out) {
@@ -76,48 +118,32 @@ void block_sums(Block& block, loops::BlockEmitter& out) {
 }  // namespace
 
 void distribute(loops::Kernel& kernel, int vector_bytes) {
-  Index variables;  // Together they number the tasks.
-  Shape extents;
-  Block rest = std::move(kernel.body);
-  Block body;
-  kernel.work = work_of(rest);
-  while (ends_in_parallel_loop(rest)) {
-    Instruction loop = std::move(rest.back());
-    rest.pop_back();
-    std::ranges::move(rest, std::back_inserter(body));
-    kernel.work = work_of(loop.body);
-    const int64_t lanes = preferred_lanes(kernel, loop, vector_bytes);
-    const int64_t fitting =
-        kernel.work.is_static() ? kTaskWork / std::max<int64_t>(kernel.work.value(), 1) : 0;
-    const int64_t size = std::max(fitting / lanes, int64_t{1}) * lanes;
-    if (size == 1) {
-      variables.push_back(loop.variable);
-      extents.push_back(loop.end);
-      rest = std::move(loop.body);
-      continue;
-    }
-    kernel.work *= min(loop.end, size);
-    if (!provably_at_most(loop.end, size)) {
-      extents.push_back(ceil_div(loop.end, size));
-      variables.push_back(Dim::index(name_of(loop.variable) + "_tile", extents.back()));
-      restrict_to_tile(loop, variables.back(), size);
-    }
-    body.push_back(std::move(loop));
-    rest.clear();
+  kernel.work = work_of(kernel.body);
+  std::vector<Level> levels = choose_tiles(kernel, vector_bytes);
+  tile_transposes(levels);
+
+  Index tiles;  // Together they number the tasks.
+  Shape counts;
+  if (!levels.empty()) kernel.work = work_of(levels.back().loop->body);
+  for (const auto& [loop, size] : levels) {
+    kernel.work *= min(loop->end, size);
+    if (provably_at_most(loop->end, size)) continue;
+    counts.push_back(-(-loop->end / size));  // Rounds up, in one term.
+    tiles.push_back(Dim::index(name_of(loop->variable) + "_tile", counts.back()));
+    restrict_to_tile(*loop, tiles.back(), size);
   }
 
-  kernel.tasks = extents.numel();
+  kernel.tasks = counts.numel();
   kernel.task = Dim::index("task", kernel.tasks);
-  const Index values = unflatten_index(kernel.task, extents);
+  const Index values = unflatten_index(kernel.task, counts);
   loops::BlockEmitter out(kernel);
-  kernel.body = out.collect([&] {
-    for (size_t i = 0; i < variables.size(); ++i) {
-      out.emit(
-          {.opcode = Opcode::kBind, .operands = {out.index(values[i])}, .variable = variables[i]});
+  Block body = out.collect([&] {
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      out.emit({.opcode = Opcode::kBind, .operands = {out.index(values[i])}, .variable = tiles[i]});
     }
   });
-  std::ranges::move(body, std::back_inserter(kernel.body));
-  std::ranges::move(rest, std::back_inserter(kernel.body));
+  std::ranges::move(kernel.body, std::back_inserter(body));
+  kernel.body = std::move(body);
 }
 
 void block_sums(loops::Kernel& kernel) {

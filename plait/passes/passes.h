@@ -29,8 +29,9 @@ GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones);
 // becomes an update.
 GraphPtr functionalize(const Graph& graph);
 
-// Folds constants, merges equal nodes and chains of views, applies identities that keep every bit,
-// and folds per-channel scales into convolutions. Needs a pure graph, as do all that follow.
+// Folds constants, merges equal nodes and chains of views, drops operations that change no bit,
+// multiplies out small powers, and folds per-channel scales into convolutions. Needs a pure graph,
+// as do all that follow.
 GraphPtr simplify(const Graph& graph);
 
 GraphPtr remove_dead_code(const Graph& graph);

@@ -162,6 +162,7 @@ class Simplifier {
     if ((node.is("Mul") && is_number(x, 1)) || (node.is("Add") && exact_zero && is_number(x, 0)))
       return y;
     if (node.is("Pow") && is_number(y, 2)) return add("Mul", {x, x});
+    if (node.is("Pow") && is_number(y, 3)) return add("Mul", {add("Mul", {x, x}), x});
     return nullptr;
   }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <random>
 
+#include "plait/graph/region.h"
 #include "plait/plait.h"
 
 namespace plait::passes {
@@ -144,6 +145,22 @@ TEST(Lower, LanesRunAlongWhicheverAxisIsContiguous) {
     EXPECT_THAT(text, Not(HasSubstr("gather")));
     EXPECT_THAT(text, Not(HasSubstr(": f32 = load")));
   }
+}
+
+TEST(Lower, ATaskTakesManyShortRowsOrPartOfALongOne) {
+  const Plan plan = plan_of([] { return floats({"n", "m"}) + floats({"m"}); });
+  const Dim& tasks = plan.steps.at(0).loops.value().tasks;
+  const auto count = [&](int64_t n, int64_t m) {
+    return tasks.evaluate(region_sizes(Shape(plan.steps[0].sizes).evaluate({{"n", n}, {"m", m}})));
+  };
+  for (const int64_t m : {2, 1 << 10, 1 << 20}) {
+    EXPECT_THAT(count((1 << 20) / m, m), testing::AllOf(testing::Ge(64), testing::Le(1024))) << m;
+  }
+}
+
+TEST(Lower, ATransposeRunsInTiles) {
+  const Plan plan = plan_of([] { return ops::transpose(floats({1024, 512})); });
+  EXPECT_EQ(plan.steps.at(0).loops.value().tasks, (512 / 256) * (1024 / 16));
 }
 
 // A plan of steps that each read some earlier results. The last gives the graph's output.

@@ -102,6 +102,26 @@ TEST(HardGraphs, AThousandTensorsStack) {
   for (int i = 0; i < 2000; ++i) ASSERT_EQ(y.at(i), i % 2 == 0 ? i / 2 : 1 - i);
 }
 
+TEST(HardGraphs, TilesCoverEveryElementOfAnyShape) {
+  for (const Ints& permutation : {Ints{0, 2, 1}, Ints{2, 1, 0}, Ints{1, 0, 2}}) {
+    const Ir ir = graph_of({DType::kInt32, {"a", "b", "c"}},
+                           [&](const Tensor& x) { return ops::transpose(x, permutation); });
+    for (const Shape& shape : {Shape{3, 37, 517}, Shape{19, 1, 300}, Shape{5000, 3, 2}}) {
+      const Tensor x = ops::reshape(ops::arange(shape.numel()), shape);
+      EXPECT_EQ(run(ir, x), run(ir, x, "reference")) << permutation << " of " << shape;
+    }
+  }
+}
+
+TEST(HardGraphs, ManyNamedAxesStillCompile) {
+  Shape shape;
+  for (int axis = 0; axis < 12; ++axis) shape.emplace_back(cat('n', axis));
+  const Ir ir =
+      graph_of({DType::kInt32, shape}, [](const Tensor& x) { return ops::transpose(x) + 1; });
+  const Tensor x = ops::reshape(ops::arange(4096), Shape::filled(12, 2));
+  EXPECT_EQ(run(ir, x), run(ir, x, "reference"));
+}
+
 TEST(HardGraphs, AnExplicitCastToSixteenBitsRounds) {
   const Ir ir = graph_of({DType::kFloat16, {}}, [](const Tensor& x) {
     return ops::isinf(ops::cast(x * x, DType::kFloat16) / x);
