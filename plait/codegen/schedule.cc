@@ -94,25 +94,55 @@ void tile_transposes(std::vector<Level>& levels) {
   }
 }
 
-void block_sums(Block& block, loops::BlockEmitter& out) {
-  for (Instruction& loop : block) {
-    block_sums(loop.body, out);
-    if (!is_loop(loop) || loop.parallel || provably_at_most(loop.end, 2 * kSumBlock)) continue;
-    Instruction& step = loop.body.back();
-    if (step.opcode != Opcode::kAccumulate || step.op != loops::ScalarOp::kAdd ||
-        !step.operands[0].dtype.is_float())
-      continue;
-    const Dim count = ceil_div(loop.end, kSumBlock);
-    const Dim tile = Dim::index(name_of(loop.variable) + "_block", count);
-    Block body = out.collect([&] {
-      const Register partial = out.local(out.constant(0, step.operands[0]));
-      const Register total = std::exchange(step.operands[0], partial);
-      restrict_to_tile(loop, tile, kSumBlock);
-      out.emit(std::move(loop));
-      out.accumulate(loops::ScalarOp::kAdd, total, out.read(partial));
-    });
-    loop = {.opcode = Opcode::kFor, .variable = tile, .end = count, .body = std::move(body)};
+// The accumulation that a nest of serial loops ends in, if it is a sum of floats.
+const Instruction* float_sum_of(const Instruction& loop) {
+  if (!is_loop(loop) || loop.parallel) return nullptr;
+  const Instruction& last = loop.body.back();
+  if (last.opcode != Opcode::kAccumulate) return float_sum_of(last);
+  return last.op == loops::ScalarOp::kAdd && last.operands[0].dtype.is_float() ? &last : nullptr;
+}
+
+Dim count_terms(const Instruction& loop) {
+  return is_loop(loop) ? loop.end * count_terms(loop.body.back()) : Dim(1);
+}
+
+// Has the nest's innermost loop add each block on its own, and then into `total`.
+void sum_in_blocks(Instruction loop, Register total, loops::BlockEmitter& out) {
+  if (is_loop(loop.body.back())) {
+    Instruction inner = std::move(loop.body.back());
+    loop.body.pop_back();
+    std::ranges::move(out.collect([&] { sum_in_blocks(std::move(inner), total, out); }),
+                      std::back_inserter(loop.body));
+    out.emit(std::move(loop));
+    return;
   }
+  const Dim count = ceil_div(loop.end, kSumBlock);
+  const Dim tile = Dim::index(name_of(loop.variable) + "_block", count);
+  Block body = out.collect([&] {
+    Register& target = loop.body.back().operands[0];
+    const Register partial = target = out.local(out.constant(0, target));
+    if (count != 1) restrict_to_tile(loop, tile, kSumBlock);
+    out.emit(std::move(loop));
+    out.accumulate(loops::ScalarOp::kAdd, total, out.cast(out.read(partial), total.dtype));
+  });
+  out.emit({.opcode = Opcode::kFor, .variable = tile, .end = count, .body = std::move(body)});
+}
+
+Block block_sums(Block block, loops::BlockEmitter& out) {
+  return out.collect([&] {
+    for (Instruction& instruction : block) {
+      const Instruction* sum = float_sum_of(instruction);
+      if (sum == nullptr || provably_at_most(count_terms(instruction), 2 * kSumBlock)) {
+        instruction.body = block_sums(std::move(instruction.body), out);
+        out.emit(std::move(instruction));
+        continue;
+      }
+      const Register total = sum->operands[0];
+      const Register wide = out.local(out.constant(0, DType::kFloat64));
+      sum_in_blocks(std::move(instruction), wide, out);
+      out.accumulate(loops::ScalarOp::kAdd, total, out.cast(out.read(wide), total.dtype));
+    }
+  });
 }
 
 }  // namespace
@@ -148,7 +178,7 @@ void distribute(loops::Kernel& kernel, int vector_bytes) {
 
 void block_sums(loops::Kernel& kernel) {
   loops::BlockEmitter out(kernel);
-  block_sums(kernel.body, out);
+  kernel.body = block_sums(std::move(kernel.body), out);
 }
 
 void schedule_for_vectors(loops::Kernel& kernel, int vector_bytes) {

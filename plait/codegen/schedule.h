@@ -15,7 +15,7 @@ void reshape_loops(loops::Kernel& kernel);
 // Turns the outer parallel loops into tasks of about equal work. They depend on the sizes alone,
 // not on the thread count.
 void distribute(loops::Kernel& kernel, int vector_bytes);
-// Adds long float sums in blocks, so that their error grows far more slowly than their length.
+// Adds long float sums in blocks, and the blocks in `float64`, so that the error stops growing.
 void block_sums(loops::Kernel& kernel);
 // In each nest, runs the loop for which that is cheapest in vector lanes.
 void vectorize(loops::Kernel& kernel, int vector_bytes);

@@ -49,7 +49,7 @@ struct Survey {
   // How many registers to run side by side. Each step of a reduction or of a polynomial waits for
   // the one before, which leaves the processor idle unless the body has other work.
   int chains() const {
-    constexpr int kShortBody = 24;
+    constexpr int kShortBody = 32;
     if (length > kShortBody || functions > 1) return 1;
     return functions == 1 ? 2 : accumulates ? 4 : 1;
   }

@@ -1,4 +1,6 @@
 // Joining, padding and masking.
+#include <algorithm>
+
 #include "plait/graph/element.h"
 #include "plait/ops/definition.h"
 
@@ -95,12 +97,33 @@ static const OpDef& concat_op =
                .infer(infer_concat)
                .element(joined_element, Cost::kCheap));
 
+// Outside a graph there is nothing to fuse with, and each new list of shapes would compile a
+// kernel.
+static Tensor concat_by_copying(const Operands& operands, int64_t axis) {
+  std::vector<TensorType> types;
+  for (const Operand& operand : operands) types.push_back(operand.to_tensor().type());
+  Tensor result = Tensor::empty(infer(concat_op, types, {{"axis", axis}}).results.front());
+  // Views of a borrowed twin leave the result itself unaliased.
+  const Tensor memory = borrow(result.raw_data(), result.type());
+  Dim start = 0;
+  for (const Operand& operand : operands) {
+    const Dim stop = start + operand.shape()[axis];
+    slice_(memory, start, stop, {}, axis).assign(operand.to_tensor());
+    start = stop;
+  }
+  return result;
+}
+
 Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
   if (tensors.empty()) fail(ErrorKind::kValue, "concat: needs at least one tensor");
   Operands operands;
   for (const Tensor& tensor : tensors) operands.push_back(tensor);
-  return apply_op(concat_op, promote("concat", std::move(operands), Promotion::kCommon),
-                  {{"axis", normalize_axis("concat", axis, tensors.front())}});
+  operands = promote("concat", std::move(operands), Promotion::kCommon);
+  axis = normalize_axis("concat", axis, tensors.front());
+  const bool at_once =
+      GraphScope::current() == nullptr && std::ranges::all_of(tensors, &Tensor::has_data);
+  return at_once ? concat_by_copying(operands, axis)
+                 : apply_op(concat_op, operands, {{"axis", axis}});
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {

@@ -107,7 +107,8 @@ static const OpDef& attention_op =
     define(OpDef("Attention",
                  "`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A "
                  "`bool` mask is true where attention is allowed. `scale` defaults to 1 / "
-                 "sqrt(features). With `causal`, query i sees keys 0 to i.")
+                 "sqrt(features). With `causal`, query i sees keys 0 to i. A query that may see no "
+                 "key gives NaN.")
                .operand("query", DTypes::kFloats)
                .operand("key", DTypes::kFloats)
                .operand("value", DTypes::kFloats)

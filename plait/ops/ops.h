@@ -141,6 +141,9 @@ Tensor slice(const Operand& x, const Bounds& start = {}, const Bounds& stop = {}
              const Ints& step = {}, const Axes& axis = {});
 Tensor slice_(const Operand& x, const Bounds& start = {}, const Bounds& stop = {},
               const Ints& step = {}, const Axes& axis = {});
+// Python's integer subscripts: one position on each of `axis`, which the result lacks.
+Tensor select(const Operand& x, const Shape& index, const Axes& axis = {});
+Tensor select_(const Operand& x, const Shape& index, const Axes& axis = {});
 Tensor flip(const Operand& x, const Axes& axis = {});
 Tensor flip_(const Operand& x, const Axes& axis = {});
 // `split(x, 2)` gives two equal parts, and `split(x, {2, 4})` parts of those sizes.

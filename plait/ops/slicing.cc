@@ -92,6 +92,57 @@ Attributes slice_attributes(const Operand& x, const Bounds& start, const Bounds&
   return {{"starts", starts}, {"sizes", sizes}, {"steps", steps}};
 }
 
+TensorType infer_select(Call& call) {
+  const Ints& axes = call.axes();
+  const Shape& positions = call.get<Shape>("index");
+  call.check(positions.size() == axes.size(), "index and axis differ in length");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim& extent = call.shape(0)[axes[i]];
+    const std::string problem =
+        cat("index ", positions[i], " is out of range for axis ", axes[i], " of extent ", extent);
+    if (provably_at_most(extent, positions[i]) || provably_at_most(positions[i], -extent - 1)) {
+      call.fail(ErrorKind::kIndex, problem);
+    }
+    call.require_at_most(-extent, positions[i], problem);
+    call.require_at_most(positions[i], extent - 1, problem);
+  }
+  Shape shape;
+  for (int axis = 0; axis < call.rank(0); ++axis) {
+    if (!axes.contains(axis)) shape.push_back(call.shape(0)[axis]);
+  }
+  return {call.dtype(0), shape};
+}
+
+// An entry for each axis of `source`: the selected position, or else the next of `others`.
+Index interleave_selected(const Shape& source, const Attributes& attributes, const Index& others) {
+  const Ints& axes = attributes.get<Ints>("axes");
+  Index index;
+  auto next = others.begin();
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    const auto found = std::ranges::find(axes, axis);
+    index.push_back(
+        found == axes.end()
+            ? *next++
+            : resolve_bound(attributes.get<Shape>("index")[found - axes.begin()], source[axis]));
+  }
+  return index;
+}
+
+// The selection, as a slice that keeps its axes with extent 1.
+Attributes selected_slice(const Application& in) {
+  Shape sizes = in[0].shape();
+  for (const int64_t axis : in.get<Ints>("axes")) sizes[axis] = 1;
+  const Index origin = Shape::filled(in.result.shape.size(), 0);
+  return {{"starts", interleave_selected(in[0].shape(), in.attributes, origin)},
+          {"steps", Ints::filled(sizes.size(), 1)},
+          {"sizes", sizes}};
+}
+
+Attributes select_attributes(const Operand& x, const Shape& index, const Axes& axis) {
+  return {{"index", index},
+          {"axes", normalize_axes("select", axis ? *axis : Ints::range(0, index.rank()), x)}};
+}
+
 Attributes flip_attributes(const Operand& x, const Axes& axis) {
   const Ints axes = normalize_axes("flip", axis, x);
   return slice_attributes(x, {}, {}, Ints::filled(axes.size(), -1), axes);
@@ -136,6 +187,35 @@ Tensor slice(const Operand& x, const Bounds& start, const Bounds& stop, const In
 Tensor slice_(const Operand& x, const Bounds& start, const Bounds& stop, const Ints& step,
               const Axes& axis) {
   return apply_op(*slice_op.inplace(), {x}, slice_attributes(x, start, stop, step, axis));
+}
+
+static const OpDef& select_op =
+    define(OpDef("Select",
+                 "Python's integer subscripts: the position `index` on each of `axis`, which "
+                 "defaults to the leading axes and which the result lacks.")
+               .operand("x")
+               .attribute("index", AttributeKind::kShape)
+               .attribute("axes", AttributeKind::kInts)
+               .infer(infer_select)
+               .view(
+                   [](const ViewSite& view) {
+                     return interleave_selected(view.source, view.attributes, view.index);
+                   },
+                   [](const Application& in, const Tensor& written) {
+                     const Attributes slice = selected_slice(in);
+                     return slice_op.write_back()({in.operands, slice, in.result},
+                                                  reshape(written, slice.get<Shape>("sizes")));
+                   })
+               .decompose([](const Application& in) {
+                 return reshape(apply_op(slice_op, {in[0]}, selected_slice(in)), in.result.shape);
+               }));
+
+Tensor select(const Operand& x, const Shape& index, const Axes& axis) {
+  return apply_op(select_op, {x}, select_attributes(x, index, axis));
+}
+
+Tensor select_(const Operand& x, const Shape& index, const Axes& axis) {
+  return apply_op(*select_op.inplace(), {x}, select_attributes(x, index, axis));
 }
 
 Tensor flip(const Operand& x, const Axes& axis) {
@@ -189,6 +269,8 @@ std::vector<Tensor> split_(const Operand& x, const Splits& splits, int64_t axis)
 static const Function& slice_function =
     expose("slice", slice, slice_, Effect::kView, slice_op.doc(),
            {"x", {"start", kNone}, {"stop", kNone}, {"step", kNone}, {"axis", kNone}});
+static const Function& select_function = expose("select", select, select_, Effect::kView,
+                                                select_op.doc(), {"x", "index", {"axis", kNone}});
 static const Function& flip_function = expose(
     "flip", flip, flip_, Effect::kView, "Reverses `axis`, or every axis.", {"x", {"axis", kNone}});
 static const Function& split_function = expose(

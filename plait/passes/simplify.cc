@@ -1,6 +1,8 @@
 // Each node is added to the new graph and then looked at: if something simpler has the same value,
 // that stands in for it, and the node is left for dead code removal.
 #include <algorithm>
+#include <cmath>
+#include <span>
 #include <string>
 #include <unordered_map>
 
@@ -24,6 +26,18 @@ const Node* made_by(const Value* value, std::string_view op) {
 bool is_number(const Value* value, double number) {
   return value->is_constant() && value->shape().numel() == 1 &&
          value->data.item<double>() == number;
+}
+
+template <typename Float>
+bool all_finite(const Tensor& data) {
+  const std::span values(data.data<const Float>(), data.numel().value());
+  return std::ranges::all_of(values, [](Float value) { return std::isfinite(value); });
+}
+
+bool is_finite_constant(const Value* value) {
+  if (!value->is_constant()) return false;
+  if (value->dtype() == DType::kFloat32) return all_finite<float>(value->data);
+  return value->dtype() != DType::kFloat64 || all_finite<double>(value->data);
 }
 
 // Whether `shape` broadcasts to `to` with no need to know any size.
@@ -184,6 +198,8 @@ class Simplifier {
     const Value* per_channel = reshape(other, {channels});
     if (node.is("Mul"))
       operands[1] = add("Mul", {operands[1], reshape(other, ones.with(0, channels))});
+    // A weight that overflowed, or a NaN that the padding would never meet, changes the result.
+    if (node.is("Mul") && !is_finite_constant(operands[1])) return nullptr;
     if (operands.size() == 3) {
       operands[2] = add(*node.op, {operands[2], per_channel});
     } else if (node.is("Add")) {

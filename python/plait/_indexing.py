@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _plait, ops
 from ._errors import InvalidTypeError, InvalidValueError, OutOfRangeError, UnsupportedError
-from ._symbolic import Dim, trace_knowing
+from ._symbolic import Dim
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -96,13 +96,11 @@ def _expand(entries: list[Any], rank: int) -> list[Any]:
 
 def _view(x: Tensor, entries: list[Any], alias: bool = True) -> Tensor:
     """Applies basic subscripts."""
-    shape = x.shape
     slices: dict[int, tuple[Any, Any, int]] = {}
-    dropped = []
+    positions = {}
     for axis, entry in enumerate(entry for entry in entries if entry is not None):
         if _is_integer(entry):
-            slices[axis] = (entry, _stop_after(entry, shape[axis], axis), 1)
-            dropped.append(axis)
+            positions[axis] = _slice_part(entry)
         elif any(part is not None for part in (entry.start, entry.stop, entry.step)):
             step = 1 if entry.step is None else _clamp(operator.index(_slice_part(entry.step)))
             if step == 0:
@@ -111,11 +109,11 @@ def _view(x: Tensor, entries: list[Any], alias: bool = True) -> Tensor:
     kept = [entry for entry in entries if not _is_integer(entry)]
     added = [axis for axis, entry in enumerate(kept) if entry is None]
 
-    if slices or not added:
+    if slices or not (added or positions):
         starts, stops, steps = zip(*slices.values(), strict=True) if slices else ((), (), ())
         x = (ops.slice_ if alias else ops.slice)(x, starts, stops, steps, list(slices))
-    if dropped:
-        x = (ops.squeeze_ if alias else ops.squeeze)(x, dropped)
+    if positions:
+        x = (ops.select_ if alias else ops.select)(x, list(positions.values()), list(positions))
     if added:
         x = (ops.unsqueeze_ if alias else ops.unsqueeze)(x, added)
     return x
@@ -132,34 +130,6 @@ def _slice_part(part: Any) -> Any:
 def _clamp(bound: int) -> int:
     """Python's slices take any integer. No extent is this large, so the meaning stays."""
     return max(-(2**60), min(bound, 2**60))
-
-
-def _in_range(index: int, extent: int) -> bool:
-    return -extent <= index < extent
-
-
-def _stop_after(index: Any, extent: Any, axis: int) -> Any:
-    """Where the slice that holds only `index` stops.
-
-    That slice is empty if `index` is out of range, so the graph refuses to drop its axis.
-    """
-    if isinstance(index, int) and isinstance(extent, int):
-        valid = _in_range(index, extent)
-    elif trace := trace_knowing(index, extent):
-        valid = trace.ask(_in_range, index, extent, assume=False)
-        if not valid:
-            index, extent = int(index), int(extent)
-    else:
-        valid = True
-    if not valid:
-        raise OutOfRangeError(f"index {index} is out of range for axis {axis} of extent {extent}")
-
-    if isinstance(index, int):
-        return None if index == -1 else index + 1
-    if _plait.provably_at_most(0, index):
-        return index + 1
-    is_minus_one = 1 - _plait.dim_min(abs(index + 1), 1)
-    return index + 1 + extent * is_minus_one
 
 
 def _gather(x: Tensor, arrays: dict[int, Any], position: int) -> Tensor:

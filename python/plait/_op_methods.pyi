@@ -337,6 +337,11 @@ class OpMethods(_plait.TensorHandle):
         """`1 / sqrt(x)`."""
     def rsqrt_(self) -> Tensor:
         """Writes the result of `rsqrt` into `x`, and returns an alias of `x`."""
+    def select(self, index: ShapeLike, axis: Ints | None = None) -> Tensor:
+        """Python's integer subscripts: the position `index` on each of `axis`, which defaults to
+        the leading axes and which the result lacks."""
+    def select_(self, index: ShapeLike, axis: Ints | None = None) -> Tensor:
+        """As `select`, but the result is an alias of `x`."""
     def shift_left(self, y: Operand) -> Tensor:
         """`x << y`. A count that is negative or too large gives 0."""
     def shift_left_(self, y: Operand) -> Tensor:

@@ -62,7 +62,7 @@ def atanh_(x: Operand) -> Tensor:
 def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, scale: Real | None = None, causal: bool = False) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A `bool`
     mask is true where attention is allowed. `scale` defaults to 1 / sqrt(features). With
-    `causal`, query i sees keys 0 to i."""
+    `causal`, query i sees keys 0 to i. A query that may see no key gives NaN."""
 def average_pool(x: Operand, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, count_include_pad: bool = False) -> Tensor:
     """The mean of each window. Padding counts as zeros with `count_include_pad`, and otherwise
     not at all. The parameters are as for `max_pool`."""
@@ -350,6 +350,11 @@ def rsqrt(x: Operand) -> Tensor:
     """`1 / sqrt(x)`."""
 def rsqrt_(x: Operand) -> Tensor:
     """Writes the result of `rsqrt` into `x`, and returns an alias of `x`."""
+def select(x: Operand, index: ShapeLike, axis: Ints | None = None) -> Tensor:
+    """Python's integer subscripts: the position `index` on each of `axis`, which defaults to
+    the leading axes and which the result lacks."""
+def select_(x: Operand, index: ShapeLike, axis: Ints | None = None) -> Tensor:
+    """As `select`, but the result is an alias of `x`."""
 def shift_left(x: Operand, y: Operand) -> Tensor:
     """`x << y`. A count that is negative or too large gives 0."""
 def shift_left_(x: Operand, y: Operand) -> Tensor:

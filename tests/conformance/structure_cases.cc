@@ -49,6 +49,9 @@ void add_rearrangements(Cases& cases) {
   rare("slice by steps", [](const Tensor& x) { return ops::slice(x, {}, {}, {2, -4, 3}); });
   rare("slice past the ends", [](const Tensor& x) { return ops::slice(x, 100, -100, -2, 2); });
   rare("slice by a huge step", [](const Tensor& x) { return ops::slice(x, 2, 6, 1LL << 40, 1); });
+  common("select", [](const Tensor& x) { return ops::select(x, {-2}, 1); });
+  rare("select by a dimension",
+       [](const Tensor& x) { return ops::select(x, {x.shape()[0] % 6 - 3}, 1); });
   rare("flip", [](const Tensor& x) { return ops::flip(x); });
   rare("split", [](const Tensor& x) { return ops::split(x, Shape{1, 3, 2}, 1)[1]; });
   rare("tile", [](const Tensor& x) { return ops::tile(x, {2, 1, 3}); });
@@ -87,6 +90,7 @@ void add_writes(Cases& cases) {
   write("a flattened transpose", 8, [](const Tensor& x) {
     return ops::slice_(ops::flatten_(ops::transpose_(x, {1, 2, 0})), 3, -2, 2);
   });
+  write("a selection", 8, [](const Tensor& x) { return ops::select_(x, {-2}, 1); });
   write("a squeeze", 8, [](const Tensor& x) { return ops::squeeze_(ops::unsqueeze_(x, 1), 1); });
   add_transform(cases, "read through views that repeat", 8, [](const Tensor& x) {
     const Tensor written = ops::clone(x);

@@ -1,9 +1,11 @@
 // Graphs that tempt the compiler into unsafe or runaway code.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <functional>
 
 #include "plait/plait.h"
+#include "tests/support/errors.h"
 
 namespace plait {
 namespace {
@@ -120,6 +122,35 @@ TEST(HardGraphs, ManyNamedAxesStillCompile) {
       graph_of({DType::kInt32, shape}, [](const Tensor& x) { return ops::transpose(x) + 1; });
   const Tensor x = ops::reshape(ops::arange(4096), Shape::filled(12, 2));
   EXPECT_EQ(run(ir, x), run(ir, x, "reference"));
+}
+
+TEST(HardGraphs, ASubscriptPastANamedExtentIsAnIndexError) {
+  const Ir ir =
+      graph_of({DType::kInt32, {"n"}}, [](const Tensor& x) { return ops::select_(x, {-3}); });
+  EXPECT_THAT(run(ir, tensor<int32_t>({7, 8, 9})), ElementsAre(7));
+  EXPECT_THAT([&] { run(ir, tensor<int32_t>({7, 8})); },
+              Fails(ErrorKind::kIndex, "index -3 is out of range for axis 0 of extent 2"));
+}
+
+TEST(HardGraphs, AScaleThatWouldSpoilTheWeightsStaysOutsideAConv) {
+  const auto scaled = [](float weight, float scale) {
+    const Ir ir = graph_of({DType::kFloat32, {1, 1, 1}}, [&](const Tensor& x) {
+      return ops::conv(x, constant(tensor<float>({weight}, {1, 1, 1})), 1, 1) * scale;
+    });
+    return run(ir, tensor<float>({0x1p-100F}, {1, 1, 1}));
+  };
+  EXPECT_THAT(scaled(0x1p100F, 0x1p100F), ElementsAre(0, 0x1p100, 0));
+  EXPECT_THAT(scaled(1, NAN), testing::Each(testing::IsNan()));
+}
+
+TEST(HardGraphs, LongSumsKeepTheirDigits) {
+  constexpr int64_t kCount = int64_t{1} << 25;
+  for (const Shape& shape : {Shape{kCount}, Shape{kCount / 4, 4}}) {
+    // The second shape has two loops that cannot merge.
+    const Ir ir = graph_of({DType::kFloat32, shape.slice(1, shape.rank())},
+                           [&](const Tensor& x) { return ops::sum(ops::broadcast_to(x, shape)); });
+    EXPECT_NEAR(run(ir, ops::full(shape.slice(1, shape.rank()), 0.1F)).at(0) / kCount, 0.1, 2e-7);
+  }
 }
 
 TEST(HardGraphs, AnExplicitCastToSixteenBitsRounds) {

@@ -20,6 +20,14 @@ def slice_(x, start=None, stop=None, step=None, axis=None):
     return x[(*key, ...)]
 
 
+def select(x, index, axis=None):
+    index = np.atleast_1d(index)
+    key = dict(
+        zip(range(len(index)) if axis is None else np.atleast_1d(axis) % x.ndim, index, strict=True)
+    )
+    return x[(*(key.get(where, slice(None)) for where in range(x.ndim)), ...)]
+
+
 def split(x, splits, axis=0):
     return np.split(x, splits if isinstance(splits, int) else np.cumsum(splits)[:-1], axis)
 
@@ -118,6 +126,9 @@ VIEWS = {
             ((0, 2), None, None, -1),
             ((),),
         ),
+    ),
+    "select": Case(
+        select, each(((5, 6), 1), ((5, 6), (-5, 5)), ((2, 3, 4), (-1, 1), (2, 0)), ((0, 2), 1, -1))
     ),
     "flip": Case(
         np.flip, each(((2, 3, 4),), ((2, 3, 4), -1), ((2, 3, 4), (0, 1)), ((),), ((0, 2),))
