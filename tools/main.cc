@@ -108,12 +108,7 @@ CommandLine::CommandLine() {
   add_file(convert, "IN");
   convert.add_option("OUT", options_.output, "Text if it ends in .txt, else a .plait file")
       ->type_name("")
-      ->required()
-      ->each([](const std::string& path) {
-        if (path.ends_with(".onnx")) {
-          throw CLI::ValidationError("Plait reads ONNX but writes only .plait and .plait.txt");
-        }
-      });
+      ->required();
 
   add_json(add_command("devices", tool::list_devices, "List the devices", {"--json"}));
 }
@@ -158,7 +153,8 @@ void CommandLine::add_run_options(CLI::App& app) {
       ->option_text("NAME[,NAME]")
       ->delimiter(',')
       ->allow_extra_args(false);
-  add_number(app, "--threads", options_.threads, 1, "Threads to use (default: every CPU allowed)");
+  add_number(app, "--threads", options_.threads, 0,
+             "Threads to use (default: 0, for every CPU allowed)");
   add_json(app);
 }
 

@@ -26,6 +26,9 @@ void write_text_file(const Ir& ir, OutputFile& file) {
 }  // namespace
 
 void save(const Ir& ir, const std::string& path) {
+  if (path.ends_with(".onnx")) {
+    fail(ErrorKind::kUnsupported, path, ": Plait reads ONNX but writes only .plait and .plait.txt");
+  }
   for (const Output& output : ir.main_graph().outputs()) {
     if (output.target != nullptr) {
       fail(ErrorKind::kValue, path, ": cannot save a graph with `update` statements, which exist ",

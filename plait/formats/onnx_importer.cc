@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 #include <utility>
 
 namespace plait::onnx {
@@ -18,6 +19,23 @@ Ints static_integers(const Shape& dims, std::string_view name) {
     fail(ErrorKind::kUnsupported, "input ", quote(name), " must be constant, but it is ", dims);
   }
   return dims.sizes();
+}
+
+// Whether `tensor` follows from constants and shapes alone, but by way of a float.
+bool is_computed_through_floats(const Tensor& tensor) {
+  bool floats = false;
+  std::unordered_set<const Value*> seen;
+  std::vector<const Value*> pending = {tensor.value()};
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second) continue;
+    if (value->kind == Value::Kind::kInput) return false;
+    floats |= value->dtype().is_float();
+    if (value->producer == nullptr) continue;
+    pending.insert(pending.end(), value->producer->inputs.begin(), value->producer->inputs.end());
+  }
+  return floats;
 }
 
 }  // namespace
@@ -71,7 +89,9 @@ Shape Context::dims(size_t position, std::string_view name) {
     fail(ErrorKind::kUnsupported, "input ", quote(name),
          " decides a shape, so it must follow from ",
          "constants and shapes by integer arithmetic, but ", quote(operation_.inputs[position]),
-         " is known only when the model runs");
+         is_computed_through_floats(tensor)
+             ? " comes from a float, and shapes computed through floats are not supported"
+             : " is known only when the model runs");
   }
   return std::move(*elements);
 }

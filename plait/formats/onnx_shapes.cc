@@ -55,7 +55,8 @@ Operand range_bound(Context& c, size_t position, std::string_view name) {
   if (bound.value()->is_constant()) return bound.value()->data.item();
   if (const auto elements = c.try_elements(position)) return elements->front();
   fail(ErrorKind::kUnsupported, "input ", quote(name), " decides a shape, so it must follow from ",
-       "constants and shapes by integer arithmetic, but it is known only when the model runs");
+       "constants and shapes by integer arithmetic, but it depends on an input's values, ",
+       "or on arithmetic on floats, which is not supported in shapes");
 }
 
 Results range(Context& c) {

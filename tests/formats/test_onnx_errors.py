@@ -55,6 +55,21 @@ def test_ops_are_reported_before_their_dtypes():
         (13, "y = Cast<to=8>(x)", "unsupported element type string"),
         (13, "y = Cast<to=99>(x)", "unknown element type 99"),
         (13, "y = Reshape(x, i)", 'input "shape" decides a shape'),
+        (
+            13,
+            "s = Shape(x)  f = Cast<to=1>(s)  t = Cast<to=7>(f)  y = Reshape(x, t)",
+            "shapes computed through floats are not supported",
+        ),
+        (
+            13,
+            "f = Cast<to=1>(i)  t = Cast<to=7>(f)  y = Reshape(x, t)",
+            '"t" is known only when the model runs',
+        ),
+        (
+            13,
+            "s = Shape(x)  f = Cast<to=1>(s)  m = ReduceMax<keepdims=0>(f)  y = Range(m, m, m)",
+            "arithmetic on floats, which is not supported",
+        ),
         (13, "s = Shape(x)  y = Unsqueeze(x, s)", '"axes" must be constant, but it is [n, 4, 6]'),
         (13, "y = MaxPool<kernel_shape=[2], strides=[0]>(x)", 'at least 1 for attribute "strides"'),
         (13, "y = MaxPool<kernel_shape=[2, 2]>(x)", "an axis for each of the window's [2, 2]"),

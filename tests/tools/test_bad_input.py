@@ -104,6 +104,12 @@ def test_a_plait_file_that_is_truncated_or_damaged(tool):
     assert "checksum" in tool.error("run damaged.plait --random")
 
 
+def test_converting_to_onnx(tool):
+    Path("m.onnx").write_bytes(onnx_bytes())
+    assert tool.error("convert m.onnx out.onnx").startswith("plait: out.onnx: Plait reads ONNX")
+    assert not Path("out.onnx").exists()
+
+
 def test_a_file_that_is_absent_or_a_folder(tool):
     assert "absent.onnx" in tool.error("show absent.onnx")
     Path("folder").mkdir()
@@ -121,12 +127,11 @@ def test_a_file_that_is_absent_or_a_folder(tool):
         ("run g --dim n", 'expected NAME=SIZE, got "n"'),
         ("run g --dim n=-1", 'at least 0, got "-1"'),
         ("run g --dim n=1 --dim n=2", "given twice"),
-        ("run g --threads 0", "--threads"),
+        ("run g --threads -1", "--threads"),
         ("run g --seed -1", "--seed"),
         ("bench g --runs 2 --seconds 1", "excludes"),
         ("check g --tolerance nan", "--tolerance"),
         ("convert g", "OUT is required"),
-        ("convert g out.onnx", "writes only .plait"),
     ],
 )
 def test_bad_usage(tool, arguments, word):

@@ -118,6 +118,12 @@ def test_random_learns_sizes_from_the_given_inputs(tool):
     assert tool.json("run m.onnx -i a=a.npy --random")["outputs"]["y"]["shape"] == [4, 3]
 
 
+def test_zero_threads_means_every_cpu(tool):
+    command = "bench scale.plait.txt --random --dim n=8 --runs 1"
+    assert "or 0 for every CPU" in tool.error(f"{command} --threads 100000")
+    assert tool.json(f"{command} --threads 0")["threads"] == tool.json(command)["threads"]
+
+
 def test_bench(tool):
     result = tool.json("bench writes.plait.txt --random --dim n=8 --runs 7 --threads 1")
     assert (result["runs"], result["threads"], result["device"]) == (7, 1, "cpu")
