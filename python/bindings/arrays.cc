@@ -70,8 +70,8 @@ Tensor from_buffer(nb::handle object, Access access, std::string_view what,
                    std::optional<DType> as = std::nullopt) {
   auto unfilled = std::make_unique<Py_buffer>();
   if (PyObject_GetBuffer(object.ptr(), unfilled.get(), PyBUF_RECORDS_RO) != 0) {
-    if (!numpy_array.holds(object)) throw nb::python_error();
-    PyErr_Clear();
+    nb::python_error error;
+    if (!numpy_array.holds(object)) throw std::move(error);
     // The buffer protocol has no code for bfloat16.
     const nb::object dtype = object.attr("dtype");
     if (to_text(dtype.attr("name"), what) != "bfloat16") fail_dtype(object, what);

@@ -12,8 +12,10 @@ namespace plait::python {
 namespace {
 
 constinit Imported dim_class("plait._symbolic", "Dim");
+constinit Imported number_class("plait._symbolic", "Number");
 constinit Imported tensor_class("plait._tensor", "Tensor");
 constinit Imported numpy_array("numpy", "ndarray");
+constinit Imported numpy_bool("numpy", "bool_");
 constinit Imported numpy_dtype("numpy", "dtype");
 
 // The GIL guards these. They are never destroyed, since objects may outlive static destructors.
@@ -24,6 +26,41 @@ std::string name_of_dtype(nb::handle object, std::string_view what) {
   if (PyUnicode_Check(object.ptr())) return to_text(object, what);
   if (!PyType_Check(object.ptr()) && !numpy_dtype.holds(object)) fail_type(what, "a dtype", object);
   return to_text((*numpy_dtype)(object).attr("name"), what);
+}
+
+// Replaces the pending exception, which `given` raised when it was asked for its value.
+[[noreturn]] void fail_conversion(std::string_view what, std::string_view expected,
+                                  nb::handle given) {
+  nb::python_error error;
+  if (!error.matches(PyExc_Exception)) throw std::move(error);
+
+  constexpr std::string_view kNotStatic = " must be known when the graph is built, but is ";
+  if (const Tensor* tensor = if_tensor(given)) {
+    if (!tensor->has_data()) {
+      fail(ErrorKind::kType, what, kNotStatic, "a tensor of the graph, of type ", tensor->type());
+    }
+    fail(ErrorKind::kType, what, " must be ", expected, ", but is a tensor of type ",
+         tensor->type());
+  }
+  if (!error.matches(PyExc_TypeError)) {
+    fail(ErrorKind::kValue, what, " must be ", expected, ", but converting it raised ",
+         to_text(nb::repr(error.value()), what));
+  }
+  if (number_class.holds(given)) {
+    fail(ErrorKind::kType, what, kNotStatic, dim_class.holds(given) ? "the dynamic size " : "",
+         to_text(nb::repr(given), what));
+  }
+  fail_type(what, expected, given);
+}
+
+int64_t read_integer(nb::handle object, std::string_view what, std::string_view expected) {
+  if (!PyIndex_Check(object.ptr()) || PyBool_Check(object.ptr())) fail_type(what, expected, object);
+  const nb::object integer = nb::steal(PyNumber_Index(object.ptr()));
+  if (!integer.is_valid()) fail_conversion(what, expected, object);
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow != 0) fail(ErrorKind::kValue, what, " does not fit in 64 bits");
+  return value;
 }
 
 void bind_dtype(nb::module_& module) {
@@ -145,6 +182,10 @@ void fail_type(std::string_view what, std::string_view expected, nb::handle give
        given.is_none() ? "None" : cat("of type ", Py_TYPE(given.ptr())->tp_name));
 }
 
+std::string entry_of(std::string_view what, size_t index) {
+  return std::string(what) + "[" + std::to_string(index) + "]";
+}
+
 nb::object to_python(const std::string& text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
@@ -214,46 +255,58 @@ DType to_dtype(nb::handle object, std::string_view what) {
   fail(ErrorKind::kType, what, " must be one of ", join(DType::all()), ", but is ", quote(name));
 }
 
+bool is_dtype(nb::handle object) {
+  if (PyUnicode_Check(object.ptr())) return DType::from_name(to_text(object, "")).has_value();
+  return nb::isinstance<DType>(object) || PyType_Check(object.ptr()) || numpy_dtype.holds(object);
+}
+
+bool to_bool(nb::handle object, std::string_view what) {
+  constexpr std::string_view kExpected = "True or False";
+  if (!PyLong_Check(object.ptr()) && !numpy_bool.holds(object)) fail_type(what, kExpected, object);
+  const int truth = PyObject_IsTrue(object.ptr());
+  if (truth < 0) fail_conversion(what, kExpected, object);
+  return truth == 1;
+}
+
 int64_t to_integer(nb::handle object, std::string_view what) {
-  if (!PyIndex_Check(object.ptr()) || PyBool_Check(object.ptr())) {
-    fail_type(what, "an integer", object);
-  }
-  PyObject* index = PyNumber_Index(object.ptr());
-  if (index == nullptr && numpy_array.holds(object)) {
-    PyErr_Clear();
-    fail_type(what, "an integer", object);
-  }
-  const nb::object integer = checked(index);
-  int overflow = 0;
-  const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
-  if (overflow != 0) fail(ErrorKind::kValue, what, " does not fit in 64 bits");
+  return read_integer(object, what, "an integer");
+}
+
+double to_float(nb::handle object, std::string_view what) {
+  const double value = PyFloat_AsDouble(object.ptr());
+  if (PyErr_Occurred() != nullptr) fail_conversion(what, "a number", object);
   return value;
 }
 
 Dim to_dim(nb::handle object, std::string_view what) {
   if (PyUnicode_Check(object.ptr())) return to_text(object, what);
   if (std::optional<Dim> dim = if_dim(object)) return *std::move(dim);
-  return to_integer(object, what);
+  return read_integer(object, what, "an integer or a name");
 }
 
 Shape to_shape(nb::handle object, std::string_view what) {
-  const std::string entry = "each entry of " + std::string(what);
+  if (!is_several(object)) return {to_dim(object, what)};
   Shape shape;
-  for (const nb::object& item : one_or_several(object)) shape.push_back(to_dim(item, entry));
+  for (const nb::object& item : one_or_several(object)) {
+    shape.push_back(to_dim(item, entry_of(what, shape.size())));
+  }
   return shape;
 }
 
 bool is_several(nb::handle object) {
   const Tensor* tensor = if_tensor(object);
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
-         (tensor != nullptr && tensor->rank() > 0) ||
+         (tensor != nullptr && tensor->has_data() && tensor->rank() > 0) ||
          (numpy_array.holds(object) && nb::cast<int>(object.attr("ndim")) > 0);
 }
 
 std::vector<nb::object> one_or_several(nb::handle object) {
   if (!is_several(object)) return {nb::borrow(object)};
   std::vector<nb::object> items;
-  for (nb::handle item : object) items.push_back(nb::borrow(item));
+  // Iterating over a tensor would record ops in the open graph.
+  const nb::object list =
+      if_tensor(object) != nullptr ? object.attr("tolist")() : nb::borrow(object);
+  for (nb::handle item : list) items.push_back(nb::borrow(item));
   return items;
 }
 

@@ -17,7 +17,8 @@ namespace plait::python {
 namespace nb = nanobind;
 
 // A module's attribute, imported on first use and then kept. A function-local `static` would hold
-// its lock during an import, which gives up the GIL, and so could deadlock.
+// its lock during an import, which gives up the GIL, and so could deadlock. An import runs Python
+// code, so take a pending exception into an `nb::python_error` before using one of these.
 class Imported {
  public:
   constexpr Imported(const char* module, const char* name) : module_(module), name_(name) {}
@@ -58,6 +59,9 @@ nb::object checked(PyObject* result);
 
 [[noreturn]] void fail_type(std::string_view what, std::string_view expected, nb::handle given);
 
+// "reshape: shape[1]", from "reshape: shape".
+std::string entry_of(std::string_view what, size_t index);
+
 // Bytes that are not UTF-8, which a name from a file may hold, survive the round trip.
 nb::object to_python(const std::string& text);
 nb::object to_python(DType dtype);
@@ -82,12 +86,17 @@ std::string to_text(nb::handle object, std::string_view what);
 std::string to_path(nb::handle object);
 // Takes a NumPy dtype or a name as well.
 DType to_dtype(nb::handle object, std::string_view what);
+// Whether `object` looks like something that `to_dtype` takes.
+bool is_dtype(nb::handle object);
+bool to_bool(nb::handle object, std::string_view what);
+// These two take a `Dim` only in a trace, which then holds for that value alone.
 int64_t to_integer(nb::handle object, std::string_view what);
+double to_float(nb::handle object, std::string_view what);
 // An integer, a `Dim` or a name.
 Dim to_dim(nb::handle object, std::string_view what);
 // One dimension or several.
 Shape to_shape(nb::handle object, std::string_view what);
-// The items of a list, tuple, range or array of rank 1 or more; else `object` alone.
+// The items of a list, tuple, range or data of rank 1 or more; else `object` alone.
 std::vector<nb::object> one_or_several(nb::handle object);
 // Whether that takes `object` for a list.
 bool is_several(nb::handle object);

@@ -8,6 +8,7 @@
 #include "plait/ops/function.h"
 #include "plait/ops/ops.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/signatures.h"
 
 namespace plait::python {
 namespace {
@@ -20,7 +21,6 @@ using ops::Parameter;
 constinit Imported float_class("plait._symbolic", "Float");
 constinit Imported record_list("plait._symbolic", "record_list");
 constinit Imported numpy_scalar("numpy", "generic");
-constinit Imported numpy_bool("numpy", "bool_");
 
 // "model.py:14", for the innermost Python frame outside this package.
 std::string callers_line() {
@@ -158,8 +158,8 @@ class Arguments {
         if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) {
           fail_type(what, "a list of tensors", object);
         }
-        for (nb::handle item : object) {
-          Converted converted = convert_operand(item, access, "each entry of " + what);
+        for (size_t index = 0; nb::handle item : object) {
+          Converted converted = convert_operand(item, access, entry_of(what, index++));
           if (PyFloat_CheckExact(item.ptr())) {
             converted = {from_literal(item, DType::kFloat64, what), Converted::Kind::kFloats, true};
           }
@@ -167,15 +167,11 @@ class Arguments {
         }
         return std::vector<Tensor>();
       case ArgumentKind::kBool:
-        if (!PyLong_Check(object.ptr()) && !numpy_bool.holds(object)) {
-          fail_type(what, "True or False", object);
-        }
-        return Argument(std::in_place_type<bool>, PyObject_IsTrue(object.ptr()) == 1);
+        return Argument(std::in_place_type<bool>, to_bool(object, what));
       case ArgumentKind::kInt:
         return Argument(std::in_place_type<int64_t>, to_integer(object, what));
       case ArgumentKind::kFloat:
-        if (!nb::hasattr(object, "__float__")) fail_type(what, "a number", object);
-        return Argument(std::in_place_type<double>, static_cast<double>(nb::float_(object)));
+        return Argument(std::in_place_type<double>, to_float(object, what));
       case ArgumentKind::kDType:
         dtype_ = to_dtype(object, what);
         return *dtype_;
@@ -228,41 +224,12 @@ class Arguments {
   std::optional<DType> dtype_;
 };
 
-// Gives the object for each parameter, which is null where the default applies.
-std::vector<nb::handle> match(const Function& function, const nb::tuple& positional,
-                              const nb::dict& keywords) {
-  const std::vector<Parameter>& parameters = function.parameters;
-  if (positional.size() > parameters.size()) {
-    fail(ErrorKind::kType, function.name, ": takes at most ", parameters.size(),
-         " arguments, but was given ", positional.size());
-  }
-  std::vector<nb::handle> given(parameters.size());
-  std::copy(positional.begin(), positional.end(), given.begin());
-  for (const auto& [key, value] : keywords) {
-    const std::string name = to_text(key, "a keyword");
-    const auto found = std::ranges::find(parameters, name, &Parameter::name);
-    if (found == parameters.end()) {
-      fail(ErrorKind::kType, function.name, ": has no parameter ", quote(name), "; it takes ",
-           join(parameters, ", ", [](const Parameter& parameter) { return parameter.name; }));
-    }
-    nb::handle& slot = given[found - parameters.begin()];
-    if (slot.is_valid()) fail(ErrorKind::kType, function.name, ": ", name, " was given twice");
-    slot = value;
-  }
-  for (size_t i = 0; i < given.size(); ++i) {
-    if (!given[i].is_valid() && !parameters[i].default_value) {
-      fail(ErrorKind::kType, function.name, ": ", parameters[i].name, " is missing");
-    }
-  }
-  return given;
-}
-
 nb::object call(const Function& function, const nb::tuple& positional, const nb::dict& keywords) {
   const bool recording = GraphScope::current() != nullptr;
   std::optional<OriginScope> origin;
   if (recording) origin.emplace(callers_line());
   const std::vector<Argument> arguments =
-      Arguments(function, match(function, positional, keywords)).settle();
+      Arguments(function, match(function.name, function.parameters, positional, keywords)).settle();
   std::vector<Tensor> results;
   {
     // While recording, the GIL is what guards the graph.

@@ -9,6 +9,7 @@
 #include "plait/graph/op.h"
 #include "plait/graph/text.h"
 #include "python/bindings/conversions.h"
+#include "python/bindings/signatures.h"
 
 namespace plait::python {
 namespace {
@@ -219,8 +220,9 @@ void bind_ir(nb::module_& module) {
             const ReleasedGil released;
             save(self, file);
           },
-          nb::arg("path"),
+          nb::arg("path").none(),
           "Writes atomically: the text form if `path` ends in \".txt\", else a .plait file.")
+      .def("save", mismatch("save", {"path"}))
       .def("__str__", [](const Ir& self) { return to_python(plait::to_text(self)); })
       .def("__repr__", [](const Ir& self) {
         const auto describe = [](const auto& entry) {

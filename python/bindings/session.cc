@@ -7,6 +7,7 @@
 
 #include "plait/core/error.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/signatures.h"
 
 namespace plait::python {
 namespace {
@@ -104,7 +105,8 @@ class PythonSession {
 
   Session& session() { return session_; }
 
-  nb::dict run(nb::handle given_inputs, nb::handle given_outputs, bool keep_on_device) {
+  nb::dict run(nb::handle given_inputs, nb::handle given_outputs, nb::handle keep) {
+    const bool keep_on_device = !keep.is(Py_False) && to_bool(keep, "run: keep_on_device");
     std::vector<Tensor> inputs(inputs_.keys.size());
     std::vector<Tensor> outputs(outputs_.keys.size());
     std::vector<nb::object> targets;
@@ -190,19 +192,32 @@ class PythonSession {
   Labels inputs_, outputs_;
 };
 
+void refuse_option(nb::handle value, std::string_view what) {
+  if (to_bool(value, what)) {
+    fail(ErrorKind::kUnsupported, what, " must be False, since this release lacks that check");
+  }
+}
+
 void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle threads,
-               bool /*deterministic*/) {
+               nb::handle strict_aliasing, nb::handle require_inplace, nb::handle deterministic) {
   if (!nb::isinstance<Ir>(ir)) fail_type("Session: ir", "an Ir", ir);
   const Ir& program = nb::cast<const Ir&>(ir);
   std::vector<std::string> devices;
   for (const nb::object& name : one_or_several(device)) {
     devices.push_back(to_text(name, "Session: device"));
   }
+  refuse_option(strict_aliasing, "Session: strict_aliasing");
+  refuse_option(require_inplace, "Session: require_inplace");
+  // False only permits results to vary, and no device makes use of that.
+  to_bool(deterministic, "Session: deterministic");
   SessionOptions options;
   if (!threads.is_none()) {
     const int64_t count = to_integer(threads, "Session: threads");
-    if (count < 1 || count > std::numeric_limits<int>::max()) {
-      fail(ErrorKind::kValue, "Session: threads must be a positive count or None, but is ", count);
+    if (count < 0 || count > std::numeric_limits<int>::max()) {
+      fail(ErrorKind::kValue,
+           "Session: threads must be a count, or 0 or None for every CPU, "
+           "but is ",
+           count);
     }
     options.threads = static_cast<int>(count);
   }
@@ -231,22 +246,35 @@ void bind_session(nb::module_& module) {
                             "A compiled graph, and the present values of its variables.\n\n"
                             "Any thread may run it. Runs that write variables take turns.")
       .def("__init__", construct, nb::arg("ir").none(), nb::arg("device").none() = "cpu",
-           nb::arg("threads") = nb::none(), nb::kw_only(), nb::arg("deterministic") = true,
+           nb::arg("threads") = nb::none(), nb::arg("strict_aliasing").none() = false,
+           nb::arg("require_inplace").none() = false, nb::arg("deterministic").none() = true,
            "Compiles `ir`, once for all sizes.\n\n"
            "`device` is a name, or a list in order of preference. `threads` defaults to every CPU\n"
-           "that the process may use. Every run is deterministic, whatever `deterministic` says.")
+           "that the process may use. Every run is deterministic, whatever `deterministic` says.\n"
+           "`strict_aliasing` and `require_inplace` must be False.")
+      .def("__init__", mismatch("Session", {"ir",
+                                            {"device", kOptional},
+                                            {"threads", kOptional},
+                                            {"strict_aliasing", kOptional},
+                                            {"require_inplace", kOptional},
+                                            {"deterministic", kOptional}}))
       .def(
           "run", &PythonSession::run, nb::arg("inputs") = nb::none(),
-          nb::arg("outputs") = nb::none(), nb::arg("keep_on_device") = false,
+          nb::arg("outputs") = nb::none(), nb::arg("keep_on_device").none() = false,
           "Runs the graph, and gives every output by name.\n\n"
           "Keys are names or tensors. An output goes into the array that `outputs` has for it, or\n"
           "else into a new one, which is a `Tensor` if `keep_on_device`. An input that the graph\n"
           "writes is written in the caller's array.")
+      .def("run",
+           mismatch("run",
+                    {{"inputs", kOptional}, {"outputs", kOptional}, {"keep_on_device", kOptional}}))
       .def("_run_in_order", &PythonSession::run_in_order)
       .def("read", &PythonSession::read, nb::arg("variable").none(),
            "A copy of a variable's present value.")
+      .def("read", mismatch("read", {"variable"}))
       .def("write", &PythonSession::write, nb::arg("variable").none(), nb::arg("data").none(),
            "Copies `data` into a variable.")
+      .def("write", mismatch("write", {{"variable"}, {"data"}}))
       .def(
           "reset", [](Self self) { without_gil([&] { self.session().reset(); }); },
           "Gives the variables their first values again.")
@@ -262,7 +290,8 @@ void bind_session(nb::module_& module) {
             const std::string file = to_path(path);
             without_gil([&] { self.session().save(file); });
           },
-          nb::arg("path"), "Stores the graph, with the variables' present values.")
+          nb::arg("path").none(), "Stores the graph, with the variables' present values.")
+      .def("save", mismatch("save", {"path"}))
       .def("report", report,
            "Figures as of the last run: `kernels`, `compilations`, `arena_bytes`, `live_bytes`,\n"
            "`copied_bytes`, and `devices`, which counts the nodes on each.")

@@ -3,6 +3,7 @@
 
 #include "plait/core/error.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/signatures.h"
 
 namespace plait::python {
 namespace {
@@ -77,9 +78,15 @@ void bind_tensor(nb::module_& module) {
       .def(
           "to",
           [](Self self, nb::handle device) {
+            if (is_dtype(device)) {
+              fail(ErrorKind::kType,
+                   "to: device must be a device's name, but is a dtype: use cast");
+            }
             return to_python(with_data(self.tensor, "to").to(to_text(device, "to: device")));
           },
-          nb::arg("device"), "This tensor if `device` can use its memory, else a copy that it can.")
+          nb::arg("device").none(),
+          "This tensor if `device` can use its memory, else a copy that it can.")
+      .def("to", mismatch("to", {"device"}))
       .def("_identity",
            [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
       .def(

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _plait
+from ._errors import InvalidTypeError
 
 Builder: TypeAlias = Callable[..., Any]
 
@@ -74,20 +75,25 @@ def _arange(builder: Builder) -> Builder:
             stop, dtype = None, stop
         elif isinstance(step, dtypes) and not isinstance(dtype, dtypes):
             step, dtype = 1 if dtype is None else dtype, step
-        return builder(_bound(start), _bound(stop), dtype=dtype, step=_bound(step))
+        return builder(
+            _bound(start, "start"), _bound(stop, "stop"), dtype=dtype, step=_bound(step, "step")
+        )
 
     return arange
 
 
-def _bound(number: Any) -> Any:
+def _bound(number: Any, name: str) -> Any:
     """The bounds decide a shape, so any but a number or a `Dim` must give its value."""
-    if isinstance(number, np.ndarray | np.generic | _plait.TensorHandle) and number.ndim == 0:
-        return number.item()
-    return (
-        float(number)
-        if hasattr(number, "__float__") and not hasattr(number, "__index__")
-        else number
-    )
+    try:
+        if isinstance(number, np.ndarray | np.generic | _plait.TensorHandle) and number.ndim == 0:
+            return number.item()
+        if hasattr(number, "__float__") and not hasattr(number, "__index__"):
+            return float(number)
+    except InvalidTypeError:
+        raise InvalidTypeError(
+            f"arange: {name} must be known when the graph is built, but is {number!r}"
+        ) from None
+    return number
 
 
 def _squeeze(builder: Builder) -> Builder:

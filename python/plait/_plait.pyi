@@ -117,7 +117,8 @@ class Session:
         ir: Ir,
         device: str | Sequence[str] = "cpu",
         threads: int | None = None,
-        *,
+        strict_aliasing: bool = False,
+        require_inplace: bool = False,
         deterministic: bool = True,
     ) -> None: ...
     def run(

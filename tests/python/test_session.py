@@ -193,7 +193,7 @@ def test_wrong_sessions_are_refused(counter):
     with pytest.raises(plait.Error, match="device"):
         plait.Session(counter, [])
     with raises(ValueError, "threads"):
-        plait.Session(counter, threads=0)
+        plait.Session(counter, threads=-1)
     with raises(TypeError, "Ir"):
         plait.Session("model.plait")
 
