@@ -178,9 +178,30 @@ class Fuser {
       }
       reason = check_repetition(node, demands);
       if (!reason.empty()) return reason;
+    } else if (std::ranges::any_of(
+                   demands, [&](const Demand& demand) { return divides_often(node, demand); })) {
+      return "its user would divide to find each element, many times";
     }
     for (const Demand& demand : demands) join(node, demand);
     return "";
+  }
+
+  // A view is not free if its index map divides by what changes in a reduction's loop, as when a
+  // product reads the windows of a convolution. Copying it once beats that many times over.
+  bool divides_often(const Node& node, const Demand& demand) const {
+    constexpr double kOften = 8;
+    const Kernel& kernel = kernels_[demand.kernel];
+    if (demand.loops.empty() ||
+        !exceeds(count_evaluations(kernel, demand, kernel.row_axes) / kOften, node))
+      return false;
+    const auto divides = [&](const auto& atom) {
+      return atom->kind == Atom::Kind::kDivide && mentions({atom->left}, demand.loops.back());
+    };
+    return std::ranges::any_of(
+        codegen::accesses_of(node, demand.index), [&](const codegen::Access& access) {
+          return std::ranges::any_of(access.index,
+                                     [&](const Dim& dim) { return dim.any_atom(divides); });
+        });
   }
 
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {

@@ -101,6 +101,16 @@ TEST(Fuse, StoresWhatWouldBeComputedAgainAndSaysWhy) {
   EXPECT_THAT(crossing.steps[0].reason, HasSubstr("rows"));
 }
 
+TEST(Fuse, AGeneratedConvCopiesItsWindowsOnlyIfManyChannelsReadThem) {
+  const auto kernels = [](int64_t channels) {
+    return kernels_of(
+        plan_of([&] { return ops::conv(floats({"n", 4, 9, 9}), floats({channels, 4, 3, 3})); },
+                "cpu:generated"));
+  };
+  EXPECT_THAT(kernels(2), ElementsAre(HasSubstr("MatMul")));
+  EXPECT_THAT(kernels(64), ElementsAre("Windows Transpose", HasSubstr("MatMul")));
+}
+
 TEST(Fuse, ALongChainIsCutIntoKernelsOfBoundedSize) {
   const Plan plan = plan_of(
       [] {
