@@ -127,22 +127,17 @@ void bind_form(nb::module_& module) {
         return self.evaluate(values);
       });
 
-  using Arithmetic = Dim (*)(const Dim&, const Dim&);
-  const std::pair<const char*, Arithmetic> operations[] = {{"dim_add", plait::operator+ },
-                                                            {"dim_sub", plait::operator- },
-                                                             {"dim_mul", plait::operator* },
-                                                              {"dim_div", plait::operator/ },
-                                                               {
-                                                                   "dim_mod",
-                                                                   plait::operator% },
-                                                                   {"dim_min", plait::min},
-                                                                   {"dim_max", plait::max},
-                                                              };
-  for (const auto& [name, operation] : operations) {
+  const auto define = [&](const char* name, Dim (*operation)(const Dim&, const Dim&)) {
     module.def(name, [operation](nb::handle a, nb::handle b) {
       return to_python(operation(to_dim(a, "an operand"), to_dim(b, "an operand")));
     });
-  }
+  };
+  define("dim_add", plait::operator+);
+  define("dim_sub", plait::operator-);
+  define("dim_mul", plait::operator*);
+  define("dim_div", plait::operator/);
+  define("dim_mod", plait::operator%);
+  define("dim_max", plait::max);
   module.def("provably_at_most", [](nb::handle a, nb::handle b) {
     return provably_at_most(to_dim(a, "an operand"), to_dim(b, "an operand"));
   });

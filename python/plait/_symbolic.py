@@ -47,15 +47,14 @@ class Trace:
     assumed: set[str] = dataclasses.field(default_factory=set)
     _asked: set[tuple[Any, ...]] = dataclasses.field(default_factory=set)
 
-    def ask(self, question: Callable[..., Any], *operands: Any, assume: bool = True) -> Any:
-        """Answers for this call. Without `assume`, the graph checks the answer too."""
+    def ask(self, question: Callable[..., Any], *operands: Any) -> Any:
+        """Answers for this call."""
         answer = question(*(evaluate(x, self.values) for x in operands))
         key = (question, *(id(x) if isinstance(x, Float) else repr(x) for x in operands))
         if key not in self._asked:
             self._asked.add(key)
             self.guards.append(Guard(question, operands, answer))
-        if assume:
-            self.assumed.update(_names(*operands))
+        self.assumed.update(_names(*operands))
         return answer
 
 

@@ -120,16 +120,6 @@ std::optional<std::string> run_together(std::span<const Case> cases, const std::
   return report;
 }
 
-// No graph can hold the twin of an op that never gives its operand's dtype, such as `Isnan`.
-bool can_write(const OpDef& op) {
-  if (op.operands().size() > 1 || !op.attributes().empty()) return true;
-  return std::ranges::any_of(DType::all(), [&](DType dtype) {
-    if (!accepts(op.operands()[0].dtypes, dtype)) return false;
-    Graph graph;
-    return graph.add_node(op, {graph.add_input({dtype, {}}, "x")}, {}).output()->dtype() == dtype;
-  });
-}
-
 }  // namespace
 
 std::vector<Failure> run_cases(std::span<const Case> cases, const std::string& device) {
@@ -169,7 +159,6 @@ std::vector<std::string> missing_from(std::span<const Case> cases) {
     if (!present.contains(name)) missing.push_back(name);
   };
   for (const OpDef* op : all_ops()) {
-    if (op->effect() == Effect::kWrite && !can_write(op->pure())) continue;
     require(op->name());
     // A twin reaches a device as its pure op, whose dtypes are counted.
     if (op->effect() != Effect::kPure || op->operands().empty()) continue;
