@@ -101,8 +101,7 @@ void Device::copy(CopyDirection /*direction*/, const PlaitBufferView& to,
                   const PlaitBufferView& from, size_t bytes) const {
   synchronize();
   if (bytes == 0) return;
-  std::memmove(static_cast<std::byte*>(to.buffer) + to.offset,
-               static_cast<const std::byte*>(from.buffer) + from.offset, bytes);
+  std::memmove(address_of(to), address_of(from), bytes);
 }
 
 const Device& open_device(const std::string& name) {

@@ -2,6 +2,7 @@
 // failures come back as `Error`s.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -46,6 +47,11 @@ struct KernelSource {
 };
 
 enum class CopyDirection : uint8_t { kToDevice, kToHost, kWithinDevice };
+
+// Where a view of host memory starts.
+inline std::byte* address_of(const PlaitBufferView& view) {
+  return static_cast<std::byte*>(view.buffer) + view.offset;
+}
 
 // A kernel made ready for some sizes and a thread count. Any number of threads may launch it at
 // once, each with its own workspace.

@@ -28,8 +28,7 @@ void check_writable(const OpDef& op, const Value& target, const std::string& ori
                             ? "a view that may show one element twice, such as a broadcast"
                             : nullptr;
   if (problem == nullptr) return;
-  fail(ErrorKind::kValue, origin, origin.empty() ? "" : ": ", op.function_name(),
-       ": cannot write to ", problem);
+  fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": cannot write to ", problem);
 }
 
 }  // namespace

@@ -184,6 +184,10 @@ void check_type(const TensorType& type, std::string_view what) {
   }
 }
 
+std::string with_origin(std::string_view origin, std::string_view message) {
+  return cat(origin, origin.empty() ? "" : ": ", message);
+}
+
 Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attributes attributes,
                std::string_view origin) {
   try {
@@ -207,8 +211,7 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
     inferred.requirements = call.take_requirements();
     return inferred;
   } catch (const Error& error) {
-    if (origin.empty()) throw;
-    fail(error.kind(), origin, ": ", error.what());
+    fail(error.kind(), with_origin(origin, error.what()));
   }
 }
 
@@ -225,8 +228,8 @@ void fail_requirement(const Node& node, const Sizes& sizes) {
     fail(error.kind(), error.what(), context);
   }
   // These sizes would do had they been known, as when an extent that is -1 means "infer it".
-  fail(ErrorKind::kValue, node.origin, node.origin.empty() ? "" : ": ", node.op->function_name(),
-       ": a result of type ", node.output()->type, " is impossible", context);
+  fail(ErrorKind::kValue, with_origin(node.origin, node.op->function_name()), ": a result of type ",
+       node.output()->type, " is impossible", context);
 }
 
 }  // namespace plait

@@ -59,6 +59,9 @@ struct Inferred {
   std::vector<Requirement> requirements;
 };
 
+// "model.py:14: " and then `message`, or `message` alone if the origin is empty.
+std::string with_origin(std::string_view origin, std::string_view message);
+
 // Errors start with `origin`, unless it is empty.
 Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attributes attributes,
                std::string_view origin = "");

@@ -8,7 +8,7 @@ namespace plait {
 namespace {
 
 std::string describe(const Node& node) {
-  return cat(node.origin, node.origin.empty() ? "" : ": ", node.op->function_name());
+  return with_origin(node.origin, node.op->function_name());
 }
 
 void verify_node(const Graph& graph, const Node& node) {

@@ -15,7 +15,7 @@ std::map<std::string, Function>& functions() {
 
 [[noreturn]] void fail_at_origin(ErrorKind kind, const std::string& message) {
   const std::string* origin = OriginScope::current();
-  fail(kind, origin == nullptr || origin->empty() ? "" : *origin + ": ", message);
+  fail(kind, with_origin(origin == nullptr ? "" : *origin, message));
 }
 
 // `bool`, integer, float: a value may be written to a tensor of its own category or a later one.

@@ -67,6 +67,13 @@ bool is_per_row(const Demand& demand) {
   });
 }
 
+// Drops the innermost of `loops` that the demand's code moves out of.
+void hoist(const Demand& demand, std::vector<Dim>& loops) {
+  while (!demand.pinned && !loops.empty() && !mentions(demand.index, loops.back())) {
+    loops.pop_back();
+  }
+}
+
 // How often the demand is met, given that its code moves out of every loop that it can.
 double count_evaluations(const Kernel& kernel, const Demand& demand,
                          const std::optional<Ints>& row_axes) {
@@ -78,8 +85,7 @@ double count_evaluations(const Kernel& kernel, const Demand& demand,
       loops.push_back(variable);
   }
   loops.insert(loops.end(), demand.loops.begin(), demand.loops.end());
-  while (!demand.pinned && !loops.empty() && !mentions(demand.index, loops.back()))
-    loops.pop_back();
+  hoist(demand, loops);
   double count = demand.share;
   for (const Dim& loop : loops) count *= extent_of(loop);
   return count;
@@ -303,11 +309,9 @@ class Fuser {
                   demand.share,
                   demand.depth + 1,
                   access.pinned ? ++guards_ : demand.guard};
-      while (!demand.pinned && !next.loops.empty() && !mentions(demand.index, next.loops.back()))
-        next.loops.pop_back();
+      hoist(demand, next.loops);
       next.loops.insert(next.loops.end(), access.loops.begin(), access.loops.end());
-      while (!next.pinned && !next.loops.empty() && !mentions(next.index, next.loops.back()))
-        next.loops.pop_back();
+      hoist(next, next.loops);
       if (access.conditional) {
         next.share *= std::min(1.0, operand->shape().numel().estimate() /
                                         std::max(node.output()->shape().numel().estimate(), 1.0));

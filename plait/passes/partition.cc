@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "plait/graph/inference.h"
 #include "plait/graph/op.h"
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
@@ -40,9 +41,8 @@ GraphPtr place_or_expand(const Graph& graph, Targets targets) {
       rewriter.map(node.output(),
                    decompose({rewriter.operands(node), node.attributes, node.output()->type}));
     } else {
-      fail(ErrorKind::kUnsupported, node.origin, node.origin.empty() ? "" : ": ",
-           node.op->function_name(), " giving ", node.output()->type, " cannot run on ",
-           join(reasons, " or "));
+      fail(ErrorKind::kUnsupported, with_origin(node.origin, node.op->function_name()), " giving ",
+           node.output()->type, " cannot run on ", join(reasons, " or "));
     }
   });
 }

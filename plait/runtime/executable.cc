@@ -41,13 +41,7 @@ class GuardedBytes {
   std::shared_ptr<Storage> storage_;
 };
 
-std::byte* address(const PlaitBufferView& view) {
-  return static_cast<std::byte*>(view.buffer) + view.offset;
-}
-
-std::string describe(const NodeSummary& node) {
-  return cat(node.origin, node.origin.empty() ? "" : ": ", node.function);
-}
+std::string describe(const NodeSummary& node) { return with_origin(node.origin, node.function); }
 
 }  // namespace
 
@@ -198,7 +192,7 @@ void Instance::launch_guarded(size_t step, std::span<const PlaitBufferView> buff
   std::vector<PlaitBufferView> views;
   for (size_t i = 0; i < buffers.size(); ++i) {
     copies.emplace_back(bytes_[planned.buffers[i]],
-                        i < planned.input_count ? address(buffers[i]) : nullptr);
+                        i < planned.input_count ? address_of(buffers[i]) : nullptr);
     views.push_back({copies.back().data(), 0, buffers[i].version});
   }
   const GuardedBytes workspace(launches_[step].kernel->workspace_bytes(), nullptr);
@@ -215,10 +209,10 @@ void Instance::launch_guarded(size_t step, std::span<const PlaitBufferView> buff
     const std::span<const std::byte> contents(copies[i].data(), bytes_[planned.buffers[i]]);
     check(copies[i].intact(), cat("wrote outside buffer ", i));
     if (i < planned.input_count) {
-      check(std::equal(contents.begin(), contents.end(), address(buffers[i])),
+      check(std::equal(contents.begin(), contents.end(), address_of(buffers[i])),
             cat("wrote to input ", i));
     } else {
-      std::ranges::copy(contents, address(buffers[i]));
+      std::ranges::copy(contents, address_of(buffers[i]));
     }
   }
 }

@@ -43,8 +43,7 @@ class Prepared final : public PreparedKernel {
   size_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(const PlaitLaunch& launch) const override {
-    std::byte* workspace =
-        static_cast<std::byte*>(launch.workspace.buffer) + launch.workspace.offset;
+    std::byte* workspace = address_of(launch.workspace);
     if (threads_ == 1)
       return entry_(launch.buffers, launch.sizes, workspace, launch.fault, 0, tasks_);
     parallel_for(threads_, chunks_, [&](int64_t chunk, int worker) {

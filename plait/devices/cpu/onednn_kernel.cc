@@ -16,10 +16,6 @@ namespace {
 
 size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
 
-std::byte* address_of(const PlaitBufferView& view) {
-  return static_cast<std::byte*>(view.buffer) + view.offset;
-}
-
 // Calls `function(begin, count)` on a share of `count` bytes for each thread. oneDNN shares rows
 // out in the same order, so each thread mostly meets what is in its own cache.
 template <typename Function>

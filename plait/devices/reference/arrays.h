@@ -7,13 +7,9 @@
 #include <vector>
 
 #include "plait/core/shape.h"
-#include "plait/devices/plugin.h"
+#include "plait/devices/device.h"
 
 namespace plait::reference {
-
-inline std::byte* address_of(const PlaitBufferView& view) {
-  return static_cast<std::byte*>(view.buffer) + view.offset;
-}
 
 // Only the first fault of a launch is kept.
 inline void record_fault(int64_t* fault, int64_t site, int64_t index, int64_t extent) {

@@ -4,6 +4,7 @@
 
 #include "plait/core/error.h"
 #include "plait/graph/loops/kernel.h"
+#include "plait/graph/region.h"
 
 namespace plait::loops {
 namespace {
@@ -15,7 +16,7 @@ size_t arity(ScalarOp op) { return op < ScalarOp::kAdd ? 1 : op < ScalarOp::kSel
 class Verifier {
  public:
   explicit Verifier(const Kernel& kernel) : kernel_(kernel), definitions_(kernel.register_count) {
-    for (int i = 0; i < kernel.size_count; ++i) names_.push_back("s" + std::to_string(i));
+    for (int i = 0; i < kernel.size_count; ++i) names_.push_back(size_symbol(i).to_string());
     for (const Buffer& buffer : kernel.buffers) use(buffer.elements);
     use(kernel.tasks);
     use(kernel.work);
