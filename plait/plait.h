@@ -6,9 +6,11 @@
 #include "plait/formats/file.h"     // IWYU pragma: export
 #include "plait/formats/numpy.h"    // IWYU pragma: export
 #include "plait/formats/onnx.h"     // IWYU pragma: export
+#include "plait/graph/alias.h"      // IWYU pragma: export
 #include "plait/graph/builder.h"    // IWYU pragma: export
 #include "plait/graph/ir.h"         // IWYU pragma: export
 #include "plait/graph/op.h"         // IWYU pragma: export
 #include "plait/graph/text.h"       // IWYU pragma: export
+#include "plait/ops/control.h"      // IWYU pragma: export
 #include "plait/ops/ops.h"          // IWYU pragma: export
 #include "plait/runtime/session.h"  // IWYU pragma: export

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <map>
 
+#include "plait/graph/statements.h"
 #include "plait/plait.h"
 #include "tools/commands.h"
 #include "tools/describe.h"
@@ -30,16 +31,22 @@ Json outline(const Graph& graph) {
     outputs.push_back(port_json(output.name, output.value->type));
   }
   std::map<std::string, int64_t> ops;
-  for (const Node& node : graph.nodes()) ++ops[node.op->name()];
+  size_t nodes = 0;
   int64_t constant_bytes = 0;
-  for (const Value* constant : graph.constants()) constant_bytes += constant->type.nbytes().value();
+  const std::vector<const Graph*> graphs = with_subgraphs(graph);
+  for (const Graph* part : graphs) {
+    nodes += part->nodes().size();
+    for (const Node& node : part->nodes()) ++ops[node.op->name()];
+    for (const Value* constant : part->constants()) constant_bytes += constant->type.nbytes().value();
+  }
   const std::vector<std::string> dimensions = dimension_names(graph);
   return Json::object({
       {"inputs", ports_json(graph.inputs())},
       {"outputs", Json::array(outputs)},
       {"variables", ports_json(graph.variables())},
       {"dimensions", Json::array({dimensions.begin(), dimensions.end()})},
-      {"nodes", graph.nodes().size()},
+      {"subgraphs", graphs.size() - 1},
+      {"nodes", nodes},
       {"ops", Json::object({ops.begin(), ops.end()})},
       {"constant_bytes", constant_bytes},
   });

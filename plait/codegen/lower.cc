@@ -27,23 +27,67 @@ class Lowering {
     for (const Value* input : region.inputs()) {
       buffers_[input->id] = add_buffer(Buffer::Role::kInput, input->dtype(), input->shape());
     }
-    const Value* result = region.outputs().front().value;
-    const int output = add_buffer(Buffer::Role::kOutput, result->dtype(), result->shape());
-    out_.loop(result->shape().select(nest.order), Loop::kResult, [&](const Index& in_order) {
+    const Node& root = region.nodes().back();
+    const Value& result = *root.output();
+    const int output = result_buffer_ = add_buffer(Buffer::Role::kOutput, result.dtype(), result.shape());
+    const Domain domain = root.op->domain(root);
+    const auto turn = [&](const Index& in_order) {
       const Index index = in_order.select(inverse_permutation(nest.order));
-      out_.store(output, flatten_index(index, result->shape()),
-                 out_.cast(compute(*result, index), result->dtype()));
-    });
+      const Register element = compute(result, index);
+      if (!root.op->is_procedure())
+        out_.store(output, flatten_index(index, result.shape()), out_.cast(element, result.dtype()));
+    };
+    out_.loop(domain.extents.select(nest.order), Loop::kResult, turn, domain.ordered_axes);
     out_.finish();
   }
 
   NestEmitter& out() { return out_; }
+  int result_buffer() const { return result_buffer_; }
+
+  int add_buffer(Buffer::Role role, DType dtype, const Shape& shape) {
+    out_.kernel().buffers.push_back({role, dtype, shape.numel()});
+    return static_cast<int>(out_.kernel().buffers.size()) - 1;
+  }
+
+  // An index from data, once checked. Equal checks give one variable, so that a load and a store
+  // through the same index are seen to have one address.
+  struct Checked {
+    int source;  // The register.
+    Dim size, extent;
+    Register given, valid;
+    Dim variable;
+  };
+
+  Checked check(Register start, const Dim& size, const Dim& extent) {
+    for (const Checked& known : checked_) {
+      if (known.source == start.id && known.size == size && known.extent == extent) return known;
+    }
+    const Register bounded = start.dtype == DType::kUInt64 ? out_.apply(ScalarOp::kMin, {start, out_.constant(INT64_MAX, start)}) : start;
+    const Register given = out_.cast(bounded, DType::kInt64);
+    const Register zero = out_.constant(0, given);
+    const Register position = out_.select(out_.apply(ScalarOp::kLess, {given, zero}),
+                                          out_.apply(ScalarOp::kAdd, {given, out_.index(extent)}), given);
+    const Dim count = max(extent - size + 1, 0);
+    const Register valid = is_below(out_, position, out_.index(count));
+    // After a fault the result is unspecified, so element 0 will do, if there is one.
+    return checked_.emplace_back(start.id, size, extent, given, valid, out_.bind(out_.select(valid, position, zero), count));
+  }
+
+  // Whether each index from data that `index` holds is in range. Undefined if it holds none.
+  Register validity_of(const Dim& index) {
+    Register all;
+    for (const Checked& known : checked_) {
+      if (known.variable.is_static() || !index.contains(known.variable)) continue;
+      all = all.defined() ? out_.apply(ScalarOp::kAnd, {all, known.valid}) : known.valid;
+    }
+    return all;
+  }
 
   Register evaluate(const Value& value, const Index& index) {
     const DType dtype = value.dtype().arithmetic();
     // Only dead code asks for an element of an empty tensor.
     if (value.shape().numel() == 0) return out_.constant(0, dtype);
-    if (value.is_constant()) return out_.constant(value.data.item(), dtype);
+    if (value.is_constant()) return out_.once(value.id, {}, [&] { return out_.constant(value.data.item(), dtype); });
     if (value.kind == Value::Kind::kInput) {
       const Dim address = flatten_index(index, value.shape());
       return out_.once(value.id, {address}, [&] { return load(buffers_[value.id], address); });
@@ -56,10 +100,6 @@ class Lowering {
   }
 
  private:
-  int add_buffer(Buffer::Role role, DType dtype, const Shape& shape) {
-    out_.kernel().buffers.push_back({role, dtype, shape.numel()});
-    return static_cast<int>(out_.kernel().buffers.size()) - 1;
-  }
 
   Register compute(const Value& value, const Index& index);
 
@@ -95,6 +135,8 @@ class Lowering {
   const Nest& nest_;
   NestEmitter out_;
   std::vector<int> buffers_;  // By value: an input's buffer, or a staged value's scratch.
+  int result_buffer_ = -1;
+  std::vector<Checked> checked_;
 };
 
 class LoweredElement : public Element {
@@ -123,26 +165,50 @@ class LoweredElement : public Element {
     return out_.read(result);
   }
 
-  Register with_index(Register index, const Dim& extent,
+  Register with_start(Register start, const Dim& size, const Dim& extent,
                       const std::function<Register(const Dim&)>& value) override {
-    if (index.dtype == DType::kUInt64)
-      index = out_.apply(ScalarOp::kMin, {index, out_.constant(INT64_MAX, index)});
-    const Register given = out_.cast(index, DType::kInt64);
-    const Register zero = out_.constant(0, given);
+    const Lowering::Checked checked = lowering_.check(start, size, extent);
     const Register limit = out_.index(extent);
-    const Register position = out_.select(out_.apply(ScalarOp::kLess, {given, zero}),
-                                          out_.apply(ScalarOp::kAdd, {given, limit}), given);
-    const Register valid = is_below(out_, position, limit);
     out_.emit({.opcode = loops::Opcode::kFault,
-               .operands = {out_.apply(ScalarOp::kNot, {valid}), given, limit},
+               .operands = {out_.apply(ScalarOp::kNot, {checked.valid}), checked.given, limit},
                .site = node().id});
-    // After a fault the result is unspecified, so element 0 will do, if there is one.
-    const Dim variable = out_.bind(out_.select(valid, position, zero), extent);
-    if (provably_at_most(1, extent)) return value(variable);
-    return when(
-        out_.apply(ScalarOp::kLess, {zero, limit}), [&] { return value(variable); },
+    if (provably_at_most(size, extent)) return value(checked.variable);
+    Register inner;
+    const Register result = when(
+        out_.apply(ScalarOp::kLessEqual, {out_.index(size), limit}), [&] { return inner = value(checked.variable); },
         out_.constant(0, dtype().arithmetic()));
+    if (const std::optional<Dim> index = out_.index_in(inner); index && index->contains(checked.variable))
+      out_.note_index(result, *index);
+    return result;
   }
+
+  int result_buffer() override { return lowering_.result_buffer(); }
+
+  int scratch(DType dtype, const Dim& elements) override {
+    return lowering_.add_buffer(Buffer::Role::kScratch, dtype, {elements});
+  }
+
+  void loop(const Shape& extents, const std::function<void(const Index&)>& body) override {
+    out_.loop(extents, Loop::kSerial, body);
+  }
+
+  void only_if(Register condition, const std::function<void()>& body) override {
+    out_.when(condition, body);
+  }
+
+  void at(Register position, const Dim& extent, const std::function<void(const Dim&)>& body) override {
+    // The compiler's own positions are in range wherever the indices that they hold are.
+    const std::optional<Dim> index = node().op->is_internal() ? out_.index_in(position) : std::nullopt;
+    if (!index || (index->is_static() && !(provably_at_most(0, *index) && provably_at_most(*index + 1, extent)))) {
+      const Register within = is_below(out_, position, out_.index(extent));
+      return out_.when(within, [&] { body(index ? *index : bind(position, extent)); });
+    }
+    const Register valid = lowering_.validity_of(*index);
+    if (!valid.defined()) return body(*index);
+    out_.when(valid, [&] { body(*index); });
+  }
+
+  Dim bind(Register position, const Dim& extent) override { return out_.bind(position, extent); }
 
  private:
   Lowering& lowering_;

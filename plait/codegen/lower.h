@@ -15,7 +15,7 @@ namespace plait::codegen {
 
 // What fusion decided about a region's loops.
 struct Nest {
-  // The result's axes, outermost loop first.
+  // The axes of the last node's domain, outermost loop first.
   Ints order;
   // Values that are computed once a row, into scratch: the id of each node in the region, and how
   // many of its leading axes pick the row.

@@ -33,7 +33,16 @@ Register NestEmitter::emit(Instruction instruction) {
     register_depths_.resize(kernel().register_count);
     register_depths_[instruction.result.id] = depth;
   }
+  if (opcode == Opcode::kIndex) note_index(instruction.result, instruction.index);
+  if (opcode == Opcode::kConstant && instruction.result.dtype == DType::kInt64)
+    note_index(instruction.result, instruction.constant.as<int64_t>());
   return scopes_[depth].block.emplace_back(std::move(instruction)).result;
+}
+
+std::optional<Dim> NestEmitter::index_in(Register value) const {
+  const auto found = indices_.find(value.id);
+  if (found == indices_.end() || depth_of(found->second) >= scopes_.size()) return std::nullopt;
+  return found->second;
 }
 
 Dim NestEmitter::new_variable(const Dim& extent, size_t depth) {
@@ -54,7 +63,7 @@ void NestEmitter::nest(Instruction header, const std::function<void()>& body) {
 }
 
 void NestEmitter::loop(const Shape& extents, Loop kind,
-                       const std::function<void(const Index&)>& body) {
+                       const std::function<void(const Index&)>& body, const Ints& ordered) {
   if (extents.numel() == 0) return;
   Index index = Shape::filled(extents.size(), 0);
   const std::function<void(size_t)> open = [&](size_t axis) {
@@ -64,7 +73,7 @@ void NestEmitter::loop(const Shape& extents, Loop kind,
     nest({.opcode = Opcode::kFor,
           .variable = index[axis],
           .end = extents[axis],
-          .parallel = kind != Loop::kSerial},
+          .parallel = kind != Loop::kSerial && !ordered.contains(static_cast<int64_t>(axis))},
          [&] {
            scopes_.back().may_not_run =
                kind != Loop::kResult && !provably_at_most(1, extents[axis]);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -27,11 +28,16 @@ class NestEmitter : public loops::Emitter {
     kParallel,
     kSerial,
   };
-  // Runs `body` within a loop for each of `extents`, the first outermost.
-  void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body);
+  // Runs `body` within a loop for each of `extents`, the first outermost. Those at `ordered` are
+  // serial, whatever `kind` says.
+  void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body, const Ints& ordered = {});
   void when(Register condition, const std::function<void()>& body);
   // A variable that holds `value`, which must lie in [0, extent) wherever the variable is used.
   Dim bind(Register value, const Dim& extent);
+
+  // The index that an `int64` register is known to hold, if its variables are in scope.
+  std::optional<Dim> index_in(Register value) const;
+  void note_index(Register value, const Dim& index) { indices_[value.id] = index; }
 
   // `compute()`, emitted in the outermost scope that knows `index`, unless an earlier call with
   // the same `key` and `index` is still in scope. Nothing leaves the condition that guards it.
@@ -60,6 +66,7 @@ class NestEmitter : public loops::Emitter {
   std::vector<Scope> scopes_;
   bool speculating_ = false;
   std::vector<size_t> register_depths_;
+  std::unordered_map<int, Dim> indices_;  // By register.
   std::unordered_map<std::string, size_t> variable_depths_;
 };
 

@@ -1,7 +1,9 @@
 #include "plait/core/storage.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -73,6 +75,11 @@ class Pool {
     return map_block(bytes);
   }
 
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    while (!blocks_.empty()) drop_oldest();
+  }
+
   void give(void* data, size_t bytes) {
     if (bytes > kPoolBytes) {
       munmap(data, bytes);
@@ -130,7 +137,39 @@ std::shared_ptr<Storage> Storage::borrow(void* data, size_t bytes,
   return storage;
 }
 
+std::shared_ptr<Storage> Storage::map(int descriptor, size_t offset, size_t bytes) {
+  auto storage = std::make_shared<Storage>(nullptr, bytes);
+  void* data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, static_cast<off_t>(offset));
+  if (data == MAP_FAILED) return nullptr;
+  storage->data_ = data;
+  storage->mapped_ = true;
+  storage->writable_ = false;
+  return storage;
+}
+
+std::shared_ptr<Storage> Storage::part_of(std::shared_ptr<Storage> whole, size_t offset,
+                                          size_t bytes) {
+  auto part = borrow(whole->data() + offset, bytes, nullptr, whole->writable_, whole->device_);
+  part->mapped_ = whole->mapped_;
+  part->owner_ = std::move(whole);
+  return part;
+}
+
+void Storage::release_unused() {
+  Pool::instance().clear();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+void Storage::release_pages() const {
+  if (!mapped_) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(data_) % getpagesize();
+  madvise(data() - lead, lead + bytes_, MADV_DONTNEED);
+}
+
 Storage::~Storage() {
+  if (mapped_ && owner_ == nullptr) munmap(data_, bytes_);
   if (!owned_) return;
   if (bytes_ < kLargeBytes) {
     std::free(data_);

@@ -20,6 +20,14 @@ class Storage {
   static std::shared_ptr<Storage> borrow(void* data, size_t bytes,
                                          std::shared_ptr<const void> owner = nullptr,
                                          bool writable = true, std::string device = "cpu");
+  // Part of an open file, read-only. `offset` is a multiple of the page size. Null, with `errno`
+  // set, if the system refuses.
+  static std::shared_ptr<Storage> map(int descriptor, size_t offset, size_t bytes);
+  // Some bytes of `whole`, which it keeps alive.
+  static std::shared_ptr<Storage> part_of(std::shared_ptr<Storage> whole, size_t offset,
+                                          size_t bytes);
+  // Gives the system back what the pool and the heap hold unused.
+  static void release_unused();
 
   Storage(void* data, size_t bytes) : data_(data), bytes_(bytes) {}
   Storage(const Storage&) = delete;
@@ -32,6 +40,10 @@ class Storage {
   // Whose memory this is. Host memory is "cpu", whichever device computed its contents.
   const std::string& device() const { return device_; }
 
+  // Says that the contents will not be read for a while. Those of a mapped file then leave the
+  // process's memory until they are.
+  void release_pages() const;
+
   // Whether a view of this memory has been made.
   bool has_views() const { return has_views_.load(std::memory_order_relaxed); }
   void note_view() { has_views_.store(true, std::memory_order_relaxed); }
@@ -40,6 +52,7 @@ class Storage {
   void* data_;
   size_t bytes_;
   bool owned_ = false;
+  bool mapped_ = false;
   bool writable_ = true;
   std::atomic<bool> has_views_ = false;
   std::shared_ptr<const void> owner_;

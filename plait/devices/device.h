@@ -60,7 +60,6 @@ class PreparedKernel {
   virtual ~PreparedKernel() = default;
 
   virtual size_t workspace_bytes() const = 0;
-  // Not called when every output is empty.
   virtual void launch(const PlaitLaunch& launch) const = 0;
 };
 
@@ -69,7 +68,7 @@ class CompiledKernel {
  public:
   virtual ~CompiledKernel() = default;
 
-  // Thread-safe. Not called when every output is empty.
+  // Thread-safe. Not called when the kernel has nothing to do, as `PlaitPlugin::launch` explains.
   virtual std::unique_ptr<PreparedKernel> prepare(std::span<const int64_t> sizes,
                                                   int threads) const = 0;
 };

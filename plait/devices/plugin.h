@@ -52,14 +52,17 @@ typedef struct PlaitAllocation PlaitAllocation;
 typedef struct PlaitBufferView {
   void* buffer;     // For host memory, an address.
   uint64_t offset;  // In bytes.
-  // Nonzero for a variable: the same number means the same contents, so a packed copy can be kept.
+  // Nonzero for a variable that the graph does not write: the same number means the same contents,
+  // so a packed copy can be kept.
   uint64_t version;
 } PlaitBufferView;
 
 typedef struct PlaitLaunch {
   size_t struct_size;
   void* stream;  // Null is the device's default.
-  // The region's inputs, then its outputs: row-major, and aligned to their element size.
+  // The region's inputs, then its outputs: row-major, and aligned to their element size. An op
+  // that overwrites its first operand, such as `Put`, is given the same memory as that input and as
+  // its output, and so is a kernel that works in place. Otherwise no output overlaps an input.
   const PlaitBufferView* buffers;
   size_t buffer_count;
   const int64_t* sizes;  // Those that the kernel was prepared for.
@@ -124,7 +127,8 @@ typedef struct PlaitPlugin {
   PlaitStatus (*prepare)(PlaitKernel* kernel, const int64_t* sizes, size_t size_count,
                          int32_t threads, PlaitPrepared** prepared, size_t* workspace_bytes);
   // Several threads may launch one kernel at once, each with its own workspace. Neither this nor
-  // `prepare` is called when every output is empty.
+  // `prepare` is called when there is nothing to do: no element to compute or, for a write to part
+  // of a tensor, none to write. A write into an empty tensor is launched, and must raise its fault.
   PlaitStatus (*launch)(PlaitPrepared* prepared, const PlaitLaunch* launch);
   void (*release_prepared)(PlaitPrepared* prepared);
   // Comes after the release of all that was prepared from it.

@@ -2,6 +2,7 @@
 
 #include <climits>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -32,7 +33,14 @@ void encode(const TensorType& type, wire::Type& out) {
   encode(type.shape, *out.mutable_shape());
 }
 
-void encode(const Attribute& value, wire::Attribute& out) {
+// What the graphs of one file share, while it is written.
+struct Encoder {
+  container::Writer writer;
+  std::unordered_map<const Graph*, uint64_t> subgraphs;
+  SequenceNumbers sequences;
+};
+
+void encode(const Attribute& value, wire::Attribute& out, const Encoder& encoder) {
   switch (kind_of(value)) {
     case AttributeKind::kBool:
       return out.set_boolean(std::get<bool>(value));
@@ -51,6 +59,8 @@ void encode(const Attribute& value, wire::Attribute& out) {
                                                        std::get<Ints>(value).end());
     case AttributeKind::kShape:
       return encode(std::get<Shape>(value), *out.mutable_shape());
+    case AttributeKind::kBody:
+      return out.set_subgraph(encoder.subgraphs.at(std::get<Body>(value).get()));
   }
 }
 
@@ -67,30 +77,36 @@ void encode(const Value& value, wire::Statement& out, container::Writer& writer)
   data.set_blob(writer.add(bytes, /*shareable=*/value.is_constant()));
 }
 
-void encode(const Node& node, wire::Node& out) {
+void encode(const Node& node, wire::Node& out, Encoder& encoder) {
   out.set_op(node.op->name());
   for (const Value* operand : node.inputs) out.add_operands(operand->id);
   for (const auto& [name, value] : node.attributes) {
     wire::Attribute& attribute = *out.add_attributes();
     attribute.set_name(name);
-    encode(value, attribute);
+    encode(value, attribute, encoder);
   }
   for (const Value* result : node.outputs) out.add_results(result->name);
   out.set_origin(node.origin);
+  out.set_sequence(encoder.sequences.number_of(node.sequence));
 }
 
-void encode(const Graph& graph, wire::Graph& out, container::Writer& writer) {
+void encode(const Output& output, wire::Output& out, Encoder& encoder) {
+  out.set_name(output.name);
+  out.set_value(output.value->id);
+  out.set_origin(output.origin);
+  out.set_sequence(encoder.sequences.number_of(output.sequence));
+}
+
+void encode(const Graph& graph, wire::Graph& out, Encoder& encoder) {
   out.set_name(graph.name());
   for (const Statement& statement : statements(graph)) {
     wire::Statement& encoded = *out.add_statements();
     if (const auto* value = std::get_if<const Value*>(&statement)) {
-      encode(**value, encoded, writer);
+      encode(**value, encoded, encoder.writer);
     } else if (const auto* node = std::get_if<const Node*>(&statement)) {
-      encode(**node, *encoded.mutable_node());
+      encode(**node, *encoded.mutable_node(), encoder);
     } else {
-      const Output& output = *std::get<const Output*>(statement);
-      encoded.mutable_output()->set_name(output.name);
-      encoded.mutable_output()->set_value(output.value->id);
+      encode(*std::get<const Output*>(statement), *encoded.mutable_output(), encoder);
     }
   }
 }
@@ -119,7 +135,7 @@ TensorType decode(const wire::Type& type) {
   return {decode_dtype(type.dtype()), decode(type.shape())};
 }
 
-Attribute decode(const wire::Attribute& attribute) {
+Attribute decode(const wire::Attribute& attribute, const std::vector<Body>& subgraphs) {
   switch (attribute.value_case()) {
     case wire::Attribute::kBoolean:
       return attribute.boolean();
@@ -137,6 +153,10 @@ Attribute decode(const wire::Attribute& attribute) {
       return Ints(std::vector(attribute.ints().values().begin(), attribute.ints().values().end()));
     case wire::Attribute::kShape:
       return decode(attribute.shape());
+    case wire::Attribute::kSubgraph:
+      if (attribute.subgraph() < subgraphs.size()) return subgraphs[attribute.subgraph()];
+      fail(ErrorKind::kValue, "expected one of the ", subgraphs.size(),
+           " subgraphs defined before it, got subgraph ", attribute.subgraph());
     case wire::Attribute::VALUE_NOT_SET:
       break;
   }
@@ -146,33 +166,59 @@ Attribute decode(const wire::Attribute& attribute) {
 
 class Decoder {
  public:
-  Decoder(Graph& graph, const std::vector<container::Blob>& blobs,
+  Decoder(const InputFile& file, const std::vector<container::Blob>& blobs,
           const std::vector<std::shared_ptr<Storage>>& storages)
-      : graph_(graph), blobs_(blobs), storages_(storages) {}
+      : file_(file), blobs_(blobs), storages_(storages) {}
+
+  GraphPtr read(const wire::Program& program) && {
+    for (const wire::Graph& subgraph : program.subgraphs()) {
+      read_graph(subgraph, cat("subgraph ", subgraphs_.size(), ": "));
+      subgraphs_.push_back(graph_);
+    }
+    read_graph(program.main(), "");
+    return std::move(graph_);
+  }
+
+ private:
+  void read_graph(const wire::Graph& encoded, std::string_view place) {
+    graph_ = std::make_shared<Graph>(encoded.name());
+    for (int i = 0; i < encoded.statements_size(); ++i) {
+      try {
+        add(encoded.statements(i));
+      } catch (const Error& error) {
+        file_.fail(error.kind(), place, "statement ", i, ": ", error.what());
+      }
+    }
+  }
+
+  template <typename Message>
+  Provenance provenance_of(const Message& message) {
+    return {message.origin(), nullptr, sequences_.sequence_of(message.sequence())};
+  }
 
   void add(const wire::Statement& statement) {
     if (statement.has_input()) {
-      graph_.add_input(decode(statement.input().type()), statement.input().name());
+      graph_->add_input(decode(statement.input().type()), statement.input().name());
     } else if (statement.has_constant()) {
-      graph_.add_constant(tensor_of(statement.constant()), statement.constant().name());
+      graph_->add_constant(tensor_of(statement.constant()), statement.constant().name());
     } else if (statement.has_variable()) {
-      graph_.add_variable(tensor_of(statement.variable()), statement.variable().name());
+      graph_->add_variable(tensor_of(statement.variable()), statement.variable().name());
     } else if (statement.has_node()) {
       add(statement.node());
     } else if (statement.has_output()) {
-      graph_.add_output(value(statement.output().value()), statement.output().name());
+      const wire::Output& output = statement.output();
+      graph_->add_output(value(output.value()), output.name(), provenance_of(output));
     } else {
       fail(ErrorKind::kUnsupported, "it is of an unknown kind", kPerhapsNewer);
     }
   }
 
- private:
   const Value* value(uint64_t id) const {
-    if (id >= graph_.values().size()) {
-      fail(ErrorKind::kValue, "expected one of the ", graph_.values().size(),
+    if (id >= graph_->values().size()) {
+      fail(ErrorKind::kValue, "expected one of the ", graph_->values().size(),
            " values defined before it, got value ", id);
     }
-    return &graph_.values()[id];
+    return &graph_->values()[id];
   }
 
   Tensor tensor_of(const wire::Data& data) const {
@@ -193,6 +239,7 @@ class Decoder {
 
   void add(const wire::Node& encoded) {
     const OpDef& op = op_named(encoded.op());
+    if (op.is_internal()) fail(ErrorKind::kValue, op.name(), " is for passes alone");
     std::vector<const Value*> operands;
     for (const uint64_t id : encoded.operands()) operands.push_back(value(id));
     Attributes attributes;
@@ -204,31 +251,40 @@ class Decoder {
       if (attributes.find(attribute.name()) != nullptr) {
         fail(ErrorKind::kValue, "the attribute ", attribute.name(), " is given twice");
       }
-      attributes.set(attribute.name(), decode(attribute));
+      attributes.set(attribute.name(), decode(attribute, subgraphs_));
     }
+    for (const Body& body : bodies_of(attributes)) uses_.note(*body);
     const Node& node =
-        graph_.add_node(op, std::move(operands), std::move(attributes), encoded.origin());
+        graph_->add_node(op, std::move(operands), std::move(attributes), provenance_of(encoded));
     if (std::cmp_not_equal(encoded.results_size(), node.outputs.size())) {
       fail(ErrorKind::kValue, "expected a name for each result of ", op.name(), ", which has ",
            node.outputs.size(), ", got ", encoded.results_size(), " names");
     }
     for (int i = 0; i < encoded.results_size(); ++i) {
-      graph_.set_name(node.outputs[i], encoded.results(i));
+      graph_->set_name(node.outputs[i], encoded.results(i));
     }
   }
 
-  Graph& graph_;
+  const InputFile& file_;
   const std::vector<container::Blob>& blobs_;
   const std::vector<std::shared_ptr<Storage>>& storages_;
+  GraphPtr graph_;  // The one that is being read.
+  std::vector<Body> subgraphs_;
+  SubgraphUses uses_;
+  SequenceNumbers sequences_;
 };
 
-void check_ops_exist(const wire::Graph& graph, const InputFile& file) {
+void check_ops_exist(const wire::Program& program, const InputFile& file) {
   std::vector<std::string_view> unknown;
-  for (const wire::Statement& statement : graph.statements()) {
-    if (statement.has_node() && find_op(statement.node().op()) == nullptr) {
-      unknown.push_back(statement.node().op());
+  const auto search = [&](const wire::Graph& graph) {
+    for (const wire::Statement& statement : graph.statements()) {
+      if (statement.has_node() && find_op(statement.node().op()) == nullptr) {
+        unknown.push_back(statement.node().op());
+      }
     }
-  }
+  };
+  for (const wire::Graph& subgraph : program.subgraphs()) search(subgraph);
+  search(program.main());
   if (!unknown.empty()) {
     file.fail(ErrorKind::kUnsupported, describe_unknown_ops(unknown), kPerhapsNewer);
   }
@@ -237,10 +293,14 @@ void check_ops_exist(const wire::Graph& graph, const InputFile& file) {
 }  // namespace
 
 void write_plait_file(const Ir& ir, OutputFile& file) {
-  container::Writer writer;
+  Encoder encoder;
   wire::Program program;
-  encode(ir.main_graph(), *program.mutable_main(), writer);
-  for (const container::Blob& blob : writer.blobs()) {
+  for (const Graph* subgraph : subgraphs_of(ir.main_graph())) {
+    encoder.subgraphs.emplace(subgraph, program.subgraphs_size());
+    encode(*subgraph, *program.add_subgraphs(), encoder);
+  }
+  encode(ir.main_graph(), *program.mutable_main(), encoder);
+  for (const container::Blob& blob : encoder.writer.blobs()) {
     wire::Blob& encoded = *program.add_blobs();
     encoded.set_offset(blob.offset);
     encoded.set_size(blob.size);
@@ -250,7 +310,7 @@ void write_plait_file(const Ir& ir, OutputFile& file) {
     fail(ErrorKind::kUnsupported, "a graph may take 2 GiB apart from its weights, and this takes ",
          format_bytes(bytes));
   }
-  writer.write(file, program.SerializeAsString());
+  encoder.writer.write(file, program.SerializeAsString());
 }
 
 Ir read_plait_file(const InputFile& file, bool map) {
@@ -259,7 +319,7 @@ Ir read_plait_file(const InputFile& file, bool map) {
   if (!program.ParseFromString(reader.graph()) || !program.has_main()) {
     file.fail(ErrorKind::kValue, "the file is malformed: its graph section holds no graph");
   }
-  check_ops_exist(program.main(), file);
+  check_ops_exist(program, file);
 
   std::vector<container::Blob> blobs;
   for (const wire::Blob& blob : program.blobs()) {
@@ -267,17 +327,7 @@ Ir read_plait_file(const InputFile& file, bool map) {
         {blob.offset(), blob.size(), {blob.checksums().begin(), blob.checksums().end()}});
   }
   const std::vector<std::shared_ptr<Storage>> storages = reader.read(blobs, map);
-
-  const GraphPtr graph = std::make_shared<Graph>(program.main().name());
-  Decoder decoder(*graph, blobs, storages);
-  for (int i = 0; i < program.main().statements_size(); ++i) {
-    try {
-      decoder.add(program.main().statements(i));
-    } catch (const Error& error) {
-      file.fail(error.kind(), "statement ", i, ": ", error.what());
-    }
-  }
-  return Ir(graph);
+  return Ir(Decoder(file, blobs, storages).read(program));
 }
 
 }  // namespace plait

@@ -8,15 +8,22 @@
 #include "plait/formats/encoding.h"
 #include "plait/formats/io.h"
 #include "plait/formats/onnx.h"
+#include "plait/graph/statements.h"
 #include "plait/graph/text.h"
+#include "plait/graph/verifier.h"
 
 namespace plait {
 namespace {
 
+bool has_origins(const Graph* graph) {
+  const auto has_origin = [](const Provenance& provenance) { return !provenance.origin.empty(); };
+  return std::ranges::any_of(graph->nodes(), has_origin) ||
+         std::ranges::any_of(graph->outputs(), has_origin);
+}
+
 void write_text_file(const Ir& ir, OutputFile& file) {
-  const bool has_origins = std::ranges::any_of(
-      ir.main_graph().nodes(), [](const Node& node) { return !node.origin.empty(); });
-  const std::string text = to_text(ir, {.origins = has_origins});
+  const bool origins = std::ranges::any_of(with_subgraphs(ir.main_graph()), has_origins);
+  const std::string text = to_text(ir, {.origins = origins});
   // A graph beyond the parser's limits must fail now, while it still exists.
   parse(text);
   file.write(cat("plait ", kTextVersion, "\n"));
@@ -29,11 +36,10 @@ void save(const Ir& ir, const std::string& path) {
   if (path.ends_with(".onnx")) {
     fail(ErrorKind::kUnsupported, path, ": Plait reads ONNX but writes only .plait and .plait.txt");
   }
-  for (const Output& output : ir.main_graph().outputs()) {
-    if (output.target != nullptr) {
-      fail(ErrorKind::kValue, path, ": cannot save a graph with `update` statements, which exist ",
-           "only between the compiler's passes");
-    }
+  try {
+    verify_written_by_user(ir.main_graph());
+  } catch (const Error& error) {
+    fail(error.kind(), path, ": cannot save the graph: ", error.what());
   }
   OutputFile file(path);
   path.ends_with(".txt") ? write_text_file(ir, file) : write_plait_file(ir, file);

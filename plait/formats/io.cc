@@ -1,7 +1,6 @@
 #include "plait/formats/io.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -142,10 +141,9 @@ std::shared_ptr<Storage> InputFile::map() const {
     read(0, size_, copy->data());
     return copy;
   }
-  void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_.get(), 0);
-  if (address == MAP_FAILED) fail(ErrorKind::kFile, "cannot map: ", last_error());
-  const std::shared_ptr<void> mapping(address, [size = size_](void* at) { munmap(at, size); });
-  return Storage::borrow(address, size_, mapping, /*writable=*/false);
+  std::shared_ptr<Storage> mapping = Storage::map(descriptor_.get(), 0, size_);
+  if (mapping == nullptr) fail(ErrorKind::kFile, "cannot map: ", last_error());
+  return mapping;
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {

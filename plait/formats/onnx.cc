@@ -225,7 +225,7 @@ class GraphImporter {
              value.dtype());
       }
     }
-    output(value, declaration.name);
+    graph_->add_output(GraphScope::value_of(value), declaration.name);
   }
 
   const Model& model_;

@@ -8,6 +8,8 @@
 
 namespace plait {
 
+class InputFile;
+
 // Whether `bytes`, a whole file or the start of one, open as an ONNX model does. ONNX has no magic
 // number, so a format that has one should be ruled out first.
 bool looks_like_onnx(std::string_view bytes);
@@ -16,5 +18,7 @@ bool looks_like_onnx(std::string_view bytes);
 // model in messages, and external data is looked for in its folder; without one, a model that has
 // external data is refused.
 Ir from_onnx(std::string_view bytes, const std::string& path = "");
+// The same, with half the memory at its peak.
+Ir from_onnx(const InputFile& file);
 
 }  // namespace plait

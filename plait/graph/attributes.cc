@@ -1,6 +1,7 @@
 #include "plait/graph/attributes.h"
 
 #include "plait/core/scalar.h"
+#include "plait/graph/rewriter.h"
 
 namespace plait {
 
@@ -13,6 +14,8 @@ std::string to_string(const Attribute& value) {
           return quote(held);
         } else if constexpr (std::is_same_v<T, DType>) {
           return held.short_name();
+        } else if constexpr (std::is_same_v<T, Body>) {
+          return cat('@', held->name());
         } else {
           return cat(held);
         }
@@ -41,6 +44,7 @@ Attributes Attributes::substitute(const Dim::Replacement& replacement) const {
   for (auto& [name, value] : result) {
     if (auto* dim = std::get_if<Dim>(&value)) *dim = dim->substitute(replacement);
     if (auto* shape = std::get_if<Shape>(&value)) *shape = shape->substitute(replacement);
+    if (auto* body = std::get_if<Body>(&value)) *body = copy_graph(**body, replacement);
   }
   return result;
 }

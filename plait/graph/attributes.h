@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,16 +14,22 @@
 
 namespace plait {
 
-using Attribute = std::variant<bool, int64_t, double, std::string, DType, Dim, Ints, Shape>;
+class Graph;
+
+// A graph that a node runs. It no longer changes, uses no value of another graph, and has no
+// variables. Its named dimensions are those of the graph around it.
+using Body = std::shared_ptr<const Graph>;
+
+using Attribute = std::variant<bool, int64_t, double, std::string, DType, Dim, Ints, Shape, Body>;
 
 // Names the alternatives of `Attribute`, in the same order.
-enum class AttributeKind : uint8_t { kBool, kInt, kFloat, kString, kDType, kDim, kInts, kShape };
+enum class AttributeKind : uint8_t { kBool, kInt, kFloat, kString, kDType, kDim, kInts, kShape, kBody };
 
 inline AttributeKind kind_of(const Attribute& value) {
   return static_cast<AttributeKind>(value.index());
 }
 
-// As the text form writes it: true, -3, 1e-05, "text", f32, 2*n, [1, 2], [n, -1].
+// As the text form writes it: true, -3, 1e-05, "text", f32, 2*n, [1, 2], [n, -1], @step.
 std::string to_string(const Attribute& value);
 
 // On a node, holds every attribute of its op, in the op's order and of the declared kind.
@@ -40,7 +47,7 @@ class Attributes : public std::vector<std::pair<std::string, Attribute>> {
     return *value;
   }
 
-  // Applies `replacement` to every `Dim` and `Shape`.
+  // Applies `replacement` to every `Dim` and `Shape`, those within a `Body` too.
   Attributes substitute(const Dim::Replacement& replacement) const;
 };
 

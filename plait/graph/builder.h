@@ -5,6 +5,9 @@
 #include <functional>
 #include <source_location>
 #include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "plait/graph/graph.h"
@@ -27,37 +30,82 @@ class GraphScope {
 
   // The open graph, or null.
   static Graph* current();
-  // The value that stands for `tensor` in the open graph.
+  // The graph around all the open subgraphs, which holds the variables. Null if there is none, as
+  // in a subgraph that is traced to run at once.
+  static Graph* outermost();
+  // The value that stands for `tensor` in the open graph. A subgraph captures it if need be. A value
+  // that is out of reach is given as it is, for the graph to refuse.
   static const Value* value_of(const Tensor& tensor);
 
  private:
+  friend class SubgraphScope;
+
+  // The innermost scope that is no subgraph's, or null.
+  static GraphScope* base();
+  bool is_within(const Graph* graph) const;
+  const Value* capture(const Tensor& tensor);
+
   GraphPtr graph_;
   Capture capture_;
   GraphScope* outer_;
+  int depth_ = 0;  // Of a subgraph, from 1 up.
+  std::vector<Tensor> captures_;
+  // By identity, each tensor that was captured or carried in, and what stands for it.
+  std::unordered_map<const void*, std::pair<Tensor, const Value*>> stand_ins_;
 };
+
+// Throws unless `value` belongs to the open graph. `user` names the op.
+void check_within_reach(const Value& value, std::string_view user);
 
 // Says where the ops that this thread records come from, for errors and explanations.
 class OriginScope {
  public:
   explicit OriginScope(std::string origin);
+  // For what a pass makes of a node or an output.
+  explicit OriginScope(Provenance provenance);
   OriginScope(const OriginScope&) = delete;
   OriginScope& operator=(const OriginScope&) = delete;
   ~OriginScope();
 
   // The innermost origin, or null.
   static const std::string* current();
+  // What a node that is recorded now gets.
+  static Provenance provenance();
 
  private:
-  std::string origin_;
-  const std::string* outer_;
+  Provenance provenance_;
+  const Provenance* outer_;
 };
 
-// These need an open graph. `constant` and `variable` copy `data`.
+// The origin that names a line of C++: "model.cc:14".
+std::string origin_at(const std::source_location& location);
+
+// The ops that this thread records while one lives run in the order written.
+class InSequence {
+ public:
+  InSequence();
+  InSequence(const InSequence&) = delete;
+  InSequence& operator=(const InSequence&) = delete;
+  ~InSequence();
+
+ private:
+  int outer_;
+};
+
+// A `Provenance::sequence` that no node has yet.
+int new_sequence();
+
+// For `const auto pinned = in_sequence();`.
+[[nodiscard]] inline InSequence in_sequence() { return {}; }
+
+// These need an open graph. `constant` and `variable` copy `data`. A subgraph declares no inputs or
+// outputs, and a variable that it declares belongs to the outermost graph.
 Tensor input(Shape shape, DType dtype, std::string name = "");
 Tensor constant(const Tensor& data, std::string name = "");
 Tensor variable(const Tensor& data, std::string name = "");
 // The output takes the value that `tensor` has at this point.
-void output(const Tensor& tensor, std::string name = "");
+void output(const Tensor& tensor, std::string name = "",
+            std::source_location location = std::source_location::current());
 
 // Records or runs one op on exactly these operands, with no promotion.
 std::vector<Tensor> record(const OpDef& op, const std::vector<Tensor>& operands,
@@ -68,7 +116,8 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  // Runs a pure op on tensors with data. The results have memory of their own.
+  // Runs any op but a view on tensors with data. Writes reach the operands. The result of an op
+  // that writes is its target, and other results have memory of their own.
   virtual std::vector<Tensor> run(const OpDef& op, const std::vector<Tensor>& operands,
                                   const Attributes& attributes, const std::string& device) = 0;
   virtual Tensor transfer(const Tensor& tensor, const std::string& device) = 0;

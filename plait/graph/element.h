@@ -25,7 +25,7 @@ class Element {
   virtual ~Element() = default;
 
   const Node& node() const { return node_; }
-  // Which element of the result is wanted.
+  // Which element of the result is wanted, or for a procedure, which turn of its domain this is.
   const Index& index() const { return index_; }
   DType dtype() const { return node_.output()->dtype(); }
   size_t count() const { return node_.inputs.size(); }
@@ -44,10 +44,28 @@ class Element {
   // `value()` where `condition` holds, and it is evaluated only there; else `otherwise`.
   virtual Register when(Register condition, const std::function<Register()>& value,
                         Register otherwise) = 0;
-  // `value(i)` for an index i that comes from data, where a negative one counts from the end. One
-  // outside `extent` faults.
-  virtual Register with_index(Register index, const Dim& extent,
+  // `value(i)` for the start i, which comes from data, of `size` elements within `extent`. A
+  // negative one counts from the end. If the elements do not all lie within, it faults.
+  virtual Register with_start(Register start, const Dim& size, const Dim& extent,
                               const std::function<Register(const Dim&)>& value) = 0;
+  Register with_index(Register index, const Dim& extent,
+                      const std::function<Register(const Dim&)>& value) {
+    return with_start(index, 1, extent, value);
+  }
+
+  // For procedures, which load and store these two kinds of buffer through `emitter()`, by
+  // row-major position and in the buffer's own dtype.
+  virtual int result_buffer() = 0;
+  // Uninitialised, and private to this turn of the domain.
+  virtual int scratch(DType dtype, const Dim& elements) = 0;
+  // Runs `body` for each index within `extents`, in order. They may not depend on other indices.
+  virtual void loop(const Shape& extents, const std::function<void(const Index&)>& body) = 0;
+  virtual void only_if(Register condition, const std::function<void()>& body) = 0;
+  // Runs `body(position)` if the `int64` lies in [0, extent) and no index that led to it faulted.
+  virtual void at(Register position, const Dim& extent,
+                  const std::function<void(const Dim&)>& body) = 0;
+  // An `int64` as an index. It must lie in [0, extent) wherever the index is used.
+  virtual Dim bind(Register position, const Dim& extent) = 0;
 
   // The operand's element that broadcasting pairs with the wanted one.
   Register load_broadcast(size_t operand) {

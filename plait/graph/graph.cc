@@ -1,5 +1,8 @@
 #include "plait/graph/graph.h"
 
+#include <algorithm>
+#include <ranges>
+#include <span>
 #include <utility>
 
 #include "plait/graph/inference.h"
@@ -22,13 +25,22 @@ std::string claim_name(std::unordered_set<std::string>& taken, std::string name,
   return name;
 }
 
-void check_writable(const OpDef& op, const Value& target, const std::string& origin) {
-  const char* problem = target.root->is_constant() ? "a constant; make it a variable, or clone it"
-                        : target.repeats
-                            ? "a view that may show one element twice, such as a broadcast"
-                            : nullptr;
-  if (problem == nullptr) return;
-  fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": cannot write to ", problem);
+// The passes recurse into bodies, and copy one for each call.
+constexpr int kMostDepth = 32;
+constexpr int64_t kMostExpandedSize = 10'000'000;
+
+std::vector<size_t> written_operands(const OpDef& op, size_t count, const std::vector<Body>& bodies) {
+  if (op.effect() == Effect::kWrite) return {0};
+  std::vector<size_t> written;
+  for (size_t i = op.first_argument(); !bodies.empty() && i < count; ++i) {
+    const auto writes = [&](const Body& body) { return body->inputs()[i - op.first_argument()]->written; };
+    if (std::ranges::any_of(bodies, writes)) written.push_back(i);
+  }
+  return written;
+}
+
+bool is_joint_view(const Value& root) {
+  return root.producer != nullptr && root.producer->op->effect() == Effect::kView;
 }
 
 }  // namespace
@@ -75,35 +87,71 @@ const Value* Graph::add_variable(const Tensor& data, std::string name) {
 }
 
 const Node& Graph::add_node(const OpDef& op, std::vector<const Value*> inputs,
-                            Attributes attributes, std::string origin) {
+                            Attributes attributes, Provenance provenance) {
   std::vector<TensorType> types;
+  types.reserve(inputs.size());
   for (const Value* input : inputs) {
     if (input == nullptr || input->graph != this) check_owns(input, op.function_name());
     types.push_back(input->type);
   }
+  const std::string& origin = provenance.origin;
   Inferred inferred = infer(op, types, std::move(attributes), origin);
-  if (op.effect() == Effect::kWrite) check_writable(op, *inputs.front(), origin);
+  const std::vector<Body> bodies = bodies_of(inferred.attributes);
+  std::vector<size_t> written = written_operands(op, inputs.size(), bodies);
+  for (const size_t operand : written) check_writable(op, *inputs[operand], origin);
+  int depth = depth_;
+  int64_t size = expanded_size_ + 1;
+  for (const Body& body : bodies) {
+    depth = std::max(depth, body->depth() + 1);
+    size += body->expanded_size();
+  }
+  if (depth > kMostDepth || (!bodies.empty() && size > kMostExpandedSize)) {
+    fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": subgraphs may nest ", kMostDepth,
+         " deep and expand to ", kMostExpandedSize, " nodes, but these nest ", depth, " deep and expand to ", size);
+  }
+  depth_ = depth;
+  expanded_size_ = size;
 
   Node& node =
       add_inferred_node(op, std::move(inputs), std::move(inferred.attributes), inferred.results);
   node.requirements = std::move(inferred.requirements);
-  node.origin = std::move(origin);
-  if (op.effect() != Effect::kPure) {
-    const Value& source = *node.inputs.front();
-    Value& alias = values_[node.output()->id];
-    alias.root = source.root;
-    if (op.effect() == Effect::kView) {
-      alias.repeats = source.repeats || !op.pure().write_back();
-      values_[source.root->id].has_views = true;
-    }
-  }
+  node.written = std::move(written);
+  if (provenance.source == nullptr) provenance.source = &op;
+  static_cast<Provenance&>(node) = std::move(provenance);
+  note_effects(node);
   return node;
+}
+
+void Graph::check_writable(const OpDef& op, const Value& target, const std::string& origin) {
+  const char* problem = std::ranges::any_of(roots_of(target), &Value::is_constant)
+                            ? "a constant; make it a variable, or clone it"
+                        : target.repeats
+                            ? "a view that may show one element twice, such as a broadcast"
+                            : nullptr;
+  if (problem == nullptr) return;
+  fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": cannot write to ", problem);
+}
+
+void Graph::note_effects(Node& node) {
+  for (const size_t operand : node.written) {
+    for (const Value* root : roots_of(*node.inputs[operand])) values_[root->id].written = true;
+  }
+  if (node.op->effect() == Effect::kPure) return;
+  Value& alias = values_[node.output()->id];
+  const size_t shown = node.op->shown_operands(node.inputs.size());
+  if (shown == 1) alias.root = node.inputs.front()->root;
+  values_[alias.root->id].has_views = true;
+  alias.repeats = node.op->effect() == Effect::kView && node.op->pure().is_repeating();
+  for (const Value* source : std::span(node.inputs).first(shown)) {
+    alias.repeats = alias.repeats || source->repeats;
+    values_[source->root->id].has_views = true;
+  }
 }
 
 Node& Graph::add_inferred_node(const OpDef& op, std::vector<const Value*> inputs,
                                Attributes attributes, const std::vector<TensorType>& results) {
   Node& node = nodes_.emplace_back();
-  node.op = &op;
+  node.op = node.source = &op;
   node.inputs = std::move(inputs);
   node.attributes = std::move(attributes);
   node.id = static_cast<int>(nodes_.size()) - 1;
@@ -115,13 +163,13 @@ Node& Graph::add_inferred_node(const OpDef& op, std::vector<const Value*> inputs
   return node;
 }
 
-void Graph::add_output(const Value* value, std::string name) {
+void Graph::add_output(const Value* value, std::string name, Provenance provenance) {
   check_owns(value, "output");
   name = claim_name(output_names_, std::move(name), "output", "an output");
-  outputs_.push_back({std::move(name), value, nodes_.size(), nullptr});
+  outputs_.push_back({std::move(provenance), std::move(name), value, nodes_.size(), nullptr});
 }
 
-void Graph::add_update(const Value* target, const Value* value) {
+void Graph::add_update(const Value* target, const Value* value, Provenance provenance) {
   check_owns(target, "update");
   check_owns(value, "update");
   if (target->kind != Value::Kind::kInput && target->kind != Value::Kind::kVariable) {
@@ -131,7 +179,7 @@ void Graph::add_update(const Value* target, const Value* value) {
     fail(ErrorKind::kValue, "update: ", quote(target->name), " is ", target->type,
          ", but the value is ", value->type);
   }
-  outputs_.push_back({"", value, nodes_.size(), target});
+  outputs_.push_back({std::move(provenance), "", value, nodes_.size(), target});
 }
 
 void Graph::set_name(const Value* value, std::string name) {
@@ -158,6 +206,31 @@ std::vector<int> count_uses(const Graph& graph) {
   }
   for (const Output& output : graph.outputs()) ++uses[output.value->id];
   return uses;
+}
+
+std::vector<const Value*> roots_of(const Value& value) {
+  if (!is_joint_view(*value.root)) return {value.root};
+  std::vector<const Value*> roots;
+  std::unordered_set<const Value*> seen;
+  for (std::vector<const Value*> stack = {value.root}; !stack.empty();) {
+    const Value* root = stack.back();
+    stack.pop_back();
+    if (!seen.insert(root).second) continue;
+    if (!is_joint_view(*root)) {
+      roots.push_back(root);
+      continue;
+    }
+    for (const Value* part : std::views::reverse(root->producer->inputs)) stack.push_back(part->root);
+  }
+  return roots;
+}
+
+std::vector<Body> bodies_of(const Attributes& attributes) {
+  std::vector<Body> bodies;
+  for (const auto& [name, value] : attributes) {
+    if (const Body* body = std::get_if<Body>(&value)) bodies.push_back(*body);
+  }
+  return bodies;
 }
 
 NamedTensors Ir::inputs() const {

@@ -18,6 +18,7 @@
 
 namespace plait {
 
+class Footprints;
 class Graph;
 class OpDef;
 struct Node;
@@ -27,6 +28,7 @@ struct Requirement {
   enum class Relation : uint8_t { kEqual, kAtMost, kEqualOrOne };
 
   bool holds(const Sizes& sizes) const;
+  friend bool operator==(const Requirement&, const Requirement&) = default;
 
   Relation relation;
   Dim left, right;  // For `kEqualOrOne`, an operand's extent and the extent it broadcasts to.
@@ -48,9 +50,12 @@ struct Value {
   const Node* producer = nullptr;  // Of a result.
   Tensor data;                     // A constant's value or a variable's first one. Contiguous.
 
-  const Value* root = nullptr;  // The value whose memory this one shows: itself, unless an alias.
-  bool repeats = false;         // A view that may show one element twice, so cannot be written.
-  bool has_views = false;       // Set on a root.
+  // The value whose memory this one shows: itself, unless an alias. A view of several values is
+  // its own root, and `roots_of` looks through it.
+  const Value* root = nullptr;
+  bool repeats = false;         // False of a view that is known to show no element twice.
+  bool has_views = false;  // Set on a root that has an alias.
+  bool written = false;  // Set on a root that some node writes.
 };
 
 // Where and how a node runs, as the partition pass decided.
@@ -60,7 +65,15 @@ struct Placement {
   bool channels_last = false;
 };
 
-struct Node {
+// Where a node comes from. Whatever a pass makes of the node keeps this.
+struct Provenance {
+  std::string origin;  // Such as "model.py:14", or an ONNX node. May be empty.
+  const OpDef* source = nullptr;  // The op as the user wrote it. Never null on a node.
+  int sequence = 0;  // Nodes that share one other than 0 run in the order written.
+};
+
+struct Node : Provenance {
+  // Of a node that has exactly one, as all do but control flow.
   const Value* output() const { return outputs.front(); }
   // For matching patterns. To learn a property of a node, ask its op.
   bool is(std::string_view op_name) const;
@@ -70,12 +83,12 @@ struct Node {
   std::vector<const Value*> outputs;
   Attributes attributes;
   std::vector<Requirement> requirements;
-  std::string origin;  // Such as "model.py:14", or an ONNX node. May be empty.
+  std::vector<size_t> written;  // The positions of the operands that it writes.
   int id = 0;          // The position in `Graph::nodes()`.
   Placement placement;
 };
 
-struct Output {
+struct Output : Provenance {
   std::string name;
   const Value* value = nullptr;
   // How many nodes stand before it: a later write does not change an output.
@@ -97,12 +110,12 @@ class Graph : public std::enable_shared_from_this<Graph> {
   const Value* add_constant(const Tensor& data, std::string name = "");
   const Value* add_variable(const Tensor& data, std::string name = "");
   const Node& add_node(const OpDef& op, std::vector<const Value*> inputs, Attributes attributes,
-                       std::string origin = "");
+                       Provenance provenance = {});
   // Appends a pure node with no checks, for copying one whose types are known.
   Node& add_inferred_node(const OpDef& op, std::vector<const Value*> inputs, Attributes attributes,
                           const std::vector<TensorType>& results);
-  void add_output(const Value* value, std::string name);
-  void add_update(const Value* target, const Value* value);
+  void add_output(const Value* value, std::string name, Provenance provenance = {});
+  void add_update(const Value* target, const Value* value, Provenance provenance = {});
 
   // Names a constant or a result, for readers of the text form.
   void set_name(const Value* value, std::string name);
@@ -118,7 +131,15 @@ class Graph : public std::enable_shared_from_this<Graph> {
   const std::vector<const Value*>& variables() const { return variables_; }
   const std::vector<Output>& outputs() const { return outputs_; }
 
+ // How deep bodies nest within it, and how many nodes it has once each body counts at each use.
+  int depth() const { return depth_; }
+  int64_t expanded_size() const { return expanded_size_; }
+  // Whether an input or a variable has this name.
+  bool has_source(const std::string& name) const { return source_names_.contains(name); }
+
  private:
+  void check_writable(const OpDef& op, const Value& target, const std::string& origin);
+  void note_effects(Node& node);
   Value& add_value(Value::Kind kind, TensorType type, std::string name);
   void check_owns(const Value* value, std::string_view user) const;
 
@@ -128,11 +149,20 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::vector<const Value*> inputs_, constants_, variables_;
   std::vector<Output> outputs_;
   std::unordered_set<std::string> source_names_, output_names_;
+  int depth_ = 0;
+  int64_t expanded_size_ = 0;
+  std::shared_ptr<Footprints> footprints_;  // What checking writes has learnt of the views.
 };
 
 using GraphPtr = std::shared_ptr<Graph>;
 
 // For each value, by id, how many operands and outputs name it.
 std::vector<int> count_uses(const Graph& graph);
+
+// The values that own the memory which `value` shows, each once.
+std::vector<const Value*> roots_of(const Value& value);
+
+// The graphs that a node runs, in the order of its attributes.
+std::vector<Body> bodies_of(const Attributes& attributes);
 
 }  // namespace plait

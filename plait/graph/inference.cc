@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 namespace plait {
@@ -14,14 +15,14 @@ constexpr std::array kDTypesNames = {"any dtype", "bool",     "an integer",
                                      "a float",   "a number", "an integer or bool"};
 constexpr std::array kKindNames = {
     "a bool",      "an integer",         "a float", "a string", "a dtype",
-    "a dimension", "a list of integers", "a shape"};
+    "a dimension", "a list of integers", "a shape", "a graph"};
 
 void check_operands(const OpDef& op, const Call& call) {
   using Count = OperandDef::Count;
   const std::vector<OperandDef>& declared = op.operands();
   const auto least = static_cast<size_t>(std::ranges::count_if(
-      declared, [](const OperandDef& operand) { return operand.count != Count::kOptional; }));
-  const bool variadic = !declared.empty() && declared.back().count == Count::kVariadic;
+      declared, [](const OperandDef& operand) { return operand.count == Count::kOne || operand.count == Count::kVariadic; }));
+  const bool variadic = !declared.empty() && declared.back().is_list();
   if (call.count() < least || (call.count() > declared.size() && !variadic)) {
     const std::string expected = variadic                   ? cat("at least ", least)
                                  : least == declared.size() ? cat(least)
@@ -112,6 +113,10 @@ void Call::require_at_most(const Dim& a, const Dim& b, std::string_view problem)
   requirements_.push_back({Relation::kAtMost, a, b});
 }
 
+void Call::require_all_of(const Graph& body) {
+  for (const auto& [requirement, node] : requirements_of(body)) requirements_.push_back(requirement);
+}
+
 void Call::require_broadcasts_to(const Shape& from, const Shape& to) {
   const auto refuse = [&](const std::string& detail) {
     fail(ErrorKind::kValue, cat("cannot broadcast ", from, " to ", to, detail));
@@ -159,7 +164,7 @@ void Call::fail(ErrorKind kind, std::string_view problem) const {
   const size_t shown = std::min(count(), kMostShown);
   for (size_t i = 0; i < shown; ++i) {
     const OperandDef& operand = op_.operand_at(i);
-    const bool numbered = operand.count == OperandDef::Count::kVariadic;
+    const bool numbered = operand.is_list();
     operands += cat(i == 0             ? ": "
                     : i + 1 == count() ? " and "
                                        : ", ",
@@ -195,7 +200,8 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
     inferred.attributes = complete_attributes(op, std::move(attributes));
     Call call(op, operands, inferred.attributes);
     check_operands(op, call);
-    const TensorType& result = inferred.results.emplace_back(op.inference()(call));
+    inferred.results = op.inference()(call);
+    for (const TensorType& result : inferred.results) {
     for (const Dim& dim : result.shape) {
       const auto has_dim = [&](const TensorType& type) {
         return std::ranges::count(type.shape, dim) > 0;
@@ -208,6 +214,7 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
     } catch (const Error& error) {
       fail(error.kind(), op.function_name(), ": ", error.what());
     }
+    }
     inferred.requirements = call.take_requirements();
     return inferred;
   } catch (const Error& error) {
@@ -215,7 +222,28 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
   }
 }
 
+std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph) {
+  const auto precedes = [](const Requirement& a, const Requirement& b) {
+    if (a.relation != b.relation) return a.relation < b.relation;
+    const int order = Dim::compare(a.left, b.left);
+    return (order != 0 ? order : Dim::compare(a.right, b.right)) < 0;
+  };
+  std::set<Requirement, decltype(precedes)> seen;
+  std::vector<std::pair<Requirement, const Node*>> all;
+  for (const Node& node : graph.nodes()) {
+    for (const Requirement& requirement : node.requirements) {
+      if (seen.insert(requirement).second) all.emplace_back(requirement, &node);
+    }
+  }
+  return all;
+}
+
 void fail_requirement(const Node& node, const Sizes& sizes) {
+  for (const Body& body : bodies_of(node.attributes)) {
+    for (const auto& [requirement, inner] : requirements_of(*body)) {
+      if (!requirement.holds(sizes)) fail_requirement(*inner, sizes);
+    }
+  }
   const Dim::Replacement evaluate = [&](const Dim& atom) { return Dim(atom.evaluate(sizes)); };
   std::vector<TensorType> operands;
   for (const Value* input : node.inputs)
@@ -228,8 +256,7 @@ void fail_requirement(const Node& node, const Sizes& sizes) {
     fail(error.kind(), error.what(), context);
   }
   // These sizes would do had they been known, as when an extent that is -1 means "infer it".
-  fail(ErrorKind::kValue, with_origin(node.origin, node.op->function_name()), ": a result of type ",
-       node.output()->type, " is impossible", context);
+  fail(ErrorKind::kValue, with_origin(node.origin, node.op->function_name()), node.outputs.size() == 1 ? cat(": a result of type ", node.output()->type, " is impossible") : ": its sizes are impossible", context);
 }
 
 }  // namespace plait

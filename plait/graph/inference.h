@@ -37,6 +37,8 @@ class Call {
   void require_equal(const Dim& a, const Dim& b, std::string_view problem);
   void require_at_most(const Dim& a, const Dim& b, std::string_view problem);
   void require_broadcasts_to(const Shape& from, const Shape& to);
+  // What a body requires is checked with the rest, whether or not it comes to run.
+  void require_all_of(const Graph& body);
   Shape broadcast(const Shape& a, const Shape& b);
   // The shape to which all the operands broadcast.
   Shape broadcast_operands();
@@ -69,6 +71,9 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
 // Throws unless the rank is within the limit, no static extent is negative and the size in bytes is
 // representable. `what` names the tensor.
 void check_type(const TensorType& type, std::string_view what);
+
+// Every requirement of the graph, each once, with the first node that has it.
+std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph);
 
 // Throws what inference would have thrown for `node`, had it known `sizes`.
 [[noreturn]] void fail_requirement(const Node& node, const Sizes& sizes);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "plait/graph/graph.h"
+#include "plait/graph/subgraph.h"
 
 namespace plait {
 
@@ -25,7 +27,22 @@ class Ir {
   NamedTensors inputs() const;
   NamedTensors outputs() const;
 
+  // As the free functions of these names, but within this program, whether or not it is open.
+  template <typename Function, typename... Examples>
+  Subgraph create_graph(Function&& function, const Examples&... examples) {
+    std::optional<GraphScope> scope;
+    open_unless_open(scope);
+    return plait::create_graph(std::forward<Function>(function), examples...);
+  }
+  Subgraph trace_subgraph(std::string name, const std::vector<TensorType>& parameters,
+                          const BodyFunction& function);
+
+  // The program as a subgraph of the open graph, which gains its variables unless it has them.
+  operator Subgraph() const;  // NOLINT(google-explicit-constructor): usable wherever one is.
+
  private:
+  void open_unless_open(std::optional<GraphScope>& scope);
+
   GraphPtr main_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "plait/graph/element.h"
 #include "plait/graph/inference.h"
+#include "plait/graph/updates.h"
 
 namespace plait {
 namespace {
@@ -57,6 +58,14 @@ OpDef& OpDef::attribute(std::string name, Attribute default_value) {
 }
 
 OpDef& OpDef::infer(Inference inference) {
+  return infer_list([inference = std::move(inference)](Call& call) {
+    std::vector<TensorType> results;
+    results.push_back(inference(call));
+    return results;
+  });
+}
+
+OpDef& OpDef::infer_list(ListInference inference) {
   inference_ = std::move(inference);
   return *this;
 }
@@ -64,6 +73,36 @@ OpDef& OpDef::infer(Inference inference) {
 OpDef& OpDef::element(ElementRule rule, Cost cost) {
   element_rule_ = std::move(rule);
   cost_ = cost;
+  return *this;
+}
+
+OpDef& OpDef::procedure(DomainRule domain, std::function<void(Element&)> rule) {
+  domain_ = std::move(domain);
+  const auto stores = [rule = std::move(rule)](Element& element) {
+    rule(element);
+    return loops::Register();
+  };
+  return element(stores, Cost::kExpensive);
+}
+
+Domain OpDef::domain(const Node& node) const {
+  return domain_ ? domain_(node) : Domain{node.output()->shape()};
+}
+
+OpDef& OpDef::patch(PatchRule rule) {
+  patch_rule_ = rule;
+  return decompose([rule = std::move(rule)](const Application& in) {
+    return put(in[0], rule(in, positions_in(in[0].shape())));
+  });
+}
+
+OpDef& OpDef::fault(FaultRule rule) {
+  fault_rule_ = std::move(rule);
+  return *this;
+}
+
+OpDef& OpDef::control(Control kind) {
+  control_ = kind;
   return *this;
 }
 
@@ -90,15 +129,35 @@ OpDef& OpDef::scalar(loops::ScalarOp op) {
                                loops::is_transcendental(op) ? Cost::kExpensive : Cost::kCheap);
 }
 
-OpDef& OpDef::view(ViewMap map, WriteBack write_back) {
+OpDef& OpDef::view(ViewMap map) {
   view_map_ = std::move(map);
-  write_back_ = std::move(write_back);
+  rearranges_ = true;
   const auto rule = [](Element& element) {
     const Node& node = element.node();
     return element.load(0, node.op->view_map()({element.index(), element.shape(0),
                                                 node.output()->shape(), node.attributes}));
   };
   return element(rule, Cost::kFree);
+}
+
+OpDef& OpDef::rearranges() {
+  rearranges_ = true;
+  return *this;
+}
+
+OpDef& OpDef::repeats() {
+  repeats_ = true;
+  return *this;
+}
+
+OpDef& OpDef::overwrites() {
+  overwrites_ = true;
+  return *this;
+}
+
+OpDef& OpDef::internal() {
+  internal_ = true;
+  return *this;
 }
 
 OpDef& OpDef::keeps_bytes() {
@@ -138,29 +197,27 @@ const AttributeDef* OpDef::find_attribute(std::string_view name) const {
 }
 
 const OpDef& define(const OpDef& op) {
-  PLAIT_CHECK(op.inference_ && (op.element_rule_ || op.decomposition_), op.name());
+  PLAIT_CHECK(op.inference_ && (op.element_rule_ || op.decomposition_ || op.control_ != Control::kNone), op.name());
   OpDef& pure = insert(op);
-  if (!op.wants_twin_ || (!op.elementwise_ && !op.view_map_)) return pure;
+  if (!op.wants_twin_ || !(op.elementwise_ || op.rearranges_ || op.patch_rule_)) return pure;
 
   OpDef twin(op.name_ + "Inplace", op.doc_);
   twin.operands_ = op.operands_;
   twin.attributes_ = op.attributes_;
   twin.twin_ = &pure;
-  if (op.view_map_) {
-    twin.effect_ = Effect::kView;
-    twin.inference_ = op.inference_;
-  } else {
-    twin.effect_ = Effect::kWrite;
-    twin.inference_ = [&pure](Call& call) {
+  twin.effect_ = op.rearranges_ ? Effect::kView : Effect::kWrite;
+  twin.inference_ = op.inference_;
+  if (op.elementwise_) {
+    twin.infer([&pure](Call& call) {
       for (size_t i = 1; i < call.count(); ++i)
         call.require_broadcasts_to(call.shape(i), call.shape(0));
-      const DType dtype = pure.inference()(call).dtype;
+      const DType dtype = pure.inference()(call).front().dtype;
       if (dtype != call.dtype(0)) {
         call.fail(ErrorKind::kType,
                   cat("a write keeps its target's dtype, but the result is ", dtype));
       }
       return call.type(0);
-    };
+    });
   }
   pure.twin_ = &insert(twin);
   return pure;

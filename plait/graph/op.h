@@ -1,7 +1,8 @@
 // One definition per op. Everything that any layer knows about an op, it reads from here.
 //
-// A *primitive* has an element rule, which gives one element of the result in the loop IR. A
-// *composite* has a decomposition into other ops. The in-place twin of an op is derived from it.
+// A *primitive* has an element rule, which gives one element of the result in the loop IR, or a
+// procedure, which stores the elements itself. A *composite* has a decomposition into other ops. The
+// in-place twin of an op is derived from it.
 #pragma once
 
 #include <cstdint>
@@ -28,16 +29,28 @@ enum class DTypes : uint8_t { kAny, kBools, kIntegers, kFloats, kNumbers, kInteg
 bool accepts(DTypes set, DType dtype);
 
 enum class Effect : uint8_t {
-  kPure,
-  kView,   // The result is an alias of the first operand.
+  kPure,  // But for what its bodies write, which `Node::written` tells.
+  kView,   // The result is an alias of the first operand, or of all if they are a list.
   kWrite,  // The pure twin's result overwrites the first operand, and the result is its alias.
+};
+
+// How a node runs its bodies. Each body takes all the node's arguments, which are its last operands.
+enum class Control : uint8_t {
+  kNone,
+  kCall,         // Call(arguments...) body=
+  kRepeat,       // Repeat(count: i64[], arguments...) body=
+  kWhile,        // While(arguments...) condition= body=
+  kConditional,  // Conditional(condition: bool[], arguments...) then_branch= else_branch=
 };
 
 // What computing an element again costs, which decides whether fusion may.
 enum class Cost : uint8_t { kFree, kCheap, kExpensive, kReduction };
 
 struct OperandDef {
-  enum class Count : uint8_t { kOne, kOptional, kVariadic };  // Those that are not one come last.
+  // Those that are not one come last. A variadic operand is a list of at least one.
+  enum class Count : uint8_t { kOne, kOptional, kVariadic, kAnyNumber };
+
+  bool is_list() const { return count >= Count::kVariadic; }
 
   std::string name;
   DTypes dtypes;
@@ -50,7 +63,7 @@ struct AttributeDef {
   std::optional<Attribute> default_value;
 };
 
-// What an op's decomposition and its write-back rule are given.
+// What an op's decomposition and its patch rule are given.
 struct Application {
   const Tensor& operator[](size_t operand) const { return operands[operand]; }
   template <typename T>
@@ -71,15 +84,34 @@ struct ViewSite {
   const Attributes& attributes;
 };
 
+// The loops around a procedure.
+struct Domain {
+  Shape extents;
+  Ints ordered_axes{};  // These run in order. Along the others, no two turns touch one element.
+};
+
+// A write to some elements of a tensor.
+struct Patch {
+  Tensor positions;  // Which elements: what a rearrangement or a gather makes of their positions.
+  Tensor values;  // Broadcast to `positions`.
+  // The axes of `positions` along which one may repeat. The writes take effect in row-major order.
+  Ints ordered_axes{};
+  std::optional<loops::ScalarOp> combine{};  // With the old element: add, mul, max or min.
+};
+
 class OpDef {
  public:
   using Inference = std::function<TensorType(Call&)>;
+  using ListInference = std::function<std::vector<TensorType>(Call&)>;
+  // Words a fault.
+  using FaultRule = std::function<std::string(int64_t index, int64_t extent)>;
+  using DomainRule = std::function<Domain(const Node&)>;
   using ElementRule = std::function<loops::Register(Element&)>;
   using Decomposition = std::function<Tensor(const Application&)>;
   // Gives the index of the operand's element that the result shows.
   using ViewMap = std::function<Index(const ViewSite&)>;
-  // Gives the operand's value once the view's elements have become `written`.
-  using WriteBack = std::function<Tensor(const Application&, const Tensor& written)>;
+  // `positions` is `int64`, has the first operand's shape, and tells where each of its elements is.
+  using PatchRule = std::function<Patch(const Application&, const Tensor& positions)>;
 
   OpDef(std::string name, std::string doc) : name_(std::move(name)), doc_(std::move(doc)) {}
 
@@ -90,16 +122,34 @@ class OpDef {
   OpDef& attribute(std::string name, AttributeKind kind);
   OpDef& attribute(std::string name, Attribute default_value);
   OpDef& infer(Inference inference);
+  OpDef& infer_list(ListInference inference);
   OpDef& element(ElementRule rule, Cost cost);
+  // For a result whose elements are not found one by one, such as a scan's. `rule` runs at each
+  // index of the domain, and stores. Operands fuse into it, but it fuses into nothing.
+  OpDef& procedure(DomainRule domain, std::function<void(Element&)> rule);
+  // The result is the first operand with some elements changed. Such an op is a composite, and has
+  // a twin that writes those elements alone, through any view.
+  OpDef& patch(PatchRule rule);
+  OpDef& control(Control kind);
+  // For an op whose faults are not about an index. They are then errors of value.
+  OpDef& fault(FaultRule rule);
   OpDef& decompose(Decomposition decomposition);
   // The operands broadcast, and each element depends on theirs at the same index alone. Such an op
   // has a twin that writes.
   OpDef& elementwise();
   // An elementwise primitive that is one instruction of the loop IR.
   OpDef& scalar(loops::ScalarOp op);
-  // The result only rearranges the operand. Such an op has a twin that aliases. Without
-  // `write_back`, the result may show an element twice.
-  OpDef& view(ViewMap map, WriteBack write_back = nullptr);
+  // The result only rearranges the operand. Such an op has a twin that aliases.
+  OpDef& view(ViewMap map);
+  // The same where no map can say how: the element rule moves elements of a list of operands, or of
+  // the first at indices that the others give.
+  OpDef& rearranges();
+  // The view may show an element twice.
+  OpDef& repeats();
+  // The result takes over the first operand's memory.
+  OpDef& overwrites();
+  // For passes alone: no user's graph may hold it, and it is never merged or folded.
+  OpDef& internal();
   // The result has the operand's bytes, so one buffer can serve both.
   OpDef& keeps_bytes();
   // For an elementwise op whose first operand is no place for its result.
@@ -125,14 +175,27 @@ class OpDef {
 
   bool is_elementwise() const { return elementwise_; }
   bool is_keeping_bytes() const { return keeps_bytes_; }
+  bool is_rearranging() const { return rearranges_; }
+  bool is_repeating() const { return repeats_; }
+  bool is_overwriting() const { return overwrites_; }
+  bool is_internal() const { return internal_; }
+  bool is_procedure() const { return domain_ != nullptr; }
+  Control control() const { return control_; }
+  // Of a control op, the position of the operand that its bodies take first.
+  size_t first_argument() const { return operands_.empty() ? 0 : operands_.size() - 1; }
+  // How many of a node's `count` operands, from the first, a view shows.
+  size_t shown_operands(size_t count) const { return operands_.front().is_list() ? count : 1; }
+  // The loops of the node's kernel: a procedure's own, or else those over the result.
+  Domain domain(const Node& node) const;
   Cost cost() const { return cost_; }
   std::optional<loops::ScalarOp> scalar_op() const { return scalar_op_; }
   // Each may be empty.
-  const Inference& inference() const { return inference_; }
+  const ListInference& inference() const { return inference_; }
   const ElementRule& element_rule() const { return element_rule_; }
   const Decomposition& decomposition() const { return decomposition_; }
   const ViewMap& view_map() const { return view_map_; }
-  const WriteBack& write_back() const { return write_back_; }
+  const FaultRule& fault_rule() const { return fault_rule_; }
+  const PatchRule& patch_rule() const { return patch_rule_; }
 
  private:
   friend const OpDef& define(const OpDef& op);
@@ -144,14 +207,21 @@ class OpDef {
   const OpDef* twin_ = nullptr;
   bool elementwise_ = false;
   bool keeps_bytes_ = false;
+  bool rearranges_ = false;
+  bool repeats_ = false;
+  bool overwrites_ = false;
+  bool internal_ = false;
   bool wants_twin_ = true;
+  Control control_ = Control::kNone;
   Cost cost_ = Cost::kCheap;
   std::optional<loops::ScalarOp> scalar_op_;
-  Inference inference_;
+  ListInference inference_;
+  DomainRule domain_;
   ElementRule element_rule_;
   Decomposition decomposition_;
   ViewMap view_map_;
-  WriteBack write_back_;
+  PatchRule patch_rule_;
+  FaultRule fault_rule_;
 };
 
 // Registers `op` and its twin, while the library loads.

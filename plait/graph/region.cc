@@ -48,7 +48,7 @@ Region extract_region(std::span<const Node* const> nodes, KeepConstants keep) {
     for (const Value* output : node->outputs) results.push_back(renamed(output));
     Node& copy = graph.add_inferred_node(*node->op, std::move(inputs),
                                          node->attributes.substitute(rename), results);
-    copy.origin = node->origin;
+    static_cast<Provenance&>(copy) = *node;
     for (size_t i = 0; i < results.size(); ++i) inside[node->outputs[i]] = copy.outputs[i];
   }
   for (size_t i = 0; i < region.outputs.size(); ++i) {

@@ -44,12 +44,17 @@ void Rewriter::map(const Value* value, const Tensor& replacement) {
   }
 }
 
-void Rewriter::copy(const Node& node) {
+void Rewriter::copy(const Node& node, const std::vector<Tensor>& operands) {
   const std::vector<Tensor> results =
-      record(*node.op, operands(node),
+      record(*node.op, operands,
              replacement_ ? node.attributes.substitute(replacement_) : node.attributes);
   graph_->set_placement(graph_->nodes().back(), node.placement);
   for (size_t i = 0; i < results.size(); ++i) map(node.outputs[i], results[i]);
+}
+
+void Rewriter::add_output(const Output& output, const Tensor& value) {
+  if (output.target == nullptr) return graph_->add_output(value.value(), output.name, output);
+  graph_->add_update((*this)[output.target].value(), value.value(), output);
 }
 
 GraphPtr Rewriter::run(const std::function<void(const Node&)>& visit,
@@ -57,21 +62,21 @@ GraphPtr Rewriter::run(const std::function<void(const Node&)>& visit,
   auto next = source_.outputs().begin();
   const auto add_outputs = [&](size_t position) {
     for (; next != source_.outputs().end() && next->position == position; ++next) {
-      const Tensor value = output_value ? output_value(next->value) : (*this)[next->value];
-      if (next->target == nullptr) {
-        graph_->add_output(value.value(), next->name);
-      } else {
-        graph_->add_update((*this)[next->target].value(), value.value());
-      }
+      add_output(*next, output_value ? output_value(next->value) : (*this)[next->value]);
     }
   };
   for (const Node& node : source_.nodes()) {
     add_outputs(node.id);
-    const OriginScope origin(node.origin);
+    const OriginScope origin(node);
     visit(node);
   }
   add_outputs(source_.nodes().size());
   return graph_;
+}
+
+GraphPtr copy_graph(const Graph& graph, Dim::Replacement replacement) {
+  Rewriter rewriter(graph, std::move(replacement));
+  return rewriter.run([&](const Node& node) { rewriter.copy(node); });
 }
 
 }  // namespace plait

@@ -23,7 +23,11 @@ class Rewriter {
   void map(const Value* value, const Tensor& replacement);
 
   // Adds `node` as it is, and maps its results.
-  void copy(const Node& node);
+  void copy(const Node& node) { copy(node, operands(node)); }
+  void copy(const Node& node, const std::vector<Tensor>& operands);
+  // Adds an output or an update of the old graph, which now has `value`.
+  void add_output(const Output& output, const Tensor& value);
+
   // Calls `visit` for each old node in order, under its origin, and adds each output at its place.
   // `output_value`, if given, stands in for `operator[]` at the outputs.
   using OutputValue = std::function<Tensor(const Value*)>;
@@ -37,5 +41,8 @@ class Rewriter {
   GraphScope scope_;
   std::vector<const Value*> mapped_;
 };
+
+// `replacement` is as for a `Rewriter`.
+GraphPtr copy_graph(const Graph& graph, Dim::Replacement replacement = nullptr);
 
 }  // namespace plait

@@ -1,7 +1,9 @@
 #include "plait/graph/statements.h"
 
 #include <set>
+#include <unordered_set>
 
+#include "plait/graph/builder.h"
 #include "plait/graph/op.h"
 
 namespace plait {
@@ -11,6 +13,17 @@ constexpr size_t kLongestName = 80;
 
 std::string quote_name(std::string_view name) {
   return quote(name.substr(0, kLongestName)) + (name.size() > kLongestName ? "..." : "");
+}
+
+void collect_subgraphs(const Graph& graph, std::unordered_set<const Graph*>& seen,
+                       std::vector<const Graph*>& subgraphs) {
+  for (const Node& node : graph.nodes()) {
+    for (const Body& body : bodies_of(node.attributes)) {
+      if (!seen.insert(body.get()).second) continue;
+      collect_subgraphs(*body, seen, subgraphs);
+      subgraphs.push_back(body.get());
+    }
+  }
 }
 
 }  // namespace
@@ -37,6 +50,37 @@ std::vector<Statement> statements(const Graph& graph) {
   }
   add_all_before(graph.nodes().size());
   return result;
+}
+
+std::vector<const Graph*> subgraphs_of(const Graph& graph) {
+  std::unordered_set<const Graph*> seen;
+  std::vector<const Graph*> subgraphs;
+  collect_subgraphs(graph, seen, subgraphs);
+  return subgraphs;
+}
+
+std::vector<const Graph*> with_subgraphs(const Graph& graph) {
+  std::vector<const Graph*> graphs = subgraphs_of(graph);
+  graphs.push_back(&graph);
+  return graphs;
+}
+
+uint64_t SequenceNumbers::number_of(int sequence) {
+  return sequence == 0 ? 0 : numbers_.try_emplace(sequence, numbers_.size() + 1).first->second;
+}
+
+int SequenceNumbers::sequence_of(uint64_t number) {
+  if (number == 0) return 0;
+  int& sequence = sequences_[number];
+  if (sequence == 0) sequence = new_sequence();
+  return sequence;
+}
+
+void SubgraphUses::note(const Graph& body) {
+  constexpr int64_t kMostNodes = 10'000'000;
+  nodes_ += std::ssize(body.nodes());
+  if (nodes_ <= kMostNodes) return;
+  fail(ErrorKind::kValue, "subgraphs may expand to ", kMostNodes, " nodes, but these expand to more");
 }
 
 std::string describe_unknown_ops(const std::vector<std::string_view>& names) {

@@ -2,8 +2,10 @@
 // which ops and attributes go by name.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -16,6 +18,34 @@ using Statement = std::variant<const Value*, const Node*, const Output*>;
 
 // Values are defined in the order of their ids, and each output stands at its position.
 std::vector<Statement> statements(const Graph& graph);
+
+// The bodies within `graph` at any depth, each once and after those that it runs.
+std::vector<const Graph*> subgraphs_of(const Graph& graph);
+// Those, and then the graph itself.
+std::vector<const Graph*> with_subgraphs(const Graph& graph);
+
+// A sequence's id means something only in the process that made it. A file numbers them from 1 in
+// order of appearance, and 0 is no sequence in both.
+class SequenceNumbers {
+ public:
+  uint64_t number_of(int sequence);
+  int sequence_of(uint64_t number);
+
+ private:
+  std::unordered_map<int, uint64_t> numbers_;
+  std::unordered_map<uint64_t, int> sequences_;
+};
+
+// A graph bounds what its own calls expand to, but a file could hold many graphs that nothing runs,
+// and checking each use of a subgraph takes time and memory in proportion to it.
+class SubgraphUses {
+ public:
+  // Throws once the file's uses exceed what a graph could hold.
+  void note(const Graph& body);
+
+ private:
+  int64_t nodes_ = 0;
+};
 
 // The messages for names that this release does not have. `names` may repeat.
 std::string describe_unknown_ops(const std::vector<std::string_view>& names);

@@ -11,7 +11,7 @@
 
 namespace plait {
 
-struct Tensor::Data {
+struct TensorData {
   TensorType type;
   std::shared_ptr<Storage> storage;
   std::byte* origin;  // What the layout's offsets count from.
@@ -39,7 +39,7 @@ Tensor Tensor::empty(TensorType type) {
   std::byte* origin = storage->data();
   Tensor tensor;
   tensor.data_ =
-      std::make_shared<const Data>(std::move(type), std::move(storage), origin, Layout());
+      std::make_shared<const TensorData>(std::move(type), std::move(storage), origin, Layout());
   return tensor;
 }
 
@@ -62,7 +62,7 @@ Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, i
   std::byte* origin = storage->data() + byte_offset;
   const bool repeats = layout.may_repeat(type.shape);
   Tensor tensor;
-  tensor.data_ = std::make_shared<const Data>(std::move(type), std::move(storage), origin,
+  tensor.data_ = std::make_shared<const TensorData>(std::move(type), std::move(storage), origin,
                                               std::move(layout), repeats);
   return tensor;
 }
@@ -79,7 +79,7 @@ bool Tensor::is_aliased() const {
   return value_ != nullptr ? value_->root->has_views : storage()->has_views();
 }
 
-const Tensor::Data& Tensor::held() const {
+const TensorData& Tensor::held() const {
   if (data_ != nullptr) return *data_;
   if (value_ == nullptr) fail(ErrorKind::kValue, "the tensor is undefined");
   fail(ErrorKind::kValue, "the tensor (", value_->type,
@@ -125,7 +125,7 @@ Scalar Tensor::item() const {
 }
 
 Scalar Tensor::at(int64_t position) const {
-  const Data& data = held();
+  const TensorData& data = held();
   if (position < 0 || position >= numel().value()) {
     fail(ErrorKind::kIndex, "at: position ", position, " is outside ", type());
   }
@@ -138,7 +138,7 @@ const std::shared_ptr<Storage>& Tensor::storage() const { return held().storage;
 std::byte* Tensor::raw_data() const { return held().origin; }
 
 bool Tensor::is_contiguous() const {
-  const Data& data = held();
+  const TensorData& data = held();
   return data.layout.is_row_major() &&
          reinterpret_cast<uintptr_t>(data.origin) % dtype().bytes() == 0;
 }
@@ -148,7 +148,7 @@ std::optional<Ints> Tensor::strides() const { return held().layout.strides(shape
 bool Tensor::is_writable() const { return storage()->writable() && !held().repeats; }
 
 bool Tensor::may_overlap(const Tensor& other) const {
-  const auto bytes = [](const Data& data) {
+  const auto bytes = [](const TensorData& data) {
     const auto [low, high] = data.layout.span(data.type.shape);
     const auto origin = reinterpret_cast<intptr_t>(data.origin);
     return std::pair(origin + low * data.type.dtype.bytes(),
@@ -166,7 +166,7 @@ Tensor Tensor::copy() const {
 }
 
 void Tensor::assign(const Tensor& source) const {
-  const Data& to = held();
+  const TensorData& to = held();
   if (source.held().type != to.type) {
     fail(source.dtype() == dtype() ? ErrorKind::kValue : ErrorKind::kType, "cannot assign ",
          source.type(), " to ", to.type);
@@ -180,12 +180,13 @@ void Tensor::assign(const Tensor& source) const {
   copy_elements(to.type, source.data_->origin, source.data_->layout, to.origin, to.layout);
 }
 
-Tensor Tensor::view(Shape shape, const Index& source, bool repeats) const {
-  const Data& data = held();
+Tensor Tensor::view(Shape shape, const Index& source) const {
+  const TensorData& data = held();
   auto [layout, offset] = data.layout.compose(data.type.shape, shape, source);
   data.storage->note_view();
+  const bool repeats = layout.may_repeat(shape);
   Tensor tensor;
-  tensor.data_ = std::make_shared<const Data>(TensorType{dtype(), std::move(shape)}, data.storage,
+  tensor.data_ = std::make_shared<const TensorData>(TensorType{dtype(), std::move(shape)}, data.storage,
                                               data.origin + offset * dtype().bytes(),
                                               std::move(layout), repeats || data.repeats);
   return tensor;

@@ -12,6 +12,7 @@
 #include <ranges>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plait/core/scalar.h"
@@ -21,6 +22,7 @@
 namespace plait {
 
 class Graph;
+struct TensorData;
 struct Value;
 
 class Tensor {
@@ -28,6 +30,7 @@ class Tensor {
   // Refers to nothing; anything but `defined()` throws.
   Tensor() = default;
   explicit Tensor(const Value* value);
+  explicit Tensor(std::shared_ptr<const TensorData> data) : data_(std::move(data)) {}
 
   // Contiguous, uninitialised host memory.
   static Tensor empty(TensorType type);
@@ -79,16 +82,18 @@ class Tensor {
   // The element at a row-major position.
   Scalar at(int64_t position) const;
 
+  // A view that `concat_` made may show several, and this is then the first.
   const std::shared_ptr<Storage>& storage() const;
   // The address of element (0, 0...).
   std::byte* raw_data() const;
   // Row-major with no gaps, and aligned to its element size.
   bool is_contiguous() const;
-  // In elements. There are none if the index map is not affine, as after flattening a transpose.
+  // In elements. There are none if the index map is not affine, as after flattening a transpose or
+  // after `concat_`.
   std::optional<Ints> strides() const;
   // False for read-only memory, and for a view that shows an element twice.
   bool is_writable() const;
-  // Whether the spans of bytes that hold the two tensors meet.
+  // Whether the spans of bytes that hold the two tensors meet. `aliases` answers per element.
   bool may_overlap(const Tensor& other) const;
 
   // A contiguous copy in memory of its own.
@@ -98,17 +103,17 @@ class Tensor {
   // Overwrites the elements with those of `source`, which has the same type and may overlap.
   void assign(const Tensor& source) const;
   // An alias of `shape` whose element at `index_over(shape, "i")` is this tensor's at `source`.
-  Tensor view(Shape shape, const Index& source, bool repeats) const;
+  // The row-major position of `source` must be affine in that index.
+  Tensor view(Shape shape, const Index& source) const;
+  // Where the elements lie, as graph/layout.h describes it.
+  const TensorData& held() const;
 
  private:
-  struct Data;
-
-  const Data& held() const;
   void* checked_data(DType dtype, bool for_writing) const;
   Tensor convert(DType dtype) const;
 
   std::shared_ptr<const Value> value_;  // Keeps its graph alive.
-  std::shared_ptr<const Data> data_;
+  std::shared_ptr<const TensorData> data_;
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;

@@ -200,8 +200,10 @@ Attribute read_attribute(Lexer& lexer, AttributeKind kind) {
       return read_ints(lexer);
     case AttributeKind::kShape:
       return read_shape(lexer);
+    case AttributeKind::kBody:
+      break;
   }
-  fail_check(__FILE__, __LINE__, "a valid kind");
+  fail_check(__FILE__, __LINE__, "a kind that has literals");
 }
 
 }  // namespace text

@@ -14,6 +14,7 @@ namespace plait::text {
 Scalar read_number(Lexer& lexer, DType dtype);
 Dim read_dim(Lexer& lexer);
 TensorType read_type(Lexer& lexer);
+// Any kind but a body, which is a name.
 Attribute read_attribute(Lexer& lexer, AttributeKind kind);
 
 // One number can fill a tensor of any size, so a few bytes of text could exhaust memory. The fills

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -31,17 +32,24 @@ struct Result {
   std::optional<TensorType> type;
 };
 
+// `@name` or `@name~2`.
+struct SubgraphLabel {
+  Token token;
+  std::string name;
+  uint64_t suffix = 1;
+
+  std::string spelling() const { return cat('@', abbreviate(name), suffix == 1 ? "" : cat('~', suffix)); }
+};
+
 class Parser {
  public:
   Parser(std::string_view text, std::string_view source) : lexer_(text, source) {}
 
   GraphPtr parse() && {
     if (lexer_.accept("plait")) read_version();
-    lexer_.expect("graph", "to start the text");
-    graph_ = std::make_shared<Graph>(lexer_.name("the graph's name"));
-    lexer_.list("(", ")", "the graph's inputs", [this] { read_input(); });
-    lexer_.expect("{", "to open the graph's body");
-    while (!lexer_.accept("}")) read_statement();
+    while (lexer_.accept("subgraph")) read_subgraph();
+    lexer_.expect("graph", subgraphs_.empty() ? "to start the text" : "after the subgraphs");
+    read_graph(lexer_.name("the graph's name"));
     lexer_.expect(Token::Kind::kEnd, "the end of the text after the graph");
     return std::move(graph_);
   }
@@ -58,12 +66,69 @@ class Parser {
     }
   }
 
+  void read_graph(std::string name) {
+    graph_ = std::make_shared<Graph>(std::move(name));
+    scope_ = {};
+    lexer_.list("(", ")", "the graph's inputs", [this] { read_input(); });
+    lexer_.expect("{", "to open the graph's body");
+    while (!lexer_.accept("}")) read_statement();
+  }
+
+  SubgraphLabel read_subgraph_label() {
+    SubgraphLabel label{lexer_.peek()};
+    if (!lexer_.accept("@")) lexer_.fail_expected("a subgraph such as @step");
+    label.name = lexer_.name("the subgraph's name");
+    if (lexer_.accept("~")) label.suffix = read_number(lexer_, DType::kUInt64).as<uint64_t>();
+    return label;
+  }
+
+  // A subgraph has its name only once it is whole, so none can come to run itself.
+  void read_subgraph() {
+    const SubgraphLabel label = read_subgraph_label();
+    if (const auto found = subgraphs_.find({label.name, label.suffix}); found != subgraphs_.end()) {
+      lexer_.fail(label.token, ErrorKind::kValue, label.spelling(), " is already defined on line ",
+                  found->second.label.token.line);
+    }
+    read_graph(label.name);
+    subgraphs_.emplace(std::pair(label.name, label.suffix), Named{graph_, label});
+  }
+
+  Body read_subgraph_use() {
+    const SubgraphLabel label = read_subgraph_label();
+    if (const auto found = subgraphs_.find({label.name, label.suffix}); found != subgraphs_.end()) {
+      lexer_.at(label.token, [&] { uses_.note(*found->second.body); });
+      return found->second.body;
+    }
+    std::vector<std::string> known;
+    for (const auto& [key, named] : subgraphs_) known.push_back(named.label.spelling());
+    lexer_.fail(label.token, ErrorKind::kValue, label.spelling(), " is not defined before this use",
+                suggestion(label.spelling(), known));
+  }
+
+  // What ends a node or an output that starts at `start`.
+  Provenance read_provenance(const Token& start) {
+    Provenance provenance;
+    if (lexer_.accept("in_sequence")) {
+      lexer_.expect("=", "and a number after in_sequence");
+      provenance.sequence = sequences_.sequence_of(read_number(lexer_, DType::kUInt64).as<uint64_t>());
+    }
+    provenance.origin = lexer_.accept("@") ? lexer_.name("an origin in quotes") : line_of(start);
+    return provenance;
+  }
+
+  std::string line_of(const Token& token) const {
+    return std::string(lexer_.source()) + ":" + std::to_string(token.line);
+  }
+
   void read_statement() {
-    if (lexer_.peek().kind == Token::Kind::kLabel) return read_node();
+    const Token::Kind kind = lexer_.peek().kind;
+    if (kind == Token::Kind::kLabel) return read_node(read_results());
     if (lexer_.accept("constant")) return read_source(Value::Kind::kConstant);
     if (lexer_.accept("variable")) return read_source(Value::Kind::kVariable);
     if (lexer_.accept("output")) return read_output();
     if (lexer_.accept("update")) return read_update();
+    if (kind == Token::Kind::kWord && lexer_.peek_second().is("(") && !lexer_.peek().is("graph"))
+      return read_node({});
     lexer_.fail_expected("a statement (%name = ..., constant, variable or output) or '}'");
   }
 
@@ -127,7 +192,8 @@ class Parser {
     const std::string name = lexer_.name("the output's name");
     lexer_.expect("=", "after the output's name");
     const Value* value = read_use();
-    lexer_.at(token, [&] { graph_->add_output(value, name); });
+    const Provenance provenance = read_provenance(token);
+    lexer_.at(token, [&] { graph_->add_output(value, name, provenance); });
   }
 
   void read_update() {
@@ -135,30 +201,34 @@ class Parser {
     const Value* target = read_use();
     lexer_.expect("=", "after the target");
     const Value* value = read_use();
-    lexer_.at(token, [&] { graph_->add_update(target, value); });
+    const Provenance provenance = read_provenance(token);
+    lexer_.at(token, [&] { graph_->add_update(target, value, provenance); });
   }
 
-  void read_node() {
+  std::vector<Result> read_results() {
     std::vector<Result> results;
     do {
       results.push_back({read_label()});
       if (lexer_.accept(":")) results.back().type = read_type(lexer_);
     } while (lexer_.accept(","));
     lexer_.expect("=", "and an op after the result");
+    return results;
+  }
 
+  void read_node(const std::vector<Result>& results) {
     const Token name = lexer_.expect(Token::Kind::kWord, "the name of an op");
     const OpDef* op = find_op(name.text);
     if (op == nullptr) fail_unknown_ops(name);
     std::vector<const Value*> operands;
     lexer_.list("(", ")", "the operands", [&] { operands.push_back(read_use()); });
     Attributes attributes = read_attributes(*op);
-    const std::string line = std::string(lexer_.source()) + ":" + std::to_string(name.line);
-    const std::string origin = lexer_.accept("@") ? lexer_.name("an origin in quotes") : line;
+    Provenance provenance = read_provenance(name);
 
     const Node* node = nullptr;
     try {
-      node = &graph_->add_node(*op, std::move(operands), std::move(attributes), origin);
+      node = &graph_->add_node(*op, std::move(operands), std::move(attributes), std::move(provenance));
     } catch (const Error& error) {
+      const std::string line = line_of(name);
       std::string_view message = error.what();
       if (message.starts_with(line + ": ")) message.remove_prefix(line.size() + 2);
       lexer_.fail(name, error.kind(), message);
@@ -173,7 +243,7 @@ class Parser {
       const AttributeDef* definition = op.find_attribute(name.text);
       if (definition == nullptr) {
         // An output with no name looks like an attribute.
-        if (name.is("output")) break;
+        if (name.is("output") || name.is("in_sequence")) break;
         lexer_.fail(name, ErrorKind::kValue, describe_unknown_attribute(op, name.text));
       }
       if (attributes.find(name.text) != nullptr) {
@@ -181,7 +251,9 @@ class Parser {
       }
       lexer_.take();
       lexer_.take();
-      attributes.set(name.text, read_attribute(lexer_, definition->kind));
+      attributes.set(name.text, definition->kind == AttributeKind::kBody
+                                    ? read_subgraph_use()
+                                    : read_attribute(lexer_, definition->kind));
     }
     return attributes;
   }
@@ -228,7 +300,15 @@ class Parser {
     Token token;
   };
 
+  struct Named {
+    Body body;
+    SubgraphLabel label;
+  };
+
   Lexer lexer_;
+  std::map<std::pair<std::string, uint64_t>, Named> subgraphs_;
+  SubgraphUses uses_;
+  SequenceNumbers sequences_;
   GraphPtr graph_;
   std::unordered_map<std::string, Definition> scope_;
   FillBudget fills_;

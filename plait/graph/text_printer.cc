@@ -18,16 +18,24 @@ std::string spell(std::string_view name) {
   return is_identifier(name) ? std::string(name) : quote(name);
 }
 
+// What the graphs of one text share.
+struct Document {
+  const TextOptions& options;
+  std::unordered_map<const Graph*, std::string> labels{};
+  SequenceNumbers sequences{};
+  text::FillBudget fills{};
+};
+
 class Printer {
  public:
-  Printer(const Graph& graph, const TextOptions& options)
-      : graph_(graph), options_(options), labels_(graph.values().size()) {}
+  Printer(const Graph& graph, Document& document)
+      : graph_(graph), document_(document), labels_(graph.values().size()) {}
 
-  std::string print() && {
+  std::string print(std::string_view heading) && {
     // Callers know inputs and variables by name, so these choose their labels first.
     for (const Value* value : graph_.inputs()) label(value);
     for (const Value* value : graph_.variables()) label(value);
-    print_signature();
+    print_signature(heading);
     for (const Statement& statement : statements(graph_)) {
       std::visit([this](const auto* item) { print(*item); }, statement);
     }
@@ -50,9 +58,9 @@ class Printer {
 
   std::string declaration(const Value* value) { return cat(label(value), ": ", value->type); }
 
-  void print_signature() {
+  void print_signature(std::string_view heading) {
     const auto declare = [this](const Value* value) { return declaration(value); };
-    const std::string start = cat("graph ", spell(graph_.name()), "(");
+    const std::string start = cat(heading, "(");
     out_ = cat(start, join(graph_.inputs(), ", ", declare), ") {\n");
     if (out_.size() > kLineWidth && graph_.inputs().size() > 1) {
       out_ = cat(start, "\n    ", join(graph_.inputs(), ",\n    ", declare), ") {\n");
@@ -62,46 +70,67 @@ class Printer {
   void print(const Value& value) {
     if (value.kind == Value::Kind::kInput) return;
     out_ += cat(value.is_constant() ? "  constant " : "  variable ", declaration(&value), " = ");
-    if (value.data.numel().value() > options_.max_elements) {
+    if (value.data.numel().value() > document_.options.max_elements) {
       out_ += "...";
     } else {
-      text::write_data(out_, value.data, fills_);
+      text::write_data(out_, value.data, document_.fills);
     }
     out_ += '\n';
   }
 
   void print(const Node& node) {
     out_ += cat("  ", join(node.outputs, ", ", [this](const Value* v) { return declaration(v); }),
-                " = ", node.op->name(), "(",
+                node.outputs.empty() ? "" : " = ", node.op->name(), "(",
                 join(node.inputs, ", ", [this](const Value* v) { return label(v); }), ")");
     for (const AttributeDef& attribute : node.op->attributes()) {
       // Compared as text, which tells -0.0 from 0.0.
-      const std::string value = to_string(*node.attributes.find(attribute.name));
+      const std::string value = spell_attribute(*node.attributes.find(attribute.name));
       if (attribute.default_value && value == to_string(*attribute.default_value)) continue;
       out_.append(" ").append(attribute.name).append("=").append(value);
     }
-    if (options_.origins) out_.append(" @ ").append(quote(node.origin));
-    out_ += '\n';
+    end_line(node);
   }
 
   void print(const Output& output) {
     out_ += output.target != nullptr ? cat("  update ", label(output.target))
                                      : cat("  output ", spell(output.name));
-    out_ += cat(" = ", label(output.value), "\n");
+    out_ += cat(" = ", label(output.value));
+    end_line(output);
+  }
+
+  std::string spell_attribute(const Attribute& value) const {
+    const Body* body = std::get_if<Body>(&value);
+    return body == nullptr ? to_string(value) : document_.labels.at(body->get());
+  }
+
+  void end_line(const Provenance& provenance) {
+    if (provenance.sequence != 0)
+      out_ += cat(" in_sequence=", document_.sequences.number_of(provenance.sequence));
+    if (document_.options.origins) out_.append(" @ ").append(quote(provenance.origin));
+    out_ += '\n';
   }
 
   const Graph& graph_;
-  const TextOptions& options_;
+  Document& document_;
   std::string out_;
   std::vector<std::string> labels_;
   std::unordered_map<std::string_view, int> uses_of_name_;
-  text::FillBudget fills_;
 };
 
 }  // namespace
 
 std::string to_text(const Graph& graph, const TextOptions& options) {
-  return Printer(graph, options).print();
+  Document document{options};
+  std::unordered_map<std::string_view, int> uses_of_name;
+  std::string out;
+  for (const Graph* subgraph : subgraphs_of(graph)) {
+    const int use = ++uses_of_name[subgraph->name()];
+    const std::string label = cat('@', spell(subgraph->name()), use == 1 ? "" : cat('~', use));
+    document.labels.emplace(subgraph, label);
+    out += Printer(*subgraph, document).print(cat("subgraph ", label)) + '\n';
+  }
+  std::string main = Printer(graph, document).print(cat("graph ", spell(graph.name())));
+  return out.empty() ? std::move(main) : out + main;
 }
 
 std::string to_text(const Ir& ir, const TextOptions& options) {

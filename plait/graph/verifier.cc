@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "plait/graph/inference.h"
+#include "plait/graph/statements.h"
 
 namespace plait {
 namespace {
@@ -27,6 +28,17 @@ void verify_node(const Graph& graph, const Node& node) {
   }
 }
 
+void verify_own_nodes(const Graph& graph) {
+  for (const Node& node : graph.nodes()) verify_node(graph, node);
+  for (const Output& output : graph.outputs()) {
+    const Node* producer = output.value->producer;
+    if (output.value->graph != &graph ||
+        (producer != nullptr && std::cmp_greater_equal(producer->id, output.position))) {
+      fail(ErrorKind::kValue, "output ", quote(output.name), " uses a value before it is defined");
+    }
+  }
+}
+
 }  // namespace
 
 void verify_dimensions(const Graph& graph) {
@@ -45,25 +57,37 @@ void verify_dimensions(const Graph& graph) {
       }
     }
   };
-  for (const Value* input : graph.inputs()) {
-    check(input->shape(), [&] { return cat("input ", quote(input->name)); });
-  }
-  for (const Node& node : graph.nodes()) {
-    for (const auto& [name, value] : node.attributes) {
-      if (const auto* dim = std::get_if<Dim>(&value)) check({*dim}, [&] { return describe(node); });
-      if (const auto* shape = std::get_if<Shape>(&value))
-        check(*shape, [&] { return describe(node); });
+  for (const Graph* part : with_subgraphs(graph)) {
+    for (const Value* input : part->inputs()) {
+      check(input->shape(), [&] {
+        return cat("input ", quote(input->name), part == &graph ? "" : cat(" of ", quote(part->name())));
+      });
+    }
+    for (const Node& node : part->nodes()) {
+      const auto describe_node = [&] { return describe(node); };
+      for (const auto& [name, value] : node.attributes) {
+        if (const auto* dim = std::get_if<Dim>(&value)) check({*dim}, describe_node);
+        if (const auto* shape = std::get_if<Shape>(&value)) check(*shape, describe_node);
+      }
     }
   }
 }
 
 void verify_nodes(const Graph& graph) {
-  for (const Node& node : graph.nodes()) verify_node(graph, node);
-  for (const Output& output : graph.outputs()) {
-    const Node* producer = output.value->producer;
-    if (output.value->graph != &graph ||
-        (producer != nullptr && std::cmp_greater_equal(producer->id, output.position))) {
-      fail(ErrorKind::kValue, "output ", quote(output.name), " uses a value before it is defined");
+  for (const Graph* part : with_subgraphs(graph)) verify_own_nodes(*part);
+}
+
+void verify_written_by_user(const Graph& graph) {
+  for (const Graph* part : with_subgraphs(graph)) {
+    for (const Node& node : part->nodes()) {
+      if (!node.op->is_internal()) continue;
+      fail(ErrorKind::kValue, with_origin(node.origin, node.op->name()),
+           " is for passes alone, and may not stand in a program");
+    }
+    for (const Output& output : part->outputs()) {
+      if (output.target == nullptr) continue;
+      fail(ErrorKind::kValue, with_origin(output.origin, "`update`"),
+           " is for passes alone; write with an in-place op");
     }
   }
 }

@@ -1,4 +1,5 @@
-// The verifier checks again, from the outside, what building a graph is meant to ensure.
+// The verifier checks again, from the outside, what building a graph is meant to ensure. Each
+// check goes through bodies.
 #pragma once
 
 #include "plait/graph/graph.h"
@@ -13,5 +14,8 @@ void verify_nodes(const Graph& graph);
 void verify_dimensions(const Graph& graph);
 // Both.
 void verify(const Graph& graph);
+// Throws `kValue` if the graph has an internal op or an update. The text form can hold these, to show
+// what a pass gives, but such a graph is not for running or saving.
+void verify_written_by_user(const Graph& graph);
 
 }  // namespace plait

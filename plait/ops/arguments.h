@@ -79,6 +79,15 @@ class Bounds : public std::vector<std::optional<Dim>> {
   Bounds(const Shape& bounds) : vector(bounds.begin(), bounds.end()) {}
 };
 
+// One number or several.
+class Floats : public std::vector<double> {
+ public:
+  Floats() = default;
+  Floats(double value) : vector{value} {}
+  Floats(std::initializer_list<double> values) : vector(values) {}
+  Floats(std::vector<double> values) : vector(std::move(values)) {}
+};
+
 // How to cut an axis: into a number of equal parts, or into parts of the sizes listed.
 struct Splits {
   template <std::integral T>

@@ -42,28 +42,53 @@ Shape padded_extents(const Call& call, Shape extents) {
 }
 
 // Pads the last axes of `x`. `padding` has their starts, then their ends.
-Tensor pad_spatial(const Tensor& x, const Ints& padding, const Scalar& value) {
-  if (std::ranges::all_of(padding, [](int64_t amount) { return amount == 0; })) return x;
-  const Shape amounts = padding;
+Tensor pad_spatial(const Tensor& x, const Shape& amounts, const Scalar& value) {
+  if (amounts == Shape::filled(amounts.size(), 0)) return x;
   const int count = amounts.rank() / 2;
   const Shape none = Shape::filled(x.rank() - count, 0);
   return pad(x, none.append(amounts.slice(0, count)),
              none.append(amounts.slice(count, amounts.rank())), value);
 }
 
-// A parameter with an entry for each of `count` axes.
-Ints spread(const Ints& values, size_t count) {
-  return values.size() == 1 ? Ints::filled(count, values[0]) : values;
-}
-
 Attributes window_attributes(const Operand& x, const Ints& stride, const Ints& padding,
                              const Ints& dilation) {
   const size_t count = std::max(x.rank() - 2, 0);
-  Ints both_ends = spread(padding, count);
+  const auto or_else = [&](const Ints& values, int64_t usual) {
+    return spread(values.empty() ? usual : values, count);
+  };
+  Ints both_ends = or_else(padding, 0);
   if (both_ends.size() == count) both_ends = Shape(both_ends).append(both_ends).sizes();
-  return {{"strides", spread(stride, count)},
-          {"padding", both_ends},
-          {"dilations", spread(dilation, count)}};
+  return {{"strides", or_else(stride, 1)}, {"padding", both_ends}, {"dilations", or_else(dilation, 1)}};
+}
+
+// Sets the padding that `pad_type` asks for. An attribute is static, so padding that depends on a
+// named dimension is returned instead, for the caller to add.
+Shape apply_pad_type(std::string_view function, const Operand& x, const Shape& window,
+                     const std::string& pad_type, Attributes& attributes) {
+  choose(function, "pad_type", pad_type, {"not_set", "valid", "same_upper", "same_lower"});
+  if (pad_type == "not_set") return {};
+  if (const Ints& given = attributes.get<Ints>("padding"); given != Ints::filled(given.size(), 0)) {
+    refuse(ErrorKind::kValue, function,
+           cat("pad_type ", quote(pad_type), " decides the padding, but it is given as ", given), x);
+  }
+  const Ints& strides = attributes.get<Ints>("strides");
+  const Ints& dilations = attributes.get<Ints>("dilations");
+  const size_t count = window.size();
+  // Inference words the error for these.
+  const bool invalid = count == 0 || x.shape().size() != count + 2 || strides.size() != count ||
+                       dilations.size() != count || std::ranges::min(strides) < 1;
+  if (pad_type == "valid" || invalid) return {};
+  Shape padding = Shape::filled(2 * count, 0);
+  for (size_t i = 0; i < count; ++i) {
+    const Dim& extent = x.shape()[2 + i];
+    const Dim last_start = (ceil_div(extent, strides[i]) - 1) * strides[i];
+    const Dim total = plait::max(last_start + (window[i] - 1) * dilations[i] + 1 - extent, 0);
+    padding[i] = pad_type == "same_upper" ? total / 2 : total - total / 2;
+    padding[count + i] = total - padding[i];
+  }
+  if (!padding.is_static()) return padding;
+  attributes.set("padding", padding.sizes());
+  return {};
 }
 
 OpDef windowed(std::string name, std::string doc, DTypes dtypes) {
@@ -96,7 +121,7 @@ const OpDef& windows_op = define(
                        view.index[index.size() + i] * view.attributes.get<Ints>("dilations")[i];
           }
           return index;
-        }));
+        }).repeats());
 
 Tensor windows(const Tensor& x, const Shape& window, const Application& in) {
   return apply_op(windows_op, {x},
@@ -198,13 +223,42 @@ OpDef pool_op(std::string name, std::string doc, DTypes dtypes) {
       .infer(infer_pool);
 }
 
-Attributes pool_attributes(const Operand& x, const Ints& kernel_size, const Ints& stride,
-                           const Ints& padding, const Ints& dilation, bool ceil_mode) {
-  Attributes attributes =
-      window_attributes(x, stride.empty() ? kernel_size : stride, padding, dilation);
-  attributes.set("window", spread(kernel_size, std::max(x.rank() - 2, 0)));
-  attributes.set("ceil_mode", ceil_mode);
-  return attributes;
+struct Pooling {
+  Attributes attributes;
+  Shape named_padding;
+};
+
+Pooling plan_pooling(std::string_view function, const Operand& x, const Ints& kernel_size,
+                     const Ints& stride, const Ints& padding, const Ints& dilation, bool ceil_mode,
+                     const std::string& pad_type) {
+  Attributes attributes = window_attributes(x, stride, padding, dilation);
+  const Ints window = spread(kernel_size, std::max(x.rank() - 2, 0));
+  attributes.set("window", window);
+  attributes.set("ceil_mode", ceil_mode && pad_type == "not_set");
+  Shape named_padding = apply_pad_type(function, x, window, pad_type, attributes);
+  return {std::move(attributes), std::move(named_padding)};
+}
+
+// PopXL's pooling has two more parameters, which hold places in its order.
+void check_neutral(std::string_view function, const Operand& x, const Ints& out_pads,
+                   const Ints& in_dilations) {
+  if (out_pads != Ints::filled(out_pads.size(), 0))
+    refuse(ErrorKind::kValue, function, cat("out_pads must be zeros, but is ", out_pads), x);
+  if (in_dilations != Ints::filled(in_dilations.size(), 1))
+    refuse(ErrorKind::kValue, function, cat("in_dilations must be ones, but is ", in_dilations), x);
+}
+
+std::vector<Parameter> pool_parameters(Parameter last) {
+  return {"x",
+          "kernel_size",
+          Parameter("stride", Ints(1)).or_none(),
+          Parameter("padding", Ints(0)).or_none(),
+          {"out_pads", kNone},
+          Parameter("dilation", Ints(1)).or_none(),
+          {"in_dilations", kNone},
+          Parameter("auto_pad", std::string("not_set")).also("pad_type"),
+          Parameter("ceil_mode", false).or_none(),
+          std::move(last)};
 }
 
 }  // namespace
@@ -214,7 +268,9 @@ static const OpDef& conv_op = define(
         "Conv",
         "Cross-correlates `x`, [batch, channels, spatial...], with `weight`, [out channels, "
         "channels / groups, window...]. `stride`, `padding` and `dilation` have one entry, or one "
-        "for each spatial axis; `padding` may also give all the starts and then all the ends.",
+        "for each spatial axis; `padding` may also give all the starts and then all the ends. "
+        "A `pad_type` other than `not_set` decides the padding: none for `valid`, and for `same_upper` "
+        "and `same_lower` enough for `ceil(extent / stride)` places, the odd element last or first.",
         DTypes::kNumbers)
         .operand("weight", DTypes::kNumbers)
         .operand("bias", DTypes::kNumbers, kOptional)
@@ -225,26 +281,35 @@ static const OpDef& conv_op = define(
         .decompose(widened(convolve)));
 
 Tensor conv(const Operand& x, const Operand& weight, const Ints& stride, const Ints& padding,
-            const Ints& dilation, int64_t groups, const OptionalOperand& bias) {
+            const Ints& dilation, int64_t groups, const OptionalOperand& bias,
+            const std::string& pad_type) {
+  const CallSite site(x);
   Attributes attributes = window_attributes(x, stride, padding, dilation);
   attributes.set("groups", groups);
-  const Operands operands = bias ? Operands{x, weight, *bias} : Operands{x, weight};
-  return apply_op(conv_op, promote("conv", operands, Promotion::kCommon), std::move(attributes));
+  Operands operands =
+      promote("conv", bias ? Operands{x, weight, *bias} : Operands{x, weight}, Promotion::kCommon);
+  const Shape window = weight.shape().slice(std::min(2, weight.rank()), weight.rank());
+  const Shape named_padding = apply_pad_type("conv", x, window, pad_type, attributes);
+  operands[0] = pad_spatial(operands[0].to_tensor(), named_padding, 0);
+  return apply_op(conv_op, operands, std::move(attributes));
 }
 
-static const Function& conv_function = expose("conv", conv, conv_op.doc(),
-                                              {"x",
-                                               "weight",
-                                               {"stride", Ints(1)},
-                                               {"padding", Ints(0)},
-                                               {"dilation", Ints(1)},
-                                               {"groups", int64_t{1}},
-                                               {"bias", kNone}});
+static const Function& conv_function = expose(
+    "conv",
+    +[](const Operand& x, const Operand& weight, const Ints& stride, const Ints& padding,
+        const Ints& dilation, int64_t groups, const std::string& pad_type,
+        const OptionalOperand& bias) {
+      return conv(x, weight, stride, padding, dilation, groups, bias, pad_type);
+    },
+    conv_op.doc(),
+    {"x", "weight", {"stride", Ints(1)}, {"padding", Ints(0)}, {"dilation", Ints(1)},
+     {"groups", int64_t{1}}, {"pad_type", std::string("not_set")}, {"bias", kNone}});
 
 static const OpDef& max_pool_op =
     define(pool_op("MaxPool",
                    "The greatest element of each window, or NaN if it has one. The parameters are "
-                   "as for `conv`, but `stride` defaults to `kernel_size`.",
+                   "as for `conv`, and `auto_pad` is its `pad_type`. `out_pads` may only be zeros and "
+                   "`in_dilations` ones, and `storage_order` has no effect.",
                    DTypes::kAny)
                .decompose([](const Application& in) {
                  const Scalar lowest = Scalar::lowest(in[0].dtype());
@@ -252,18 +317,23 @@ static const OpDef& max_pool_op =
                }));
 
 Tensor max_pool(const Operand& x, const Ints& kernel_size, const Ints& stride, const Ints& padding,
-                const Ints& dilation, bool ceil_mode) {
-  return apply_op(max_pool_op, {x},
-                  pool_attributes(x, kernel_size, stride, padding, dilation, ceil_mode));
+                const Ints& dilation, bool ceil_mode, const std::string& pad_type) {
+  const CallSite site(x);
+  const auto [attributes, named_padding] =
+      plan_pooling("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode, pad_type);
+  return apply_op(max_pool_op,
+                  {pad_spatial(x.to_tensor(), named_padding, Scalar::lowest(x.dtype()))}, attributes);
 }
 
-static const Function& max_pool_function = expose("max_pool", max_pool, max_pool_op.doc(),
-                                                  {"x",
-                                                   "kernel_size",
-                                                   {"stride", kNone},
-                                                   {"padding", Ints(0)},
-                                                   {"dilation", Ints(1)},
-                                                   {"ceil_mode", false}});
+static const Function& max_pool_function = expose(
+    "max_pool",
+    +[](const Operand& x, const Ints& kernel_size, const Ints& stride, const Ints& padding,
+        const Ints& out_pads, const Ints& dilation, const Ints& in_dilations,
+        const std::string& auto_pad, bool ceil_mode, bool /*storage_order*/) {
+      check_neutral("max_pool", x, out_pads, in_dilations);
+      return max_pool(x, kernel_size, stride, padding, dilation, ceil_mode, auto_pad);
+    },
+    max_pool_op.doc(), pool_parameters({"storage_order", kNone}));
 
 static const OpDef& average_pool_op =
     define(pool_op("AveragePool",
@@ -284,21 +354,29 @@ static const OpDef& average_pool_op =
 
 Tensor average_pool(const Operand& x, const Ints& kernel_size, const Ints& stride,
                     const Ints& padding, const Ints& dilation, bool ceil_mode,
-                    bool count_include_pad) {
-  Attributes attributes = pool_attributes(x, kernel_size, stride, padding, dilation, ceil_mode);
-  attributes.set("count_include_pad", count_include_pad);
-  return apply_op(average_pool_op, promote("average_pool", {x}, Promotion::kFloat),
-                  std::move(attributes));
+                    bool count_include_pad, const std::string& pad_type) {
+  const CallSite site(x);
+  Pooling plan =
+      plan_pooling("average_pool", x, kernel_size, stride, padding, dilation, ceil_mode, pad_type);
+  plan.attributes.set("count_include_pad", count_include_pad);
+  const auto average = [&](const Tensor& image) {
+    return apply_op(average_pool_op, {pad_spatial(image, plan.named_padding, 0)}, plan.attributes);
+  };
+  const Tensor image = promote("average_pool", {x}, Promotion::kFloat)[0].to_tensor();
+  if (count_include_pad || plan.named_padding.empty()) return average(image);
+  // Padding by a node of its own is always counted, so divide by the share that is not padding.
+  return average(image) / average(ones(x.shape().with(0, 1).with(1, 1), image.dtype()));
 }
 
-static const Function& average_pool_function =
-    expose("average_pool", average_pool, average_pool_op.doc(),
-           {"x",
-            "kernel_size",
-            {"stride", kNone},
-            {"padding", Ints(0)},
-            {"dilation", Ints(1)},
-            {"ceil_mode", false},
-            {"count_include_pad", false}});
+static const Function& average_pool_function = expose(
+    "average_pool",
+    +[](const Operand& x, const Ints& kernel_size, const Ints& stride, const Ints& padding,
+        const Ints& out_pads, const Ints& dilation, const Ints& in_dilations,
+        const std::string& auto_pad, bool ceil_mode, bool count_include_pad) {
+      check_neutral("average_pool", x, out_pads, in_dilations);
+      return average_pool(x, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad,
+                          auto_pad);
+    },
+    average_pool_op.doc(), pool_parameters({"count_include_pad", false}));
 
 }  // namespace plait::ops

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <mutex>
 
 namespace plait::ops {
 namespace {
@@ -11,6 +12,45 @@ namespace {
 std::map<std::string, Function>& functions() {
   static auto* const table = new std::map<std::string, Function>();
   return *table;
+}
+
+// For each other name, the function that it stands for.
+std::map<std::string, std::string>& other_names() {
+  static auto* const table = new std::map<std::string, std::string>();
+  return *table;
+}
+
+// Files load in no fixed order, so this waits until the table is first read.
+void add_other_names() {
+  for (const auto& [other, name] : other_names()) {
+    PLAIT_CHECK(functions().contains(name) && !functions().contains(other), other);
+    for (const char* suffix : {"", "_"}) {
+      const auto found = functions().find(name + suffix);
+      if (found == functions().end()) continue;
+      Function function = found->second;
+      function.same_as = std::exchange(function.name, other + suffix);
+      function.doc = cat("Another name for `", function.same_as, "`.");
+      functions()[other + suffix] = std::move(function);
+    }
+  }
+}
+
+// What PopXL and the Array API standard call the parameters that many functions share.
+void add_usual_keywords(std::vector<Parameter>& parameters) {
+  const auto has = [&](std::string_view name) {
+    return std::ranges::any_of(parameters, [&](const Parameter& p) { return p.is_called(name); });
+  };
+  const auto add = [&](std::string_view name, const char* other) {
+    const auto found = std::ranges::find(parameters, name, &Parameter::name);
+    if (found != parameters.end() && !has(other)) found->other_names.emplace_back(other);
+  };
+  if (parameters.front().name == "x") add("x", "t");
+  if (has("x") && has("y")) {
+    add("x", "lhs");
+    add("y", "rhs");
+  }
+  add("tensors", "ts");
+  add("diagonal", "k");
 }
 
 [[noreturn]] void fail_at_origin(ErrorKind kind, const std::string& message) {
@@ -32,7 +72,7 @@ CallSite::CallSite(const Operand& operand) {
   if (GraphScope::current() == nullptr || OriginScope::current() != nullptr) return;
   const std::string_view file = operand.location().file_name();
   if (file.find("plait/ops/") != std::string_view::npos) return;
-  scope_.emplace(cat(file.substr(file.find_last_of('/') + 1), ':', operand.location().line()));
+  scope_.emplace(origin_at(operand.location()));
 }
 
 Tensor apply_op(const OpDef& op, const Operands& operands, Attributes attributes) {
@@ -112,12 +152,15 @@ Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
     return apply_op(*op.inplace(), promote(function, std::move(operands), promotion),
                     std::move(attributes));
   }
-  if (category(result) > category(target.dtype())) {
-    refuse(ErrorKind::kType, function,
-           cat("a write keeps its target's dtype, but the result is ", result), target);
-  }
+  check_writable_result(function, target, result);
   return copy_(target,
                apply_elementwise(op, promotion, std::move(operands), std::move(attributes)));
+}
+
+void check_writable_result(std::string_view function, const Operand& target, DType result) {
+  if (category(result) <= category(target.dtype())) return;
+  refuse(ErrorKind::kType, function,
+         cat("a write keeps its target's dtype, but the result is ", result), target);
 }
 
 void refuse(ErrorKind kind, std::string_view function, std::string_view problem, const Operand& x) {
@@ -142,6 +185,26 @@ Ints normalize_axes(std::string_view function, const Axes& axes, const Operand& 
     result.push_back(axis);
   }
   return result;
+}
+
+Ints other_axes(int rank, const Ints& axes) {
+  Ints others = Ints::range(0, rank);
+  std::erase_if(others, [&](int64_t axis) { return axes.contains(axis); });
+  return others;
+}
+
+Ints spread(const Ints& values, size_t count) {
+  return values.size() == 1 ? Ints::filled(count, values[0]) : values;
+}
+
+size_t choose(std::string_view function, std::string_view parameter, std::string_view given,
+              std::initializer_list<std::string_view> choices) {
+  const auto* found = std::ranges::find(choices, given);
+  if (found != choices.end()) return found - choices.begin();
+  fail_at_origin(ErrorKind::kValue,
+                 cat(function, ": ", parameter, " must be one of ",
+                     join(choices, ", ", [](std::string_view choice) { return quote(choice); }),
+                     ", but is ", quote(given)));
 }
 
 OpDef::Decomposition widened(OpDef::Decomposition decomposition) {
@@ -176,21 +239,34 @@ const Function& internal::add_function(Function function,
     parameter.kind = *kind++;
     if (!parameter.default_value) continue;
     const auto given = static_cast<ArgumentKind>(parameter.default_value->index());
-    parameter.accepts_none = given == ArgumentKind::kNone;
-    PLAIT_CHECK(parameter.accepts_none || given == parameter.kind, function.name, ' ',
+    if (given == ArgumentKind::kNone) parameter.accepts_none = true;
+    PLAIT_CHECK(given == ArgumentKind::kNone || given == parameter.kind, function.name, ' ',
                 parameter.name);
   }
+  add_usual_keywords(function.parameters);
   const std::string name = function.name;
   return functions()[name] = std::move(function);
 }
 
-std::string internal::twin_doc(const std::string& name, Effect effect) {
+std::string internal::twin_doc(const std::string& name, Effect effect,
+                               const std::vector<Parameter>& parameters) {
+  const std::string target = cat('`', parameters.front().name, '`');
   return effect == Effect::kView
-             ? cat("As `", name, "`, but the result is an alias of `x`.")
-             : cat("Writes the result of `", name, "` into `x`, and returns an alias of `x`.");
+             ? cat("As `", name, "`, but the result is an alias of ", target, '.')
+             : cat("Writes the result of `", name, "` into ", target, ", and returns an alias of it.");
+}
+
+const std::string& expose_as(std::string other, std::string name) {
+  return other_names().emplace(std::move(other), std::move(name)).first->first;
+}
+
+bool Parameter::is_called(std::string_view keyword) const {
+  return name == keyword || std::ranges::count(other_names, keyword) > 0;
 }
 
 std::vector<const Function*> all_functions() {
+  static std::once_flag once;
+  std::call_once(once, add_other_names);
   std::vector<const Function*> table;
   for (const auto& [name, function] : functions()) table.push_back(&function);
   return table;

@@ -49,6 +49,8 @@ Tensor apply_elementwise(const OpDef& op, Promotion promotion, Operands operands
                          Attributes attributes = {});
 Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
                      Attributes attributes = {});
+// Throws if a write would take a result of this dtype to an earlier kind: `bool`, integer, float.
+void check_writable_result(std::string_view function, const Operand& target, DType result);
 
 // Throws a builder's own error, worded as inference words its.
 [[noreturn]] void refuse(ErrorKind kind, std::string_view function, std::string_view problem,
@@ -56,6 +58,14 @@ Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
 // From 0 up. `rank` is that of `x`, unless given.
 int64_t normalize_axis(std::string_view function, int64_t axis, const Operand& x, int rank = -1);
 Ints normalize_axes(std::string_view function, const Axes& axes, const Operand& x, int rank = -1);
+
+// The axes below `rank` that are not among `axes`, in order.
+Ints other_axes(int rank, const Ints& axes);
+// A parameter with an entry for each of `count` axes, from one that may have a single entry.
+Ints spread(const Ints& values, size_t count);
+// The position of `given` among `choices`. Throws, listing them, if it is none of them.
+size_t choose(std::string_view function, std::string_view parameter, std::string_view given,
+              std::initializer_list<std::string_view> choices);
 
 // Runs `decomposition` on 16-bit floats in `float32`, so that they round once, at the end.
 OpDef::Decomposition widened(OpDef::Decomposition decomposition);
@@ -99,14 +109,16 @@ inline std::vector<Tensor> pack(Tensor result) { return {std::move(result)}; }
 inline std::vector<Tensor> pack(std::vector<Tensor> results) { return results; }
 
 const Function& add_function(Function function, std::initializer_list<ArgumentKind> kinds);
-std::string twin_doc(const std::string& name, Effect effect);
+std::string twin_doc(const std::string& name, Effect effect,
+                     const std::vector<Parameter>& parameters);
 
 }  // namespace internal
 
 // The default of a parameter that accepts None.
 inline constexpr std::monostate kNone;
 
-// Adds a builder to the table of functions.
+// Adds a builder to the table of functions. A first parameter `x` may also be called `t`, and `x` and
+// `y` together `lhs` and `rhs`, as in PopXL.
 template <typename Result, typename... Parameters>
 const Function& expose(std::string name, Result (*function)(Parameters...), std::string doc,
                        std::vector<Parameter> parameters) {
@@ -126,9 +138,13 @@ template <typename Result, typename... Parameters>
 const Function& expose(const std::string& name, Result (*function)(Parameters...),
                        Result (*twin)(Parameters...), Effect effect, std::string doc,
                        const std::vector<Parameter>& parameters) {
-  expose(name + '_', twin, internal::twin_doc(name, effect), parameters);
+  expose(name + '_', twin, internal::twin_doc(name, effect, parameters), parameters);
   return expose(name, function, std::move(doc), parameters);
 }
+
+// Exposes the function `name`, and its twin if it has one, as `other` too. Any file may define it.
+// Returns `other`.
+const std::string& expose_as(std::string other, std::string name);
 
 // An elementwise op of `x`, or of `x` and `y`, whose operands have one of `dtypes`.
 OpDef unary_op(std::string name, std::string doc, DTypes dtypes);

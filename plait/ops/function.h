@@ -6,6 +6,8 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -15,7 +17,7 @@ namespace plait::ops {
 
 // `monostate` is Python's None, which an optional parameter takes.
 using Argument = std::variant<std::monostate, Operand, std::vector<Tensor>, bool, int64_t, double,
-                              DType, Ints, Shape, Bounds, Splits>;
+                              DType, Ints, Shape, Bounds, Splits, std::string, Floats>;
 
 // Names the alternatives of `Argument`, in the same order.
 enum class ArgumentKind : uint8_t {
@@ -30,6 +32,8 @@ enum class ArgumentKind : uint8_t {
   kShape,   // One dimension or several.
   kBounds,  // One or several, each a dimension or none.
   kSplits,  // One integer, or a list of dimensions.
+  kString,
+  kFloats,  // One number or several.
 };
 
 struct Parameter {
@@ -39,7 +43,20 @@ struct Parameter {
       : name(name), default_value(std::move(default_value)) {}
   // NOLINTEND(google-explicit-constructor)
 
+  // Lets a keyword call it `other` too.
+  Parameter also(std::string other) && {
+    other_names.push_back(std::move(other));
+    return std::move(*this);
+  }
+  // Lets it take None although its default is not None. The builder then gets an empty value.
+  Parameter or_none() && {
+    accepts_none = true;
+    return std::move(*this);
+  }
+  bool is_called(std::string_view keyword) const;
+
   std::string name;
+  std::vector<std::string> other_names;
   std::optional<Argument> default_value;
   ArgumentKind kind = ArgumentKind::kNone;
   bool accepts_none = false;
@@ -52,6 +69,7 @@ struct Function {
   bool returns_list = false;  // Otherwise `call` gives exactly one tensor.
   // Takes one argument for each parameter, of that parameter's kind.
   std::function<std::vector<Tensor>(const std::vector<Argument>&)> call;
+  std::string same_as{};  // The function for which this is another name, if it is one.
 };
 
 // Sorted by name. A name that ends in an underscore aliases or writes its first argument.

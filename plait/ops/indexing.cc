@@ -1,6 +1,8 @@
 // Ops whose indices come from data. A negative one counts from the end; one out of range faults.
 #include "plait/graph/element.h"
+#include "plait/graph/updates.h"
 #include "plait/ops/definition.h"
+#include "plait/ops/sizes.h"
 
 namespace plait::ops {
 
@@ -36,14 +38,8 @@ Tensor index_select(const Operand& x, const Operand& indices, int64_t axis) {
                   {{"axis", normalize_axis("index_select", axis, x)}});
 }
 
-Tensor gather(const Operand& x, const Operand& indices, int64_t axis) {
-  return index_select(x, indices, axis);
-}
-
 static const Function& index_select_function = expose(
     "index_select", index_select, index_select_op.doc(), {"x", "indices", {"axis", int64_t{0}}});
-static const Function& gather_function = expose(
-    "gather", gather, "Another name for `index_select`.", {"x", "indices", {"axis", int64_t{0}}});
 
 static const OpDef& take_along_axis_op = define(
     OpDef("TakeAlongAxis",
@@ -76,5 +72,55 @@ Tensor take_along_axis(const Operand& x, const Operand& indices, int64_t axis) {
 static const Function& take_along_axis_function =
     expose("take_along_axis", take_along_axis, take_along_axis_op.doc(),
            {"x", "indices", {"axis", int64_t{-1}}});
+
+static const OpDef& onehot_op = define(
+    OpDef("Onehot",
+          "Adds `axis`, of `num_classes` elements: `values[1]` at the position that `x` gives, and "
+          "`values[0]` elsewhere. `values` defaults to `float32` 0 and 1.")
+        .operand("x", DTypes::kIntegers)
+        .operand("values")
+        .attribute("num_classes", AttributeKind::kDim)
+        .attribute("axis", int64_t{0})
+        .infer([](Call& call) {
+          const auto axis = call.get<int64_t>("axis");
+          constexpr std::string_view kPair = "values must be a vector of two elements";
+          call.check(axis >= 0 && axis <= call.rank(0), cat("there is no axis ", axis));
+          call.check(call.rank(1) == 1, kPair);
+          call.require_equal(call.shape(1)[0], 2, kPair);
+          Shape shape = call.shape(0);
+          shape.insert(shape.begin() + axis, call.get<Dim>("num_classes"));
+          return TensorType{call.dtype(1), shape};
+        })
+        .decompose([](const Application& in) {
+          const auto axis = in.get<int64_t>("axis");
+          const Tensor hot = index_select(positions_in({in.result.shape[axis]}), in[0]);
+          return where(unsqueeze(hot, axis) == positions(in.result.shape, axis), select(in[1], {1}),
+                       select(in[1], {0}));
+        }));
+
+static Tensor mark_classes(std::string_view function, const Operand& x, const Operand& num_classes,
+                           const Operand& values, int64_t axis) {
+  return apply_op(onehot_op, {x, values},
+                  {{"num_classes", size_from(function, "num_classes", num_classes)},
+                   {"axis", normalize_axis(function, axis, x, x.rank() + 1)}});
+}
+
+Tensor onehot(const Operand& x, const Operand& num_classes, const OptionalOperand& values,
+              int64_t axis) {
+  const CallSite site(x);
+  return mark_classes("onehot", x, num_classes, values ? *values : arange(0, 2, DType::kFloat32),
+                      axis);
+}
+
+Tensor one_hot(const Operand& x, const Operand& num_classes, DType dtype, int64_t axis) {
+  const CallSite site(x);
+  return mark_classes("one_hot", x, num_classes, arange(0, 2, dtype), axis);
+}
+
+static const Function& onehot_function = expose(
+    "onehot", onehot, onehot_op.doc(), {"x", "num_classes", {"values", kNone}, {"axis", int64_t{-1}}});
+static const Function& one_hot_function =
+    expose("one_hot", one_hot, "`onehot` with 0 and 1 in `dtype`.",
+           {"x", "num_classes", {"dtype", DType::kInt64}, {"axis", int64_t{-1}}});
 
 }  // namespace plait::ops

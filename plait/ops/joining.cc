@@ -95,7 +95,7 @@ static const OpDef& concat_op =
                .operand("tensors", DTypes::kAny, OperandDef::Count::kVariadic)
                .attribute("axis", int64_t{0})
                .infer(infer_concat)
-               .element(joined_element, Cost::kCheap));
+               .element(joined_element, Cost::kCheap).rearranges());
 
 // Outside a graph there is nothing to fuse with, and each new list of shapes would compile a
 // kernel.
@@ -126,6 +126,12 @@ Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
                  : apply_op(concat_op, operands, {{"axis", axis}});
 }
 
+Tensor concat_(const std::vector<Tensor>& tensors, int64_t axis) {
+  if (tensors.empty()) fail(ErrorKind::kValue, "concat_: needs at least one tensor");
+  return apply_op(*concat_op.inplace(), {tensors.begin(), tensors.end()},
+                  {{"axis", normalize_axis("concat_", axis, tensors.front())}});
+}
+
 Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
   if (tensors.empty()) fail(ErrorKind::kValue, "stack: needs at least one tensor");
   axis = normalize_axis("stack", axis, tensors.front(), tensors.front().rank() + 1);
@@ -137,6 +143,10 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
 
 static const Function& concat_function =
     expose("concat", concat, concat_op.doc(), {"tensors", {"axis", int64_t{0}}});
+static const Function& concat_twin_function =
+    expose("concat_", concat_,
+           "As `concat`, but the result is an alias of all of `tensors`, which share one dtype.",
+           {"tensors", {"axis", int64_t{0}}});
 static const Function& stack_function =
     expose("stack", stack, "Joins `tensors`, all of one shape, along a new axis.",
            {"tensors", {"axis", int64_t{0}}});

@@ -6,9 +6,14 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "plait/ops/arguments.h"
+#include "plait/ops/ordering.h"
+#include "plait/ops/random.h"
+#include "plait/ops/training.h"
+#include "plait/ops/writes.h"
 
 namespace plait {
 namespace ops {
@@ -24,7 +29,20 @@ Tensor ones_like(const Operand& x, std::optional<DType> dtype = {});
 // The bounds are numbers or `Dim`s. Without `stop`, runs from 0 up to `start`.
 Tensor arange(const Operand& start, const OptionalOperand& stop = {},
               std::optional<DType> dtype = {}, const Operand& step = 1);
+// `num` evenly spaced numbers.
+Tensor linspace(const Operand& start, const Operand& stop, const Operand& num,
+                std::optional<DType> dtype = {}, bool endpoint = true);
+// Ones on the diagonal `k` places above the main one.
+Tensor eye(const Operand& n_rows, const OptionalOperand& n_cols = {}, int64_t k = 0,
+           DType dtype = DType::kFloat32);
+// Zeros. `init_type` is "zero" or "undef".
+Tensor init(const Shape& shape, DType dtype, const std::optional<std::string>& name = {},
+            const std::string& init_type = "zero");
+// Each of the vectors, repeated along the others' axes. `indexing` is "xy" or "ij".
+std::vector<Tensor> meshgrid(const std::vector<Tensor>& tensors, const std::string& indexing = "xy");
 Tensor clone(const Operand& x);
+// A clone that a graph shows under `output_name`.
+Tensor identity(const Operand& x, const std::optional<std::string>& output_name = {});
 Tensor cast(const Operand& x, DType dtype);
 
 // Elementwise ops, each with a twin that writes its result into `x` and returns an alias of it.
@@ -48,6 +66,12 @@ PLAIT_BINARY(pow);
 PLAIT_BINARY(atan2);
 PLAIT_BINARY(maximum);
 PLAIT_BINARY(minimum);
+PLAIT_BINARY(copysign);
+PLAIT_BINARY(nextafter);
+PLAIT_BINARY(hypot);
+PLAIT_BINARY(logaddexp);
+PLAIT_UNARY(positive);
+PLAIT_UNARY(imag);  // Zeros, as every dtype is real.
 PLAIT_UNARY(neg);
 PLAIT_UNARY(abs);
 PLAIT_UNARY(sign);
@@ -67,6 +91,7 @@ PLAIT_BINARY(greater_equal);
 PLAIT_UNARY(isnan);
 PLAIT_UNARY(isinf);
 PLAIT_UNARY(isfinite);
+PLAIT_UNARY(signbit);
 
 PLAIT_BINARY(bitwise_and);
 PLAIT_BINARY(bitwise_or);
@@ -116,6 +141,7 @@ Tensor leaky_relu_(const Operand& x, double slope = 0.01);
 Tensor clip(const Operand& x, const OptionalOperand& min = {}, const OptionalOperand& max = {});
 Tensor clip_(const Operand& x, const OptionalOperand& min = {}, const OptionalOperand& max = {});
 Tensor where(const Operand& condition, const Operand& x, const Operand& y);
+Tensor where_(const Operand& condition, const Operand& x, const Operand& y);
 // These cast to the dtype of `x`, and broadcast to its shape.
 Tensor copy_(const Operand& x, const Operand& source);
 Tensor fill_(const Operand& x, const Operand& value);
@@ -129,6 +155,10 @@ Tensor flatten_(const Operand& x);
 // Without `permutation`, reverses the axes.
 Tensor transpose(const Operand& x, const Axes& permutation = {});
 Tensor transpose_(const Operand& x, const Axes& permutation = {});
+Tensor matrix_transpose(const Operand& x);
+Tensor matrix_transpose_(const Operand& x);
+Tensor moveaxis(const Operand& x, const Ints& source, const Ints& destination);
+Tensor moveaxis_(const Operand& x, const Ints& source, const Ints& destination);
 // Without `axis`, drops every axis whose extent is statically 1.
 Tensor squeeze(const Operand& x, const Axes& axis = {});
 Tensor squeeze_(const Operand& x, const Axes& axis = {});
@@ -149,19 +179,32 @@ Tensor flip_(const Operand& x, const Axes& axis = {});
 // `split(x, 2)` gives two equal parts, and `split(x, {2, 4})` parts of those sizes.
 std::vector<Tensor> split(const Operand& x, const Splits& splits, int64_t axis = 0);
 std::vector<Tensor> split_(const Operand& x, const Splits& splits, int64_t axis = 0);
+// The slices along `axis`, whose extent must be static.
+std::vector<Tensor> unstack(const Operand& x, int64_t axis = 0);
+std::vector<Tensor> unstack_(const Operand& x, int64_t axis = 0);
+// Every `strides[k]`th element of each axis k.
+Tensor subsample(const Operand& x, const Ints& strides);
+Tensor subsample_(const Operand& x, const Ints& strides);
 
 // Joining, padding and indexing.
 
 Tensor concat(const std::vector<Tensor>& tensors, int64_t axis = 0);
 Tensor stack(const std::vector<Tensor>& tensors, int64_t axis = 0);
 Tensor tile(const Operand& x, const Shape& repeats);
+std::vector<Tensor> broadcast_arrays(const std::vector<Tensor>& tensors);
+// Without `axis`, rolls the elements in row-major order.
+Tensor roll(const Operand& x, const Shape& shift, const Axes& axis = {});
 // `before` and `after` have an entry for each axis, none negative.
 Tensor pad(const Operand& x, const Shape& before, const Shape& after, const Operand& value = 0);
 Tensor tril(const Operand& x, int64_t diagonal = 0);
 Tensor triu(const Operand& x, int64_t diagonal = 0);
 // Replaces `axis` with the axes of `indices`, which may be one integer.
 Tensor index_select(const Operand& x, const Operand& indices, int64_t axis = 0);
-Tensor gather(const Operand& x, const Operand& indices, int64_t axis = 0);  // The same.
+// The same, but that with `zero_out_of_range` such an index gives zeros.
+Tensor gather(const Operand& x, const Operand& indices, int64_t axis = 0,
+              bool zero_out_of_range = false);
+// The same, but without `axis` it picks from the flattened tensor.
+Tensor take(const Operand& x, const Operand& indices, std::optional<int64_t> axis = {});
 // `indices` has the rank of `x`, and on the other axes its extents or 1.
 Tensor take_along_axis(const Operand& x, const Operand& indices, int64_t axis = -1);
 
@@ -176,24 +219,56 @@ Tensor all(const Operand& x, const Axes& axis = {}, bool keepdims = false);
 Tensor mean(const Operand& x, const Axes& axis = {}, bool keepdims = false);
 Tensor logsumexp(const Operand& x, const Axes& axis = {}, bool keepdims = false);
 Tensor var(const Operand& x, const Axes& axis = {}, bool keepdims = false, double correction = 0);
-// The first position, as `int64`. Without `axis`, within the flattened tensor.
-Tensor argmax(const Operand& x, std::optional<int64_t> axis = {}, bool keepdims = false);
-Tensor argmin(const Operand& x, std::optional<int64_t> axis = {}, bool keepdims = false);
+Tensor std(const Operand& x, const Axes& axis = {}, bool keepdims = false, double correction = 0);
+// Of an even number of elements, the lower of the middle two.
+Tensor median(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor count_nonzero(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor l1(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor l2(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor logsum(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+Tensor sumsquare(const Operand& x, const Axes& axis = {}, bool keepdims = false);
+// The first position, as `int64`. With `std::nullopt` for `axis`, within the flattened tensor.
+Tensor argmax(const Operand& x, std::optional<int64_t> axis = 0, bool keepdims = false);
+Tensor argmin(const Operand& x, std::optional<int64_t> axis = 0, bool keepdims = false);
+// Each element less the one before it, `n` times over.
+Tensor diff(const Operand& x, int64_t axis = -1, int64_t n = 1, const OptionalOperand& prepend = {},
+            const OptionalOperand& append = {});
 
-// Neural networks. Images are [batch, channels, spatial...]. A window's parameters have one entry,
-// or one for each spatial axis; `padding` may also give all the starts and then all the ends.
+// Products.
 
 Tensor matmul(const Operand& x, const Operand& w);
+// Sums over the last `count` axes of `x` and the first of `y`, or over the pairs of axes listed.
+Tensor tensordot(const Operand& x, const Operand& y, int64_t count = 2);
+Tensor tensordot(const Operand& x, const Operand& y, const Ints& x_axes, const Ints& y_axes);
+Tensor vecdot(const Operand& x, const Operand& y, int64_t axis = -1);
+
+// Neural networks. Images are [batch, channels, spatial...]. A window's parameters have one entry,
+// or one for each spatial axis; `padding` may also give all the starts and then all the ends. A
+// `pad_type` other than "not_set" decides the padding: "valid", "same_upper" or "same_lower".
+
 // `weight` is [out channels, in channels / groups, window...].
 Tensor conv(const Operand& x, const Operand& weight, const Ints& stride = 1,
             const Ints& padding = 0, const Ints& dilation = 1, int64_t groups = 1,
-            const OptionalOperand& bias = {});
-// `stride` defaults to `kernel_size`.
-Tensor max_pool(const Operand& x, const Ints& kernel_size, const Ints& stride = {},
-                const Ints& padding = 0, const Ints& dilation = 1, bool ceil_mode = false);
-Tensor average_pool(const Operand& x, const Ints& kernel_size, const Ints& stride = {},
+            const OptionalOperand& bias = {}, const std::string& pad_type = "not_set");
+// The gradient of `conv` by its input. `weight` is [in channels, out channels / groups, window...].
+Tensor conv_transpose(const Operand& x, const Operand& weight, const Ints& stride = 1,
+                      const Ints& padding = 0, const Ints& dilation = 1, int64_t groups = 1,
+                      const std::string& pad_type = "not_set", const Ints& output_padding = {},
+                      const Shape& output_shape = {}, const OptionalOperand& bias = {});
+Tensor max_pool(const Operand& x, const Ints& kernel_size, const Ints& stride = 1,
+                const Ints& padding = 0, const Ints& dilation = 1, bool ceil_mode = false,
+                const std::string& pad_type = "not_set");
+Tensor average_pool(const Operand& x, const Ints& kernel_size, const Ints& stride = 1,
                     const Ints& padding = 0, const Ints& dilation = 1, bool ceil_mode = false,
-                    bool count_include_pad = false);
+                    bool count_include_pad = false, const std::string& pad_type = "not_set");
+// `scale_factor` has an entry for each axis, or one for all the spatial ones.
+Tensor interpolate(const Operand& x, const Floats& scale_factor = 1.0,
+                   const std::string& mode = "nearest",
+                   const std::string& nearest_mode = "round_prefer_floor",
+                   const std::string& coordinate_transformation_mode = "half_pixel");
+// `rois` is [regions, 4], each x1, y1, x2, y2. The result is [regions, channels, output_size...].
+Tensor roi_align(const Operand& x, const Operand& rois, const Operand& batch_index,
+                 const Ints& output_size, double spatial_scale = 1, int64_t sampling_ratio = 0);
 Tensor softmax(const Operand& x, int64_t axis = -1);
 Tensor log_softmax(const Operand& x, int64_t axis = -1);
 // These normalise over `axis` and all later axes.
@@ -204,6 +279,10 @@ Tensor rms_norm(const Operand& x, const OptionalOperand& weight = {}, double eps
 // With given statistics, as for inference. All but `x` are [channels].
 Tensor batch_norm(const Operand& x, const Operand& weight, const Operand& bias, const Operand& mean,
                   const Operand& variance, double eps = 1e-5);
+// The same. `momentum` has no effect.
+Tensor batch_norm_inference(const Operand& x, const Operand& scale, const Operand& bias,
+                            const Operand& mean, const Operand& variance, double epsilon = 1e-5,
+                            double momentum = 0.9);
 Tensor group_norm(const Operand& x, const Operand& weight, const Operand& bias, int64_t num_groups,
                   double eps = 1e-5);
 // softmax(query @ keyᵀ * scale + mask) @ value, on [..., length, features]. A `bool` mask is true
@@ -211,6 +290,41 @@ Tensor group_norm(const Operand& x, const Operand& weight, const Operand& bias, 
 Tensor attention(const Operand& query, const Operand& key, const Operand& value,
                  const OptionalOperand& mask = {}, std::optional<double> scale = {},
                  bool causal = false);
+
+// Other names, from PopXL and the Array API standard.
+
+#define PLAIT_NAME(other, name) inline constexpr auto& other = name
+#define PLAIT_TWIN_NAMES(other, name) \
+  PLAIT_NAME(other, name);            \
+  PLAIT_NAME(other##_, name##_)
+
+PLAIT_TWIN_NAMES(subtract, sub);
+PLAIT_TWIN_NAMES(multiply, mul);
+PLAIT_TWIN_NAMES(divide, true_divide);
+PLAIT_TWIN_NAMES(negate, neg);
+PLAIT_TWIN_NAMES(negative, neg);
+PLAIT_TWIN_NAMES(real, positive);
+PLAIT_TWIN_NAMES(conj, positive);
+PLAIT_TWIN_NAMES(bitwise_invert, bitwise_not);
+PLAIT_TWIN_NAMES(bitwise_left_shift, shift_left);
+PLAIT_TWIN_NAMES(bitwise_right_shift, shift_right);
+PLAIT_TWIN_NAMES(swish, silu);
+PLAIT_TWIN_NAMES(geluerf, gelu);
+PLAIT_TWIN_NAMES(clamp, clip);
+PLAIT_TWIN_NAMES(permute_dims, transpose);
+PLAIT_NAME(astype, cast);
+PLAIT_NAME(rename, identity);
+
+#undef PLAIT_TWIN_NAMES
+#undef PLAIT_NAME
+
+// A reference would lose these functions' defaults.
+Tensor expand_dims(const Operand& x, const Ints& axis = 0);
+Tensor expand_dims_(const Operand& x, const Ints& axis = 0);
+Tensor empty(const Shape& shape, DType dtype = DType::kFloat32);
+Tensor empty_like(const Operand& x, std::optional<DType> dtype = {});
+Tensor tied_gather(const Operand& x, const Operand& indices, int64_t axis = 0,
+                   bool zero_out_of_range = false);
 
 }  // namespace ops
 

@@ -94,8 +94,7 @@ static const OpDef& reshape_op = define(
         .operand("x")
         .attribute("shape", AttributeKind::kShape)
         .infer(infer_reshape)
-        .view(reshaped_index, [](const Application& in,
-                                 const Tensor& written) { return reshape(written, in[0].shape()); })
+        .view(reshaped_index)
         .keeps_bytes());
 
 Tensor reshape(const Operand& x, const Shape& shape) {
@@ -146,9 +145,6 @@ static const OpDef& transpose_op =
                    [](const ViewSite& view) {
                      return view.index.select(
                          inverse_permutation(view.attributes.get<Ints>("permutation")));
-                   },
-                   [](const Application& in, const Tensor& written) {
-                     return transpose(written, inverse_permutation(in.get<Ints>("permutation")));
                    }));
 
 Tensor transpose(const Operand& x, const Axes& permutation) {
@@ -173,7 +169,7 @@ static const OpDef& broadcast_to_op =
                })
                .view([](const ViewSite& view) {
                  return broadcast_index(view.index, view.source, view.result);
-               }));
+}).repeats());
 
 Tensor broadcast_to(const Operand& x, const Shape& shape) {
   return apply_op(broadcast_to_op, {x}, {{"shape", shape}});

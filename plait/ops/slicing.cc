@@ -1,4 +1,4 @@
-// Slices, and writing them back.
+// Slices, and the views that are made of them.
 #include <algorithm>
 
 #include "plait/graph/element.h"
@@ -35,19 +35,6 @@ Index sliced_index(const ViewSite& view) {
   const Ints& steps = view.attributes.get<Ints>("steps");
   for (size_t axis = 0; axis < index.size(); ++axis) index[axis] += view.index[axis] * steps[axis];
   return index;
-}
-
-loops::Register updated_element(Element& e) {
-  Index within, misses;  // An element lies in the slice if it misses each axis's steps by 0.
-  for (size_t axis = 0; axis < e.index().size(); ++axis) {
-    const int64_t step = e.get<Ints>("steps")[axis];
-    const Dim distance = (e.index()[axis] - e.get<Shape>("starts")[axis]) * (step < 0 ? -1 : 1);
-    within.push_back(distance / std::abs(step));
-    misses.push_back(distance % std::abs(step));
-  }
-  return e.when_within(
-      within.append(misses), e.shape(1).append(Shape::filled(misses.size(), 1)),
-      [&] { return e.load(1, within); }, [&] { return e.load(0, e.index()); });
 }
 
 // A bound that counts from the start, not yet clamped.
@@ -150,18 +137,6 @@ Attributes flip_attributes(const Operand& x, const Axes& axis) {
 
 }  // namespace
 
-static const OpDef& slice_update_op =
-    define(OpDef("SliceUpdate", "`x` with a slice replaced by `update`.")
-               .operand("x")
-               .operand("update")
-               .attribute("starts", AttributeKind::kShape)
-               .attribute("steps", AttributeKind::kInts)
-               .infer([](Call& call) {
-                 check_slice(call, call.shape(1));
-                 return TensorType{call.common_dtype(), call.shape(0)};
-               })
-               .element(updated_element, Cost::kCheap));
-
 static const OpDef& slice_op = define(
     OpDef("Slice",
           "Python's `start:stop:step` on each of `axis`, which defaults to the leading axes. "
@@ -174,10 +149,7 @@ static const OpDef& slice_op = define(
           check_slice(call, call.get<Shape>("sizes"));
           return TensorType{call.dtype(0), call.get<Shape>("sizes")};
         })
-        .view(sliced_index, [](const Application& in, const Tensor& written) {
-          return apply_op(slice_update_op, {in[0], written},
-                          {{"starts", in.get<Shape>("starts")}, {"steps", in.get<Ints>("steps")}});
-        }));
+        .view(sliced_index));
 
 Tensor slice(const Operand& x, const Bounds& start, const Bounds& stop, const Ints& step,
              const Axes& axis) {
@@ -200,11 +172,6 @@ static const OpDef& select_op =
                .view(
                    [](const ViewSite& view) {
                      return interleave_selected(view.source, view.attributes, view.index);
-                   },
-                   [](const Application& in, const Tensor& written) {
-                     const Attributes slice = selected_slice(in);
-                     return slice_op.write_back()({in.operands, slice, in.result},
-                                                  reshape(written, slice.get<Shape>("sizes")));
                    })
                .decompose([](const Application& in) {
                  return reshape(apply_op(slice_op, {in[0]}, selected_slice(in)), in.result.shape);

@@ -7,7 +7,7 @@
 #include <ranges>
 #include <utility>
 
-#include "plait/codegen/accesses.h"
+#include "plait/graph/accesses.h"
 #include "plait/graph/op.h"
 
 namespace plait::passes {
@@ -32,7 +32,8 @@ struct Demand {
 
 struct Kernel {
   Group group;
-  Index variables;  // Over the result.
+  int position = 0;  // Of its last node.
+  Index variables;  // Over its domain.
   // The axes that pick a row, once a reduction has fixed them. Their loops are the outermost.
   std::optional<Ints> row_axes;
   std::vector<std::pair<const Node*, int>> staged;
@@ -99,12 +100,14 @@ class Fuser {
  public:
   Fuser(const Graph& graph, Targets targets, int depth)
       : graph_(graph),
-        most_depth_(depth),
+        versions_(graph),
+ most_depth_(depth),
         demands_(graph.values().size()),
         stored_(graph.values().size()),
         follows_reduction_(graph.values().size()),
-        library_(grow_library_groups(graph, targets)) {
+        library_(grow_library_groups(graph, targets, versions_)) {
     for (const Node& node : graph.nodes()) {
+      if (node.op->control() != Control::kNone) continue;
       const auto passes_on = [&](const Value* input) {
         return follows_reduction_[input->id] &&
                input->shape().numel() == node.output()->shape().numel();
@@ -122,10 +125,12 @@ class Fuser {
     for (const Node& node : std::views::reverse(graph_.nodes())) {
       if (Group* group = library_at[node.id]) {
         add_library_kernel(std::move(*group));
+      } else if (node.op->control() != Control::kNone) {
+        add_control(node);
       } else {
         visit(node);
       }
-      demands_[node.output()->id] = {};
+      for (const Value* result : node.outputs) demands_[result->id] = {};
     }
     std::vector<Group> groups;
     for (Kernel& kernel : std::views::reverse(kernels_)) groups.push_back(finish(kernel));
@@ -148,6 +153,11 @@ class Fuser {
     kernels_.emplace_back().group = std::move(group);
   }
 
+  void add_control(const Node& node) {
+    for (const Value* input : node.inputs) store(input, "control flow reads it");
+    kernels_.emplace_back().group.nodes = {&node};
+  }
+
   void visit(const Node& node) {
     const std::vector<Demand> demands = std::move(demands_[node.output()->id]);
     std::string reason = std::move(stored_[node.output()->id]);
@@ -160,8 +170,14 @@ class Fuser {
     kernel.group.device = node.placement.device;
     kernel.group.claim.kind = Claim::Kind::kGenerated;
     kernel.group.reason = std::move(reason);
-    kernel.variables = index_over(node.output()->shape(), "i");
-    if (node.op->cost() == Cost::kReduction) kernel.row_axes = axes_used(kernel, kernel.variables);
+    kernel.position = node.id;
+    const Domain domain = node.op->domain(node);
+    kernel.variables = index_over(domain.extents, "i");
+    if (node.op->is_overwriting()) store(node.inputs.front(), "a write changes it");
+    // Only loops that are parallel, and have none within them, can be put in another order.
+    if (node.op->cost() == Cost::kReduction || !domain.ordered_axes.empty() ||
+        (node.op->is_procedure() && !node.op->is_overwriting()))
+      kernel.row_axes = axes_used(kernel, kernel.variables);
     join(node, {kernels_.size() - 1, kernel.variables, {}});
   }
 
@@ -204,17 +220,22 @@ class Fuser {
       return atom->kind == Atom::Kind::kDivide && mentions({atom->left}, demand.loops.back());
     };
     return std::ranges::any_of(
-        codegen::accesses_of(node, demand.index), [&](const codegen::Access& access) {
+        accesses_of(node, demand.index), [&](const Access& access) {
           return std::ranges::any_of(access.index,
                                      [&](const Dim& dim) { return dim.any_atom(divides); });
         });
   }
 
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
+    if (node.op->is_procedure() || (node.op->is_internal() && node.op->cost() != Cost::kFree))
+      return "it is a kernel of its own";
     if (demands.size() > kMostFreeDemands) return "it is read in too many places";
     for (const Demand& demand : demands) {
       const Kernel& kernel = kernels_[demand.kernel];
       if (kernel.group.device != node.placement.device) return "another device uses it";
+      // A view that repeats is left to its operand, which is smaller.
+      if (const int deadline = versions_.deadline(node); kernel.position > deadline && !node.op->is_repeating())
+        return describe(graph_.nodes()[deadline]) + " overwrites what it reads before its user runs";
       const auto too_long = [](const Dim& dim) { return dim.weight() > kMostIndexWeight; };
       if (demand.depth > most_depth_ || kernel.accesses > kMostAccesses ||
           std::ranges::any_of(demand.index, too_long)) {
@@ -297,7 +318,7 @@ class Fuser {
     if (kernel.group.nodes.empty() || kernel.group.nodes.back() != &node)
       kernel.group.nodes.push_back(&node);
     std::vector<bool> read(node.inputs.size());
-    for (codegen::Access& access : codegen::accesses_of(node, demand.index)) {
+    for (Access& access : accesses_of(node, demand.index)) {
       const Value* operand = node.inputs[access.operand];
       read[access.operand] = true;
       ++kernel.accesses;
@@ -332,7 +353,7 @@ class Fuser {
 
   static Group finish(Kernel& kernel) {
     Group& group = kernel.group;
-    if (group.claim.kind == Claim::Kind::kLibrary) return std::move(group);
+    if (group.claim.kind != Claim::Kind::kGenerated) return std::move(group);
     std::ranges::reverse(group.nodes);
     group.nest.order = loop_order(kernel, kernel.row_axes);
     for (const auto& [node, row_rank] : kernel.staged) {
@@ -344,6 +365,7 @@ class Fuser {
   }
 
   const Graph& graph_;
+  Versions versions_;
   int most_depth_;
   int guards_ = 0;
   // By value.

@@ -24,7 +24,7 @@ bool try_adding(Group& group, const Node* node, const Device& device) {
 
 }  // namespace
 
-std::vector<Group> grow_library_groups(const Graph& graph, Targets targets) {
+std::vector<Group> grow_library_groups(const Graph& graph, Targets targets, const Versions& versions) {
   const std::vector<int> uses = count_uses(graph);
   std::vector<const Node*> last_user(graph.values().size());
   for (const Node& node : graph.nodes()) {
@@ -41,19 +41,21 @@ std::vector<Group> grow_library_groups(const Graph& graph, Targets targets) {
     const bool claimed = try_adding(group, &anchor, device);
     PLAIT_CHECK(claimed, targets[group.device].name, " claimed ", anchor.op->name(),
                 " and then refused it");
-    if (device.info().literal) continue;
+    if (device.info().literal || anchor.op->is_internal()) continue;
 
     const auto available = [&](const Node* node) {
-      return node != nullptr && !taken[node->id] && !node->placement.library;
+      return node != nullptr && !taken[node->id] && !node->placement.library && !node->op->is_internal() && node->op->control() == Control::kNone;
     };
+    int deadline = versions.deadline(anchor);
     for (const Value* result = anchor.output(); uses[result->id] == 1;) {
       const Node* user = last_user[result->id];
-      if (!available(user) || !try_adding(group, user, device)) break;
+      if (!available(user) || user->id > deadline || !try_adding(group, user, device)) break;
       taken[user->id] = true;
+      deadline = std::min(deadline, versions.deadline(*user));
       result = user->output();
     }
     for (const Value* operand : anchor.inputs) {
-      while (available(operand->producer) && operand->producer->op->view_map() &&
+      while (available(operand->producer) && versions.is_folded_view(*operand->producer) &&
              (std::ranges::count(group.nodes, operand->producer) > 0 ||
               try_adding(group, operand->producer, device))) {
         operand = operand->producer->inputs.front();

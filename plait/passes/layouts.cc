@@ -13,6 +13,7 @@ GraphPtr choose_layouts(const Graph& graph) {
   std::vector<bool> is_last(graph.values().size());  // Computed channels-last and transposed back.
   Rewriter rewriter(graph);
   return rewriter.run([&](const Node& node) {
+    if (node.op->control() != Control::kNone) return rewriter.copy(node);
     const int rank = node.output()->shape().rank();
     const auto sets_layout = [&](const Value* input) {
       return is_last[input->id] && input->shape().rank() == rank;

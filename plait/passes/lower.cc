@@ -1,90 +1,158 @@
-#include "plait/codegen/lower.h"
+#include "plait/passes/lower.h"
 
-#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
-#include "plait/codegen/schedule.h"
-#include "plait/graph/op.h"
+#include "plait/graph/inference.h"
 #include "plait/graph/region.h"
-#include "plait/passes/plan.h"
+#include "plait/graph/rewriter.h"
+#include "plait/graph/updates.h"
+#include "plait/passes/versions.h"
 
 namespace plait::passes {
 namespace {
 
-class BufferTable {
+// `body` with the constants among the node's arguments in place of its inputs, so that they fold
+// and are packed once.
+Body with_constants(const Graph& body, const Node& node) {
+  Rewriter rewriter(body);
+  for (size_t i = 0; i < body.inputs().size(); ++i) {
+    const Value* argument = node.inputs[node.op->first_argument() + i];
+    if (argument->is_constant() && argument->type == body.inputs()[i]->type)
+      rewriter.map(body.inputs()[i], Tensor(rewriter.graph().add_constant(argument->data, argument->name)));
+  }
+  return rewriter.run([&](const Node& inner) { rewriter.copy(inner); });
+}
+
+class Lowerer {
  public:
-  BufferTable(const Graph& graph, Plan& plan) : plan_(plan), buffers_(graph.values().size(), -1) {
-    for (size_t i = 0; i < graph.inputs().size(); ++i)
-      add(graph.inputs()[i], Buffer::Kind::kInput, i);
-    for (size_t i = 0; i < graph.variables().size(); ++i)
-      add(graph.variables()[i], Buffer::Kind::kVariable, i);
+  explicit Lowerer(const Graph& graph) : graph_(graph), stored_(graph.values().size(), -1) {
+    for (size_t i = 0; i < graph.inputs().size(); ++i) add_given(graph.inputs()[i], Buffer::Kind::kInput, i);
+    for (size_t i = 0; i < graph.variables().size(); ++i) add_given(graph.variables()[i], Buffer::Kind::kVariable, i);
   }
 
-  int add(const Value* value, Buffer::Kind kind, size_t position = 0) {
-    const Tensor data = kind == Buffer::Kind::kConstant ? value->data : Tensor();
-    plan_.buffers.push_back({kind, value->type, value->name, position, data, {}, -1});
-    return buffers_[value->id] = static_cast<int>(plan_.buffers.size()) - 1;
+  void add_group(const Group& group) {
+    const Node& root = *group.nodes.back();
+    Step step{.device = group.device, .claim = group.claim, .provenance = root, .reason = group.reason};
+    if (root.is("Blank")) {
+      add_given(root.output(), Buffer::Kind::kTemporary);
+      return;
+    }
+    if (root.op->control() != Control::kNone) {
+      lower_control(root, step);
+    } else {
+      lower_kernel(group, step);
+    }
+    for (size_t i = 0; i < root.outputs.size(); ++i) {
+      const int operand = overwritten_operand(root, i);
+      const int base = step.overwrites.emplace_back(operand < 0 ? -1 : find(root.inputs[operand]));
+      const Value* result = root.outputs[i];
+      step.outputs.push_back(add_value(result, base < 0 ? add_buffer({.bytes = result->type.nbytes()}) : plan_.values[base].buffer));
+      if (base < 0) continue;
+      if (result->name.empty()) plan_.values.back().name = plan_.values[base].name;
+      Buffer& buffer = plan_.buffers[plan_.values[base].buffer];
+      buffer.written = buffer.kind != Buffer::Kind::kTemporary;
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+  Plan finish() {
+    for (const Output& output : graph_.outputs()) {
+      const int id = find(output.value);
+      (output.target == nullptr ? plan_.results : plan_.updates).push_back(id);
+      Stored& value = plan_.values[id];
+      if (output.target != nullptr) {
+        PLAIT_CHECK(value.buffer == plan_.values[find(output.target)].buffer, "updates are anchored");
+        continue;
+      }
+      Buffer& buffer = plan_.buffers[value.buffer];
+      PLAIT_CHECK(buffer.kind == Buffer::Kind::kTemporary, "each output has memory of its own");
+      buffer.kind = Buffer::Kind::kResult;
+      buffer.position = plan_.results.size() - 1;
+      value.type = output.value->type;
+      value.name = output.name;
+    }
+    for (const auto& [requirement, node] : requirements_of(graph_)) plan_.requirements.push_back(requirement);
+    std::unordered_set<std::string> seen;
+    for (const Value& value : graph_.values()) {
+      if (!value.shape().is_static() && seen.insert(cat(value.type)).second) plan_.dynamic_types.push_back(value.type);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  int add_buffer(Buffer buffer) {
+    plan_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(plan_.buffers.size()) - 1;
+  }
+
+  int add_value(const Value* value, int buffer, bool given = false) {
+    plan_.values.push_back({value->type, value->name, buffer, given});
+    return stored_[value->id] = static_cast<int>(plan_.values.size()) - 1;
+  }
+
+  int add_given(const Value* value, Buffer::Kind kind, size_t position = 0) {
+    return add_value(value, add_buffer({kind, value->type.nbytes(), position, value->is_constant() ? value->data : Tensor()}), true);
   }
 
   // A result that no step stores is a reshape of a value that has a buffer.
   int find(const Value* value) {
-    while (buffers_[value->id] < 0 && !value->is_constant()) {
-      PLAIT_CHECK(value->producer->op->is_keeping_bytes(), value->producer->op->name(),
-                  " is not stored");
+    while (stored_[value->id] < 0 && !value->is_constant()) {
+      PLAIT_CHECK(value->producer->op->is_keeping_bytes(), value->producer->op->name(), " is not stored");
       value = value->producer->inputs.front();
     }
-    return buffers_[value->id] < 0 ? add(value, Buffer::Kind::kConstant) : buffers_[value->id];
+    return stored_[value->id] < 0 ? add_given(value, Buffer::Kind::kConstant) : stored_[value->id];
   }
 
- private:
-  Plan& plan_;
-  std::vector<int> buffers_;  // By value.
-};
+  void lower_kernel(const Group& group, Step& step) {
+    const Node& root = *group.nodes.back();
+    const bool library = group.claim.kind == Claim::Kind::kLibrary;
+    Region region = extract_region(group.nodes, library ? KeepConstants::kAll : KeepConstants::kScalars);
+    step.region = region.graph;
+    step.sizes = std::move(region.sizes);
+    step.turns = root.op->domain(root).extents.numel();
+    for (const Value* input : region.inputs) step.inputs.push_back(find(input));
+    if (!library) step.loops = codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);
+    if (root.is("Snapshot")) {
+      const auto& reason = root.attributes.get<std::string>("reason");
+      step.forced = !reason.empty();
+      step.reason = step.forced ? reason : "its user overwrites what it reads";
+    }
+  }
 
-Step lower_group(const Group& group, const DeviceInfo& device, BufferTable& buffers) {
-  const bool library = group.claim.kind == Claim::Kind::kLibrary;
-  Region region =
-      extract_region(group.nodes, library ? KeepConstants::kAll : KeepConstants::kScalars);
-  Step step{group.device, region.graph,         std::nullopt, std::move(region.sizes),
-            {},           region.inputs.size(), group.claim,  group.reason};
-  for (const Value* input : region.inputs) step.buffers.push_back(buffers.find(input));
-  for (const Value* output : region.outputs)
-    step.buffers.push_back(buffers.add(output, Buffer::Kind::kTemporary));
-  if (library) return step;
-  step.loops = codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);
-  if (device.vector_bytes > 0) codegen::schedule_for_vectors(*step.loops, device.vector_bytes);
-  return step;
-}
+  void lower_control(const Node& node, Step& step) {
+    step.control = node.op->control();
+    for (const Value* input : node.inputs) step.inputs.push_back(find(input));
+    step.arena = add_buffer({});
+    step.region = std::make_shared<Graph>();
+    Attributes attributes = node.attributes;
+    for (auto& [name, value] : attributes) value = with_constants(*std::get<Body>(value), node);
+    step.region->add_inferred_node(*node.op, {}, std::move(attributes), {});
+  }
+
+  const Graph& graph_;
+  Plan plan_;
+  std::vector<int> stored_;  // By value.
+};
 
 }  // namespace
 
-Plan lower(const Graph& graph, const std::vector<Group>& groups, Targets targets) {
-  Plan plan;
-  BufferTable buffers(graph, plan);
-  for (const Group& group : groups)
-    plan.steps.push_back(lower_group(group, targets[group.device].device->info(), buffers));
+Plan lower(const Graph& graph, const std::vector<Group>& groups) {
+  Lowerer lowerer(graph);
+  for (const Group& group : groups) lowerer.add_group(group);
+  return lowerer.finish();
+}
 
-  std::vector<Output> outputs = graph.outputs();
-  std::ranges::stable_partition(outputs,
-                                [](const Output& output) { return output.target == nullptr; });
-  for (const Output& output : outputs) {
-    const int target = output.target == nullptr ? -1 : buffers.find(output.target);
-    Buffer& buffer = plan.buffers[buffers.find(output.value)];
-    PLAIT_CHECK(buffer.kind == Buffer::Kind::kTemporary, "outputs are isolated");
-    buffer.kind = Buffer::Kind::kResult;
-    buffer.position = plan.results.size();
-    buffer.name = output.target == nullptr ? output.name : output.target->name;
-    plan.results.push_back({output.value->type, target});
+void plan_bodies(Plan& plan, const CompileBody& compile_body) {
+  for (Step& step : plan.steps) {
+    if (step.control == Control::kNone) continue;
+    Dim& arena_bytes = plan.buffers[step.arena].bytes;
+    for (const Body& body : bodies_of(std::exchange(step.region, nullptr)->nodes().front().attributes)) {
+      const Plan& inner = step.bodies.emplace_back(compile_body(body));
+      arena_bytes = max(arena_bytes, inner.typical_arena_bytes);
+      plan.requirements.insert(plan.requirements.end(), inner.requirements.begin(), inner.requirements.end());
+    }
   }
-  for (const auto& [requirement, node] : requirements_of(graph))
-    plan.requirements.push_back(requirement);
-  std::unordered_set<std::string> seen;
-  for (const Value& value : graph.values()) {
-    if (!value.shape().is_static() && seen.insert(cat(value.type)).second)
-      plan.dynamic_types.push_back(value.type);
-  }
-  return plan;
 }
 
 }  // namespace plait::passes

@@ -12,6 +12,7 @@ namespace {
 
 // With a device of -1 if none claims the node, and then `reasons` has their answers.
 Placement offer(const Node& node, Targets targets, std::vector<std::string>& reasons) {
+  if (node.op->control() != Control::kNone) return {.device = 0};  // It runs on the host.
   const Region region = extract_region(std::array{&node}, KeepConstants::kAll);
   for (size_t i = 0; i < targets.size(); ++i) {
     const Claim claim = targets[i].device->claim(*region.graph);

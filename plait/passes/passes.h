@@ -15,23 +15,27 @@ struct Target {
   std::string name;
   const Device* device;
 };
+
 // In order of preference.
 using Targets = std::span<const Target>;
 
-// Every requirement of the graph, each once, with the first node that has it.
-std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph);
+// Puts each call's body in its place, at any depth. Afterwards every carried argument of a loop is
+// of one of two kinds. One that the body returns as it is stays the caller's tensor throughout. The
+// others are values: no body writes them, and they share no memory with what a body writes. To get
+// there, a loop's first turn may be peeled off.
+GraphPtr inline_calls(const Graph& graph);
 
 // Uses what each run will have checked: extents that must be equal become one expression. An
 // extent that may broadcast is taken not to, unless it is among `ones`.
 GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones);
 
 // Rewrites views and writes into pure values. What the graph writes to an input or a variable
-// becomes an update.
+// becomes an update, and so does the state of a loop within its body. Calls must be inlined.
 GraphPtr functionalize(const Graph& graph);
 
 // Folds constants, merges equal nodes and chains of views, drops operations that change no bit,
 // multiplies out small powers, and folds per-channel scales into convolutions. Needs a pure graph,
-// as do all that follow.
+// as do all that follow. They leave bodies alone, which are compiled as graphs of their own.
 GraphPtr simplify(const Graph& graph);
 
 GraphPtr remove_dead_code(const Graph& graph);
@@ -44,7 +48,17 @@ GraphPtr partition(const Graph& graph, Targets targets);
 // elementwise ops, so that `simplify` can cancel the transposes in between.
 GraphPtr choose_layouts(const Graph& graph);
 
-// Copies an output whose memory would be that of an input, a constant or another output.
-GraphPtr isolate_outputs(const Graph& graph);
+// Drops each clone of a value that has no other use, and so has memory to spare.
+GraphPtr drop_needless_clones(const Graph& graph);
+
+// Turns a large concat that must be stored into one write for each operand.
+GraphPtr split_concats(const Graph& graph);
+
+// Has each update's value computed in its target's memory.
+GraphPtr anchor_updates(const Graph& graph);
+
+// Orders the nodes so that each that overwrites an operand follows all other readers of it, and
+// copies where no order can. Gives each output memory of its own. Updates must be anchored.
+GraphPtr order_writes(const Graph& graph);
 
 }  // namespace plait::passes

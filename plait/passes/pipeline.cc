@@ -1,61 +1,125 @@
+// The passes, in order.
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
 #include <utility>
 
+#include "plait/codegen/hazards.h"
+#include "plait/codegen/schedule.h"
 #include "plait/graph/verifier.h"
-#include "plait/passes/plan.h"
+#include "plait/passes/lower.h"
+#include "plait/passes/versions.h"
 
 namespace plait::passes {
 namespace {
 
-Plan fuse_and_lower(const Graph& graph, Targets targets) {
-  try {
-    return lower(graph, fuse(graph, targets), targets);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kValue) throw;
-    // Index maps that were composed have outgrown the limit on expressions. Each alone may not.
-    return lower(graph, fuse(graph, targets, 0), targets);
+bool is_verifying() {
+  const char* setting = std::getenv("PLAIT_VERIFY");  // NOLINT(concurrency-mt-unsafe)
+  return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+}
+
+bool are_literal(Targets targets) {
+  return std::ranges::all_of(targets, [](const Target& target) { return target.device->info().literal; });
+}
+
+GraphPtr verified(GraphPtr graph) {
+  if (is_verifying()) verify_nodes(*graph);
+  return graph;
+}
+
+template <typename Test>
+bool any_node(const Graph& graph, Test test) {
+  return std::ranges::any_of(graph.nodes(), test);
+}
+
+// Gives a graph with every node placed, in which each write can happen in place.
+Body optimize(Body graph, Targets targets) {
+  const auto then = [&](GraphPtr next) { graph = verified(std::move(next)); };
+  if (are_literal(targets)) {
+    then(partition(*graph, targets));
+    then(remove_dead_code(*graph));
+  } else {
+    then(simplify(*graph));
+    then(partition(*graph, targets));
+    then(simplify(*graph));  // What composites expanded to.
+    then(partition(*graph, targets));
+    if (any_node(*graph, [](const Node& node) { return node.placement.channels_last; })) {
+      then(choose_layouts(*graph));
+      then(simplify(*graph));
+      then(partition(*graph, targets));
+    }
+  }
+  if (has_writes(*graph)) {
+    then(drop_needless_clones(*graph));
+    then(anchor_updates(*graph));
+  }
+  if (any_node(*graph, [](const Node& node) { return node.is("Concat"); })) then(split_concats(*graph));
+  then(order_writes(*graph));
+  then(partition(*graph, targets));
+  return graph;
+}
+
+void refuse_forced_copies(const Plan& plan) {
+  for (const Step& step : plan.steps) {
+    const OpDef& source = *step.provenance.source;
+    if (!step.forced || (source.effect() != Effect::kWrite && source.control() == Control::kNone)) continue;
+    fail(ErrorKind::kValue, "require_inplace: ", source.function_name(), " needs a copy of ",
+         plan.values[step.outputs.front()].type, ": ", step.reason);
+  }
+}
+
+Plan plan_pure(Body graph, Targets targets, const CompileOptions& options) {
+  graph = optimize(std::move(graph), targets);
+  const CompileBody compile_body = [&](Body body) { return plan_pure(std::move(body), targets, options); };
+  Plan plan;
+  for (int depth = kFusionDepth; graph != nullptr;) {
+    try {
+      const std::vector<Group> groups = fuse(*graph, targets, depth);
+      plan = lower(*graph, groups);
+      const GraphPtr separated = separate_hazards(*graph, groups, plan);
+      graph = separated == nullptr ? nullptr : verified(partition(*separated, targets));
+    } catch (const Error& error) {
+      // Index maps that were composed have outgrown the limit on expressions. Each alone may not.
+      if (error.kind() != ErrorKind::kValue || std::exchange(depth, 0) == 0) throw;
+    }
+  }
+  if (options.require_inplace) refuse_forced_copies(plan);
+  plan_bodies(plan, compile_body);
+  if (options.reuse_memory) forward_results(plan);
+  schedule(plan);
+  if (options.reuse_memory) reuse_memory(plan);
+  place(plan, options.reuse_memory);
+  return plan;
+}
+
+void schedule_kernels(Plan& plan, Targets targets) {
+  for (Step& step : plan.steps) {
+    for (Plan& body : step.bodies) schedule_kernels(body, targets);
+    if (!step.loops) continue;
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (step.inputs[i] == step.overwrites.front()) codegen::read_through_output(*step.loops, static_cast<int>(i));
+    }
+    const int vector_bytes = targets[step.device].device->info().vector_bytes;
+    if (vector_bytes > 0) codegen::schedule_for_vectors(*step.loops, vector_bytes);
+    if (is_verifying()) loops::verify(*step.loops);
   }
 }
 
 }  // namespace
 
-Plan compile(const Graph& source, Targets targets,
-             const std::optional<std::vector<Requirement>>& ones) {
-  const char* setting = std::getenv("PLAIT_VERIFY");  // NOLINT(concurrency-mt-unsafe)
-  const bool verifying = setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+Plan plan_portable(const Graph& source, Targets targets, const CompileOptions& options) {
   GraphPtr graph;
-  const auto then = [&](GraphPtr next) {
-    graph = std::move(next);
-    if (verifying) verify_nodes(*graph);
-  };
+  const auto current = [&]() -> const Graph& { return graph != nullptr ? *graph : source; };
+  if (source.depth() > 0) graph = verified(inline_calls(source));
+  if (options.ones && !are_literal(targets)) graph = verified(specialize(current(), *options.ones));
+  graph = verified(functionalize(current()));
+  return plan_pure(std::move(graph), targets, options);
+}
 
-  if (std::ranges::all_of(targets,
-                          [](const Target& target) { return target.device->info().literal; })) {
-    then(functionalize(source));
-  } else {
-    if (ones) then(specialize(source, *ones));
-    then(functionalize(ones ? *graph : source));
-    then(simplify(*graph));
-    then(partition(*graph, targets));
-    then(simplify(*graph));  // What composites expanded to.
-    then(partition(*graph, targets));
-    if (std::ranges::any_of(graph->nodes(),
-                            [](const Node& node) { return node.placement.channels_last; })) {
-      then(choose_layouts(*graph));
-      then(simplify(*graph));
-    }
-  }
-  then(isolate_outputs(*graph));
-  then(partition(*graph, targets));
-
-  Plan plan = fuse_and_lower(*graph, targets);
-  schedule(plan);
-  place(plan);
-  for (const Step& step : plan.steps) {
-    if (verifying && step.loops) loops::verify(*step.loops);
-  }
+Plan compile(const Graph& source, Targets targets, const CompileOptions& options) {
+  Plan plan = plan_portable(source, targets, options);
+  check_plan(plan);
+  schedule_kernels(plan, targets);
   return plan;
 }
 

@@ -1,103 +1,124 @@
-// Packs the temporaries at typical sizes, largest first, and keeps only who lies below whom. Those
-// relations give a valid arena at any sizes.
+// Packs the temporaries at typical sizes, and keeps only who lies directly on whom. Those relations
+// give a valid arena at any sizes.
 #include <algorithm>
-#include <utility>
+#include <cmath>
 
+#include "plait/core/storage.h"
+#include "plait/passes/packing.h"
 #include "plait/passes/plan.h"
 
 namespace plait::passes {
 namespace {
 
-// Memory that one temporary takes, and then those that reuse it.
-struct Block {
-  int buffer;
-  size_t last_step;
-  double bytes;
-  double offset = -1;
-  std::vector<size_t> neighbours{};  // Blocks that are live at the same time.
-};
+// An arena this many times the live bytes is not worth packing again.
+constexpr double kTight = 1.01;
 
-// The input whose memory the step's output can take, or -1.
-int reusable_buffer(const Plan& plan, size_t position, const std::vector<size_t>& last_steps) {
-  const Step& step = plan.steps[position];
-  if (step.claim.reusable_input < 0 ||
-      std::cmp_greater_equal(step.claim.reusable_input, step.input_count))
-    return -1;
-  const int input = step.buffers[step.claim.reusable_input];
-  const bool suits =
-      plan.buffers[input].kind == Buffer::Kind::kTemporary && last_steps[input] == position &&
-      std::ranges::count(step.buffers, input) == 1 && step.outputs().size() == 1 &&
-      plan.buffers[input].type.nbytes() == plan.buffers[step.buffers.back()].type.nbytes();
-  return suits ? input : -1;
-}
-
-std::vector<Block> find_blocks(Plan& plan) {
-  std::vector<size_t> last_steps(plan.buffers.size());
-  for (size_t position = 0; position < plan.steps.size(); ++position) {
-    for (const int buffer : plan.steps[position].buffers) last_steps[buffer] = position;
-  }
+// The temporaries that steps touch, in order of first touch.
+template <typename Size>
+std::vector<Block> find_blocks(const Plan& plan, Size size_of) {
   std::vector<Block> blocks;
-  std::vector<size_t> block_of(plan.buffers.size());
-  std::vector<size_t> live;
-  for (size_t position = 0; position < plan.steps.size(); ++position) {
-    std::erase_if(live, [&](size_t block) { return blocks[block].last_step < position; });
-    for (const int output : plan.steps[position].outputs()) {
-      Buffer& buffer = plan.buffers[output];
-      if (buffer.kind != Buffer::Kind::kTemporary) continue;
-      if (const int input = reusable_buffer(plan, position, last_steps); input >= 0) {
-        Block& block = blocks[block_of[output] = block_of[input]];
-        block.last_step = last_steps[output];
-        buffer.reuses = block.buffer;
-        continue;
+  std::vector<int> block_of(plan.buffers.size(), -1);
+  int position = 0;
+  for (const Step& step : plan.steps) {
+    for_each_temporary(plan, step, [&](int buffer) {
+      if (block_of[buffer] < 0) {
+        block_of[buffer] = static_cast<int>(blocks.size());
+        blocks.push_back({buffer, position, position, size_of(buffer)});
       }
-      block_of[output] = blocks.size();
-      for (const size_t other : live) blocks[other].neighbours.push_back(blocks.size());
-      blocks.push_back(
-          {output, last_steps[output], std::max(buffer.type.nbytes().estimate(), 1.0), -1, live});
-      live.push_back(block_of[output]);
-    }
+      blocks[block_of[buffer]].last = position;
+    });
+    ++position;
   }
   return blocks;
 }
 
-// The lowest offset at which `block` meets none of its neighbours that have one.
-double lowest_gap(const Block& block, const std::vector<Block>& blocks) {
-  std::vector<std::pair<double, double>> used;
-  for (const size_t neighbour : block.neighbours) {
-    const Block& other = blocks[neighbour];
-    if (other.offset >= 0) used.emplace_back(other.offset, other.offset + other.bytes);
+// An empty block counts too, since the packing orders blocks by their offsets.
+double padded(double bytes) { return std::max(std::ceil(bytes / kAlignment), 1.0) * kAlignment; }
+
+// Builds an arena from the bottom up.
+class Stacker {
+ public:
+  explicit Stacker(std::span<const int64_t> bytes)
+      : bytes_(bytes), arena_{std::vector<int64_t>(bytes.size())} {}
+
+  void raise(int buffer, int lower) {
+    arena_.offsets[buffer] = std::max(arena_.offsets[buffer], end_of(lower));
   }
-  std::ranges::sort(used);
-  double offset = 0;
-  for (const auto& [begin, end] : used) {
-    if (offset + block.bytes <= begin) break;
-    offset = std::max(offset, end);
+  void settle(int buffer) { arena_.bytes = std::max(arena_.bytes, end_of(buffer)); }
+  const Arena& arena() const { return arena_; }
+
+ private:
+  // In `Dim`s, whose arithmetic throws where it would overflow.
+  int64_t end_of(int buffer) const {
+    return ceil_div(Dim(arena_.offsets[buffer]) + bytes_[buffer], kAlignment) * kAlignment;
   }
-  return offset;
-}
+
+  std::span<const int64_t> bytes_;
+  Arena arena_;
+};
 
 }  // namespace
 
-void place(Plan& plan) {
-  std::vector<Block> blocks = find_blocks(plan);
-  std::vector<Block*> order;
-  order.reserve(blocks.size());
-  for (Block& block : blocks) order.push_back(&block);
-  std::ranges::stable_sort(order, std::greater(), &Block::bytes);
-  for (Block* block : order) block->offset = lowest_gap(*block, blocks);
+std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes) {
+  return load_of(find_blocks(plan, [&](int buffer) { return bytes[buffer]; }), plan.steps.size());
+}
 
-  std::ranges::stable_sort(order, {}, &Block::offset);
-  std::vector<bool> listed(blocks.size());
-  for (const Block* block : order) {
-    for (const size_t neighbour : block->neighbours) {
-      if (listed[neighbour]) plan.buffers[block->buffer].below.push_back(blocks[neighbour].buffer);
+void place(Plan& plan, bool share) {
+  // Typical sizes may be absurd where the real ones are not, and must still add up.
+  constexpr double kMostBytes = 0x1p60;
+  std::vector<Block> blocks = find_blocks(plan, [&](int buffer) {
+    return padded(std::fmin(plan.buffers[buffer].bytes.estimate(), kMostBytes));
+  });
+  if (share) {
+    blocks = pack(blocks);
+  } else {
+    for (Block& block : blocks) block.first = block.last = 0;
+  }
+  plan.shares_memory = share;
+  plan.arena.clear();
+  const std::vector<std::vector<int>> supports = supports_of(blocks);
+  std::vector<double> ends(blocks.size());
+  double height = 0;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    std::vector<int>& below = plan.buffers[blocks[i].buffer].below;
+    below.clear();
+    for (const int lower : supports[i]) {
+      below.push_back(blocks[lower].buffer);
+      ends[i] = std::max(ends[i], ends[lower]);
     }
-    listed[block - blocks.data()] = true;
-    plan.arena.push_back(block->buffer);
+    height = std::max(height, ends[i] += blocks[i].bytes);
+    plan.arena.push_back(blocks[i].buffer);
   }
-  for (size_t i = 0; i < plan.buffers.size(); ++i) {
-    if (plan.buffers[i].reuses >= 0) plan.arena.push_back(static_cast<int>(i));
+  plan.typical_arena_bytes = static_cast<int64_t>(std::min(height, kMostBytes));
+}
+
+Arena arena_at(const Plan& plan, std::span<const int64_t> bytes) {
+  Stacker planned(bytes);
+  for (const int buffer : plan.arena) {
+    for (const int lower : plan.buffers[buffer].below) planned.raise(buffer, lower);
+    planned.settle(buffer);
   }
+  // With fixed sizes, packing again would only repeat what `place` did.
+  if (!plan.shares_memory || planned.arena().bytes == 0 ||
+      std::ranges::all_of(plan.arena,
+                          [&](int buffer) { return plan.buffers[buffer].bytes == bytes[buffer]; }))
+    return planned.arena();
+
+  std::vector<Block> blocks =
+      find_blocks(plan, [&](int buffer) { return padded(static_cast<double>(bytes[buffer])); });
+  const double bound = std::ranges::max(load_of(blocks, plan.steps.size()));
+  if (static_cast<double>(planned.arena().bytes) <= kTight * bound) return planned.arena();
+
+  blocks = pack(blocks);
+  const std::vector<std::vector<int>> supports = supports_of(blocks);
+  Stacker repacked(bytes);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    for (const int lower : supports[i]) repacked.raise(blocks[i].buffer, blocks[lower].buffer);
+    repacked.settle(blocks[i].buffer);
+  }
+  if (repacked.arena().bytes >= planned.arena().bytes) return planned.arena();
+  check_arena(plan, bytes, repacked.arena());
+  return repacked.arena();
 }
 
 }  // namespace plait::passes

@@ -1,14 +1,20 @@
-// A plan is what compiling gives: kernels in order, and the buffers between them. It holds for
-// every value of the named dimensions.
+// A plan is what compiling gives: steps in order, the values that they store, and the memory that
+// holds those. It is right for every size of the named dimensions.
+//
+// A value is made once and never changes. A buffer holds one value at a time: a step that works in
+// place makes a new value in the buffer of an old one, which nothing may read after that.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "plait/graph/loops/kernel.h"
+#include "plait/graph/op.h"
 #include "plait/passes/fuse.h"
+#include "plait/passes/passes.h"
 
 namespace plait::passes {
 
@@ -16,62 +22,120 @@ struct Buffer {
   enum class Kind : uint8_t { kInput, kVariable, kConstant, kResult, kTemporary };
 
   Kind kind = Kind::kTemporary;
-  TensorType type;
-  std::string name;
-  size_t position = 0;  // Among the graph's inputs or variables, or the plan's results.
-  Tensor data;          // Of a constant.
-
-  // A temporary starts where the highest of `below` ends, or takes over the memory of `reuses`.
-  std::vector<int> below;
-  int reuses = -1;
+  Dim bytes;
+  size_t position = 0;   // Among the graph's inputs or variables, or the plan's results.
+  Tensor data{};         // Of a constant.
+  bool written = false;  // An input or a variable that steps overwrite.
+  // A temporary starts where the highest of these ends.
+  std::vector<int> below{};
 };
+
+struct Stored {
+  TensorType type;
+  std::string name;  // May be empty.
+  int buffer = -1;
+  // No step makes it: it is in an input, a variable or a constant from the start, or is blank.
+  bool given = false;
+};
+
+struct Plan;
 
 struct Step {
+  // Part of a buffer, in bytes.
+  struct Window {
+    Dim offset, bytes;
+  };
+
+  // A kernel, unless this is set. Then the first inputs are the op's own (a count or a condition),
+  // and the rest are the inputs of each of `bodies`, which work on them in place. The outputs are the
+  // results of the branch that is taken, if any, and then the new values of the inputs written. The
+  // first body of a `kWhile` has one result, which is the condition and no output.
+  Control control = Control::kNone;
+  std::vector<Plan> bodies{};
+  // The temporary in which the bodies have their arenas. Its `bytes` are only typical: at given
+  // sizes it is as large as the largest of those arenas.
+  int arena = -1;
+
   int device = 0;
-  GraphPtr region;
-  std::optional<loops::Kernel> loops;  // Unless a library runs the region.
-  std::vector<Dim> sizes;              // The values of the region's size symbols.
-  std::vector<int> buffers;            // The region's inputs, then its outputs.
-  size_t input_count = 0;
-  Claim claim;
-  std::string reason;  // Why its result is stored.
+  GraphPtr region{};                     // Of a kernel. Its last node makes the output.
+  std::optional<loops::Kernel> loops{};  // Unless a library runs the region.
+  std::vector<Dim> sizes{};              // The values of the region's size symbols.
+  Dim turns = 1;                         // Of a kernel's domain. With 0 it is not launched.
+  Claim claim{};
 
-  std::span<const int> inputs() const { return std::span(buffers).first(input_count); }
-  std::span<const int> outputs() const { return std::span(buffers).subspan(input_count); }
-};
+  // Values. A kernel is launched with their buffers, in this order.
+  std::vector<int> inputs{}, outputs{};
+  // For each output, the value whose buffer it takes over, or -1. That value need not be an input.
+  // The output starts with its contents, and the step may leave any part of them as it is.
+  std::vector<int> overwrites{};
+  // If set, the kernel's own result is this part of the step's one output.
+  std::optional<Window> window{};
 
-// An output of the graph, or the new value of an input or a variable.
-struct Result {
-  TensorType type;
-  int target = -1;  // The buffer of what it updates.
+  Provenance provenance{};  // Of the node that makes the outputs.
+  std::string reason{};     // Why its result is stored.
+  bool forced = false;      // It is a copy that a write forces, and `reason` says how.
 };
 
 struct Plan {
   std::vector<Buffer> buffers;
+  std::vector<Stored> values;
   std::vector<Step> steps;
-  std::vector<Result> results;  // The graph's outputs in order, then its updates.
-  // The temporaries, each after all that lie below it or that it reuses.
+  // Values: the graph's outputs in order, each in a buffer of kind `kResult` that is its alone.
+  std::vector<int> results;
+  // Values: what each written input and variable must hold at the end.
+  std::vector<int> updates;
+  // The temporary buffers, each after all that lie below it.
   std::vector<int> arena;
-  // What the kernels take for granted. It follows from the source graph's requirements.
+  int64_t typical_arena_bytes = 0;
+  bool shares_memory = true;  // Temporaries that are never live together may overlap.
+
+  // What the kernels take for granted, those of bodies too. It follows from the source graph's
+  // requirements.
   std::vector<Requirement> requirements;
   // Of every value with a named dimension, stored or not. Indices into one that is too large would
   // wrap.
   std::vector<TensorType> dynamic_types;
 };
 
-// Gives each group a step, with loops scheduled for its device, and each stored value a buffer.
-Plan lower(const Graph& graph, const std::vector<Group>& groups, Targets targets);
-// Reorders the steps, if that lowers the peak of live memory.
+// Reorders the steps, if that lowers the peak of live memory. Every reader of a value stays before
+// the step that overwrites it, and steps of one sequence keep their order.
 void schedule(Plan& plan);
-// Lays the temporaries out in one arena, where those that are never live together may share memory.
-void place(Plan& plan);
 
-// The most memory that temporaries take at once, given each buffer's size.
-double peak_bytes(const Plan& plan, std::span<const double> bytes);
+// Lays the temporaries out in one arena. With `share`, those that are never live together may take
+// the same memory.
+void place(Plan& plan, bool share = true);
 
-// All the passes, in order. `ones` are as for `specialize`, which does not run without them. With
-// PLAIT_VERIFY set, the verifier runs after each.
-Plan compile(const Graph& graph, Targets targets,
-             const std::optional<std::vector<Requirement>>& ones = std::vector<Requirement>());
+// Where the temporaries are, at some sizes.
+struct Arena {
+  std::vector<int64_t> offsets;  // By buffer. Multiples of `kAlignment`, as is `bytes`.
+  int64_t bytes = 0;
+};
+
+// Follows `below`, given each buffer's size. No one layout is tight at all sizes, so where that
+// wastes memory this packs again, and checks the result. Throws if the arena's size overflows.
+Arena arena_at(const Plan& plan, std::span<const int64_t> bytes);
+
+// The memory that temporaries take during each step, given each buffer's size. A buffer is live from
+// the first step that touches it to the last.
+std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes);
+
+// Fails a check unless every read finds the value that it is meant to, at any sizes: between steps,
+// within each kernel that works in place, and in the arena. Bodies are checked as plans of their own.
+// Kernels must still be portable. It shares no logic with the passes that it checks.
+void check_plan(const Plan& plan);
+// The same for the offsets of one arena.
+void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& arena);
+
+struct CompileOptions {
+  // As for `specialize`, which does not run without them.
+  std::optional<std::vector<Requirement>> ones = std::vector<Requirement>();
+  // Without this, only the graph's own writes work in place, and no temporaries share memory.
+  bool reuse_memory = true;
+  // Refuses a graph in which an op that writes forces a copy.
+  bool require_inplace = false;
+};
+
+// All the passes, in order. With PLAIT_VERIFY set, the verifier runs after each.
+Plan compile(const Graph& graph, Targets targets, const CompileOptions& options = {});
 
 }  // namespace plait::passes

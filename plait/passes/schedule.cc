@@ -1,143 +1,199 @@
-// Finding the order with the lowest peak is NP-hard. This tries two that are cheap to find, one
-// greedy and one depth-first, and keeps the order written unless one of them is better.
+// Finding the order with the lowest peak is NP-hard. This tries three that are cheap to find, one
+// greedy and two depth-first, and keeps the order written unless one of them is better.
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
+#include "plait/passes/packing.h"
 #include "plait/passes/plan.h"
 
 namespace plait::passes {
 namespace {
 
 using Order = std::vector<int>;
+using Lists = std::vector<std::vector<int>>;
 
-Order written_order(const Plan& plan) {
-  Order order(plan.steps.size());
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
-class Dependences {
+class Scheduler {
  public:
-  Dependences(const Plan& plan, std::span<const double> bytes)
-      : plan_(plan),
-        bytes_(bytes),
-        reads_(plan.steps.size()),
-        readers_(plan.buffers.size()),
-        writer_(plan.buffers.size(), -1) {
-    for (const int step : written_order(plan)) {
-      for (const int buffer : plan.steps[step].outputs()) writer_[buffer] = step;
-      for (const int buffer : plan.steps[step].inputs()) {
-        if (writer_[buffer] < 0 || (!readers_[buffer].empty() && readers_[buffer].back() == step))
-          continue;
-        readers_[buffer].push_back(step);
-        reads_[step].push_back(buffer);
+  explicit Scheduler(const Plan& plan)
+      : written_(plan.steps.size()),
+        before_(plan.steps.size()),
+        after_(plan.steps.size()),
+        touched_(plan.steps.size()),
+        users_(plan.buffers.size()),
+        bytes_(plan.buffers.size()) {
+    std::iota(written_.begin(), written_.end(), 0);
+    find_dependences(plan);
+    find_temporaries(plan);
+  }
+
+  Order best() const {
+    Order best = written_;
+    double lowest = peak(best);
+    const auto consider = [&](Order order) {
+      PLAIT_CHECK(order.size() == written_.size(), "the steps depend on each other in a cycle");
+      if (const double bytes = peak(order); bytes < lowest) {
+        lowest = bytes;
+        best = std::move(order);
       }
+    };
+    consider(greedy());
+    consider(depth_first(before_));
+    consider(depth_first(hungriest_first()));
+    return best;
+  }
+
+ private:
+  // Records a pair in both directions. All pairs of one `step` must come together.
+  static void link(int step, int other, Lists& by_step, Lists& by_other) {
+    if (!by_other[other].empty() && by_other[other].back() == step) return;
+    by_other[other].push_back(step);
+    by_step[step].push_back(other);
+  }
+
+  void find_dependences(const Plan& plan) {
+    std::vector<int> makers(plan.values.size(), -1);
+    Lists readers(plan.values.size());
+    std::unordered_map<int, int> latest_of_sequence;
+    for (const int position : written_) {
+      const Step& step = plan.steps[position];
+      const auto follow = [&](int other) {
+        if (other >= 0 && other != position) link(position, other, before_, after_);
+      };
+      for (const int value : step.inputs) {
+        follow(makers[value]);
+        readers[value].push_back(position);
+      }
+      for (const int value : step.overwrites) {
+        if (value < 0) continue;
+        follow(makers[value]);
+        std::ranges::for_each(readers[value], follow);
+      }
+      if (const int sequence = step.provenance.sequence; sequence != 0) {
+        int& latest = latest_of_sequence.try_emplace(sequence, -1).first->second;
+        follow(std::exchange(latest, position));
+      }
+      for (const int value : step.outputs) makers[value] = position;
+    }
+  }
+
+  void find_temporaries(const Plan& plan) {
+    for (const int position : written_) {
+      for_each_temporary(plan, plan.steps[position], [&](int buffer) {
+        if (users_[buffer].empty()) bytes_[buffer] = plan.buffers[buffer].bytes.estimate();
+        link(position, buffer, touched_, users_);
+      });
     }
   }
 
   double peak(const Order& order) const {
-    std::vector<size_t> reads_done(readers_.size());
+    std::vector<size_t> uses(users_.size());
     double live = 0;
     double most = 0;
     for (const int step : order) {
-      for (const int buffer : plan_.steps[step].outputs()) live += size(buffer);
+      for (const int buffer : touched_[step]) live += uses[buffer]++ == 0 ? bytes_[buffer] : 0;
       most = std::max(most, live);
-      for (const int buffer : plan_.steps[step].outputs())
-        live -= readers_[buffer].empty() ? size(buffer) : 0;
-      for (const int buffer : reads_[step])
-        live -= ++reads_done[buffer] == readers_[buffer].size() ? size(buffer) : 0;
+      for (const int buffer : touched_[step])
+        live -= uses[buffer] == users_[buffer].size() ? bytes_[buffer] : 0;
     }
     return most;
   }
 
   // Always runs the step that leaves the least memory live.
   Order greedy() const {
-    std::vector<size_t> reads_done(readers_.size());
-    std::vector<size_t> inputs_done(reads_.size());
-    std::vector<double> growth(reads_.size());
-    std::set<std::pair<double, int>> ready;
-    const auto enqueue = [&](int step) {
-      growth[step] = 0;
-      for (const int buffer : plan_.steps[step].outputs()) growth[step] += size(buffer);
-      for (const int buffer : reads_[step])
-        growth[step] -= reads_done[buffer] + 1 == readers_[buffer].size() ? size(buffer) : 0;
-      ready.emplace(growth[step], step);
-    };
-    for (const int step : written_order(plan_)) {
-      if (reads_[step].empty()) enqueue(step);
+    std::vector<double> growth(written_.size());
+    for (size_t buffer = 0; buffer < users_.size(); ++buffer) {
+      if (users_[buffer].size() > 1) growth[users_[buffer].front()] += bytes_[buffer];
     }
+    std::set<std::pair<double, int>> ready;
+    for (const int step : written_) {
+      if (before_[step].empty()) ready.emplace(growth[step], step);
+    }
+    std::vector<size_t> uses(users_.size());
+    std::vector<size_t> met(written_.size());
+    std::vector<bool> done(written_.size());
     Order order;
     while (!ready.empty()) {
       const int step = order.emplace_back(ready.extract(ready.begin()).value().second);
-      for (const int buffer : reads_[step]) {
-        if (++reads_done[buffer] + 1 != readers_[buffer].size()) continue;
-        for (const int reader : readers_[buffer]) {
-          if (ready.erase({growth[reader], reader}) > 0) enqueue(reader);
-        }
+      done[step] = true;
+      for (const int buffer : touched_[step]) {
+        if (++uses[buffer] + 1 != users_[buffer].size()) continue;
+        const int last = *std::ranges::find_if(users_[buffer], [&](int user) { return !done[user]; });
+        const bool was_ready = ready.erase({growth[last], last}) > 0;
+        growth[last] -= bytes_[buffer];
+        if (was_ready) ready.emplace(growth[last], last);
       }
-      for (const int buffer : plan_.steps[step].outputs()) {
-        for (const int reader : readers_[buffer]) {
-          if (++inputs_done[reader] == reads_[reader].size()) enqueue(reader);
-        }
+      for (const int next : after_[step]) {
+        if (++met[next] == before_[next].size()) ready.emplace(growth[next], next);
       }
     }
     return order;
   }
 
-  // Runs each step only when a later one needs it.
-  Order depth_first() const {
+  // Runs each step only when a later one needs it, taking what a step needs in the order given.
+  Order depth_first(const Lists& needs) const {
     Order order;
-    std::vector<size_t> next_read(reads_.size());
-    std::vector<bool> seen(reads_.size());
-    for (const int root : written_order(plan_)) {
-      if (std::ranges::any_of(plan_.steps[root].outputs(),
-                              [&](int buffer) { return !readers_[buffer].empty(); }))
-        continue;
-      for (std::vector<int> stack = {root}; !stack.empty();) {
+    std::vector<size_t> met(written_.size());
+    std::vector<bool> seen(written_.size());
+    std::vector<int> stack;
+    for (const int root : written_) {
+      if (after_[root].empty()) stack.push_back(root);
+      while (!stack.empty()) {
         const int step = stack.back();
-        if (next_read[step] == reads_[step].size()) {
+        if (met[step] == needs[step].size()) {
           order.push_back(step);
           stack.pop_back();
-        } else if (const int writer = writer_[reads_[step][next_read[step]++]]; !seen[writer]) {
-          seen[writer] = true;
-          stack.push_back(writer);
+        } else if (const int need = needs[step][met[step]++]; !seen[need]) {
+          seen[need] = true;
+          stack.push_back(need);
         }
       }
     }
     return order;
   }
 
- private:
-  double size(int buffer) const {
-    return plan_.buffers[buffer].kind == Buffer::Kind::kTemporary ? bytes_[buffer] : 0;
+  // What each step needs, led by that which takes the most memory beyond what it leaves behind. For
+  // a tree, no other depth-first order has a lower peak.
+  Lists hungriest_first() const {
+    Lists needs = before_;
+    std::vector<double> peaks(written_.size());
+    std::vector<double> kept(written_.size());
+    for (const int step : written_) {
+      std::ranges::sort(needs[step], {},
+                        [&](int need) { return std::pair(kept[need] - peaks[need], need); });
+      double held = 0;
+      for (const int need : needs[step]) {
+        peaks[step] = std::max(peaks[step], held + peaks[need]);
+        held += kept[need];
+      }
+      double own = 0;
+      for (const int buffer : touched_[step]) {
+        own += bytes_[buffer];
+        const bool passed_on = users_[buffer].back() != step;
+        kept[step] += passed_on ? bytes_[buffer] : 0;
+      }
+      peaks[step] = std::max(peaks[step], own);
+    }
+    return needs;
   }
 
-  const Plan& plan_;
-  std::span<const double> bytes_;
-  std::vector<std::vector<int>> reads_;    // By step: the buffers from other steps, each once.
-  std::vector<std::vector<int>> readers_;  // By buffer.
-  std::vector<int> writer_;
+  Order written_;
+  Lists before_, after_;       // By step: the steps that must precede and follow it.
+  Lists touched_;              // By step: temporaries, each once.
+  Lists users_;                // By buffer: the steps that touch it, as written.
+  std::vector<double> bytes_;  // By buffer.
 };
 
 }  // namespace
 
-double peak_bytes(const Plan& plan, std::span<const double> bytes) {
-  return Dependences(plan, bytes).peak(written_order(plan));
-}
-
 void schedule(Plan& plan) {
-  std::vector<double> bytes;
-  bytes.reserve(plan.buffers.size());
-  for (const Buffer& buffer : plan.buffers) bytes.push_back(buffer.type.nbytes().estimate());
-  const Dependences dependences(plan, bytes);
-  const Order best =
-      std::ranges::min({written_order(plan), dependences.greedy(), dependences.depth_first()}, {},
-                       [&](const Order& order) { return dependences.peak(order); });
-  PLAIT_CHECK(best.size() == plan.steps.size());
+  const Order order = Scheduler(plan).best();
+  if (std::ranges::is_sorted(order)) return;
   std::vector<Step> steps;
-  for (const int step : best) steps.push_back(std::move(plan.steps[step]));
+  steps.reserve(order.size());
+  for (const int step : order) steps.push_back(std::move(plan.steps[step]));
   plan.steps = std::move(steps);
 }
 

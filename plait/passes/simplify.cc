@@ -9,7 +9,9 @@
 #include "plait/graph/op.h"
 #include "plait/graph/rewriter.h"
 #include "plait/passes/folding.h"
+#include "plait/ops/ops.h"
 #include "plait/passes/passes.h"
+#include "plait/passes/versions.h"
 
 namespace plait::passes {
 namespace {
@@ -49,10 +51,17 @@ bool plainly_broadcasts(const Shape& shape, const Shape& to) {
 
 class Simplifier {
  public:
-  explicit Simplifier(const Graph& graph) : rewriter_(graph), uses_(count_uses(graph)) {}
+  explicit Simplifier(const Graph& graph) : rewriter_(graph), uses_(count_uses(graph)), versions_(graph), is_target_(graph.values().size()) {
+    for (const Output& output : graph.outputs()) {
+      if (output.target != nullptr) is_target_[output.target->id] = true;
+    }
+  }
 
   GraphPtr run() {
     return rewriter_.run([&](const Node& node) {
+      if (node.op->control() != Control::kNone || (node.is("Clone") && guards_a_write(node)))
+        return rewriter_.copy(node);
+      if (node.op->is_internal()) return add_internal(node);
       Values operands;
       for (const Value* input : node.inputs) operands.push_back(rewriter_[input].value());
       const Value* result = nullptr;
@@ -61,13 +70,30 @@ class Simplifier {
         if (uses_[node.inputs[side]->id] == 1)
           result = fold_into_conv(node, operands[side], operands[1 - side]);
       }
-      rewriter_.map(
-          node.output(),
-          Tensor(result != nullptr ? result : add(*node.op, std::move(operands), node.attributes)));
+      if (result == nullptr) result = add(*node.op, operands, node.attributes);
+      // `x + 0` keeps the old value of `x` as a clone does.
+      const auto kept = std::ranges::find(operands, result);
+      const bool keeps = node.op->is_elementwise() && kept != operands.end() &&
+                         is_overwritten(node.inputs[kept - operands.begin()]);
+      rewriter_.map(node.output(), keeps ? ops::clone(Tensor(result)) : Tensor(result));
     });
   }
 
  private:
+  bool is_overwritten(const Value* value) const {
+    const Value* owner = versions_.owner(value);
+    return is_target_[owner->id] || versions_.overwritten_at(owner) != Versions::kNever;
+  }
+
+  bool guards_a_write(const Node& clone) const {
+    return is_overwritten(clone.inputs.front()) || is_overwritten(clone.output());
+  }
+
+  void add_internal(const Node& node) {
+    if (!node.op->is_overwriting() || node.op->domain(node).extents.numel() != 0) return rewriter_.copy(node);
+    rewriter_.map(node.output(), rewriter_[node.inputs.front()]);
+  }
+
   // The simplest value that equals the op's result.
   const Value* add(const OpDef& op, Values operands, const Attributes& attributes = {}) {
     std::string key = op.name();
@@ -79,7 +105,7 @@ class Simplifier {
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
 
     const Node& node =
-        rewriter_.graph().add_node(op, std::move(operands), attributes, *OriginScope::current());
+        rewriter_.graph().add_node(op, std::move(operands), attributes, OriginScope::provenance());
     const Value* result = rewrite(node);
     if (result == nullptr) {
       const std::optional<Tensor> data = fold(node);
@@ -123,10 +149,7 @@ class Simplifier {
     if (node.is("Clone") || node.is("Pad") || (node.is("Concat") && node.inputs.size() == 1))
       return x;
     if (node.is("Concat") && node.inputs.size() > kWidestConcat) return concat_in_groups(node);
-    if (node.is("SliceUpdate") &&
-        node.attributes.get<Ints>("steps") == Ints::filled(shape.size(), 1)) {
-      return node.inputs[1];
-    }
+    
     if (node.is("Reshape") && made_by(x, "Reshape") != nullptr)
       return reshape(x->producer->inputs.front(), shape);
     if (node.is("Transpose")) {
@@ -205,12 +228,16 @@ class Simplifier {
     } else if (node.is("Add")) {
       operands.push_back(per_channel);
     }
-    const OriginScope origin(conv->origin);
+    const OriginScope origin(*conv);
     return add(*conv->op, std::move(operands), conv->attributes);
   }
 
   Rewriter rewriter_;
-  std::vector<int> uses_;  // In the old graph.
+  // Of the old graph.
+  std::vector<int> uses_;
+  Versions versions_;
+  std::vector<bool> is_target_;
+
   std::unordered_map<std::string, const Value*> known_;
 };
 

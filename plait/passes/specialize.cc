@@ -1,18 +1,13 @@
 #include <algorithm>
-#include <set>
+
 #include <utility>
 
+#include "plait/graph/inference.h"
 #include "plait/graph/rewriter.h"
 #include "plait/passes/passes.h"
 
 namespace plait::passes {
 namespace {
-
-bool precedes(const Requirement& a, const Requirement& b) {
-  if (a.relation != b.relation) return a.relation < b.relation;
-  const int order = Dim::compare(a.left, b.left);
-  return (order != 0 ? order : Dim::compare(a.right, b.right)) < 0;
-}
 
 // Equalities, as rules that each replace one atom.
 class Facts {
@@ -37,41 +32,23 @@ class Facts {
   std::vector<std::pair<Dim, Dim>> rules_;
 };
 
-GraphPtr copy_with(const Graph& graph, Dim::Replacement replacement) {
-  Rewriter rewriter(graph, std::move(replacement));
-  return rewriter.run([&](const Node& node) { rewriter.copy(node); });
-}
-
 }  // namespace
-
-std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph) {
-  std::set<Requirement, decltype(&precedes)> seen(precedes);
-  std::vector<std::pair<Requirement, const Node*>> all;
-  for (const Node& node : graph.nodes()) {
-    for (const Requirement& requirement : node.requirements) {
-      if (seen.insert(requirement).second) all.emplace_back(requirement, &node);
-    }
-  }
-  return all;
-}
 
 GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones) {
   try {
     Facts facts;
     for (const Requirement& one : ones) facts.assume_equal(one.left, 1);
     for (const auto& [requirement, node] : requirements_of(graph)) {
-      const auto same = [&](const Requirement& one) {
-        return !precedes(one, requirement) && !precedes(requirement, one);
-      };
-      if (requirement.relation == Requirement::Relation::kAtMost || std::ranges::any_of(ones, same))
+      
+      if (requirement.relation == Requirement::Relation::kAtMost || std::ranges::count(ones, requirement) > 0)
         continue;
       facts.assume_equal(requirement.left, requirement.right);
     }
-    return copy_with(graph, [&](const Dim& atom) { return facts.apply(atom); });
+    return copy_graph(graph, [&](const Dim& atom) { return facts.apply(atom); });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kValue) throw;
     // No run has these sizes, or they expose a corner that the general graph handles.
-    return copy_with(graph, nullptr);
+    return copy_graph(graph);
   }
 }
 

@@ -1,9 +1,7 @@
 #include "plait/runtime/ports.h"
 
 #include <algorithm>
-#include <unordered_set>
-
-#include "plait/graph/op.h"
+#include <utility>
 
 namespace plait {
 namespace {
@@ -24,17 +22,9 @@ void check_form(const Tensor& given, const TensorType& type, std::string_view ki
 }  // namespace
 
 Ports::Ports(const Graph& graph) {
-  std::unordered_set<const Value*> written;
-  for (const Node& node : graph.nodes()) {
-    if (node.op->effect() == Effect::kWrite) written.insert(node.output()->root);
-  }
-  for (const Output& output : graph.outputs()) {
-    if (output.target != nullptr)
-      fail(ErrorKind::kValue, "an update is for passes alone; write with an in-place op");
-    outputs_.push_back({output.name, output.value->type});
-  }
+  for (const Output& output : graph.outputs()) outputs_.push_back({output.name, output.value->type});
   for (const Value* variable : graph.variables())
-    variables_.push_back({variable->name, variable->type, written.contains(variable)});
+    variables_.push_back({variable->name, variable->type, variable->written});
   for (const Value* input : graph.inputs()) {
     Ints& positions = symbol_at_.emplace_back(Ints::filled(input->shape().size(), -1));
     for (size_t axis = 0; axis < positions.size(); ++axis) {
@@ -45,7 +35,7 @@ Ports::Ports(const Graph& graph) {
       symbols_.push_back(atom->name);
       sources_.push_back({inputs_.size(), axis});
     }
-    inputs_.push_back({input->name, input->type, written.contains(input)});
+    inputs_.push_back({input->name, input->type, input->written});
   }
 }
 
@@ -101,6 +91,17 @@ Ints Ports::bind(std::span<const Tensor> inputs) const {
     }
   }
   return values;
+}
+
+std::string Ports::note_on_failure() const {
+  std::vector<std::string> names;
+  for (const std::vector<Port>* ports : {&inputs_, &variables_}) {
+    for (const Port& port : *ports) {
+      if (port.written) names.push_back(quote(port.name));
+    }
+  }
+  if (names.empty()) return "";
+  return cat("; what the graph writes now holds unspecified values: ", join(names));
 }
 
 size_t position_of(const std::vector<Port>& ports, std::string_view name, std::string_view kind) {

@@ -22,6 +22,8 @@ class Ports {
 
   // The value of each symbol. Throws unless every input is there and is of its type.
   Ints bind(std::span<const Tensor> inputs) const;
+  // For the end of the message of a run that fails once it has started. May be empty.
+  std::string note_on_failure() const;
 
  private:
   // An axis of an input.

@@ -1,5 +1,6 @@
 #include "plait/runtime/program.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "plait/core/thread_pool.h"
@@ -14,15 +15,17 @@ constexpr size_t kInstancesKept = 64;
 }  // namespace
 
 Program::Program(GraphPtr graph, std::vector<std::string> symbols,
-                 const std::vector<std::string>& devices, int threads)
+                 const std::vector<std::string>& devices, const SessionOptions& options)
     : graph_(std::move(graph)),
       symbols_(std::move(symbols)),
-      threads_(threads == 0 ? available_threads() : threads),
-      requirements_(passes::requirements_of(*graph_)),
+      threads_(options.threads == 0 ? available_threads() : options.threads),
+      require_inplace_(options.require_inplace),
+      checks_{.poison = options.debug_memory, .guard = options.guard_buffers},
+      requirements_(requirements_of(*graph_)),
       instances_(kInstancesKept) {
-  if (threads < 0 || threads > kMostThreads) {
+  if (options.threads < 0 || options.threads > kMostThreads) {
     fail(ErrorKind::kValue, "threads must be from 1 to ", kMostThreads,
-         ", or 0 for every CPU, but is ", threads);
+         ", or 0 for every CPU, but is ", options.threads);
   }
   if (devices.empty()) fail(ErrorKind::kValue, "the list of devices is empty");
   for (const std::string& name : devices) {
@@ -57,25 +60,24 @@ std::shared_ptr<const Instance> Program::instance(const Ints& values) {
     }
     std::shared_ptr<const Executable> executable = variant(broadcasts);
     if (!has_same_ports(executable->plan(), known)) executable = variant(std::nullopt);
-    return std::make_shared<const Instance>(std::move(executable), known);
+    std::vector<TensorType> result_types;
+    for (const Output& output : graph_->outputs())
+      result_types.push_back(concrete_type(output.value->type, known));
+    return std::make_shared<const Instance>(std::move(executable), known, std::move(result_types),
+                                            checks_);
   });
 }
 
 // Substituting an equal extent can change a value, as it does n // m once m is n and both are 0.
 // The kernels would then run on tensors of other sizes than the caller's.
 bool Program::has_same_ports(const passes::Plan& plan, const Sizes& sizes) const {
-  const auto same = [&](const TensorType& planned, const Value* declared) {
-    return planned.shape.evaluate(sizes) == declared->shape().evaluate(sizes);
-  };
-  for (const passes::Buffer& buffer : plan.buffers) {
-    if (buffer.kind == passes::Buffer::Kind::kInput &&
-        !same(buffer.type, graph_->inputs()[buffer.position]))
-      return false;
-  }
-  for (size_t i = 0; i < graph_->outputs().size(); ++i) {
-    if (!same(plan.results[i].type, graph_->outputs()[i].value)) return false;
-  }
-  return true;
+  return std::ranges::all_of(plan.buffers, [&](const passes::Buffer& buffer) {
+    const bool is_input = buffer.kind == passes::Buffer::Kind::kInput;
+    if (!is_input && buffer.kind != passes::Buffer::Kind::kResult) return true;
+    const Value* declared =
+        is_input ? graph_->inputs()[buffer.position] : graph_->outputs()[buffer.position].value;
+    return concrete_type(declared->type, sizes).nbytes() == buffer.bytes.evaluate(sizes);
+  });
 }
 
 std::shared_ptr<const Executable> Program::variant(const Broadcasts& broadcasts) {
@@ -86,7 +88,9 @@ std::shared_ptr<const Executable> Program::variant(const Broadcasts& broadcasts)
   for (size_t i = 0; broadcasts && i < broadcasts->size(); ++i) {
     if ((*broadcasts)[i]) ones->push_back(requirements_[i].first);
   }
-  auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, ones),
+  const passes::CompileOptions options{
+      .ones = std::move(ones), .reuse_memory = !checks_.poison, .require_inplace = require_inplace_};
+  auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, options),
                                                        targets_, threads_);
   return variants_[broadcasts] = std::move(executable);
 }

@@ -9,8 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "plait/runtime/executable.h"
+#include "plait/runtime/instance.h"
 #include "plait/runtime/recent.h"
+#include "plait/runtime/session.h"
 
 namespace plait {
 
@@ -19,10 +20,9 @@ class Program {
  public:
   // Nothing else may add to `graph`. `symbols` are its named dimensions.
   Program(GraphPtr graph, std::vector<std::string> symbols, const std::vector<std::string>& devices,
-          int threads);
+          const SessionOptions& options);
 
   const Graph& graph() const { return *graph_; }
-  const std::vector<passes::Target>& targets() const { return targets_; }
   int threads() const { return threads_; }
   int64_t compilations() const;
 
@@ -46,6 +46,8 @@ class Program {
   std::vector<std::string> symbols_;
   std::vector<passes::Target> targets_;
   int threads_;
+  bool require_inplace_;
+  Checks checks_;
   std::vector<std::pair<Requirement, const Node*>> requirements_;
 
   mutable std::mutex compiling_;

@@ -1,57 +1,106 @@
 #include "plait/runtime/replay.h"
 
+#include <utility>
+
+#include "plait/graph/at_once.h"
 #include "plait/graph/builder.h"
-#include "plait/graph/op.h"
+#include "plait/graph/inference.h"
+#include "plait/runtime/interruption.h"
 
 namespace plait {
 namespace {
 
-std::vector<Tensor> run_on_first_able(const OpDef& op, const std::vector<Tensor>& operands,
-                                      const Attributes& attributes, passes::Targets targets) {
-  try {
-    return Executor::installed().run(op, operands, attributes, targets.front().name);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kUnsupported || targets.size() == 1) throw;
-    return run_on_first_able(op, operands, attributes, targets.subspan(1));
-  }
+using Tensors = std::vector<Tensor>;
+
+// Whether a loop's body returns the argument at `position` itself, perhaps after writing it.
+bool returns_argument(const Graph& body, size_t position) {
+  const Value* value = body.outputs()[position].value;
+  while (value->producer != nullptr && value->producer->op->effect() == Effect::kWrite)
+    value = value->producer->inputs.front();
+  return value == body.inputs()[position];
 }
+
+class Replay {
+ public:
+  Replay(const Sizes& sizes, EagerContext& context) : sizes_(sizes), context_(context) {}
+
+  // A graph that is `looping` gives the arguments that it returns as they are, and not copies.
+  Tensors run(const Graph& graph, std::span<const Tensor> inputs,
+              std::span<const Tensor> variables = {}, bool looping = false) {
+    Tensors values(graph.values().size());
+    for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]->id] = inputs[i];
+    for (size_t i = 0; i < variables.size(); ++i) values[graph.variables()[i]->id] = variables[i];
+    for (const Value* constant : graph.constants()) values[constant->id] = constant->data;
+
+    Tensors outputs;
+    const auto take_outputs = [&](size_t position) {
+      for (size_t i = outputs.size();
+           i < graph.outputs().size() && graph.outputs()[i].position == position; ++i) {
+        const Tensor& value = values[graph.outputs()[i].value->id];
+        outputs.push_back(looping && returns_argument(graph, i) ? value : value.copy());
+      }
+    };
+    std::vector<int> uses = count_uses(graph);
+    for (const Node& node : graph.nodes()) {
+      take_outputs(node.id);
+      Tensors operands;
+      for (const Value* input : node.inputs) {
+        operands.push_back(values[input->id]);
+        if (--uses[input->id] == 0) values[input->id] = Tensor();
+      }
+      Tensors results = node.op->control() == Control::kNone ? run_op(node, operands)
+                                                             : run_control(node, operands);
+      for (size_t i = 0; i < results.size(); ++i)
+        values[node.outputs[i]->id] = std::move(results[i]);
+    }
+    take_outputs(graph.nodes().size());
+    return outputs;
+  }
+
+ private:
+  Tensors run_op(const Node& node, const Tensors& operands) {
+    Attributes attributes =
+        node.attributes.substitute([&](const Dim& atom) { return Dim(atom.evaluate(sizes_)); });
+    try {
+      if (node.op->effect() == Effect::kView)
+        return run_at_once(*node.op, operands, std::move(attributes));
+      return run_eagerly(*node.op, operands, attributes, context_);
+    } catch (const Error& error) {
+      throw Error(error.kind(), with_origin(node.origin, error.what()));
+    }
+  }
+
+  Tensors run_control(const Node& node, const Tensors& operands) {
+    const Control control = node.op->control();
+    const std::vector<Body> bodies = bodies_of(node.attributes);
+    Tensors arguments(operands.begin() + static_cast<ptrdiff_t>(node.op->first_argument()),
+                      operands.end());
+    if (control == Control::kCall) return run(*bodies.front(), arguments);
+    if (control == Control::kConditional)
+      return run(*bodies[operands.front().item<bool>() ? 0 : 1], arguments);
+
+    int64_t left = control == Control::kRepeat ? operands.front().item<int64_t>() : 0;
+    while (control == Control::kRepeat ? left-- > 0
+                                       : run(*bodies.front(), arguments).front().item<bool>()) {
+      std::ranges::move(run(*bodies.back(), arguments, {}, true), arguments.begin());
+      interruption_.note_turn();
+    }
+    arguments.resize(node.outputs.size());
+    for (Tensor& result : arguments) result = result.copy();
+    return arguments;
+  }
+
+  const Sizes& sizes_;
+  EagerContext& context_;
+  Interruption interruption_;
+};
 
 }  // namespace
 
 std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<const Tensor> inputs,
-                           std::span<const Tensor> variables, passes::Targets targets) {
+                           std::span<const Tensor> variables, EagerContext& context) {
   const GraphScope at_once(nullptr);
-  std::vector<Tensor> values(graph.values().size());
-  for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]->id] = inputs[i];
-  for (size_t i = 0; i < variables.size(); ++i) values[graph.variables()[i]->id] = variables[i];
-  for (const Value* constant : graph.constants()) values[constant->id] = constant->data;
-
-  std::vector<Tensor> outputs;
-  const auto take_outputs = [&](size_t position) {
-    while (outputs.size() < graph.outputs().size() &&
-           graph.outputs()[outputs.size()].position == position) {
-      outputs.push_back(values[graph.outputs()[outputs.size()].value->id].copy());
-    }
-  };
-  for (const Node& node : graph.nodes()) {
-    take_outputs(node.id);
-    std::vector<Tensor> operands;
-    operands.reserve(node.inputs.size());
-    for (const Value* input : node.inputs) operands.push_back(values[input->id]);
-    const Attributes attributes =
-        node.attributes.substitute([&](const Dim& atom) { return Dim(atom.evaluate(sizes)); });
-    std::vector<Tensor> results =
-        node.op->effect() == Effect::kView
-            ? record(*node.op, operands, attributes)
-            : run_on_first_able(node.op->pure(), operands, attributes, targets);
-    if (node.op->effect() == Effect::kWrite) {
-      operands.front().assign(results.front());
-      results.front() = operands.front();
-    }
-    for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]->id] = results[i];
-  }
-  take_outputs(graph.nodes().size());
-  return outputs;
+  return Replay(sizes, context).run(graph, inputs, variables);
 }
 
 }  // namespace plait

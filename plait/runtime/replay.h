@@ -4,12 +4,12 @@
 #include <span>
 #include <vector>
 
-#include "plait/passes/passes.h"
+#include "plait/runtime/eager.h"
 
 namespace plait {
 
-// Gives the outputs. Writes reach `inputs` and `variables`.
+// Gives the outputs, in memory of their own. Writes reach `inputs` and `variables`.
 std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<const Tensor> inputs,
-                           std::span<const Tensor> variables, passes::Targets targets);
+                           std::span<const Tensor> variables, EagerContext& context);
 
 }  // namespace plait

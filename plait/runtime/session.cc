@@ -1,12 +1,14 @@
 #include "plait/runtime/session.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "plait/formats/file.h"
 #include "plait/graph/rewriter.h"
-#include "plait/graph/verifier.h"
+#include "plait/runtime/admission.h"
+#include "plait/runtime/explanation.h"
 #include "plait/runtime/ports.h"
 #include "plait/runtime/program.h"
 #include "plait/runtime/replay.h"
@@ -15,44 +17,43 @@
 namespace plait {
 namespace {
 
+// A variable that the graph writes has memory that is the session's alone, and that is touched only
+// on the session's turn. The data of any other never changes, so sessions and runs share it; to
+// write such a variable is to replace it.
 using Variables = std::vector<VariableState>;
+
+// `data` must never change.
+VariableState with_new_version(Tensor data) {
+  static std::atomic<uint64_t> versions = 0;
+  return {std::move(data), ++versions};
+}
 
 // What a session shares with its forks.
 struct Shared {
-  Shared(const GraphPtr& graph, const std::vector<std::string>& devices, SessionOptions options)
-      : ports(*graph),
-        program(graph, ports.symbols(), devices, options.threads),
-        options(options),
-        writes_variables(std::ranges::any_of(ports.variables(), &Port::written)) {}
+  Shared(const Graph& graph, const std::vector<std::string>& devices, const SessionOptions& options)
+      : warnings(admit(graph, options)),
+        devices(devices),
+        ports(graph),
+        program(copy_graph(graph), ports.symbols(), devices, options),
+        writes_variables(std::ranges::any_of(ports.variables(), &Port::written)) {
+    for (const Value* variable : graph.variables())
+      first_values.push_back(with_new_version(variable->data));
+  }
 
+  // A session's own state, with these values.
+  std::shared_ptr<const Variables> own(Variables values) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (ports.variables()[i].written) values[i] = {values[i].data.copy()};
+    }
+    return std::make_shared<const Variables>(std::move(values));
+  }
+
+  std::vector<std::string> warnings, devices;
   Ports ports;
   Program program;
-  SessionOptions options;
   bool writes_variables;
+  Variables first_values;
 };
-
-GraphPtr copy_graph(const Graph& graph, const Variables* variables = nullptr) {
-  Rewriter rewriter(graph);
-  for (size_t i = 0; variables != nullptr && i < variables->size(); ++i) {
-    rewriter.graph().set_data(rewriter.graph().variables()[i], (*variables)[i].data);
-  }
-  return rewriter.run([&](const Node& node) { rewriter.copy(node); });
-}
-
-bool overlaps_another(const Tensor& tensor, std::span<const Tensor> others) {
-  return std::ranges::any_of(others, [&](const Tensor& other) {
-    return &other != &tensor && other.defined() && tensor.may_overlap(other);
-  });
-}
-
-// Gives the caller an output, in the tensor that it bound if there is one.
-void deliver(Tensor result, Tensor& output) {
-  if (!output.defined()) {
-    output = std::move(result);
-  } else if (output.identity() != result.identity()) {
-    output.assign(result);
-  }
-}
 
 }  // namespace
 
@@ -62,88 +63,51 @@ struct Session::State {
     return variables;
   }
 
-  std::shared_ptr<const Instance> last_instance() const {
-    const std::lock_guard lock(mutex);
-    return last;
-  }
-
   void set_variables(Variables next) {
     auto shared_next = std::make_shared<const Variables>(std::move(next));
     const std::lock_guard lock(mutex);
     variables.swap(shared_next);
   }
 
-  void run_compiled(const Instance& instance, std::span<const Tensor> inputs,
-                    const Variables& before, std::span<Tensor> outputs);
-  void run_op_by_op(const Sizes& sizes, std::span<const Tensor> inputs, const Variables& before,
-                    std::span<Tensor> outputs);
+  // With the executable that it used, or else the usual one.
+  std::pair<std::shared_ptr<const Executable>, LastRun> last_run() const {
+    std::unique_lock lock(mutex);
+    const LastRun run = last;
+    lock.unlock();
+    if (run.instance == nullptr) return {shared->program.usual_variant(), run};
+    return {{run.instance, &run.instance->executable()}, run};
+  }
+
+  Copies run_op_by_op(const Ints& sizes, std::span<const Tensor> inputs, const Variables& state,
+                      std::span<Tensor> outputs) const {
+    std::vector<Tensor> data;
+    for (const VariableState& variable : state) data.push_back(variable.data);
+    const Program& program = shared->program;
+    EagerContext context{shared->devices, program.threads()};
+    std::vector<Tensor> results =
+        replay(program.graph(), program.sizes(sizes), inputs, data, context);
+    for (size_t i = 0; i < outputs.size(); ++i) deliver(std::move(results[i]), outputs[i]);
+    return {.forced = context.copied_bytes};
+  }
 
   std::shared_ptr<Shared> shared;
-  std::mutex turn;           // Held by whoever is changing the variables.
-  mutable std::mutex mutex;  // Guards the two below, which are replaced and never changed.
+  std::mutex turn;           // Held to change a variable, or to read one that runs write.
+  mutable std::mutex mutex;  // Guards the two below.
   std::shared_ptr<const Variables> variables;
-  std::shared_ptr<const Instance> last;
+  LastRun last;
 };
-
-// Nothing of the caller's or the session's is written until every kernel has run, but for bound
-// outputs, so a run that fails leaves them as they were.
-void Session::State::run_compiled(const Instance& instance, std::span<const Tensor> inputs,
-                                  const Variables& before, std::span<Tensor> outputs) {
-  std::vector<Tensor> packed;
-  if (!std::ranges::all_of(inputs, &Tensor::is_contiguous)) {
-    for (const Tensor& input : inputs) packed.push_back(input.contiguous());
-  }
-  std::vector<Tensor> results;
-  results.reserve(instance.result_types().size());
-  for (const TensorType& type : instance.result_types()) {
-    const Tensor* bound = results.size() < outputs.size() && outputs[results.size()].defined()
-                              ? &outputs[results.size()]
-                              : nullptr;
-    const bool direct = bound != nullptr && bound->is_contiguous() &&
-                        !overlaps_another(*bound, inputs) && !overlaps_another(*bound, outputs);
-    results.push_back(direct ? *bound : Tensor::empty(type));
-  }
-  instance.run(packed.empty() ? inputs : packed, before, results, shared->options.guard_buffers);
-
-  const passes::Plan& plan = instance.executable().plan();
-  Variables after = shared->writes_variables ? before : Variables();
-  for (size_t i = outputs.size(); i < results.size(); ++i) {
-    const passes::Buffer& target = plan.buffers[plan.results[i].target];
-    if (target.kind == passes::Buffer::Kind::kInput) {
-      inputs[target.position].assign(results[i]);
-    } else {
-      after[target.position] = VariableState(results[i]);
-    }
-  }
-  if (shared->writes_variables) set_variables(std::move(after));
-  for (size_t i = 0; i < outputs.size(); ++i) deliver(std::move(results[i]), outputs[i]);
-}
-
-void Session::State::run_op_by_op(const Sizes& sizes, std::span<const Tensor> inputs,
-                                  const Variables& before, std::span<Tensor> outputs) {
-  Variables after = before;
-  std::vector<Tensor> data;
-  for (size_t i = 0; i < after.size(); ++i) {
-    if (shared->ports.variables()[i].written) after[i] = VariableState(before[i].data.copy());
-    data.push_back(after[i].data);
-  }
-  std::vector<Tensor> results =
-      replay(shared->program.graph(), sizes, inputs, data, shared->program.targets());
-  if (shared->writes_variables) set_variables(std::move(after));
-  for (size_t i = 0; i < outputs.size(); ++i) deliver(std::move(results[i]), outputs[i]);
-}
 
 Session::Session(const Ir& ir, const std::string& device, SessionOptions options)
     : Session(ir, std::vector{device}, options) {}
 
 Session::Session(const Ir& ir, const std::vector<std::string>& devices, SessionOptions options)
     : state_(std::make_unique<State>()) {
-  verify_dimensions(ir.main_graph());
-  state_->shared = std::make_shared<Shared>(copy_graph(ir.main_graph()), devices, options);
-  Program& program = state_->shared->program;
-  program.usual_variant();
-  if (state_->shared->ports.symbols().empty()) state_->last = program.instance({});
-  reset();
+  options.debug_memory = options.debug_memory || debug_memory_is_set();
+  state_->shared = std::make_shared<Shared>(ir.main_graph(), devices, options);
+  Shared& shared = *state_->shared;
+  shared.program.usual_variant();
+  if (shared.ports.symbols().empty()) state_->last.instance = shared.program.instance({});
+  state_->variables = shared.own(shared.first_values);
 }
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -154,6 +118,7 @@ Session::~Session() = default;
 const std::vector<Port>& Session::inputs() const { return state_->shared->ports.inputs(); }
 const std::vector<Port>& Session::outputs() const { return state_->shared->ports.outputs(); }
 const std::vector<Port>& Session::variables() const { return state_->shared->ports.variables(); }
+const std::vector<std::string>& Session::warnings() const { return state_->shared->warnings; }
 size_t Session::input_position(std::string_view name) const {
   return position_of(inputs(), name, "input");
 }
@@ -177,7 +142,7 @@ TensorMap Session::run(const TensorMap& inputs, const TensorMap& outputs) {
 void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   Shared& shared = *state_->shared;
   const Ints sizes = shared.ports.bind(inputs);
-  const std::shared_ptr<const Instance> instance = shared.program.instance(sizes);
+  std::shared_ptr<const Instance> instance = shared.program.instance(sizes);
   if (outputs.size() != this->outputs().size()) {
     fail(ErrorKind::kValue, "the graph has ", this->outputs().size(), " outputs, but ",
          outputs.size(), " were asked for");
@@ -190,76 +155,88 @@ void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs
       fail(ErrorKind::kValue, "output ", quote(name),
            ": it is read-only or shows an element twice");
   }
-  bool entangled = false;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    entangled = entangled || (this->inputs()[i].written && overlaps_another(inputs[i], inputs));
+  const Graph& graph = shared.program.graph();
+  LastRun run{.instance = std::move(instance), .op_by_op = is_entangled(graph, inputs)};
 
   std::unique_lock turn(state_->turn, std::defer_lock);
   if (shared.writes_variables) turn.lock();
-  std::shared_ptr<const Variables> variables;
-  {
-    const std::lock_guard lock(state_->mutex);
-    variables = state_->variables;
-    state_->last = instance;
+  const std::shared_ptr<const Variables> held =
+      shared.first_values.empty() ? nullptr : state_->current_variables();
+  const Variables& variables = held != nullptr ? *held : shared.first_values;
+  try {
+    run.copies = run.op_by_op ? state_->run_op_by_op(sizes, inputs, variables, outputs)
+                              : run_bound(graph, *run.instance, inputs, variables, outputs);
+  } catch (const Error& error) {
+    throw Error(error.kind(), error.what() + shared.ports.note_on_failure());
   }
-  if (entangled) {
-    state_->run_op_by_op(shared.program.sizes(sizes), inputs, *variables, outputs);
-  } else {
-    state_->run_compiled(*instance, inputs, *variables, outputs);
-  }
+  const std::lock_guard lock(state_->mutex);
+  std::swap(state_->last, run);
 }
 
 Tensor Session::read(std::string_view name) const {
-  return state_->current_variables()->at(position_of(variables(), name, "variable")).data.copy();
+  const size_t position = position_of(variables(), name, "variable");
+  std::unique_lock turn(state_->turn, std::defer_lock);
+  if (variables()[position].written) turn.lock();
+  return state_->current_variables()->at(position).data.copy();
 }
 
 void Session::write(std::string_view name, const Tensor& data) {
   const size_t position = position_of(variables(), name, "variable");
   check_tensor(data, variables()[position].type, "variable", name);
   const std::lock_guard turn(state_->turn);
+  if (variables()[position].written)
+    return state_->current_variables()->at(position).data.assign(data);
   Variables next = *state_->current_variables();
-  next[position] = VariableState(data.copy());
+  next[position] = with_new_version(data.copy());
   state_->set_variables(std::move(next));
 }
 
 void Session::reset() {
-  Variables first;
-  for (const Value* variable : state_->shared->program.graph().variables())
-    first.emplace_back(variable->data);
+  const Variables& first = state_->shared->first_values;
   const std::lock_guard turn(state_->turn);
-  state_->set_variables(std::move(first));
+  Variables next = *state_->current_variables();
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (variables()[i].written) {
+      next[i].data.assign(first[i].data);
+    } else {
+      next[i] = first[i];
+    }
+  }
+  state_->set_variables(std::move(next));
 }
 
 Session Session::fork() const {
   auto state = std::make_unique<State>();
-  const std::lock_guard lock(state_->mutex);
   state->shared = state_->shared;
-  state->variables = state_->variables;
-  state->last = state_->last;
+  state->last = state_->last_run().second;
+  const std::lock_guard turn(state_->turn);
+  state->variables = state->shared->own(*state_->current_variables());
   return Session(std::move(state));
 }
 
 void Session::save(const std::string& path) const {
-  plait::save(Ir(copy_graph(state_->shared->program.graph(), state_->current_variables().get())),
-              path);
-}
-
-// `describe(executable, instance)` as of the last run.
-template <typename Describe>
-static auto describe_last(Program& program, const std::shared_ptr<const Instance>& last,
-                          Describe describe) {
-  return last != nullptr ? describe(last->executable(), last.get())
-                         : describe(*program.usual_variant(), nullptr);
+  const GraphPtr graph = copy_graph(state_->shared->program.graph());
+  const std::lock_guard turn(state_->turn);
+  const std::shared_ptr<const Variables> values = state_->current_variables();
+  for (size_t i = 0; i < values->size(); ++i)
+    graph->set_data(graph->variables()[i], (*values)[i].data);
+  plait::save(Ir(graph), path);
 }
 
 Report Session::report() const {
-  Report report = describe_last(state_->shared->program, state_->last_instance(), make_report);
+  const auto [executable, last] = state_->last_run();
+  Report report = make_report(*executable, last);
   report.compilations = state_->shared->program.compilations();
   return report;
 }
 
-std::string Session::explain() const {
-  return describe_last(state_->shared->program, state_->last_instance(), plait::explain);
+Explanation Session::explanation() const {
+  const auto [executable, last] = state_->last_run();
+  Explanation explanation = plait::explain(*executable, last);
+  explanation.report.compilations = state_->shared->program.compilations();
+  return explanation;
 }
+
+std::string Session::explain() const { return to_text(explanation()); }
 
 }  // namespace plait

@@ -15,6 +15,16 @@ namespace plait {
 
 struct SessionOptions {
   int threads = 0;  // 0 takes every CPU that the process may use.
+  // Refuses a graph in which only the order written orders a write and another access to the same
+  // elements.
+  bool strict_aliasing = false;
+  // Refuses a graph in which an op that writes needs a copy.
+  bool require_inplace = false;
+  // Without this, a device may combine the terms of an accumulating op in any order. None does.
+  bool deterministic = true;
+  // For finding a fault in a pass or a kernel. No intermediate value reuses memory, and each is
+  // poisoned before it is written and after it is last read. PLAIT_DEBUG_MEMORY=1 sets this too.
+  bool debug_memory = false;
   // For testing a device. Each buffer gets memory of its own, poisoned and set between guard bytes,
   // and a kernel that changes a guard or an input makes the run throw.
   bool guard_buffers = false;
@@ -22,13 +32,17 @@ struct SessionOptions {
 
 // As of the last run. Before the first, a figure that depends on a named dimension is 0.
 struct Report {
-  int64_t kernels = 0;       // Launches in one run.
+  int64_t kernels = 0;       // Those of a loop's body count once.
   int64_t compilations = 0;  // Times that the graph has been compiled.
   int64_t arena_bytes = 0;   // Memory for intermediate values.
   int64_t live_bytes = 0;    // The most that is needed at once, in the order scheduled.
-  int64_t copied_bytes = 0;  // Copies that aliasing forced.
+  int64_t copied_bytes = 0;  // Copies that aliasing forced, on every turn of a loop.
   std::map<std::string, int64_t> devices;  // How many nodes each device runs.
+  // An input that the graph writes overlapped another, so the ops ran one by one, unfused.
+  bool op_by_op = false;
 };
+
+struct Explanation;
 
 // An input, output or variable of a session.
 struct Port {
@@ -53,13 +67,16 @@ class Session {
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   const std::vector<Port>& variables() const;
+  // What is legal but probably a mistake: each write that nothing can observe.
+  const std::vector<std::string>& warnings() const;
   // The position of a name. These throw, listing the names that there are.
   size_t input_position(std::string_view name) const;
   size_t output_position(std::string_view name) const;
 
   // Gives every output: in the tensor that `outputs` has for it, or else in memory that later runs
   // never touch. Contiguous inputs are not copied, and one that the graph writes is written in the
-  // caller's tensor. Wrong inputs are refused before anything is written.
+  // caller's tensor. Wrong inputs are refused before anything is written. After any other failure
+  // the session is usable, but what the graph writes holds unspecified values.
   TensorMap run(const TensorMap& inputs = {}, const TensorMap& outputs = {});
   // The same by position. An undefined input is a missing one; an undefined output is allocated.
   void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
@@ -78,8 +95,10 @@ class Session {
 
   int threads() const;
   Report report() const;
-  // The kernels in order, with their ops, origins and devices, and why each value is stored.
+  // The kernels in order, with their ops, origins and devices; why each value is stored and each
+  // copy made; and memory over time. `explanation.h` has the same as data.
   std::string explain() const;
+  Explanation explanation() const;
 
  private:
   struct State;
@@ -87,5 +106,9 @@ class Session {
 
   std::unique_ptr<State> state_;
 };
+
+// A loop that has run for a while calls `check` some ten times a second, on the thread that started
+// the run. It may throw to end the run, as Python's does on Ctrl-C. Null removes it.
+void set_interruption_check(void (*check)());
 
 }  // namespace plait

@@ -119,6 +119,8 @@ class Arguments {
 
  private:
   bool is_inplace() const { return function_.name.ends_with('_'); }
+  // What a twin aliases or writes, which comes first but in `where_`.
+  size_t target() const { return function_.parameters.front().name == "condition" ? 1 : 0; }
   bool compares() const {
     constexpr std::string_view kComparisons[] = {"equal",      "not_equal", "less",
                                                  "less_equal", "greater",   "greater_equal"};
@@ -149,7 +151,7 @@ class Arguments {
   // Operands are set aside for `settle`.
   Argument convert_argument(size_t position, nb::handle object) {
     const std::string what = describe(position);
-    const Access access = position == 0 && is_inplace() ? Access::kShare : Access::kRead;
+    const Access access = is_inplace() && position == target() ? Access::kShare : Access::kRead;
     switch (function_.parameters[position].kind) {
       case ArgumentKind::kOperand:
         operands_.emplace_back(position, convert_operand(object, access, what));
@@ -193,6 +195,14 @@ class Arguments {
       case ArgumentKind::kSplits:
         return is_several(object) ? Splits(to_shape(object, what))
                                   : Splits(to_integer(object, what));
+      case ArgumentKind::kString:
+        return to_text(object, what);
+      case ArgumentKind::kFloats: {
+        Floats floats;
+        for (const nb::object& item : one_or_several(object))
+          floats.push_back(to_float(item, what));
+        return floats;
+      }
       case ArgumentKind::kNone:
         break;
     }
@@ -254,6 +264,11 @@ struct DefaultToPython {
     if (ints.empty()) return nb::none();
     return ints.size() == 1 ? to_python(ints[0]) : to_tuple(ints);
   }
+  nb::object operator()(const std::string& text) const { return to_python(text); }
+  nb::object operator()(const Floats& floats) const {
+    PLAIT_CHECK(floats.size() == 1);
+    return nb::float_(floats[0]);
+  }
   nb::object operator()(const Shape& shape) const { return to_tuple(shape); }
   nb::object operator()(const std::vector<Tensor>& tensors) const { return to_tuple(tensors); }
   nb::object operator()(const Splits& splits) const {
@@ -268,7 +283,7 @@ struct DefaultToPython {
 // (name, kind, whether it takes None), and then the default if there is one.
 nb::object describe_parameter(const Parameter& parameter) {
   constexpr const char* kKinds[] = {"none",  "operand", "tensors", "bool",   "int",   "float",
-                                    "dtype", "ints",    "shape",   "bounds", "splits"};
+                                    "dtype", "ints",    "shape",   "bounds", "splits", "string", "floats"};
   static_assert(std::size(kKinds) == std::variant_size_v<Argument>);
   const nb::object name = to_python(parameter.name);
   const char* kind = kKinds[static_cast<size_t>(parameter.kind)];
@@ -283,6 +298,17 @@ void bind_functions(nb::module_& module) {
   nb::class_<Function>(module, "Function")
       .def_prop_ro("name", [](const Function& self) { return to_python(self.name); })
       .def_prop_ro("doc", [](const Function& self) { return to_python(self.doc); })
+      .def_prop_ro("same_as", [](const Function& self) { return to_python(self.same_as); })
+      .def_prop_ro("other_keywords",
+                   [](const Function& self) {
+                     nb::dict keywords;
+                     for (const Parameter& parameter : self.parameters) {
+                       for (const std::string& other : parameter.other_names) {
+                         keywords[to_python(other)] = to_python(parameter.name);
+                       }
+                     }
+                     return keywords;
+                   })
       .def_ro("returns_list", &Function::returns_list)
       .def_prop_ro("parameters",
                    [](const Function& self) {

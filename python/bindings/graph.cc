@@ -1,6 +1,5 @@
 // Building, inspecting, saving and loading graphs.
 #include <memory>
-#include <unordered_set>
 #include <utility>
 
 #include "plait/formats/file.h"
@@ -61,19 +60,10 @@ nb::object trace(Ir& ir, nb::handle capture, nb::handle body) {
   return body();
 }
 
-std::unordered_set<const Value*> written_roots(const Graph& graph) {
-  std::unordered_set<const Value*> roots;
-  for (const Node& node : graph.nodes()) {
-    if (node.op->effect() == Effect::kWrite) roots.insert(node.inputs.front()->root);
-  }
-  return roots;
-}
-
 // A copy of `ir` that holds data for the inputs that `data` names, and shares that data. One that
 // is written becomes a variable if `keep_writes`, and else starts afresh in each run.
 Ir bind_inputs(const Ir& ir, const nb::dict& data, bool keep_writes) {
   const Graph& source = ir.main_graph();
-  const std::unordered_set<const Value*> written = written_roots(source);
   Ir result;
   Graph& graph = result.main_graph();
   std::vector<const Value*> copies(source.values().size());
@@ -86,7 +76,7 @@ Ir bind_inputs(const Ir& ir, const nb::dict& data, bool keep_writes) {
       continue;
     }
     const Tensor tensor = nb::cast<const TensorHandle&>(data[key]).tensor.contiguous();
-    if (!written.contains(value)) {
+    if (!value->written) {
       copy = graph.add_constant(tensor, value->name);
     } else if (keep_writes) {
       copy = graph.add_variable(tensor, value->name);
@@ -104,14 +94,14 @@ Ir bind_inputs(const Ir& ir, const nb::dict& data, bool keep_writes) {
   const auto add_outputs_at = [&](size_t position) {
     for (; next_output != source.outputs().end() && next_output->position == position;
          ++next_output) {
-      graph.add_output(copies[next_output->value->id], next_output->name);
+      graph.add_output(copies[next_output->value->id], next_output->name, *next_output);
     }
   };
   for (const Node& node : source.nodes()) {
     add_outputs_at(node.id);
     std::vector<const Value*> inputs;
     for (const Value* input : node.inputs) inputs.push_back(copies[input->id]);
-    const Node& copy = graph.add_node(*node.op, std::move(inputs), node.attributes, node.origin);
+    const Node& copy = graph.add_node(*node.op, std::move(inputs), node.attributes, node);
     for (size_t i = 0; i < node.outputs.size(); ++i) copies[node.outputs[i]->id] = copy.outputs[i];
   }
   add_outputs_at(source.nodes().size());
@@ -135,6 +125,9 @@ struct AttributeToPython {
   nb::object operator()(double value) const { return nb::float_(value); }
   nb::object operator()(const Ints& ints) const { return to_tuple(ints); }
   nb::object operator()(const Shape& shape) const { return to_tuple(shape); }
+  nb::object operator()(const Body& body) const {
+    return nb::cast(GraphHandle{std::const_pointer_cast<Graph>(body)});
+  }
   nb::object operator()(const auto& value) const { return to_python(value); }
 };
 
@@ -291,8 +284,8 @@ void bind_graph(nb::module_& module) {
   module.def("bind_inputs", bind_inputs);
   module.def("written_inputs", [](const Ir& ir) {
     nb::set names;
-    for (const Value* root : written_roots(ir.main_graph())) {
-      if (root->kind == Value::Kind::kInput) names.add(to_python(root->name));
+    for (const Value* input : ir.main_graph().inputs()) {
+      if (input->written) names.add(to_python(input->name));
     }
     return names;
   });

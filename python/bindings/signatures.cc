@@ -18,7 +18,8 @@ std::vector<nb::handle> match(std::string_view function,
   std::copy(positional.begin(), positional.end(), given.begin());
   for (const auto& [key, value] : keywords) {
     const std::string name = to_text(key, "a keyword");
-    const auto found = std::ranges::find(parameters, name, &ops::Parameter::name);
+    const auto found = std::ranges::find_if(
+        parameters, [&](const ops::Parameter& parameter) { return parameter.is_called(name); });
     if (found == parameters.end()) {
       fail(ErrorKind::kType, function, ": has no parameter ", quote(name), "; it takes ",
            join(parameters, ", ", [](const ops::Parameter& parameter) { return parameter.name; }));

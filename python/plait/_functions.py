@@ -25,6 +25,8 @@ _ANNOTATIONS = {
     "shape": "ShapeLike",
     "bounds": "Bounds",
     "splits": "Ints",
+    "string": "str",
+    "floats": "Real | Sequence[Real]",
 }
 
 

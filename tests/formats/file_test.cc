@@ -30,6 +30,14 @@ constexpr std::string_view kModel = R"(graph main(%x: f32[n, 6]) {
   output y = %d
 })";
 
+constexpr std::string_view kControlModel = R"(subgraph @bump(%x: f32[2]) {
+  constant %c: f32[2] = [1.0, 2.0]
+  %y = Add(%x, %c) in_sequence=1
+  output y = %y in_sequence=1
+}
+subgraph @step(%x: f32[2]) { %y = Call(%x) body=@bump  output y = %y }
+graph main(%x: f32[2], %count: i64[]) { %y = Repeat(%count, %x) body=@step  output y = %y })";
+
 // The header's fields, at the offsets that docs/format.md gives.
 enum Field : size_t { kVersion = 8, kGraphBytes = 16, kDataBytes = 24, kGraphSum = 32, kSum = 40 };
 constexpr size_t kHeaderBytes = 48;
@@ -58,8 +66,10 @@ std::string with_graph(const std::string& file, std::string graph) {
 
 class PlaitFile : public FileFixture {
  protected:
-  PlaitFile() {
-    save(parse(kModel, "m"), path());
+  PlaitFile() { start_from(kModel); }
+
+  void start_from(std::string_view model) {
+    save(parse(model, "m"), path());
     good_ = get();
     graph_ = good_.substr(kHeaderBytes, field(good_, kGraphBytes));
   }
@@ -228,10 +238,31 @@ TEST_F(PlaitFile, EveryNumberIsChecked) {
   }
 }
 
+TEST_F(PlaitFile, SubgraphsAreChecked) {
+  start_from(kControlModel);
+  const auto inner = [](wire::Program& p, int subgraph, int statement) {
+    return p.mutable_subgraphs(subgraph)->mutable_statements(statement);
+  };
+  const std::pair<Edit, const char*> cases[] = {
+      {[&](auto& p) { inner(p, 1, 1)->mutable_node()->mutable_attributes(0)->set_subgraph(1); },
+       "subgraph 1: statement 1: expected one of the 1 subgraphs defined before it, got subgraph 1"},
+      {[](auto& p) { p.clear_subgraphs(); }, "one of the 0 subgraphs"},
+      {[&](auto& p) { inner(p, 0, 2)->mutable_node()->set_op("Zig"); }, R"(unknown op "Zig")"},
+      {[&](auto& p) { inner(p, 0, 2)->mutable_node()->set_op("Put"); }, "Put is for passes alone"},
+      {[&](auto& p) { *inner(p, 0, 1)->mutable_variable() = wire::Data(inner(p, 0, 1)->constant()); },
+       "body has the variable"},
+      {[](auto& p) { p.mutable_subgraphs(0)->mutable_statements()->SwapElements(0, 1); },
+       "must declare its inputs first"},
+  };
+  for (const auto& [edit, message] : cases) EXPECT_THAT(refusal_after(edit), HasSubstr(message));
+  EXPECT_EQ(to_text(load(put(kControlModel))), to_text(parse(kControlModel)));
+}
+
 TEST_F(PlaitFile, AnyGraphSectionIsRefusedOrGivesAGraphThatSaves) {
   std::mt19937 random(1);
   int accepted = 0;
-  for (int i = 0; i < 3000; ++i) {
+  for (int i = 0; i < 4000; ++i) {
+    if (i == 2000) start_from(kControlModel);
     std::string graph = graph_;
     for (int edit = 0; edit <= i % 2; ++edit) graph[random() % graph.size()] ^= 1 << random() % 8;
     if (!refusal_of(with_graph(good_, graph)).empty()) continue;
@@ -272,8 +303,11 @@ TEST_F(PlaitFile, EqualConstantsAreStoredOnceAndAligned) {
 
 TEST_F(PlaitFile, UpdatesAreNotSaved) {
   const Ir ir = parse("graph main(%x: f32[]) { %y = Relu(%x) update %x = %y }");
+  const Ir nested = parse(R"(subgraph @f(%x: f32[]) { update %x = %x }
+                             graph main(%x: f32[]) { %y = Call(%x) body=@f })");
   for (const char* name : {"file", "file.txt"}) {
     EXPECT_THAT(refusal([&] { save(ir, path(name)); }), HasSubstr("`update`"));
+    EXPECT_THAT(refusal([&] { save(nested, path(name)); }), HasSubstr("`update`"));
   }
   EXPECT_EQ(get(), good_);
   EXPECT_THAT(listing(), ElementsAre("file"));

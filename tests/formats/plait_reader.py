@@ -12,16 +12,17 @@ P4, P5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 
 # For each message, its fields from number 1 on. "?" marks one of a choice, and "*" a repeated one.
 MESSAGES = {
-    "Program": "main:Graph blobs:*Blob",
+    "Program": "main:Graph blobs:*Blob subgraphs:*Graph",
     "Blob": "offset:uint64 size:uint64 checksums:*fixed64",
     "Graph": "name:bytes statements:*Statement",
     "Statement": "input:?Input constant:?Data variable:?Data node:?Node output:?Output",
     "Input": "name:bytes type:Type",
     "Data": "name:bytes type:Type blob:uint64",
-    "Node": "op:bytes operands:*uint64 attributes:*Attribute results:*bytes origin:bytes",
-    "Output": "name:bytes value:uint64",
+    "Node": "op:bytes operands:*uint64 attributes:*Attribute results:*bytes origin:bytes "
+    "sequence:uint64",
+    "Output": "name:bytes value:uint64 origin:bytes sequence:uint64",
     "Attribute": "name:bytes boolean:?bool integer:?sint64 real:?double text:?bytes dtype:?bytes "
-    "dim:?Dim ints:?Ints shape:?Shape",
+    "dim:?Dim ints:?Ints shape:?Shape subgraph:?uint64",
     "Type": "dtype:bytes shape:Shape",
     "Shape": "dims:*Dim",
     "Dim": "number:?sint64 expression:?bytes",
@@ -116,7 +117,7 @@ def read_blobs(blobs, section):
 
 
 def read(path):
-    """The file's graph as nested dicts, with an "array" in each constant and variable."""
+    """The file's graph as nested dicts, with its "subgraphs" and each datum's "array"."""
     file = memoryview(path.read_bytes())
     magic, version, graph_bytes, data_bytes, *checksums = struct.unpack_from("<8s5Q", file)
     data_start = padded(48 + graph_bytes)
@@ -124,10 +125,11 @@ def read(path):
     assert checksums == [xxh64(file[48:data_start]), xxh64(file[:40])]
     program = decode("Program", file[48 : 48 + graph_bytes])
     blobs = list(read_blobs(program["blobs"], file[data_start:]))
-    for statement in program["main"]["statements"]:
+    graphs = [*program["subgraphs"], program["main"]]
+    for statement in (statement for graph in graphs for statement in graph["statements"]):
         if data := statement.get("constant") or statement.get("variable"):
             name = data["type"]["dtype"]
             dtype = ml_dtypes.bfloat16 if name == "bfloat16" else name
             shape = [dim["number"] for dim in data["type"]["shape"]["dims"]]
             data["array"] = np.frombuffer(blobs[data["blob"]], dtype).reshape(shape)
-    return program["main"]
+    return program["main"] | {"subgraphs": program["subgraphs"]}

@@ -1,5 +1,6 @@
 // Whatever is saved, in either form, loads as the same graph.
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -46,7 +47,13 @@ class RoundTrip : public FileFixture, public ::testing::WithParamInterface<Form>
   void expect_survives() {
     save(ir_, path(GetParam().file));
     const Ir loaded = load(path(GetParam().file), {.mmap = GetParam().mmap});
-    const Graph &a = graph_, &b = loaded.main_graph();
+    expect_same(graph_, loaded.main_graph());
+    save(loaded, path(cat("again-", GetParam().file)));
+    EXPECT_TRUE(get(cat("again-", GetParam().file)) == get(GetParam().file));
+  }
+
+  void expect_same(const Graph& a, const Graph& b) {
+    EXPECT_EQ(graphs_.emplace(&a, &b).first->second, &b) << "a subgraph is no longer shared";
     EXPECT_EQ(a.name(), b.name());
     ASSERT_EQ(a.values().size(), b.values().size());
     ASSERT_EQ(a.nodes().size(), b.nodes().size());
@@ -57,9 +64,14 @@ class RoundTrip : public FileFixture, public ::testing::WithParamInterface<Form>
       const Output &x = a.outputs()[i], &y = b.outputs()[i];
       EXPECT_EQ(std::tie(x.name, x.position, x.value->id),
                 std::tie(y.name, y.position, y.value->id));
+      expect_same_provenance(x, y);
     }
-    save(loaded, path(cat("again-", GetParam().file)));
-    EXPECT_TRUE(get(cat("again-", GetParam().file)) == get(GetParam().file));
+  }
+
+  void expect_same_provenance(const Provenance& a, const Provenance& b) {
+    EXPECT_EQ(a.origin, b.origin);
+    EXPECT_EQ(new_sequences_.emplace(a.sequence, b.sequence).first->second, b.sequence);
+    EXPECT_EQ(old_sequences_.emplace(b.sequence, a.sequence).first->second, a.sequence);
   }
 
   static void expect_same(const Value& a, const Value& b) {
@@ -70,15 +82,19 @@ class RoundTrip : public FileFixture, public ::testing::WithParamInterface<Form>
     }
   }
 
-  static void expect_same(const Node& a, const Node& b) {
+  void expect_same(const Node& a, const Node& b) {
     EXPECT_EQ(a.op, b.op);
-    EXPECT_TRUE(a.attributes == b.attributes) << a.op->name() << ", node " << a.id;
-    EXPECT_EQ(a.origin, b.origin);
+    const std::vector<Body> bodies = bodies_of(a.attributes);
+    for (size_t i = 0; i < bodies.size(); ++i) expect_same(*bodies[i], *bodies_of(b.attributes).at(i));
+    EXPECT_TRUE(!bodies.empty() || a.attributes == b.attributes) << a.op->name() << ", node " << a.id;
+    expect_same_provenance(a, b);
     EXPECT_TRUE(std::ranges::equal(a.inputs, b.inputs, {}, &Value::id, &Value::id));
   }
 
   Ir ir_{std::make_shared<Graph>("a graph")};
   Graph& graph_ = ir_.main_graph();
+  std::map<const Graph*, const Graph*> graphs_;
+  std::map<int, int> new_sequences_{{0, 0}}, old_sequences_{{0, 0}};
 };
 
 TEST_P(RoundTrip, EmptyGraph) { expect_survives(); }
@@ -96,7 +112,7 @@ TEST_P(RoundTrip, EveryKindOfAttribute) {
       {{"ints", Ints{INT64_MIN, 0, INT64_MAX}}, {"shape", Shape{-1, n * m, 0}}},
   };
   for (const Attributes& attributes : cases)
-    graph_.add_node(every_kind_op(), {x}, attributes, "a:1");
+    graph_.add_node(every_kind_op(), {x}, attributes, {"a:1"});
   expect_survives();
 }
 
@@ -153,7 +169,7 @@ TEST_P(RoundTrip, AwkwardNames) {
   for (const std::string& name : names) {
     for (const std::string& hint : {name, std::string(), name}) {
       const Value* constant = graph_.add_constant(tensor<int8_t>({1}), hint);
-      graph_.set_name(graph_.add_node(every_kind_op(), {constant}, {}, hint).output(), hint);
+      graph_.set_name(graph_.add_node(every_kind_op(), {constant}, {}, {hint}).output(), hint);
     }
     graph_.add_output(&graph_.values().back(), name);
   }
@@ -172,6 +188,25 @@ TEST_P(RoundTrip, ViewsWritesAndTheOutputsBetweenThem) {
   output(state, "after");
   output(ops::softmax(x * ops::flatten(state), 1), "y");
   output(constant(tensor<int32_t>({7})), "last");
+  expect_survives();
+}
+
+TEST_P(RoundTrip, SubgraphsAndSequences) {
+  const GraphScope scope(graph_);
+  const Tensor x = input({"n"}, DType::kFloat32, "x");
+  const Tensor state = variable(tensor<float>({1, 2}), "state");
+  const Subgraph scale = ir_.create_graph([&](const Tensor& a) {
+    const auto pinned = in_sequence();
+    state += constant(tensor<float>({3, 4}), "step");
+    return a * ops::sum(state);
+  }, x);
+  const Subgraph both = ir_.create_graph([&](const Tensor& a, const Tensor& b) {
+    return std::pair(b, ops::call(scale, {a})[0]);
+  }, x, x);
+  const Subgraph nothing = trace_subgraph("\"a b\"~2", {}, [](const auto& none) { return none; });
+  const auto pinned = in_sequence();
+  ops::conditional(ops::any(x > 0), nothing, nothing);
+  output(ops::repeat(both, x.shape()[0], {x, ops::call(scale, {x})[0]})[1], "y");
   expect_survives();
 }
 

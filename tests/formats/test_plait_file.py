@@ -1,6 +1,7 @@
 """The `.plait` file is what docs/format.md says, and files of earlier releases still run."""
 
 import base64
+import json
 import subprocess
 from pathlib import Path
 
@@ -44,6 +45,7 @@ def test_the_graph_is_as_specified(convert):
         "attributes": [],
         "results": ["h"],
         "origin": "model.py:2",
+        "sequence": 0,
     }
     for op, attribute in [
         ("Reshape", {"name": "shape", "shape": {"dims": [{"expression": "2*n"}, {"number": 3}]}}),
@@ -54,8 +56,45 @@ def test_the_graph_is_as_specified(convert):
         ("Cast", {"name": "dtype", "dtype": "int8"}),
     ]:
         assert attribute in nodes[op]["attributes"]
-    assert graph["statements"][8] == {"output": {"name": "before", "value": 3}}
-    assert graph["statements"][11] == {"output": {"name": "after", "value": 3}}
+    for position, name, line in [(8, "before", 11), (11, "after", 14)]:
+        origin = f"{DATA / 'version1.plait.txt'}:{line}"
+        output = {"name": name, "value": 3, "origin": origin, "sequence": 0}
+        assert graph["statements"][position] == {"output": output}
+
+
+def test_subgraphs_are_as_specified(convert):
+    graph = convert(DATA / "control.plait.txt")
+    subgraphs = graph["subgraphs"]
+    assert [one["name"] for one in subgraphs] == ["is_large", "halve", "step", "tally", "skip"]
+    assert of_kind(subgraphs[1], "constant")[0]["array"] == 0.5
+
+    def bodies(node):
+        return {one["name"]: subgraphs[one["subgraph"]]["name"] for one in node["attributes"]}
+
+    assert bodies(of_kind(subgraphs[2], "node")[0]) == {"body": "halve"}
+    loop, _, branch, call = of_kind(graph, "node")
+    assert bodies(loop) == {"condition": "is_large", "body": "step"}
+    assert loop["results"] == ["small", "turns"]
+    assert bodies(branch) == {"then_branch": "tally", "else_branch": "skip"}
+    assert (branch["results"], bodies(call)) == ([], {"body": "halve"})
+    assert [one["sequence"] for one in (loop, branch, *of_kind(graph, "output"))] == [0, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("name", ["control.plait", "control.plait.txt"])
+def test_saved_control_flow_runs(plait_tool, tmp_path, name):
+    np.savez(tmp_path / "in.npz", x=np.array([3, 20], np.float32))
+    command = [plait_tool, "run", DATA / name, "-i", "in.npz", "-o", "out.npz"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    with np.load(tmp_path / "out.npz") as outputs:
+        assert outputs["y"].tolist() == [3 / 64, 20 / 64]
+        assert (outputs["turns"], outputs["runs"]) == (5, 1)
+
+
+def test_show_counts_each_subgraph_once(plait_tool):
+    command = [plait_tool, "show", DATA / "control.plait", "--json"]
+    shown = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    assert (shown["subgraphs"], shown["nodes"]) == (5, 10)
+    assert (shown["ops"]["Call"], shown["ops"]["Mul"]) == (2, 1)
 
 
 def test_the_weights_are_as_specified(convert, tmp_path):

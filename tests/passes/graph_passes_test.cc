@@ -1,6 +1,7 @@
 // The passes from graph to graph: text in, text out.
 #include <functional>
 
+#include "plait/graph/inference.h"
 #include "plait/graph/op.h"
 #include "plait/graph/text.h"
 #include "plait/graph/verifier.h"
@@ -35,7 +36,7 @@ TEST(Functionalize, AWriteThroughAViewUpdatesItsRootAndSparesEarlierReads) {
         %written = NegInplace(%flat)
         output after = %x
       })");
-  EXPECT_EQ(ops_of(graph), "Reshape Neg Reshape");
+  EXPECT_EQ(ops_of(graph), "Reshape Neg Reshape Clone");
   ASSERT_EQ(graph->outputs().size(), 3U);
   EXPECT_EQ(graph->outputs()[0].value, graph->inputs()[0]);
   EXPECT_EQ(graph->outputs()[1].value, graph->nodes().back().output());
@@ -52,7 +53,17 @@ TEST(Functionalize, TakesASiblingViewAgainAfterAWrite) {
         %written = AddInplace(%tail, %head)
         output head = %head
       })")),
-            "Exp Slice Slice Add SliceUpdate Slice");
+            "Exp Clone Slice Slice Add Positions Slice Put Slice");
+}
+
+TEST(Functionalize, AScatterThroughAChainOfViewsIsOnePut) {
+  EXPECT_EQ(ops_of(after([](const Graph& graph) { return remove_dead_code(*functionalize(graph)); }, R"(
+      graph main(%x: f32[4, 6], %i: i64[2], %y: f32[2]) {
+        %t = TransposeInplace(%x) permutation=[1, 0]
+        %flat = ReshapeInplace(%t) shape=[-1]
+        %written = IndexAddInplace(%flat, %i, %y)
+      })")),
+            "Positions Transpose Reshape IndexSelect Put");
 }
 
 TEST(Specialize, UnitesExtentsUnlessOneBroadcasts) {
@@ -216,8 +227,35 @@ TEST(Layouts, KeepChannelsLastFromOneConvToTheNext) {
             "Transpose Conv Tanh Conv Add Transpose");
 }
 
-TEST(IsolateOutputs, CopiesOnlyWhatWouldShareMemory) {
-  EXPECT_EQ(ops_of(after(isolate_outputs, R"(
+TEST(AnchorUpdates, PutsAChainThatStartsElsewhereInItsTarget) {
+  const GraphPtr graph = after(anchor_updates, R"(
+      graph main(%x: f32[4], %at: i64[1], %y: f32[1]) {
+        %first = Put(%x, %at, %y)
+        %doubled = Add(%first, %first)
+        %second = Put(%doubled, %at, %y)
+        update %x = %second
+      })");
+  ASSERT_EQ(ops_of(graph), "Put Add Overwrite Put");
+  EXPECT_EQ(graph->nodes()[3].inputs[0], graph->nodes()[2].output());
+}
+
+TEST(OrderWrites, RunsAReaderFirstIfItCanAndElseCopiesWhatItReads) {
+  const auto order = [](std::string_view operands) {
+    return ops_of(after(order_writes, cat(R"(
+        graph main(%x: f32[4], %at: i64[1], %y: f32[1]) {
+          %new = Put(%x, %at, %y)
+          %head = Slice(%x) starts=[0] sizes=[1] steps=[1]
+          %z = Add()", operands, R"()
+          output z = %z
+          update %x = %new
+        })")));
+  };
+  EXPECT_EQ(order("%head, %y"), "Slice Add Put");
+  EXPECT_EQ(order("%head, %new"), "Slice Snapshot Put Add");
+}
+
+TEST(OrderWrites, CopiesAnOutputOnlyIfItWouldShareMemory) {
+  EXPECT_EQ(ops_of(after(order_writes, R"(
       graph main(%x: f32[4]) {
         %y = Exp(%x)
         output first = %y

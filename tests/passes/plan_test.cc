@@ -1,10 +1,10 @@
-// Fusing, lowering, scheduling and placing, seen in the plan that they give.
+// Fusing and lowering, seen in the plan that they give.
 #include "plait/passes/plan.h"
 
 #include <gmock/gmock.h>
 
 #include <functional>
-#include <random>
+
 
 #include "plait/graph/region.h"
 #include "plait/plait.h"
@@ -171,72 +171,6 @@ TEST(Lower, ATaskTakesManyShortRowsOrPartOfALongOne) {
 TEST(Lower, ATransposeRunsInTiles) {
   const Plan plan = plan_of([] { return ops::transpose(floats({1024, 512})); });
   EXPECT_EQ(plan.steps.at(0).loops.value().tasks, (512 / 256) * (1024 / 16));
-}
-
-// A plan of steps that each read some earlier results. The last gives the graph's output.
-Plan plan_with(const std::vector<std::pair<Dim, std::vector<int>>>& steps) {
-  Plan plan;
-  for (const auto& [bytes, inputs] : steps) {
-    Step& step = plan.steps.emplace_back();
-    step.buffers = inputs;
-    step.input_count = inputs.size();
-    step.buffers.push_back(static_cast<int>(plan.buffers.size()));
-    plan.buffers.emplace_back().type = {DType::kUInt8, {bytes}};
-  }
-  plan.buffers.back().kind = Buffer::Kind::kResult;
-  return plan;
-}
-
-TEST(Schedule, FinishesOneBranchBeforeStartingTheNext) {
-  Plan plan =
-      plan_with({{100, {}}, {100, {}}, {100, {}}, {1, {0}}, {1, {1}}, {1, {2}}, {1, {3, 4, 5}}});
-  const std::vector<double> bytes = {100, 100, 100, 1, 1, 1, 1};
-  EXPECT_EQ(peak_bytes(plan, bytes), 301);
-  schedule(plan);
-  EXPECT_EQ(peak_bytes(plan, bytes), 103);
-}
-
-TEST(Place, AChainNeedsRoomForTwoOrWithReuseForOne) {
-  Plan plan = plan_with({{"n", {}}, {"n", {0}}, {"n", {1}}, {"n", {2}}, {"n", {3}}});
-  Plan reusing = plan;
-  place(plan);
-  EXPECT_THAT(plan.buffers[2].below, ElementsAre());
-  EXPECT_THAT(plan.buffers[3].below, ElementsAre(2));
-  for (Step& step : reusing.steps) step.claim.reusable_input = 0;
-  place(reusing);
-  EXPECT_EQ(reusing.buffers[3].reuses, 0);
-}
-
-TEST(Place, NoTwoLiveBuffersMeetAtAnySize) {
-  std::mt19937 random(2);  // NOLINT(cert-msc51-cpp)
-  for (int round = 0; round < 100; ++round) {
-    std::vector<std::pair<Dim, std::vector<int>>> steps = {{"n", {}}};
-    for (int i = 1; i < 25; ++i) {
-      steps.push_back({Dim("n") * (random() % 3) + Dim("m") * (random() % 3) + random() % 300,
-                       {static_cast<int>(random() % i), static_cast<int>(random() % i)}});
-    }
-    Plan plan = plan_with(steps);
-    schedule(plan);
-    place(plan);
-    const Sizes sizes = {{"n", random() % 1000}, {"m", random() % 5}};
-    std::vector<int64_t> begins(steps.size()), ends(steps.size());
-    for (const int buffer : plan.arena) {
-      for (const int lower : plan.buffers[buffer].below)
-        begins[buffer] = std::max(begins[buffer], ends[lower]);
-      ends[buffer] = begins[buffer] + steps[buffer].first.evaluate(sizes);
-    }
-    // Runs the plan on a model of memory in which each byte knows who wrote it.
-    std::vector<int> writers(*std::ranges::max_element(ends), -1);
-    for (const Step& step : plan.steps) {
-      const int result = step.buffers.back();
-      std::fill(writers.begin() + begins[result], writers.begin() + ends[result], result);
-      for (const int buffer : step.inputs()) {
-        ASSERT_EQ(
-            std::count(writers.begin() + begins[buffer], writers.begin() + ends[buffer], buffer),
-            ends[buffer] - begins[buffer]);
-      }
-    }
-  }
 }
 
 }  // namespace

@@ -159,6 +159,7 @@ def test_show(tool):
         "dimensions": ["n"],
         "nodes": 1,
         "ops": {"MatMul": 1},
+        "subgraphs": 0,
         "constant_bytes": 1200,
     }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "plait/devices/reference/arithmetic.h"
+#include "plait/graph/updates.h"
 
 namespace plait::reference {
 namespace {
@@ -38,8 +39,9 @@ void run_size(const Step& step) {
   store(DType::kInt64, step.result.data, 0, step.get<Dim>("value").evaluate(step.sizes));
 }
 
-void run_iota(const Step& step) {
-  for (int64_t i = 0; i < step.result.shape[0]; ++i) store(DType::kInt64, step.result.data, i, i);
+void run_positions(const Step& step) {
+  const int64_t count = step.result.size();
+  for (int64_t i = 0; i < count; ++i) store(DType::kInt64, step.result.data, i, i);
 }
 
 // Fills the result from the elements of `source` that `layout` picks.
@@ -90,11 +92,6 @@ void run_slice(const Step& step) {
       box_layout(x.shape, step.result.shape, step.extents("starts"), step.get<Ints>("steps")));
 }
 
-void run_slice_update(const Step& step) {
-  run_copy(step);
-  write_box(step.result, step.operands[1], step.extents("starts"), step.get<Ints>("steps"));
-}
-
 void run_windows(const Step& step) {
   const Array& x = step.operands[0];
   const Ints window = step.extents("window");
@@ -124,14 +121,16 @@ void run_concat(const Step& step) {
   }
 }
 
-// The position that an index names, or none after recording a fault.
-std::optional<int64_t> checked_index(const Step& step, int64_t position, int64_t extent) {
+// Where an index says that `size` elements start, or none after recording a fault.
+std::optional<int64_t> checked_index(const Step& step, int64_t position, int64_t extent,
+                                     int64_t size = 1) {
   const Array& indices = step.operands[1];
   const Bits bits = load(indices.dtype, indices.data, position);
   const int64_t index = indices.dtype.is_signed()
                             ? to_signed(indices.dtype, bits)
                             : static_cast<int64_t>(std::min<Bits>(bits, INT64_MAX));
-  if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+  const int64_t start = index < 0 ? index + extent : index;
+  if (start >= 0 && start <= extent - size) return start;
   record_fault(step.fault, /*site=*/0, index, extent);
   return std::nullopt;
 }
@@ -169,6 +168,52 @@ void run_take_along_axis(const Step& step) {
   gather(step, outer, broadcast_layout(step.operands[1].shape, rank));
 }
 
+void run_dynamic_slice(const Step& step) {
+  const Array& x = step.operands[0];
+  const Ints& axes = step.get<Ints>("axes");
+  const Ints& sizes = step.result.shape;
+  Ints starts = Ints::filled(sizes.size(), 0);
+  for (int64_t k = 0; k < std::ssize(axes); ++k)
+    starts[axes[k]] = checked_index(step, k, x.shape[axes[k]], sizes[axes[k]]).value_or(0);
+  fill_from(step, x, box_layout(x.shape, sizes, starts, Ints::filled(sizes.size(), 1)));
+}
+
+void run_check_count(const Step& step) {
+  const int64_t count = to_signed(DType::kInt64, load(DType::kInt64, step.operands[0].data, 0));
+  const int64_t expected = step.get<Dim>("expected").evaluate(step.sizes);
+  if (count != expected) record_fault(step.fault, /*site=*/0, count, expected);
+  store(DType::kInt64, step.result.data, 0, expected);
+}
+
+// The result may be the very memory of `source`.
+void take_contents(const Step& step, const Array& source) {
+  if (source.data != step.result.data) fill_from(step, source, row_major(step.result.shape));
+}
+
+void run_put(const Step& step) {
+  const Array& result = step.result;
+  const Array& positions = step.operands[1];
+  const Array& values = step.operands[2];
+  const std::optional<ScalarOp> combine = combining_op(step.attributes);
+  const Bits elements = result.size();
+  take_contents(step, step.operands[0]);
+  const std::array layouts = {row_major(positions.shape),
+                              broadcast_layout(values.shape, positions.shape.size())};
+  for_each_row(positions.shape, layouts, [&](const Row<2>& row) {
+    for (int64_t i = 0; i < row.length; ++i) {
+      const Bits bits = load(DType::kInt64, positions.data, row.at(0, i));
+      if (bits >= elements) continue;
+      const auto position = static_cast<int64_t>(bits);
+      Bits value = load(values.dtype, values.data, row.at(1, i));
+      if (combine) {
+        value = apply(*combine, result.dtype, result.dtype,
+                      load(result.dtype, result.data, position), value);
+      }
+      store(result.dtype, result.data, position, value);
+    }
+  });
+}
+
 void run_reduction(const Step& step, ScalarOp op, const Scalar& initial) {
   const Array& x = step.operands[0];
   const DType wide = x.dtype.is_float() ? DType::kFloat64 : x.dtype;
@@ -193,14 +238,24 @@ void run_reduction(const Step& step, ScalarOp op, const Scalar& initial) {
 
 Primitive find_primitive(const OpDef& op) {
   static const auto* const primitives = new std::map<std::string_view, Primitive>{
+      {"Argsort", run_argsort},
+      {"Blank", [](const Step& /*step*/) {}},
       {"BroadcastTo", run_broadcast_to},
       {"Cast", [](const Step& step) { run_scalar(step, ScalarOp::kCast); }},
+      {"CheckMask", run_check_count},
+      {"CheckRepeats", run_check_count},
       {"Clone", run_copy},
       {"Concat", run_concat},
+      {"Cumprod", [](const Step& step) { run_scan(step, ScalarOp::kMul); }},
+      {"Cumsum", [](const Step& step) { run_scan(step, ScalarOp::kAdd); }},
+      {"DynamicSlice", run_dynamic_slice},
       {"IndexSelect", run_index_select},
-      {"Iota", run_iota},
+      {"Iota", run_positions},
       {"MatMul", run_matmul},
+      {"Overwrite", [](const Step& step) { take_contents(step, step.operands[1]); }},
       {"Pad", run_pad},
+      {"Positions", run_positions},
+      {"Put", run_put},
       {"ReduceMax",
        [](const Step& s) { run_reduction(s, ScalarOp::kMax, Scalar::lowest(s.result.dtype)); }},
       {"ReduceMin",
@@ -208,10 +263,12 @@ Primitive find_primitive(const OpDef& op) {
       {"ReduceProd", [](const Step& step) { run_reduction(step, ScalarOp::kMul, 1); }},
       {"ReduceSum", [](const Step& step) { run_reduction(step, ScalarOp::kAdd, 0); }},
       {"Reshape", run_copy},
+      {"Searchsorted", run_searchsorted},
       {"Size", run_size},
       {"Slice", run_slice},
-      {"SliceUpdate", run_slice_update},
+      {"Snapshot", run_copy},
       {"TakeAlongAxis", run_take_along_axis},
+      {"Topk", run_argsort},
       {"Transpose", run_transpose},
       {"Where", [](const Step& step) { run_scalar(step, ScalarOp::kSelect); }},
       {"Windows", run_windows},

@@ -13,7 +13,7 @@
 
 namespace plait::reference {
 
-// One node, about to run. Its result is not empty.
+// One node, about to run. Its domain is not empty, though a procedure's result may be.
 struct Step {
   template <typename T>
   const T& get(std::string_view name) const {
@@ -36,6 +36,9 @@ using Primitive = void (*)(const Step&);
 Primitive find_primitive(const OpDef& op);
 
 void run_matmul(const Step& step);
+void run_scan(const Step& step, loops::ScalarOp op);
+void run_argsort(const Step& step);
+void run_searchsorted(const Step& step);
 
 // `region` is one node, for which there is a primitive.
 std::unique_ptr<CompiledKernel> compile_primitive(const Graph& region);

@@ -1,4 +1,4 @@
-#include "plait/codegen/accesses.h"
+#include "plait/graph/accesses.h"
 
 #include <string>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "plait/graph/element.h"
 #include "plait/graph/op.h"
 
-namespace plait::codegen {
+namespace plait {
 namespace {
 
 using loops::Register;
@@ -34,23 +34,52 @@ class Recorder : public Element {
 
   Register reduce(loops::ScalarOp /*op*/, DType /*dtype*/, const Shape& extents,
                   const std::function<Register(const Index&)>& term) override {
+    Register result;
+    loop(extents, [&](const Index& index) { result = term(index); });
+    return result;
+  }
+
+  Register when(Register condition, const std::function<Register()>& value,
+                Register otherwise) override {
+    only_if(condition, [&] { value(); });
+    return otherwise;
+  }
+
+  Register with_start(Register start, const Dim& size, const Dim& extent,
+                      const std::function<Register(const Dim&)>& value) override {
+    Register result;
+    within({0, {}, context_.loops, context_.conditional, true},
+           [&] { result = value(bind(start, extent - size + 1)); });
+    return result;
+  }
+
+  int result_buffer() override { return scratch(dtype(), 0); }
+
+  int scratch(DType dtype, const Dim& elements) override {
+    kernel_.buffers.push_back({loops::Buffer::Role::kScratch, dtype, elements});
+    return static_cast<int>(kernel_.buffers.size()) - 1;
+  }
+
+  void loop(const Shape& extents, const std::function<void(const Index&)>& body) override {
     const Index index = index_over(extents, new_name() + '_');
     Access inner = context_;
     for (const Dim& variable : index) {
       if (!variable.is_static()) inner.loops.push_back(variable);
     }
-    return within(std::move(inner), [&] { return term(index); });
+    within(std::move(inner), [&] { body(index); });
   }
 
-  Register when(Register /*condition*/, const std::function<Register()>& value,
-                Register /*otherwise*/) override {
-    return within({0, {}, context_.loops, true, true}, value);
+  void only_if(Register /*condition*/, const std::function<void()>& body) override {
+    within({0, {}, context_.loops, true, true}, body);
   }
 
-  Register with_index(Register /*index*/, const Dim& extent,
-                      const std::function<Register(const Dim&)>& value) override {
-    return within({0, {}, context_.loops, context_.conditional, true},
-                  [&] { return value(Dim::index(new_name(), extent)); });
+  void at(Register position, const Dim& extent,
+          const std::function<void(const Dim&)>& body) override {
+    only_if(position, [&] { body(bind(position, extent)); });
+  }
+
+  Dim bind(Register /*position*/, const Dim& extent) override {
+    return Dim::index(new_name(), extent);
   }
 
  private:
@@ -58,11 +87,10 @@ class Recorder : public Element {
     return 'r' + std::to_string(node().id) + '_' + std::to_string(names_++);
   }
 
-  Register within(Access context, const std::function<Register()>& body) {
+  void within(Access context, const std::function<void()>& body) {
     std::swap(context, context_);
-    const Register result = body();
+    body();
     context_ = std::move(context);
-    return result;
   }
 
   loops::Kernel kernel_;
@@ -80,4 +108,4 @@ std::vector<Access> accesses_of(const Node& node, const Index& index) {
   return recorder.take();
 }
 
-}  // namespace plait::codegen
+}  // namespace plait

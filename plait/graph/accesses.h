@@ -5,7 +5,7 @@
 
 #include "plait/graph/graph.h"
 
-namespace plait::codegen {
+namespace plait {
 
 struct Access {
   size_t operand;
@@ -21,4 +21,4 @@ struct Access {
 // For the element of the result at `index`. New variables are named after the node.
 std::vector<Access> accesses_of(const Node& node, const Index& index);
 
-}  // namespace plait::codegen
+}  // namespace plait

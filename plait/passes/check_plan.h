@@ -1,0 +1,20 @@
+// The parts of `check_plan`. Each fails a check, or proves what it says for every size.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "plait/graph/loops/kernel.h"
+#include "plait/passes/plan.h"
+
+namespace plait::passes {
+
+// Temporaries that are live together lie one above the other.
+void check_relations(const Plan& plan);
+
+// With one memory behind the buffers `input` and `output` of a portable kernel, describes a load of
+// `input` that may see a store to `output`. Nothing means that it is proved that none does.
+std::optional<std::string> find_clobbered_load(const loops::Kernel& kernel, int input, int output);
+
+}  // namespace plait::passes

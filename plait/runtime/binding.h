@@ -1,0 +1,38 @@
+// The caller's tensors may be strided and may overlap. A compiled graph takes neither.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "plait/graph/alias.h"
+#include "plait/runtime/instance.h"
+
+namespace plait {
+
+// The exact test is slow, and is needed only if the spans meet.
+inline bool share_elements(const Tensor& a, const Tensor& b) {
+  return a.may_overlap(b) && aliases(a, b);
+}
+
+// Whether an input that `graph` writes shares an element with another.
+bool is_entangled(const Graph& graph, std::span<const Tensor> inputs);
+
+// The bytes that a run copied because of aliasing.
+struct Copies {
+  int64_t total() const { return forced + inputs + outputs; }
+
+  int64_t forced = 0;   // By the graph's own writes.
+  int64_t inputs = 0;   // Strided inputs that the graph writes, in and out again.
+  int64_t outputs = 0;  // Bound outputs that overlap an input or each other.
+};
+
+// Runs an instance of `graph` on inputs that are not entangled. An output that is undefined gets
+// memory of its own; the others are filled as if in order, after the inputs have been written.
+Copies run_bound(const Graph& graph, const Instance& instance, std::span<const Tensor> inputs,
+                 std::span<const VariableState> variables, std::span<Tensor> outputs);
+
+// Gives the caller an output, in the tensor that it bound if there is one.
+void deliver(Tensor result, Tensor& output);
+
+}  // namespace plait

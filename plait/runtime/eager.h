@@ -1,0 +1,23 @@
+// Ops outside a graph: each is a graph of one node, compiled once and kept.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plait/graph/op.h"
+
+namespace plait {
+
+// Where ops run one by one, and what they have cost.
+struct EagerContext {
+  std::vector<std::string> devices;  // In order of preference.
+  int threads = 0;
+  int64_t copied_bytes = 0;  // Of operands that overlapped what their op wrote.
+};
+
+// As `Executor::run`. `attributes` are complete, and hold no named dimension.
+std::vector<Tensor> run_eagerly(const OpDef& op, const std::vector<Tensor>& operands,
+                                const Attributes& attributes, EagerContext& context);
+
+}  // namespace plait

@@ -1,0 +1,160 @@
+#include "plait/runtime/explanation.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+
+#include "plait/runtime/report.h"
+
+namespace plait {
+namespace {
+
+using passes::Buffer;
+using passes::Plan;
+using passes::Step;
+using Names = std::vector<std::string>;
+
+void add_origin(Names& origins, const std::string& origin) {
+  if (!origin.empty() && std::ranges::count(origins, origin) == 0) origins.push_back(origin);
+}
+
+struct ControlWords {
+  const char* kind;
+  std::array<const char*, 2> roles;
+};
+
+ControlWords words_for(Control control) {
+  if (control == Control::kRepeat) return {"repeat", {"body"}};
+  if (control == Control::kWhile) return {"while_loop", {"condition", "body"}};
+  return {"conditional", {"then", "else"}};
+}
+
+class Explainer {
+ public:
+  // What a body has from the step that runs it.
+  struct Context {
+    std::string label;
+    std::span<const std::string> arguments;
+    int64_t live_bytes = 0;
+  };
+
+  explicit Explainer(const Executable& executable) : executable_(executable) {}
+
+  // `footprint` is null if the sizes are not known.
+  void add_steps(const Plan& plan, const Footprint* footprint, const Context& context,
+                 size_t first_number, std::vector<Explanation::Step>& steps) {
+    Names names = name_given_values(plan, context);
+    const std::vector<int64_t> live =
+        footprint != nullptr ? footprint->live_bytes(plan) : std::vector<int64_t>();
+    for (size_t i = 0; i < plan.steps.size(); ++i) {
+      const Step& step = plan.steps[i];
+      Explanation::Step& told = steps.emplace_back();
+      told.label = cat(context.label, first_number + i);
+      if (footprint != nullptr) told.live_bytes = context.live_bytes + live[i];
+      for (const int value : step.inputs) told.inputs.push_back(names[value]);
+      for (size_t output = 0; output < step.outputs.size(); ++output) {
+        const int value = step.outputs[output], old = step.overwrites.at(output);
+        names[value] = name_result(plan, value, old < 0 ? "" : names[old]);
+        told.results.push_back({names[value], plan.values[value].type, old < 0 ? "" : names[old]});
+      }
+      if (step.control == Control::kNone) {
+        describe_kernel(step, told);
+        if (told.copy && footprint != nullptr) told.copy->bytes = footprint->forced_bytes[i];
+      } else {
+        describe_control(step, footprint != nullptr ? &footprint->bodies[i] : nullptr, told);
+      }
+    }
+  }
+
+ private:
+  static std::string shown(const std::string& name) {
+    return is_identifier(name) ? name : quote(name);
+  }
+
+  std::string fresh_name() { return cat('#', values_named_++); }
+
+  // A value that no step makes, such as a reshape, is called what the first in its buffer is.
+  Names name_given_values(const Plan& plan, const Context& context) {
+    Names names(plan.values.size());
+    for (size_t value = 0; value < names.size(); ++value) {
+      const passes::Stored& stored = plan.values[value];
+      const Buffer& buffer = plan.buffers[stored.buffer];
+      if (!stored.given) continue;
+      if (buffer.kind == Buffer::Kind::kInput && buffer.position < context.arguments.size()) {
+        names[value] = context.arguments[buffer.position];
+      } else {
+        names[value] = stored.name.empty() ? fresh_name() : shown(stored.name);
+      }
+    }
+    return names;
+  }
+
+  // An input or a variable keeps its name when it is written.
+  std::string name_result(const Plan& plan, int value, const std::string& overwritten) {
+    const passes::Stored& stored = plan.values[value];
+    const Buffer& buffer = plan.buffers[stored.buffer];
+    if (buffer.written && !overwritten.empty()) return overwritten;
+    const bool is_output = std::ranges::count(plan.results, value) > 0;
+    return is_output && !stored.name.empty() ? shown(stored.name) : fresh_name();
+  }
+
+  void describe_kernel(const Step& step, Explanation::Step& told) const {
+    const bool library = step.claim.kind == Claim::Kind::kLibrary;
+    told.kind = "kernel";
+    told.device = executable_.target(step).name;
+    told.method = !library ? "generated" : step.claim.reason.empty() ? "native" : step.claim.reason;
+    for (const NodeSummary& node : executable_.kernel(step).nodes) {
+      told.ops.push_back(node.op->name());
+      add_origin(told.origins, node.provenance.origin);
+    }
+    if (step.forced) {
+      told.copy = {told.inputs.empty() ? "a value" : told.inputs.front(), std::nullopt, step.reason};
+    } else if (!library) {
+      told.stored_because = step.reason;
+    }
+  }
+
+  void describe_control(const Step& step, const std::vector<Footprint>* footprints,
+                        Explanation::Step& told) {
+    const ControlWords words = words_for(step.control);
+    told.kind = words.kind;
+    add_origin(told.origins, step.provenance.origin);
+    int64_t within = 0;
+    for (size_t body = 0; footprints != nullptr && body < step.bodies.size(); ++body)
+      within = std::max(within, (*footprints)[body].peak_bytes(step.bodies[body]));
+    const Context context{told.label + '.',
+                          std::span(told.inputs).subspan(step.control == Control::kWhile ? 0 : 1),
+                          told.live_bytes.value_or(0) - within};
+    size_t number = 0;
+    for (size_t body = 0; body < step.bodies.size(); ++body) {
+      told.bodies.push_back({words.roles.at(body), {}});
+      add_steps(step.bodies[body], footprints != nullptr ? &(*footprints)[body] : nullptr, context,
+                number, told.bodies.back().steps);
+      number += step.bodies[body].steps.size();
+    }
+  }
+
+  const Executable& executable_;
+  size_t values_named_ = 0;
+};
+
+}  // namespace
+
+Explanation explain(const Executable& executable, const LastRun& last) {
+  Explanation explanation{make_report(executable, last), last.instance != nullptr};
+  Explainer(executable)
+      .add_steps(executable.plan(), explanation.sized ? &last.instance->footprint() : nullptr, {}, 0,
+                 explanation.steps);
+  const Copies copies = last.copies.value_or(Copies());
+  const auto add_copy = [&](const char* of, int64_t bytes, const char* reason) {
+    if (bytes > 0) explanation.copies.push_back({of, bytes, reason});
+  };
+  add_copy("operands", last.op_by_op ? copies.forced : 0, "they overlap what their ops write");
+  add_copy("written inputs", copies.inputs,
+           "the caller's are strided, so they are packed before the run and unpacked after it");
+  add_copy("bound outputs", copies.outputs, "they overlap an input or each other");
+  return explanation;
+}
+
+}  // namespace plait

@@ -1,0 +1,65 @@
+// What the compiler made of a graph, and why: as data, and as the text of `Session::explain`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/runtime/session.h"
+
+namespace plait {
+
+// Sizes are those of the last run. With no run yet, those that depend on one are missing.
+struct Explanation {
+  struct Result {
+    std::string name;
+    TensorType type;
+    std::string in_place_on;  // The value whose memory it takes over, or empty.
+  };
+
+  struct Copy {
+    std::string of;
+    std::optional<int64_t> bytes;
+    std::string reason;
+  };
+
+  struct Step;
+
+  struct Body {
+    std::string role;  // "body", "condition", "then" or "else".
+    std::vector<Step> steps;
+  };
+
+  struct Step {
+    std::string label;  // "4", or within the bodies of that step, "4.0".
+    std::string kind;   // "kernel", "repeat", "while_loop" or "conditional".
+    std::vector<std::string> inputs;
+    std::vector<Result> results;
+    std::vector<std::string> origins;
+    std::optional<int64_t> live_bytes;  // Of all intermediate values, those around a body too.
+    std::vector<Body> bodies;
+
+    // The rest is for a kernel.
+    std::string device;
+    std::string method;  // "generated", or the library that runs it.
+    std::vector<std::string> ops;
+    std::string stored_because;  // Why it is not fused into what reads it.
+    std::optional<Copy> copy;    // If it is one that a write forces.
+  };
+
+  Report report;
+  bool sized = false;
+  std::vector<Step> steps;
+  std::vector<Copy> copies;  // Those that the caller's tensors forced on the last run.
+};
+
+std::string to_text(const Explanation& explanation);
+
+class Executable;
+struct LastRun;
+
+// `executable` is that of the last run, if there was one.
+Explanation explain(const Executable& executable, const LastRun& last);
+
+}  // namespace plait
