@@ -17,6 +17,7 @@ Rewriter::Rewriter(const Graph& source, Dim::Replacement replacement)
   for (const Value* variable : source.variables()) {
     mapped_[variable->id] = graph_->add_variable(variable->data, variable->name);
   }
+  targets_ = mapped_;
 }
 
 Tensor Rewriter::operator[](const Value* value) {
@@ -54,7 +55,7 @@ void Rewriter::copy(const Node& node, const std::vector<Tensor>& operands) {
 
 void Rewriter::add_output(const Output& output, const Tensor& value) {
   if (output.target == nullptr) return graph_->add_output(value.value(), output.name, output);
-  graph_->add_update((*this)[output.target].value(), value.value(), output);
+  graph_->add_update(targets_[output.target->id], value.value(), output);
 }
 
 GraphPtr Rewriter::run(const std::function<void(const Node&)>& visit,

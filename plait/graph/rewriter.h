@@ -40,6 +40,8 @@ class Rewriter {
   GraphPtr graph_;
   GraphScope scope_;
   std::vector<const Value*> mapped_;
+  // As first mapped: an update's target stays the input, even once a copy stands for that.
+  std::vector<const Value*> targets_;
 };
 
 // `replacement` is as for a `Rewriter`.
