@@ -99,8 +99,9 @@ void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& 
       plan,
       [&](int buffer) {
         const int64_t offset = arena.offsets[buffer];
-        PLAIT_CHECK(offset >= 0 && offset % kAlignment == 0 && bytes[buffer] <= arena.bytes - offset,
-                    "buffer ", buffer, " is misaligned or outside the arena");
+        PLAIT_CHECK(
+            offset >= 0 && offset % kAlignment == 0 && bytes[buffer] <= arena.bytes - offset,
+            "buffer ", buffer, " is misaligned or outside the arena");
         return bytes[buffer] == 0 ? -1 : offset;
       },
       [&](int lower, int upper, size_t step) {

@@ -2,8 +2,8 @@
 //
 // Either their addresses never meet, or the load comes first within one turn of the loops that they
 // share. That settles the store's turn being the load's own. For the other turns it is enough that
-// the shared loops are parallel and that the load's own turn stores the element too: no two turns of
-// a parallel loop store one element.
+// the shared loops are parallel and that the load's own turn stores the element too: no two turns
+// of a parallel loop store one element.
 #include <algorithm>
 #include <utility>
 

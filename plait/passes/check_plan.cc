@@ -29,7 +29,8 @@ bool op_overwrites(const Graph& region, size_t slot) {
 }
 
 // The points that `start` leads to, itself included.
-std::unordered_set<Dim> reachable(const std::unordered_multimap<Dim, Dim>& edges, const Dim& start) {
+std::unordered_set<Dim> reachable(const std::unordered_multimap<Dim, Dim>& edges,
+                                  const Dim& start) {
   std::unordered_set<Dim> reached = {start};
   for (std::vector<Dim> open = {start}; !open.empty();) {
     auto [edge, end] = edges.equal_range(open.back());
@@ -242,10 +243,10 @@ class Checker {
   }
 
   const Plan& plan_;
-  const Step* step_ = nullptr;  // For messages.
-  std::vector<int> held_;       // By buffer: a value, or -1.
-  std::vector<bool> made_;      // By value.
-  std::vector<bool> is_arena_;  // By buffer.
+  const Step* step_ = nullptr;                                 // For messages.
+  std::vector<int> held_;                                      // By buffer: a value, or -1.
+  std::vector<bool> made_;                                     // By value.
+  std::vector<bool> is_arena_;                                 // By buffer.
   std::unordered_map<int, std::vector<const Step*>> windows_;  // By buffer.
 };
 

@@ -173,12 +173,13 @@ class Search {
     }
   }
 
-  // Builds from the bottom up: always adds the block that would come to rest lowest, and of several,
-  // the first in `order`.
+  // Builds from the bottom up: always adds the block that would come to rest lowest, and of
+  // several, the first in `order`.
   Offsets lowest_first(const std::vector<int>& order) const {
     Offsets floors(blocks_.size());
     std::vector<bool> placed(blocks_.size());
-    using Entry = std::pair<double, size_t>;  // A floor, perhaps out of date, and a place in `order`.
+    using Entry =
+        std::pair<double, size_t>;  // A floor, perhaps out of date, and a place in `order`.
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> waiting;
     for (size_t rank = 0; rank < order.size(); ++rank) waiting.emplace(0, rank);
     while (!waiting.empty()) {

@@ -1,7 +1,8 @@
 // Packing blocks of memory whose sizes and lifetimes are known.
 //
 // A layout is just an order. Each block is dropped in turn onto those before it that are live with
-// it, so any order is valid at any sizes, and for given sizes some order is the best layout there is.
+// it, so any order is valid at any sizes, and for given sizes some order is the best layout there
+// is.
 #pragma once
 
 #include <span>

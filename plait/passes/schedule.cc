@@ -120,7 +120,8 @@ class Scheduler {
       done[step] = true;
       for (const int buffer : touched_[step]) {
         if (++uses[buffer] + 1 != users_[buffer].size()) continue;
-        const int last = *std::ranges::find_if(users_[buffer], [&](int user) { return !done[user]; });
+        const int last =
+            *std::ranges::find_if(users_[buffer], [&](int user) { return !done[user]; });
         const bool was_ready = ready.erase({growth[last], last}) > 0;
         growth[last] -= bytes_[buffer];
         if (was_ready) ready.emplace(growth[last], last);
