@@ -155,7 +155,8 @@ void output(const Tensor& tensor, std::string name, std::source_location locatio
   if (open_origin == nullptr) site.emplace(origin_at(location));
   Graph& graph = open_graph("output");
   if (&graph != GraphScope::outermost()) {
-    fail(ErrorKind::kValue, "output: a subgraph declares no outputs; return the tensor from its function");
+    fail(ErrorKind::kValue,
+         "output: a subgraph declares no outputs; return the tensor from its function");
   }
   const Value* value = GraphScope::value_of(tensor);
   check_within_reach(*value, "output");
@@ -172,8 +173,8 @@ std::vector<Tensor> record(const OpDef& op, const std::vector<Tensor>& operands,
     inputs.push_back(GraphScope::value_of(operand));
     if (inputs.back()->graph != graph) check_within_reach(*inputs.back(), op.function_name());
   }
-  const Node& node = graph->add_node(op, std::move(inputs), std::move(attributes),
-                                     OriginScope::provenance());
+  const Node& node =
+      graph->add_node(op, std::move(inputs), std::move(attributes), OriginScope::provenance());
   return {node.outputs.begin(), node.outputs.end()};
 }
 

@@ -33,8 +33,8 @@ class GraphScope {
   // The graph around all the open subgraphs, which holds the variables. Null if there is none, as
   // in a subgraph that is traced to run at once.
   static Graph* outermost();
-  // The value that stands for `tensor` in the open graph. A subgraph captures it if need be. A value
-  // that is out of reach is given as it is, for the graph to refuse.
+  // The value that stands for `tensor` in the open graph. A subgraph captures it if need be. A
+  // value that is out of reach is given as it is, for the graph to refuse.
   static const Value* value_of(const Tensor& tensor);
 
  private:

@@ -80,7 +80,8 @@ void SubgraphUses::note(const Graph& body) {
   constexpr int64_t kMostNodes = 10'000'000;
   nodes_ += std::ssize(body.nodes());
   if (nodes_ <= kMostNodes) return;
-  fail(ErrorKind::kValue, "subgraphs may expand to ", kMostNodes, " nodes, but these expand to more");
+  fail(ErrorKind::kValue, "subgraphs may expand to ", kMostNodes,
+       " nodes, but these expand to more");
 }
 
 std::string describe_unknown_ops(const std::vector<std::string_view>& names) {

@@ -111,7 +111,8 @@ Subgraph Ir::trace_subgraph(std::string name, const std::vector<TensorType>& par
 Ir::operator Subgraph() const {
   Graph* host = GraphScope::outermost();
   if (host == main_.get()) fail(ErrorKind::kValue, "call: a program cannot call itself");
-  const std::vector<Tensor> variables = host ? adopt_variables(*main_, *host) : first_values(*main_);
+  const std::vector<Tensor> variables =
+      host ? adopt_variables(*main_, *host) : first_values(*main_);
   SubgraphScope scope(main_->name(), {});
   std::vector<Tensor> sources;
   for (const Value* input : main_->inputs())

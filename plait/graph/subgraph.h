@@ -24,9 +24,9 @@ struct Subgraph {
   std::vector<Tensor> captures;
 };
 
-// Opens a new graph within the open one, with an input for each of `parameters`. A tensor of a graph
-// around it that an op is given becomes a capture, once; a constant is carried in as a constant.
-// With no graph around it, tensors with data are captured by reference.
+// Opens a new graph within the open one, with an input for each of `parameters`. A tensor of a
+// graph around it that an op is given becomes a capture, once; a constant is carried in as a
+// constant. With no graph around it, tensors with data are captured by reference.
 class SubgraphScope {
  public:
   SubgraphScope(std::string name, const std::vector<TensorType>& parameters);
@@ -54,15 +54,16 @@ Subgraph trace_subgraph(std::string name, const std::vector<TensorType>& paramet
 namespace internal {
 
 template <typename Example>
-constexpr bool kIsList =
-    std::is_same_v<Example, std::vector<Tensor>> || std::is_same_v<Example, std::vector<TensorType>>;
+constexpr bool kIsList = std::is_same_v<Example, std::vector<Tensor>> ||
+                         std::is_same_v<Example, std::vector<TensorType>>;
 
 template <typename Example>
 void append_types(std::vector<TensorType>& types, const Example& example) {
   if constexpr (kIsList<Example>) {
     for (const auto& one : example) append_types(types, one);
   } else if constexpr (std::is_arithmetic_v<Example>) {
-    types.push_back({std::is_floating_point_v<Example> ? DType::kFloat32 : DType::of<Example>(), {}});
+    types.push_back(
+        {std::is_floating_point_v<Example> ? DType::kFloat32 : DType::of<Example>(), {}});
   } else if constexpr (std::is_same_v<Example, Tensor>) {
     types.push_back(example.type());
   } else {

@@ -38,7 +38,9 @@ struct SubgraphLabel {
   std::string name;
   uint64_t suffix = 1;
 
-  std::string spelling() const { return cat('@', abbreviate(name), suffix == 1 ? "" : cat('~', suffix)); }
+  std::string spelling() const {
+    return cat('@', abbreviate(name), suffix == 1 ? "" : cat('~', suffix));
+  }
 };
 
 class Parser {
@@ -110,7 +112,8 @@ class Parser {
     Provenance provenance;
     if (lexer_.accept("in_sequence")) {
       lexer_.expect("=", "and a number after in_sequence");
-      provenance.sequence = sequences_.sequence_of(read_number(lexer_, DType::kUInt64).as<uint64_t>());
+      provenance.sequence =
+          sequences_.sequence_of(read_number(lexer_, DType::kUInt64).as<uint64_t>());
     }
     provenance.origin = lexer_.accept("@") ? lexer_.name("an origin in quotes") : line_of(start);
     return provenance;
@@ -226,7 +229,8 @@ class Parser {
 
     const Node* node = nullptr;
     try {
-      node = &graph_->add_node(*op, std::move(operands), std::move(attributes), std::move(provenance));
+      node =
+          &graph_->add_node(*op, std::move(operands), std::move(attributes), std::move(provenance));
     } catch (const Error& error) {
       const std::string line = line_of(name);
       std::string_view message = error.what();

@@ -60,7 +60,8 @@ void verify_dimensions(const Graph& graph) {
   for (const Graph* part : with_subgraphs(graph)) {
     for (const Value* input : part->inputs()) {
       check(input->shape(), [&] {
-        return cat("input ", quote(input->name), part == &graph ? "" : cat(" of ", quote(part->name())));
+        return cat("input ", quote(input->name),
+                   part == &graph ? "" : cat(" of ", quote(part->name())));
       });
     }
     for (const Node& node : part->nodes()) {

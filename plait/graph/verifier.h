@@ -14,8 +14,8 @@ void verify_nodes(const Graph& graph);
 void verify_dimensions(const Graph& graph);
 // Both.
 void verify(const Graph& graph);
-// Throws `kValue` if the graph has an internal op or an update. The text form can hold these, to show
-// what a pass gives, but such a graph is not for running or saving.
+// Throws `kValue` if the graph has an internal op or an update. The text form can hold these, to
+// show what a pass gives, but such a graph is not for running or saving.
 void verify_written_by_user(const Graph& graph);
 
 }  // namespace plait

@@ -25,7 +25,8 @@ void require_scalar(const Call& call, DType dtype, std::string_view name) {
             cat(name, " must be ", expected));
 }
 
-// Checks that the attribute `name` takes the operands from `first` on, and gives its results' types.
+// Checks that the attribute `name` takes the operands from `first` on, and gives its results'
+// types.
 std::vector<TensorType> apply_body(Call& call, const char* name, size_t first) {
   call.check(call.get<Body>(name) != nullptr, cat(name, " is no graph"));
   const Graph& body = *call.get<Body>(name);

@@ -1,5 +1,6 @@
 // A user's subgraphs each have their own parameters, captures and named dimensions, whereas every
-// body of a node takes all of its arguments. The builders trace a subgraph again where that differs.
+// body of a node takes all of its arguments. The builders trace a subgraph again where that
+// differs.
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -58,14 +59,16 @@ std::vector<Tensor> to_tensors(std::string_view function, std::string_view role,
   return to_tensors(function, role, *graph.body, graph.parameter_count(), arguments);
 }
 
-// Gives each name that is the whole extent of an input the extent that it meets first. A name that a
-// capture has keeps its meaning, since the body cannot tell the two uses apart. Null if none changes.
+// Gives each name that is the whole extent of an input the extent that it meets first. A name that
+// a capture has keeps its meaning, since the body cannot tell the two uses apart. Null if none
+// changes.
 Dim::Replacement bind_dimensions(const Subgraph& graph, const std::vector<Tensor>& arguments) {
   std::unordered_map<Dim, Dim> bound;
   const auto bind = [&](const Shape& declared, const Shape& actual) {
     for (size_t axis = 0; axis < declared.size(); ++axis) {
       const Atom* atom = declared[axis].atom();
-      if (atom != nullptr && atom->kind == Atom::Kind::kSize) bound.emplace(declared[axis], actual[axis]);
+      if (atom != nullptr && atom->kind == Atom::Kind::kSize)
+        bound.emplace(declared[axis], actual[axis]);
     }
   };
   for (const Tensor& capture : graph.captures) {
@@ -126,7 +129,8 @@ class NodeBuilder {
     given.reserve(positions.size());
     for (const size_t position : positions) given.push_back(arguments_[position]);
     for (const size_t position : share(graph.captures)) positions.push_back(position);
-    uses_.push_back({name, graph.body, std::move(positions), bind_dimensions(graph, given), is_answer});
+    uses_.push_back(
+        {name, graph.body, std::move(positions), bind_dimensions(graph, given), is_answer});
   }
 
   const std::vector<Tensor>& arguments() const { return arguments_; }
@@ -173,7 +177,8 @@ class NodeBuilder {
     for (const Tensor& argument : arguments_) types.push_back(argument.type());
     for (size_t i = 0; i < use.positions.size(); ++i) {
       const Shape& declared = body.inputs()[i]->shape();
-      types[use.positions[i]].shape = use.replacement ? declared.substitute(use.replacement) : declared;
+      types[use.positions[i]].shape =
+          use.replacement ? declared.substitute(use.replacement) : declared;
     }
     const auto trace = [&](const std::vector<Tensor>& parameters) {
       std::vector<Tensor> sources;
@@ -197,7 +202,8 @@ void check_carries(std::string_view function, const Subgraph& body) {
   if (body.body->outputs().size() <= body.parameter_count()) return;
   refuse_use(ErrorKind::kValue, function, "body gives ", body.body->outputs().size(),
              " results, but has only ", body.parameter_count(),
-             " parameters to carry them to the next turn");
+             body.parameter_count() == 1 ? " parameter" : " parameters",
+             " to carry them to the next turn");
 }
 
 Tensor count_tensor(const Operand& count) {
@@ -242,7 +248,8 @@ std::vector<Tensor> while_loop(const Subgraph& condition, const Subgraph& body,
     refuse_use(ErrorKind::kValue, "while_loop", "condition must give one result, but gives ",
                answers.size());
   }
-  check_one_element("while_loop", "the result of condition", answers[0].value->type, DTypes::kBools);
+  check_one_element("while_loop", "the result of condition", answers[0].value->type,
+                    DTypes::kBools);
   NodeBuilder node("While");
   const std::vector<size_t> positions = node.append(tensors);
   node.add_body("body", body, positions);
@@ -263,7 +270,8 @@ std::vector<Tensor> conditional(const Operand& condition, const Subgraph& then_b
       to_tensors("conditional", "else_branch", else_branch, else_inputs);
   NodeBuilder node("Conditional");
   const std::vector<size_t> then_positions = node.append(then_tensors);
-  const bool same = std::ranges::equal(then_tensors, else_tensors, {}, &Tensor::identity, &Tensor::identity);
+  const bool same =
+      std::ranges::equal(then_tensors, else_tensors, {}, &Tensor::identity, &Tensor::identity);
   const std::vector<size_t> else_positions = same ? then_positions : node.append(else_tensors);
   node.add_body("then_branch", then_branch, then_positions);
   node.add_body("else_branch", else_branch, else_positions);
@@ -273,7 +281,8 @@ std::vector<Tensor> conditional(const Operand& condition, const Subgraph& then_b
 TensorMap call(const Ir& model, const ArgumentList& inputs, Operand::Location location) {
   const CallSite site({0, location});
   const Graph& main = model.main_graph();
-  const std::vector<Tensor> tensors = to_tensors("call", "the program", main, main.inputs().size(), inputs);
+  const std::vector<Tensor> tensors =
+      to_tensors("call", "the program", main, main.inputs().size(), inputs);
   NodeBuilder node("Call");
   node.add_body("body", model, node.append(tensors));
   const Attributes bodies = node.bodies();

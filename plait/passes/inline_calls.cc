@@ -49,7 +49,8 @@ class CallInliner {
  public:
   Tensors add(const OpDef& op, const Tensors& operands, const Attributes& attributes) {
     if (op.control() == Control::kNone) return record(op, operands, attributes);
-    const Tensors arguments(operands.begin() + static_cast<ptrdiff_t>(op.first_argument()), operands.end());
+    const Tensors arguments(operands.begin() + static_cast<ptrdiff_t>(op.first_argument()),
+                            operands.end());
     if (op.control() == Control::kCall) return expand(*attributes.get<Body>("body"), arguments);
     std::vector<size_t> replaced;
     if (op.control() != Control::kConditional) {
@@ -126,8 +127,9 @@ class CallInliner {
       const Shape& shape = body.inputs()[i]->shape();
       if (arguments[i].shape() != shape) arguments[i] = ops::reshape_(arguments[i], shape);
     }
-    return inline_graph(body, arguments,
-                        {std::move(aliasing_results), nullptr, std::bind_front(&CallInliner::add, this)});
+    return inline_graph(
+        body, arguments,
+        {std::move(aliasing_results), nullptr, std::bind_front(&CallInliner::add, this)});
   }
 
   Tensors expand_as_is(const Graph& body, const Tensors& arguments) {
@@ -161,7 +163,8 @@ class CallInliner {
         Tensors results;
         for (const size_t i : loop.replaced) results.push_back(next[i]);
         if (loop.condition != nullptr)
-          results.push_back(taken ? expand(*loop.condition, next).front() : Operand(false).to_tensor());
+          results.push_back(taken ? expand(*loop.condition, next).front()
+                                  : Operand(false).to_tensor());
         return results;
       });
     };
@@ -176,11 +179,12 @@ class CallInliner {
     const Tensor rest = ops::sub(ops::maximum(count, 1), 1);
     Tensor go = ops::greater(count, 0);
     arguments = first_turn_if(go, loop, std::move(arguments));
-    const Body body = make_body(loop.body, arguments, loop.replaced, [&](const Tensors& parameters) {
-      Tensors next = later_turn(loop, parameters);
-      next.resize(loop.returned.size());
-      return next;
-    });
+    const Body body =
+        make_body(loop.body, arguments, loop.replaced, [&](const Tensors& parameters) {
+          Tensors next = later_turn(loop, parameters);
+          next.resize(loop.returned.size());
+          return next;
+        });
     return record(op, prepended(rest, arguments), {{"body", body}});
   }
 
@@ -192,9 +196,9 @@ class CallInliner {
     arguments = prepended(go, std::move(arguments));
     std::vector<size_t> values = {0};
     for (const size_t i : loop.replaced) values.push_back(i + 1);
-    const Body condition = make_body(*loop.condition, arguments, values, [](const Tensors& parameters) {
-      return Tensors{parameters.front()};
-    });
+    const Body condition =
+        make_body(*loop.condition, arguments, values,
+                  [](const Tensors& parameters) { return Tensors{parameters.front()}; });
     const Body body = make_body(loop.body, arguments, values, [&](const Tensors& parameters) {
       Tensors next = later_turn(loop, {parameters.begin() + 1, parameters.end()});
       const Tensor again = expand(*loop.condition, next).front();
@@ -214,7 +218,8 @@ class CallInliner {
 
 GraphPtr inline_calls(const Graph& graph) {
   // No pass changes the graph that it is given, so this one can serve as its own result.
-  if (std::ranges::none_of(graph.nodes(), [](const Node& node) { return node.op->control() != Control::kNone; }))
+  if (std::ranges::none_of(graph.nodes(),
+                           [](const Node& node) { return node.op->control() != Control::kNone; }))
     return std::const_pointer_cast<Graph>(graph.shared_from_this());
   Rewriter rewriter(graph);
   CallInliner inliner;

@@ -245,11 +245,14 @@ TEST_F(PlaitFile, SubgraphsAreChecked) {
   };
   const std::pair<Edit, const char*> cases[] = {
       {[&](auto& p) { inner(p, 1, 1)->mutable_node()->mutable_attributes(0)->set_subgraph(1); },
-       "subgraph 1: statement 1: expected one of the 1 subgraphs defined before it, got subgraph 1"},
+       "subgraph 1: statement 1: expected one of the 1 subgraphs defined before it, got subgraph "
+       "1"},
       {[](auto& p) { p.clear_subgraphs(); }, "one of the 0 subgraphs"},
       {[&](auto& p) { inner(p, 0, 2)->mutable_node()->set_op("Zig"); }, R"(unknown op "Zig")"},
       {[&](auto& p) { inner(p, 0, 2)->mutable_node()->set_op("Put"); }, "Put is for passes alone"},
-      {[&](auto& p) { *inner(p, 0, 1)->mutable_variable() = wire::Data(inner(p, 0, 1)->constant()); },
+      {[&](auto& p) {
+         *inner(p, 0, 1)->mutable_variable() = wire::Data(inner(p, 0, 1)->constant());
+       },
        "body has the variable"},
       {[](auto& p) { p.mutable_subgraphs(0)->mutable_statements()->SwapElements(0, 1); },
        "must declare its inputs first"},

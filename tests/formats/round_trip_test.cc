@@ -85,8 +85,10 @@ class RoundTrip : public FileFixture, public ::testing::WithParamInterface<Form>
   void expect_same(const Node& a, const Node& b) {
     EXPECT_EQ(a.op, b.op);
     const std::vector<Body> bodies = bodies_of(a.attributes);
-    for (size_t i = 0; i < bodies.size(); ++i) expect_same(*bodies[i], *bodies_of(b.attributes).at(i));
-    EXPECT_TRUE(!bodies.empty() || a.attributes == b.attributes) << a.op->name() << ", node " << a.id;
+    for (size_t i = 0; i < bodies.size(); ++i)
+      expect_same(*bodies[i], *bodies_of(b.attributes).at(i));
+    EXPECT_TRUE(!bodies.empty() || a.attributes == b.attributes)
+        << a.op->name() << ", node " << a.id;
     expect_same_provenance(a, b);
     EXPECT_TRUE(std::ranges::equal(a.inputs, b.inputs, {}, &Value::id, &Value::id));
   }
@@ -195,14 +197,16 @@ TEST_P(RoundTrip, SubgraphsAndSequences) {
   const GraphScope scope(graph_);
   const Tensor x = input({"n"}, DType::kFloat32, "x");
   const Tensor state = variable(tensor<float>({1, 2}), "state");
-  const Subgraph scale = ir_.create_graph([&](const Tensor& a) {
-    const auto pinned = in_sequence();
-    state += constant(tensor<float>({3, 4}), "step");
-    return a * ops::sum(state);
-  }, x);
-  const Subgraph both = ir_.create_graph([&](const Tensor& a, const Tensor& b) {
-    return std::pair(b, ops::call(scale, {a})[0]);
-  }, x, x);
+  const Subgraph scale = ir_.create_graph(
+      [&](const Tensor& a) {
+        const auto pinned = in_sequence();
+        state += constant(tensor<float>({3, 4}), "step");
+        return a * ops::sum(state);
+      },
+      x);
+  const Subgraph both = ir_.create_graph(
+      [&](const Tensor& a, const Tensor& b) { return std::pair(b, ops::call(scale, {a})[0]); }, x,
+      x);
   const Subgraph nothing = trace_subgraph("\"a b\"~2", {}, [](const auto& none) { return none; });
   const auto pinned = in_sequence();
   ops::conditional(ops::any(x > 0), nothing, nothing);
