@@ -123,7 +123,9 @@ class Campaign:
 
     def progress(self, seconds):
         failures = sum(map(len, self.failed.values()))
-        return f"{self.count - failures} passed, {failures} failed on {self.device} in {seconds:.0f} s"
+        return (
+            f"{self.count - failures} passed, {failures} failed on {self.device} in {seconds:.0f} s"
+        )
 
     def summarise(self, seconds):
         print("programs with each feature:")

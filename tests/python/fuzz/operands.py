@@ -154,7 +154,9 @@ def indices(p, shape, bound, near, may_write=True):
     least = min(bound.sizes)
     if least > 0 and all(extent.is_static for extent in shape) and p.chance(0.25):
         name = p.new_name("c")
-        p.declarations.append(f"{name} = plait.constant({random_data(p, shape, 'int64')} % {least})")
+        p.declarations.append(
+            f"{name} = plait.constant({random_data(p, shape, 'int64')} % {least})"
+        )
         return p.value(name, "int64", shape, writable=False)
     dtype = near.dtype if near.dtype in ("int32", "int64") else p.choose(("int32", "int64"))
     y = of_shape(p, shape, dtype, near)

@@ -5,6 +5,7 @@ Edits know Python's syntax and nothing of Plait. The oracle refuses those that b
 
 import ast
 import dataclasses
+import itertools
 import re
 import time
 
@@ -30,10 +31,10 @@ def _lists(tree):
     ]
 
 
-def _without_statements(source):
+def _without_statements(case):
     """Drops a statement, and all that then have a name missing. Later ones go first."""
-    for line in reversed(range(1, source.count("\n") + 1)):
-        tree, missing = ast.parse(source), set()
+    for line in reversed(range(1, case.source.count("\n") + 1)):
+        tree, missing = ast.parse(case.source), set()
         tree.body = _pruned(tree.body, line, missing)
         yield tree
 
@@ -75,9 +76,9 @@ def _operands(node):
     return []
 
 
-def _with_operands(source):
+def _with_operands(case):
     """Puts one of its operands in the place of an expression."""
-    tree = ast.parse(source)
+    tree = ast.parse(case.source)
     for parent in list(ast.walk(tree)):
         for field, child in ast.iter_fields(parent):
             if isinstance(child, list):
@@ -92,9 +93,9 @@ def _with_operands(source):
                 setattr(parent, field, child)
 
 
-def _with_other_names(source):
+def _with_other_names(case):
     """Uses a tensor in the place of one that was made from it."""
-    tree = ast.parse(source)
+    tree = ast.parse(case.source)
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     for statement in reversed(list(ast.walk(tree))):
         if isinstance(statement, ast.Assign):
@@ -109,13 +110,13 @@ def _with_other_names(source):
                     use.id = old
 
 
-def _without_parameters(source):
+def _without_parameters(case):
     """Drops an argument of a subgraph, or a result, wherever it is listed."""
-    for function in ast.walk(ast.parse(source)):
+    for function in ast.walk(ast.parse(case.source)):
         if isinstance(function, ast.FunctionDef):
             for i in range(len(function.args.args)):
-                yield _without_parameter(ast.parse(source), function.name, i)
-    tree = ast.parse(source)
+                yield _without_parameter(ast.parse(case.source), function.name, i)
+    tree = ast.parse(case.source)
     for items in _lists(tree):
         if items and isinstance(items[-1], ast.expr):
             last = items.pop()
@@ -134,33 +135,36 @@ def _without_parameter(tree, name, position):
     return tree
 
 
-EDITS = [_without_statements, _with_other_names, _with_operands, _without_parameters]
+# Each gives cases, or syntax trees that last until the next is asked for.
+EDITS = [_simpler_settings, _without_statements, _with_other_names, _with_operands, _without_parameters]
 
 
 def shrink(case, still_fails, seconds):
     deadline, tried = time.monotonic() + seconds, set()
 
-    def edited(edit):
-        return lambda case: (
-            dataclasses.replace(case, source=ast.unparse(tree) + "\n") for tree in edit(case.source)
-        )
-
-    def improved(case, candidates):
-        for candidate in candidates(case):
-            if time.monotonic() > deadline:
-                break
-            if repr(candidate) not in tried:
-                tried.add(repr(candidate))
-                if still_fails(candidate):
-                    return candidate
-        return None
+    def improved(case, edit):
+        """One sweep. After a success it goes on from the same place in the new list."""
+        place = 0
+        while True:
+            for candidate in itertools.islice(edit(case), place, None):
+                if isinstance(candidate, ast.Module):
+                    candidate = dataclasses.replace(case, source=ast.unparse(candidate) + "\n")
+                if time.monotonic() > deadline:
+                    return case
+                if (text := repr(candidate)) not in tried:
+                    tried.add(text)
+                    if still_fails(candidate):
+                        case = candidate
+                        break
+                place += 1
+            else:
+                return case
 
     case = dataclasses.replace(case, source=ast.unparse(ast.parse(case.source)) + "\n")
     tried.add(repr(case))
     while True:
         before = case
-        for candidates in (_simpler_settings, *map(edited, EDITS)):
-            while smaller := improved(case, candidates):
-                case = smaller
+        for edit in EDITS:
+            case = improved(case, edit)
         if case is before:
             return case

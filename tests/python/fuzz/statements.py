@@ -255,13 +255,6 @@ def gather(p, x):
     return p.let(f"ops.{op}({x}, {indices}, {axis})", x.dtype, shape, "gather")
 
 
-def masked_sum(p, x):
-    if x.rank == 0:
-        return None
-    total = f"ops.sum({x}[{operands.mask(p, x.shape[: p.between(1, x.rank)], x)}])"
-    return p.let(_narrowed(p, total, x.dtype), x.dtype, (), "read through a mask")
-
-
 def _with_suffix(statement, suffix):
     return lambda p, x: statement(p, x, suffix)
 
@@ -277,7 +270,7 @@ COMPUTATIONS = [
     *(_with_suffix(statement, "") for statement in _TWINNED),
     *[_with_suffix(views.rearranged, "")] * 6,
     *[_with_suffix(views.concat, ""), clone, reduce, matmul, gather] * 2,
-    *[cast, where, rows, cumsum, pad, masked_sum],
+    *[cast, where, rows, cumsum, pad],
 ]
 
 

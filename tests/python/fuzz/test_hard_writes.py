@@ -78,7 +78,13 @@ def test_a_written_input_may_overlap_another(device):
     assert session.run({"p": x[:3], "q": x[1:]})["y"].tolist() == [30, 50, 34]
     assert x.tolist() == [10, 20, 30, 4]
     S = np.s_
-    for p, q in [(S[:-1], S[1:]), (S[1:], S[:-1]), (S[:], S[::-1]), (S[::2], S[1::2]), (S[:], S[:])]:
+    for p, q in [
+        (S[:-1], S[1:]),
+        (S[1:], S[:-1]),
+        (S[:], S[::-1]),
+        (S[::2], S[1::2]),
+        (S[:], S[:]),
+    ]:
         ours, theirs = np.arange(40_002), np.arange(40_002)
         theirs[p] *= 10
         assert_same(session.run({"p": ours[p], "q": ours[q]})["y"], theirs[p] + theirs[q])
