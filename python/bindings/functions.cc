@@ -8,6 +8,7 @@
 #include "plait/ops/function.h"
 #include "plait/ops/ops.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/origin.h"
 #include "python/bindings/signatures.h"
 
 namespace plait::python {
@@ -21,24 +22,6 @@ using ops::Parameter;
 constinit Imported float_class("plait._symbolic", "Float");
 constinit Imported record_list("plait._symbolic", "record_list");
 constinit Imported numpy_scalar("numpy", "generic");
-
-// "model.py:14", for the innermost Python frame outside this package.
-std::string callers_line() {
-  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (frame.is_valid()) {
-    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
-    const nb::object globals = nb::steal(PyFrame_GetGlobals(raw));
-    PyObject* package = PyDict_GetItemString(globals.ptr(), "__package__");
-    if (package == nullptr || !PyUnicode_Check(package) ||
-        PyUnicode_CompareWithASCIIString(package, "plait") != 0) {
-      const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(raw)));
-      const std::string path = to_text(code.attr("co_filename"), "a file name");
-      return path.substr(path.rfind('/') + 1) + ":" + std::to_string(PyFrame_GetLineNumber(raw));
-    }
-    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
-  }
-  return "";
-}
 
 // An operand whose dtype may still depend on the others.
 struct Converted {
@@ -282,8 +265,9 @@ struct DefaultToPython {
 
 // (name, kind, whether it takes None), and then the default if there is one.
 nb::object describe_parameter(const Parameter& parameter) {
-  constexpr const char* kKinds[] = {"none",  "operand", "tensors", "bool",   "int",   "float",
-                                    "dtype", "ints",    "shape",   "bounds", "splits", "string", "floats"};
+  constexpr const char* kKinds[] = {"none",   "operand", "tensors", "bool",  "int",
+                                    "float",  "dtype",   "ints",    "shape", "bounds",
+                                    "splits", "string",  "floats"};
   static_assert(std::size(kKinds) == std::variant_size_v<Argument>);
   const nb::object name = to_python(parameter.name);
   const char* kind = kKinds[static_cast<size_t>(parameter.kind)];
@@ -330,6 +314,7 @@ void bind_functions(nb::module_& module) {
       "output",
       [](nb::handle object, nb::handle name) {
         std::string text = name.is_none() ? "" : to_text(name, "output: name");
+        const OriginScope origin(callers_line());
         const Converted converted = convert_operand(object, Access::kRead, "output: tensor");
         const Operand& operand = converted.operand;
         const bool floats = converted.kind != Converted::Kind::kSettled;

@@ -1,8 +1,12 @@
 // Building, inspecting, saving and loading graphs.
+#include "python/bindings/graph.h"
+
 #include <memory>
+#include <ranges>
 #include <utility>
 
 #include "plait/formats/file.h"
+#include "plait/formats/io.h"
 #include "plait/formats/onnx.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/op.h"
@@ -13,12 +17,8 @@
 namespace plait::python {
 namespace {
 
-struct GraphHandle {
-  GraphPtr graph;
-};
-
 struct OpHandle {
-  GraphPtr graph;
+  Body graph;
   const Node* node;
 };
 
@@ -28,12 +28,13 @@ class OpenScopes {
   ~OpenScopes() { close_down_to(0); }
 
   size_t depth() const { return scopes_.size(); }
-  void open(Graph& graph, GraphScope::Capture capture = nullptr) {
-    scopes_.push_back(std::make_unique<GraphScope>(graph, std::move(capture)));
-  }
+  void open(Graph& graph) { scopes_.push_back(std::make_unique<GraphScope>(graph)); }
   void close_down_to(size_t depth) {
     while (scopes_.size() > depth) scopes_.pop_back();
   }
+
+  // Python code may close only the scopes above this depth, as others lie beneath a C++ scope.
+  size_t floor = 0;
 
  private:
   std::vector<std::unique_ptr<GraphScope>> scopes_;
@@ -41,8 +42,17 @@ class OpenScopes {
 
 thread_local OpenScopes open_scopes;
 
+nb::object open_graph(nb::pointer_and_handle<GraphHandle> self) {
+  if (self.p->main == nullptr) {
+    fail(ErrorKind::kValue, "the subgraph ", quote(self.p->graph->name()),
+         " is finished, and cannot be opened: its function makes all of its ops");
+  }
+  open_scopes.open(*self.p->main);
+  return nb::borrow(self.h);
+}
+
 void close_graph(const GraphHandle& self, const nb::args& /*exception*/) {
-  if (open_scopes.depth() == 0 || GraphScope::current() != self.graph.get()) {
+  if (open_scopes.depth() == open_scopes.floor || GraphScope::current() != self.graph.get()) {
     fail(ErrorKind::kValue, "only the graph that this thread opened last can be closed");
   }
   open_scopes.close_down_to(open_scopes.depth() - 1);
@@ -50,13 +60,10 @@ void close_graph(const GraphHandle& self, const nb::args& /*exception*/) {
 
 // Calls `body` with `ir` open. `capture` gives the graph's tensor for each tensor with data.
 nb::object trace(Ir& ir, nb::handle capture, nb::handle body) {
-  struct Closer {
-    ~Closer() { open_scopes.close_down_to(depth); }
-    size_t depth;
-  } const closer{open_scopes.depth()};
-  open_scopes.open(ir.main_graph(), [capture](const Tensor& data) {
+  const GraphScope scope(ir.main_graph(), [capture](const Tensor& data) {
     return nb::cast<const TensorHandle&>(capture(to_python(data))).tensor;
   });
+  const ScopeFence fence;
   return body();
 }
 
@@ -125,9 +132,7 @@ struct AttributeToPython {
   nb::object operator()(double value) const { return nb::float_(value); }
   nb::object operator()(const Ints& ints) const { return to_tuple(ints); }
   nb::object operator()(const Shape& shape) const { return to_tuple(shape); }
-  nb::object operator()(const Body& body) const {
-    return nb::cast(GraphHandle{std::const_pointer_cast<Graph>(body)});
-  }
+  nb::object operator()(const Body& body) const { return nb::cast(GraphHandle{body}); }
   nb::object operator()(const auto& value) const { return to_python(value); }
 };
 
@@ -162,12 +167,9 @@ void bind_op(nb::module_& module) {
 
 void bind_graph_class(nb::module_& module) {
   using Self = const GraphHandle&;
-  nb::class_<GraphHandle>(module, "Graph", "Ops in program order. `with graph:` records into it.")
-      .def("__enter__",
-           [](nb::pointer_and_handle<GraphHandle> self) {
-             open_scopes.open(*self.p->graph);
-             return nb::borrow(self.h);
-           })
+  nb::class_<GraphHandle>(module, "Graph", nb::dynamic_attr(),
+                          "Ops in program order. `with ir.main_graph:` records into a main graph.")
+      .def("__enter__", open_graph)
       .def("__exit__", close_graph)
       .def_prop_ro("name", [](Self self) { return to_python(self.graph->name()); })
       .def_prop_ro(
@@ -179,6 +181,34 @@ void bind_graph_class(nb::module_& module) {
             return tensors;
           },
           "Every input, constant, variable and result, in the order made.")
+      .def_prop_ro(
+          "inputs",
+          [](Self self) {
+            const std::vector<const Value*>& inputs = self.graph->inputs();
+            return to_list({inputs.begin(), inputs.end() - std::ssize(self.captures)});
+          },
+          "One for each argument that a caller gives.")
+      .def_prop_ro("outputs",
+                   [](Self self) {
+                     nb::list tensors;
+                     for (const Output& output : self.graph->outputs())
+                       tensors.append(to_python(Tensor(output.value)));
+                     return tensors;
+                   })
+      .def_prop_ro(
+          "captures", [](Self self) { return nb::list(to_tuple(self.captures)); },
+          "The tensors from around a subgraph that it uses. In an op's `attrs`, they are inputs.")
+      // For each input and then each capture, whether the graph writes it.
+      .def("_written",
+           [](Self self) {
+             nb::list flags;
+             for (const Value* input : self.graph->inputs()) flags.append(input->written);
+             return flags;
+           })
+      .def("_replace_capture",
+           [](GraphHandle& self, size_t position, const TensorHandle& same) {
+             self.captures.at(position) = same.tensor;
+           })
       .def_prop_ro("variables", [](Self self) { return to_list(self.graph->variables()); })
       .def_prop_ro("constants", [](Self self) { return to_list(self.graph->constants()); })
       .def_prop_ro("ops",
@@ -192,14 +222,27 @@ void bind_graph_class(nb::module_& module) {
       .def(
           "__eq__", [](Self a, Self b) { return a.graph == b.graph; }, nb::is_operator())
       .def("__hash__", [](Self self) { return reinterpret_cast<intptr_t>(self.graph.get()) / 8; })
-      .def("__str__", [](Self self) { return to_python(plait::to_text(*self.graph)); });
+      .def("__str__", [](Self self) { return to_python(plait::to_text(*self.graph)); })
+      .def("__repr__", [](Self self) {
+        const Graph& graph = *self.graph;
+        const auto inputs =
+            graph.inputs() | std::views::take(graph.inputs().size() - self.captures.size());
+        return to_python(cat(
+            "<Graph ", graph.name(), " (",
+            join(inputs, ", ", [](const Value* input) { return input->type; }), ") -> (",
+            join(graph.outputs(), ", ", [](const Output& output) { return output.value->type; }),
+            "), ", graph.nodes().size(), " ops>"));
+      });
 }
 
 void bind_ir(nb::module_& module) {
   nb::class_<Ir>(module, "Ir", "A whole program: what is built, saved, loaded and compiled.")
       .def(nb::init<>())
       .def_prop_ro("main_graph",
-                   [](Ir& self) { return GraphHandle{self.main_graph().shared_from_this()}; })
+                   [](Ir& self) {
+                     const GraphPtr graph = self.main_graph().shared_from_this();
+                     return GraphHandle{graph, graph};
+                   })
       .def_prop_ro(
           "inputs", [](const Ir& self) { return to_dict(self.inputs()); },
           "By name, in the order declared.")
@@ -242,17 +285,29 @@ void bind_ir(nb::module_& module) {
         return parse(text);
       },
       nb::arg().none());
-  module.def("from_onnx", [](const nb::bytes& model, nb::handle path) {
+  module.def("from_onnx", [](const nb::bytes& model) {
     const std::string_view bytes(model.c_str(), model.size());
+    const ReleasedGil released;
+    return from_onnx(bytes);
+  });
+  module.def("from_onnx_file", [](nb::handle path) {
     const std::string file = to_path(path);
     const ReleasedGil released;
-    return from_onnx(bytes, file);
+    return from_onnx(InputFile(file));
   });
 }
 
 std::string to_name(nb::handle name) { return name.is_none() ? "" : to_text(name, "name"); }
 
 }  // namespace
+
+ScopeFence::ScopeFence()
+    : depth_(open_scopes.depth()), outer_floor_(std::exchange(open_scopes.floor, depth_)) {}
+
+ScopeFence::~ScopeFence() {
+  open_scopes.close_down_to(depth_);
+  open_scopes.floor = outer_floor_;
+}
 
 void bind_graph(nb::module_& module) {
   bind_op(module);
@@ -279,6 +334,8 @@ void bind_graph(nb::module_& module) {
         return to_python(variable(data.tensor, to_name(name)));
       },
       nb::arg(), nullable);
+  module.def(
+      "as_shape", [](nb::handle shape) { return to_tuple(to_shape(shape, "shape")); }, nullable);
   module.def("is_recording", [] { return GraphScope::current() != nullptr; });
   module.def("trace", trace);
   module.def("bind_inputs", bind_inputs);

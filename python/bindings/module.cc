@@ -6,6 +6,7 @@
 #include "plait/core/error.h"
 #include "plait/devices/device.h"
 #include "python/bindings/conversions.h"
+#include "python/bindings/graph.h"
 
 namespace plait::python {
 namespace {
@@ -70,6 +71,7 @@ void bind(nb::module_& module) {
   bind_tensor(module);
   bind_functions(module);
   bind_graph(module);
+  bind_control(module);
   bind_session(module);
   module.def("device_statuses", device_statuses);
 }

@@ -7,6 +7,7 @@
 
 #include "plait/core/error.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/origin.h"
 #include "python/bindings/signatures.h"
 
 namespace plait::python {
@@ -192,25 +193,28 @@ class PythonSession {
   Labels inputs_, outputs_;
 };
 
-void refuse_option(nb::handle value, std::string_view what) {
-  if (to_bool(value, what)) {
-    fail(ErrorKind::kUnsupported, what, " must be False, since this release lacks that check");
-  }
+// Python handles signals on its main thread alone, so no other need wait for the GIL.
+unsigned long main_thread = 0;  // NOLINT(google-runtime-int): Python's type for it.
+
+void check_signals() {
+  if (PyThread_get_thread_ident() != main_thread) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle threads,
-               nb::handle strict_aliasing, nb::handle require_inplace, nb::handle deterministic) {
+               nb::handle strict_aliasing, nb::handle require_inplace, nb::handle deterministic,
+               nb::handle debug_memory) {
   if (!nb::isinstance<Ir>(ir)) fail_type("Session: ir", "an Ir", ir);
   const Ir& program = nb::cast<const Ir&>(ir);
   std::vector<std::string> devices;
   for (const nb::object& name : one_or_several(device)) {
     devices.push_back(to_text(name, "Session: device"));
   }
-  refuse_option(strict_aliasing, "Session: strict_aliasing");
-  refuse_option(require_inplace, "Session: require_inplace");
-  // False only permits results to vary, and no device makes use of that.
-  to_bool(deterministic, "Session: deterministic");
-  SessionOptions options;
+  SessionOptions options{.strict_aliasing = to_bool(strict_aliasing, "Session: strict_aliasing"),
+                         .require_inplace = to_bool(require_inplace, "Session: require_inplace"),
+                         .deterministic = to_bool(deterministic, "Session: deterministic"),
+                         .debug_memory = to_bool(debug_memory, "Session: debug_memory")};
   if (!threads.is_none()) {
     const int64_t count = to_integer(threads, "Session: threads");
     if (count < 0 || count > std::numeric_limits<int>::max()) {
@@ -221,7 +225,9 @@ void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle
     }
     options.threads = static_cast<int>(count);
   }
-  new (self) PythonSession(without_gil([&] { return Session(program, devices, options); }));
+  Session session = without_gil([&] { return Session(program, devices, options); });
+  for (const std::string& message : session.warnings()) warn_unobserved(message);
+  new (self) PythonSession(std::move(session));
 }
 
 nb::dict report(PythonSession& self) {
@@ -235,6 +241,7 @@ nb::dict report(PythonSession& self) {
   result["live_bytes"] = report.live_bytes;
   result["copied_bytes"] = report.copied_bytes;
   result["devices"] = devices;
+  result["op_by_op"] = report.op_by_op;
   return result;
 }
 
@@ -242,22 +249,31 @@ nb::dict report(PythonSession& self) {
 
 void bind_session(nb::module_& module) {
   using Self = PythonSession&;
+  main_thread = nb::cast<decltype(main_thread)>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  set_interruption_check(check_signals);
   nb::class_<PythonSession>(module, "Session", nb::is_weak_referenceable(),
                             "A compiled graph, and the present values of its variables.\n\n"
                             "Any thread may run it. Runs that write variables take turns.")
-      .def("__init__", construct, nb::arg("ir").none(), nb::arg("device").none() = "cpu",
-           nb::arg("threads") = nb::none(), nb::arg("strict_aliasing").none() = false,
-           nb::arg("require_inplace").none() = false, nb::arg("deterministic").none() = true,
-           "Compiles `ir`, once for all sizes.\n\n"
-           "`device` is a name, or a list in order of preference. `threads` defaults to every CPU\n"
-           "that the process may use. Every run is deterministic, whatever `deterministic` says.\n"
-           "`strict_aliasing` and `require_inplace` must be False.")
+      .def(
+          "__init__", construct, nb::arg("ir").none(), nb::arg("device").none() = "cpu",
+          nb::arg("threads") = nb::none(), nb::arg("strict_aliasing").none() = false,
+          nb::arg("require_inplace").none() = false, nb::arg("deterministic").none() = true,
+          nb::arg("debug_memory").none() = false,
+          "Compiles `ir`, once for all sizes.\n\n"
+          "`device` is a name, or a list in order of preference. `threads` defaults to every CPU\n"
+          "that the process may use. `strict_aliasing` refuses a graph in which only the order\n"
+          "written orders a write and another access to its elements, and `require_inplace` one "
+          "in\n"
+          "which a write needs a copy. `debug_memory` reuses no memory, and poisons what is dead.\n"
+          "Every run is deterministic, whatever `deterministic` says.")
       .def("__init__", mismatch("Session", {"ir",
                                             {"device", kOptional},
                                             {"threads", kOptional},
                                             {"strict_aliasing", kOptional},
                                             {"require_inplace", kOptional},
-                                            {"deterministic", kOptional}}))
+                                            {"deterministic", kOptional},
+                                            {"debug_memory", kOptional}}))
       .def(
           "run", &PythonSession::run, nb::arg("inputs") = nb::none(),
           nb::arg("outputs") = nb::none(), nb::arg("keep_on_device").none() = false,
@@ -294,14 +310,15 @@ void bind_session(nb::module_& module) {
       .def("save", mismatch("save", {"path"}))
       .def("report", report,
            "Figures as of the last run: `kernels`, `compilations`, `arena_bytes`, `live_bytes`,\n"
-           "`copied_bytes`, and `devices`, which counts the nodes on each.")
+           "`copied_bytes`, `devices`, which counts the nodes on each, and `op_by_op`, which is\n"
+           "true if an input that the graph writes overlapped another.")
       .def(
           "explain",
           [](Self self) {
             return to_python(without_gil([&] { return self.session().explain(); }));
           },
-          "The kernels in order, with their ops, origins and devices, and why each value is "
-          "stored.")
+          "The kernels in order, with their ops, origins and devices; why each value is stored\n"
+          "and each copy made; and memory over time.")
       .def_prop_ro("threads", [](Self self) { return self.session().threads(); });
 }
 

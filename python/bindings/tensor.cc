@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "plait/core/error.h"
+#include "plait/graph/graph.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/signatures.h"
 
@@ -87,6 +88,14 @@ void bind_tensor(nb::module_& module) {
           nb::arg("device").none(),
           "This tensor if `device` can use its memory, else a copy that it can.")
       .def("to", mismatch("to", {"device"}))
+      // The data of a graph's constant, or None.
+      .def("_constant",
+           [](Self self) {
+             const Value* value = self.tensor.value();
+             return value != nullptr && value->is_constant() ? to_python(value->data) : nb::none();
+           })
+      .def("_has_strides",
+           [](Self self) { return with_data(self.tensor, "NumPy").strides().has_value(); })
       .def("_identity",
            [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
       .def(

@@ -2,6 +2,7 @@
 
 from . import ops
 from ._compile import Compiled, compile
+from ._control import in_sequence
 from ._errors import (
     DeviceError,
     Error,
@@ -12,9 +13,10 @@ from ._errors import (
     MissingFileError,
     OutOfMemoryError,
     OutOfRangeError,
+    UnobservedWriteWarning,
     UnsupportedError,
 )
-from ._graphs import constant, devices, from_onnx, input, load, output, parse, variable
+from ._graphs import aliases, constant, devices, from_onnx, input, load, output, parse, variable
 from ._plait import (
     DType,
     Graph,
@@ -35,16 +37,18 @@ from ._plait import (
     uint64,
 )
 from ._plait import bool_ as bool
+from ._spec import TensorSpec
 from ._symbolic import Dim
 from ._tensor import Tensor, from_dlpack, tensor
 
 __all__ = [
     "Compiled", "DType", "DeviceError", "Dim", "Error", "FileError", "Graph", "InternalError",
     "InvalidTypeError", "InvalidValueError", "Ir", "MissingFileError", "Op", "OutOfMemoryError",
-    "OutOfRangeError", "Session", "Tensor", "UnsupportedError", "bfloat16", "bool", "compile",
-    "constant", "devices", "float16", "float32", "float64", "from_dlpack", "from_onnx", "input",
-    "int8", "int16", "int32", "int64", "load", "ops", "output", "parse", "tensor", "uint8",
-    "uint16", "uint32", "uint64", "variable",
+    "OutOfRangeError", "Session", "Tensor", "TensorSpec", "UnobservedWriteWarning",
+    "UnsupportedError", "aliases", "bfloat16", "bool", "compile", "constant", "devices", "float16",
+    "float32", "float64", "from_dlpack", "from_onnx", "in_sequence", "input", "int8", "int16",
+    "int32", "int64", "load", "ops", "output", "parse", "tensor", "uint8", "uint16", "uint32",
+    "uint64", "variable",
 ]  # fmt: skip
 
 for _class in (DType, Graph, Ir, Op, Session):

@@ -10,17 +10,19 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import _plait
 from ._errors import UnsupportedError
-from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._symbolic import Trace
+    from ._tensor import Tensor
 
 
 class _Capture(NamedTuple):
-    placeholder: Tensor
     data: Tensor
     # Holds the NumPy array that owns the memory, if one does. `data` refers only to this list.
     owner: list[Any] | None
@@ -29,28 +31,52 @@ class _Capture(NamedTuple):
 class Captures:
     def __init__(self, fresh_name: Callable[[str], str]) -> None:
         self._fresh_name = fresh_name
-        self._captures: dict[Any, _Capture] = {}
+        self._placeholders: dict[Any, Tensor] = {}
+        self._captures: dict[str, _Capture] = {}  # By the placeholder's name.
         self._owners: dict[int, list[Any]] = {}
 
     def placeholder(self, data: Tensor) -> Tensor:
         """The input that stands for `data` in the open graph."""
         key = (_plait.layout_of(data), data.dtype, data.shape)
-        if key not in self._captures:
-            owner = None
-            array = _plait.exporter_of(data)
-            while isinstance(array, np.ndarray) and array.base is not None:
-                array = array.base
-            if isinstance(array, np.ndarray) and array.flags.owndata:
-                owner = self._owners.setdefault(id(array), [array])
-                data = _plait.kept_by(data, owner)
-            placeholder = _plait.input(data.shape, data.dtype, self._fresh_name("captured"))
-            self._captures[key] = _Capture(placeholder, data, owner)
-        return self._captures[key].placeholder
+        if key not in self._placeholders:
+            name = self._fresh_name("captured")
+            self._placeholders[key] = _plait.input(data.shape, data.dtype, name)
+            self._captures[name] = self._hold(data)
+        return self._placeholders[key]
+
+    def _hold(self, data: Tensor) -> _Capture:
+        array = _plait.exporter_of(data)
+        while isinstance(array, np.ndarray) and array.base is not None:
+            array = array.base
+        if not (isinstance(array, np.ndarray) and array.flags.owndata):
+            return _Capture(data, None)
+        owner = self._owners.setdefault(id(array), [array])
+        return _Capture(_plait.kept_by(data, owner), owner)
+
+    def refuse_own_writes(self, body: _plait.Graph) -> None:
+        """An array that a loop's function makes would keep its writes from turn to turn."""
+        flags = body._written()[len(body.inputs) :]
+        if any(_is_private(c) for c, flag in zip(self._of(body), flags, strict=True) if c and flag):
+            raise UnsupportedError(
+                f"the loop's function {body.name} writes an array that it makes itself, which "
+                "happens only once: make a tensor of the graph instead, with ops.zeros or ops.clone"
+            )
+
+    def _of(self, body: _plait.Graph) -> list[_Capture | None]:
+        by_placeholder = {id(x): self._captures[x.name] for x in self._placeholders.values()}
+        found: list[_Capture | None] = []
+        for position, tensor in enumerate(body.captures):
+            if tensor.has_data:
+                found.append(capture := self._hold(tensor))
+                body._replace_capture(position, capture.data)
+            else:
+                found.append(by_placeholder.get(id(tensor)))
+        return found
 
     def settle(self, ir: _plait.Ir) -> tuple[_plait.Ir, dict[str, Tensor]]:
         """Gives `ir` with the function's own arrays built in, and the data for the other inputs."""
         written = _plait.written_inputs(ir)
-        captures = {capture.placeholder.name: capture for capture in self._captures.values()}
+        captures = self._captures
         if any(c.owner and not _is_private(c) for name, c in captures.items() if name in written):
             gc.collect()  # A cycle may be all that refers to it.
         private = {name: c.data for name, c in captures.items() if _is_private(c)}
@@ -70,6 +96,16 @@ def build_in(ir: _plait.Ir, data: dict[str, Tensor], keep_writes: bool) -> _plai
             )
     copies = {name: _plait.copy_data(tensor) for name, tensor in data.items()}
     return _plait.bind_inputs(ir, copies, keep_writes)
+
+
+def check_counted(trace: Trace, written: list[Any]) -> None:
+    """A mask that the graph writes may select other counts than it does now."""
+    tensors = [x for x in written if isinstance(x, _plait.TensorHandle)]
+    if any(_plait.aliases(mask, tensor) for mask in trace.counted for tensor in tensors):
+        raise UnsupportedError(
+            "the size of x[mask] depends on data, since the function also writes the mask: "
+            "use ops.where, or ops.nonzero with a size"
+        )
 
 
 def _is_private(capture: _Capture) -> bool:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 
 from . import _plait, _trees
-from ._captures import Captures, build_in
+from ._captures import Captures, build_in, check_counted
 from ._errors import InvalidTypeError
+from ._functions import Deferred
+from ._graphs import output
 from ._symbolic import Dim, Float, Number, Trace, evaluate, tracing
 from ._tensor import Tensor
 
@@ -35,7 +38,7 @@ class _Call:
         self.inputs: list[Any] = []
         key: list[Any] = [self.structure]
         for position, leaf in enumerate(self.leaves):
-            if not isinstance(leaf, _ARRAYS) and _is_foreign_array(leaf):
+            if not isinstance(leaf, _ARRAYS) and _trees.is_foreign_array(leaf):
                 leaf = self.leaves[position] = _plait.read_data(leaf, None)
             if isinstance(leaf, _ARRAYS):
                 self.inputs.append(leaf)
@@ -48,12 +51,6 @@ class _Call:
                 key.append((type(leaf), leaf))
         # Calls with equal keys can share a trace, if its guards hold.
         self.key = tuple(key)
-
-
-def _is_foreign_array(leaf: Any) -> bool:
-    return not isinstance(leaf, type) and (
-        hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__")
-    )
 
 
 @functools.cache
@@ -94,12 +91,12 @@ class _Program:
             [names.fresh(f"{name}_{axis}") for axis in range(getattr(leaf, "ndim", 0))]
             for name, leaf in zip(self._input_names, call.inputs, strict=True)
         ]
-        self.trace = Trace(self._values(call))
+        captures = Captures(names.fresh)
+        self.trace = Trace(self._values(call), captures)
         self._structure: _trees.Structure = None
         self._results: list[Any] = []
 
         ir = _plait.Ir()
-        captures = Captures(names.fresh)
         outer, tracing.current = tracing.current, self.trace
         try:
             _plait.trace(
@@ -108,6 +105,8 @@ class _Program:
         finally:
             tracing.current = outer
         self.ir, self.captured = captures.settle(ir)
+        written = _plait.written_inputs(self.ir) & self.captured.keys()
+        check_counted(self.trace, [self.captured[name] for name in written])
         self._needs_values = bool(self.trace.guards) or any(
             isinstance(result, Number) for result in self._results
         )
@@ -145,10 +144,10 @@ class _Program:
         paths = _trees.paths(self._structure, "" if isinstance(result, dict) else "output")
         for position, (leaf, path) in enumerate(zip(self._results, paths, strict=True)):
             # A call works out `Dim`s and floats itself, so as to return Python's own numbers.
-            if isinstance(leaf, _ARRAYS) or (
+            if isinstance(leaf, (*_ARRAYS, Deferred)) or (
                 export and isinstance(leaf, Dim | Float | int | float)
             ):
-                _plait.output(leaf, names.fresh(path))
+                output(leaf, names.fresh(path))
                 self._results[position] = _OUTPUT
 
     def serves(self, call: _Call) -> bool:
@@ -173,16 +172,15 @@ class Compiled(Generic[P, R]):
 
     __module__ = "plait"
 
-    def __init__(
-        self, function: Callable[P, R], device: str | Sequence[str], threads: int | None
-    ) -> None:
+    def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
+        """`options` are those of its sessions."""
         if not callable(function):
             raise InvalidTypeError(f"compile needs a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._signature = inspect.signature(function)
-        self._device = device
-        self._threads = threads
+        self._options = options
+        self._traces = itertools.count()
         self._programs: dict[Any, list[tuple[_Program, _plait.Session]]] = {}
 
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
@@ -198,7 +196,8 @@ class Compiled(Generic[P, R]):
                 break
         else:
             program = _Program(self._function, call, self._paths(call), set(), export=False)
-            session = _plait.Session(program.ir, self._device, self._threads)
+            session = _plait.Session(program.ir, **self._options)
+            _separate_random_streams(session, program.ir, next(self._traces))
             self._programs.setdefault(call.key, []).append((program, session))
         result: R = program.run(session, call)
         return result
@@ -245,6 +244,15 @@ class Compiled(Generic[P, R]):
         )
 
 
+def _separate_random_streams(session: _plait.Session, ir: _plait.Ir, trace: int) -> None:
+    """Each trace has counters of its own, and must not draw the numbers that another has drawn."""
+    # Multiples of 2**64 over the golden ratio lie far apart.
+    offset = trace * 0x9E3779B97F4A7C15
+    for counter in ir.main_graph.variables:
+        if counter.name.startswith("random_counter_") and counter.dtype == _plait.uint64:
+            session.write(counter, (session.read(counter).item() + offset) % 2**64)
+
+
 def _is_hashable(leaf: Any) -> bool:
     try:
         hash(leaf)
@@ -261,15 +269,25 @@ class _BoundMethod(functools.partial[Any]):
         return self.func.ir(*self.args, *arguments, **keywords)
 
 
+class _Options(TypedDict, total=False):
+    strict_aliasing: bool
+    require_inplace: bool
+    deterministic: bool
+    debug_memory: bool
+
+
 @overload
 def compile(
-    fn: Callable[P, R], device: str | Sequence[str] = "cpu", threads: int | None = None
+    fn: Callable[P, R],
+    device: str | Sequence[str] = "cpu",
+    threads: int | None = None,
+    **options: Unpack[_Options],
 ) -> Compiled[P, R]: ...
 
 
 @overload
 def compile(
-    *, device: str | Sequence[str] = "cpu", threads: int | None = None
+    *, device: str | Sequence[str] = "cpu", threads: int | None = None, **options: Unpack[_Options]
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 
 
@@ -277,6 +295,7 @@ def compile(
     fn: Callable[..., Any] | None = None,
     device: str | Sequence[str] = "cpu",
     threads: int | None = None,
+    **options: Unpack[_Options],
 ) -> Any:
     """Compiles `fn`, tracing it once for each dtype and rank of its arrays, whatever their sizes.
 
@@ -284,7 +303,12 @@ def compile(
     tuples and dicts may nest, in the arguments and in the result. Writes to an argument reach the
     caller's array, and captured tensors and arrays are used by reference. Where the function asks
     for the value of a `Dim` or a float, it is traced again whenever the answer changes.
+    The other arguments are those of `Session`.
     """
+    if unknown := options.keys() - _Options.__optional_keys__:
+        known = ", ".join(_Options.__annotations__)
+        raise InvalidTypeError(f"compile has no option {min(unknown)!r}; it has {known}")
+    settings = {"device": device, "threads": threads, **options}
     if fn is None:
-        return lambda function: Compiled(function, device, threads)
-    return Compiled(fn, device, threads)
+        return lambda function: Compiled(function, settings)
+    return Compiled(fn, settings)

@@ -41,6 +41,10 @@ class InternalError(Error, RuntimeError):
     """A bug in Plait."""
 
 
+class UnobservedWriteWarning(UserWarning):
+    """A graph writes elements that nothing can read afterwards, such as those of a copy."""
+
+
 # Tracebacks and pickles use the public name.
-for _class in (Error, *Error.__subclasses__(), *FileError.__subclasses__()):
+for _class in (Error, *Error.__subclasses__(), MissingFileError, UnobservedWriteWarning):
     _class.__module__ = "plait"

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import abc
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from . import _plait
-from ._errors import InvalidTypeError
+from . import _conventions, _plait, _trees
+from ._errors import Error, InvalidTypeError
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
 
 Builder: TypeAlias = Callable[..., Any]
 
@@ -28,6 +32,22 @@ _ANNOTATIONS = {
     "string": "str",
     "floats": "Real | Sequence[Real]",
 }
+
+
+class Deferred(abc.ABC):
+    """An operand that is not yet a tensor. The extension refuses it, and it then takes the call."""
+
+    @abc.abstractmethod
+    def tensor(self) -> Tensor: ...
+
+    @abc.abstractmethod
+    def __array__(self) -> NoReturn:
+        """Raises, which is how the extension comes to refuse it."""
+
+    @abc.abstractmethod
+    def apply(
+        self, function: _plait.Function, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any: ...
 
 
 def takes_loose_list(function: _plait.Function) -> bool:
@@ -54,16 +74,26 @@ def _plain(function: _plait.Function) -> Builder:
     call = function.call
 
     def builder(*arguments: Any, **keywords: Any) -> Any:
-        return call(arguments, keywords)
+        try:
+            return call(arguments, keywords)
+        except Error:
+            leaves: list[Any] = []
+            _trees.flatten((arguments, keywords), leaves)
+            deferred = next((leaf for leaf in leaves if isinstance(leaf, Deferred)), None)
+            if deferred is None:
+                raise
+        return deferred.apply(function, arguments, keywords)
 
     return builder
 
 
 def _gathering(function: _plait.Function) -> Builder:
-    call = function.call
+    plain = _plain(function)
 
     def builder(*arguments: Any, **keywords: Any) -> Any:
-        return call((arguments[0], arguments[1:]) if len(arguments) > 2 else arguments, keywords)
+        if len(arguments) > 2:
+            return plain(arguments[0], arguments[1:], **keywords)
+        return plain(*arguments, **keywords)
 
     return builder
 
@@ -101,11 +131,12 @@ def _bound(number: Any, name: str) -> Any:
 def _squeeze(builder: Builder) -> Builder:
     """Without an axis, the rank depends on which extents are 1, which a trace must ask."""
 
-    def squeeze(x: Any, *arguments: Any, **keywords: Any) -> Any:
-        unsaid = all(value is None for value in (*arguments, *keywords.values()))
-        if unsaid and isinstance(x, _plait.TensorHandle) and keywords.keys() <= {"axis"}:
+    def squeeze(*arguments: Any, **keywords: Any) -> Any:
+        said = [value for value in (*arguments, *keywords.values()) if value is not None]
+        known = keywords.keys() <= {"x", "t", "axis", "axes"}
+        if known and len(said) == 1 and isinstance(x := said[0], _plait.TensorHandle):
             return builder(x, [axis for axis, extent in enumerate(x.shape) if extent == 1])
-        return builder(x, *arguments, **keywords)
+        return builder(*arguments, **keywords)
 
     return squeeze
 
@@ -120,6 +151,7 @@ def _build(function: _plait.Function) -> Builder:
         signature = signature.replace(parameters=[start, stop, step, dtype])
     elif function.name in ("squeeze", "squeeze_"):
         builder = _squeeze(builder)
+    builder = _conventions.adapt(builder, function.name)
     builder.__name__ = builder.__qualname__ = function.name
     builder.__module__ = "plait.ops"
     builder.__doc__ = function.doc

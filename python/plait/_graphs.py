@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from . import _plait
 from ._errors import FileError, InvalidTypeError, MissingFileError, UnsupportedError
+from ._functions import Deferred
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -21,7 +23,7 @@ def input(shape: ShapeLike, dtype: DTypeLike = _plait.float32, name: str | None 
 
 def output(tensor: Operand, name: str | None = None) -> None:
     """Adds an output, which takes the value that `tensor` has at this point."""
-    _plait.output(tensor, name)
+    _plait.output(tensor.tensor() if isinstance(tensor, Deferred) else tensor, name)
 
 
 def constant(data: Data, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
@@ -40,14 +42,16 @@ def variable(data: Data, dtype: DTypeLike | None = None, name: str | None = None
     return _plait.variable(_plait.read_data(data, dtype), name)
 
 
-def load(path: PathLike, mmap: bool = False) -> _plait.Ir:
-    """Reads a .plait file, the text form or an ONNX model, told apart by content.
+def aliases(a: Data, b: Data) -> bool:
+    """Whether two tensors, or arrays, may share an element."""
+    first, second = (x if isinstance(x, _plait.TensorHandle) else _plait.share(x) for x in (a, b))
+    return _plait.aliases(first, second)
 
-    `mmap` maps a .plait file's weights instead of reading them. Use it only for a file that will
-    not change while the graph, or a session made from it, lives.
-    """
+
+@contextmanager
+def _telling_a_missing_file(path: PathLike) -> Iterator[None]:
     try:
-        return _plait.load(path, bool(mmap))
+        yield
     except FileError as error:
         try:
             os.stat(path)
@@ -56,6 +60,16 @@ def load(path: PathLike, mmap: bool = False) -> _plait.Ir:
         except OSError:
             pass
         raise
+
+
+def load(path: PathLike, mmap: bool = False) -> _plait.Ir:
+    """Reads a .plait file, the text form or an ONNX model, told apart by content.
+
+    `mmap` maps a .plait file's weights instead of reading them. Use it only for a file that will
+    not change while the graph, or a session made from it, lives.
+    """
+    with _telling_a_missing_file(path):
+        return _plait.load(path, bool(mmap))
 
 
 def parse(text: str) -> _plait.Ir:
@@ -68,20 +82,16 @@ def from_onnx(model: Any, trainable: bool = False) -> _plait.Ir:
     if trainable:
         raise UnsupportedError("from_onnx: weights can be imported only as constants")
     if isinstance(model, bytes | bytearray | memoryview):
-        return _plait.from_onnx(bytes(model), "")
+        return _plait.from_onnx(bytes(model))
     if hasattr(model, "SerializeToString"):
-        return _plait.from_onnx(model.SerializeToString(), "")
+        return _plait.from_onnx(model.SerializeToString())
     if not isinstance(model, str | os.PathLike):
         raise InvalidTypeError(
             "from_onnx: model must be a path, bytes or a ModelProto, "
             f"but is of type {type(model).__name__}"
         )
-    try:
-        content = Path(model).read_bytes()
-    except OSError as error:
-        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
-        raise kind(error.errno, error.strerror, error.filename) from None
-    return _plait.from_onnx(content, model)
+    with _telling_a_missing_file(model):
+        return _plait.from_onnx_file(model)
 
 
 def devices() -> list[str]:

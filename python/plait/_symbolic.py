@@ -21,6 +21,7 @@ from . import _plait, _trees, _ufuncs, ops
 from ._errors import InvalidTypeError
 
 if TYPE_CHECKING:
+    from ._captures import Captures
     from ._tensor import Tensor
 
 # The value of each named dimension and float argument in one call.
@@ -42,9 +43,12 @@ class Trace:
     """What one trace has assumed about its call."""
 
     values: Values
+    captures: Captures
     guards: list[Guard] = dataclasses.field(default_factory=list)
     # The names on whose values the graph's meaning depends.
     assumed: set[str] = dataclasses.field(default_factory=set)
+    # The captured masks on whose present counts the graph's sizes depend.
+    counted: list[Tensor] = dataclasses.field(default_factory=list)
     _asked: set[tuple[Any, ...]] = dataclasses.field(default_factory=set)
 
     def ask(self, question: Callable[..., Any], *operands: Any) -> Any:

@@ -10,7 +10,9 @@ import numpy as np
 
 from . import _indexing, _plait, _ufuncs, ops
 from ._errors import InvalidTypeError, InvalidValueError
+from ._functions import Deferred
 from ._op_methods import OpMethods
+from ._spec import TensorSpec
 from ._symbolic import Number, is_symbolic, tracing
 
 if TYPE_CHECKING:
@@ -68,7 +70,9 @@ class Tensor(OpMethods):
     """
 
     __module__ = "plait"
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_subscript")
+    # Of a view that a subscript made, the tensor and the entries.
+    _subscript: tuple[Tensor, list[Any]]
 
     def __init__(self, *arguments: object, **keywords: object) -> None:
         raise InvalidTypeError("to make a Tensor, call plait.tensor")
@@ -134,12 +138,18 @@ class Tensor(OpMethods):
         return self._identity() >> 4
 
     @property
+    def spec(self) -> TensorSpec:
+        """The shape and dtype."""
+        return TensorSpec(self.shape, self.dtype)
+
+    @property
     def T(self) -> Tensor:
         """An alias with the axes reversed."""
         return ops.transpose_(self)
 
     def __getitem__(self, key: Any) -> Tensor:
-        return _indexing.get_item(self, key)
+        item: Tensor = _indexing.get_item(self, key)
+        return item
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         _indexing.set_item(self, key, value)
@@ -154,10 +164,6 @@ class Tensor(OpMethods):
 
     def __contains__(self, value: Operand) -> bool:
         return bool(ops.any(ops.equal(self, value)))
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        """The same as `cast`."""
-        return ops.cast(self, dtype)
 
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
@@ -188,6 +194,8 @@ class Tensor(OpMethods):
         return int(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and not self._has_strides():
+            raise InvalidValueError("no strides describe this view, so NumPy cannot share it")
         return np.array(self.numpy(), dtype=dtype, copy=copy) if copy else self.numpy()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
@@ -240,6 +248,8 @@ def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -
     Arrays keep their dtype; Python's ints and floats give `int32` and `float32`. Data that is known
     only when the open graph runs gives a tensor of that graph.
     """
+    if isinstance(data, Deferred):
+        data = data.tensor()
     if _plait.is_recording() and is_symbolic(data):
         return ops.clone(data) if dtype is None else ops.cast(data, dtype)
     source = _plait.read_data(data, dtype)

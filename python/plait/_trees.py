@@ -8,6 +8,14 @@ from typing import Any, TypeAlias
 
 # None for a leaf; else the container's type, a dict's keys, and the children's structures.
 Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
+# For each set of keys, the order in which a dict with those keys is taken apart.
+Orders: TypeAlias = "dict[frozenset[Any], tuple[Any, ...]]"
+
+
+def is_foreign_array(leaf: Any) -> bool:
+    return not isinstance(leaf, type) and (
+        hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__")
+    )
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
@@ -31,6 +39,18 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if keys is not None:
         return kind(zip(keys, items, strict=True))
     return getattr(kind, "_make", kind)(items)
+
+
+def reordered(tree: Any, orders: Orders) -> Any:
+    """`tree`, with each dict in the order that `orders` has for it, or else adds."""
+    if isinstance(tree, dict):
+        kind = OrderedDict if isinstance(tree, OrderedDict) else dict
+        keys = orders.setdefault(frozenset(tree), tuple(tree))
+        return kind((key, reordered(tree[key], orders)) for key in keys)
+    if isinstance(tree, list | tuple):
+        plain = list if isinstance(tree, list) else tuple
+        return getattr(tree, "_make", plain)([reordered(child, orders) for child in tree])
+    return tree
 
 
 def paths(structure: Structure, prefix: str) -> Iterator[str]:

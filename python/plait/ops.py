@@ -3,7 +3,17 @@
 Only a name that ends in an underscore aliases or writes.
 """
 
-from . import _functions
+import types as _types
+
+from . import _conventions, _functions
 
 globals().update(_functions.BUILDERS)
 __all__ = list(_functions.BUILDERS)
+
+var_updates = _types.SimpleNamespace(**{name: globals()[name] for name in _conventions.VAR_UPDATES})
+
+# Control flow takes Python's functions, so is written in Python, on top of the ops above.
+from . import _control  # noqa: E402
+
+globals().update(_control.OPS)
+__all__ += _control.OPS

@@ -42,6 +42,11 @@ def test_build_graph_keeps_a_running_mean(built_examples):
     assert lines[-2:] == ["mean so far: 2, 4", "mean so far: 4, 3"]
 
 
+def test_the_centre_of_a_plate_settles_at_the_mean_of_its_edges(repository):
+    line = stdout_of(sys.executable, repository / "examples" / "diffuse_heat.py")
+    assert line.endswith("the centre is at 25.0 degrees\n")
+
+
 @pytest.mark.models
 def test_sentence_search_finds_a_sentence_that_shares_no_word(repository):
     script = repository / "examples" / "sentence_search.py"

@@ -58,3 +58,34 @@ def run(function, *arrays, device="reference", dynamic=False):
     }
     session = plait.Session(build(function, **inputs), device)
     return session.run(dict(zip(inputs, arrays, strict=True))).get("y")
+
+
+def eager(function, *arrays):
+    result = function(*map(plait.from_dlpack, arrays))
+    return None if result is None else np.array(result)
+
+
+def compiled(function, *arrays):
+    result = plait.compile(function)(*arrays)
+    return None if result is None else result.numpy()
+
+
+def on(device, dynamic):
+    return lambda function, *arrays: run(function, *arrays, device=device, dynamic=dynamic)
+
+
+MODES = {"eager": eager, "compiled": compiled} | {
+    f"{device}-{'dynamic' if dynamic else 'static'}": on(device, dynamic)
+    for device in DEVICES
+    for dynamic in (False, True)
+}
+
+
+def check(execute, function, make_arrays):
+    """`function` gives the same result, and leaves the same memory, as on NumPy's arrays."""
+    ours, theirs = make_arrays(), make_arrays()
+    result, expected = execute(function, *ours), function(*theirs)
+    if expected is not None:
+        assert_same(result, expected)
+    for a, b in zip(ours, theirs, strict=True):
+        assert_same(a if a.base is None else a.base, b if b.base is None else b.base)

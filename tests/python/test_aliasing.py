@@ -1,4 +1,4 @@
-"""Subscripts, views and writes, against NumPy's real views."""
+"""Views and writes, against NumPy's real views."""
 
 import random
 
@@ -7,71 +7,14 @@ import pytest
 
 import plait
 from plait import ops
-from tests.python.support import DEVICES, assert_same, floats, raises, run
+from tests.python.support import DEVICES, MODES, assert_same, check, floats, raises, run
 
 S = np.s_
-
-
-def eager(function, *arrays):
-    result = function(*map(plait.from_dlpack, arrays))
-    return None if result is None else np.array(result)
-
-
-def on(device, dynamic):
-    return lambda function, *arrays: run(function, *arrays, device=device, dynamic=dynamic)
-
-
-MODES = {"eager": eager} | {
-    f"{device}-{'dynamic' if dynamic else 'static'}": on(device, dynamic)
-    for device in DEVICES
-    for dynamic in (False, True)
-}
 
 
 @pytest.fixture(params=MODES)
 def execute(request):
     return MODES[request.param]
-
-
-def check(execute, function, make_arrays):
-    """`function` gives the same result, and leaves the same memory, as on NumPy's arrays."""
-    ours, theirs = make_arrays(), make_arrays()
-    result, expected = execute(function, *ours), function(*theirs)
-    if expected is not None:
-        assert_same(result, expected)
-    for a, b in zip(ours, theirs, strict=True):
-        assert_same(a if a.base is None else a.base, b if b.base is None else b.base)
-
-
-# fmt: off
-BASIC = [
-    S[1], S[-1], S[np.int8(2)], S[1, -2, 3], S[:], S[...], S[()], S[1:], S[:-1], S[::2], S[::-1],
-    S[2:0:-1], S[-9:9], S[9:-9:-2], S[2:1], S[:, 1], S[..., -1], S[0, ..., 1:3], S[None],
-    S[:, None, 1, ..., None], S[1:2, ::-3, 4::-2], S[: 10**30, -(10**30) :: 10**30],
-]
-ADVANCED = [
-    S[[2, 0, -1]], S[[]], S[:, [1, 1]], S[np.array([[0, 1], [2, -3]], np.int8)],
-    S[[0, 2], [1, -1]], S[[0, 2], :, [1, -1]], S[:, [[0], [3]], [1, 2]], S[1, :, [4, 0]],
-    S[:, 1, [4, 0]], S[None, [1], None, ::-1], S[[0, 1], None, [1, 2]], S[1:, [0], ..., [1, 2]],
-    S[[0, 1], [1, 2], np.array([2, 3], np.uint64)], S[:, (0, 1)], S[..., np.array(2)],
-]
-# fmt: on
-
-
-@pytest.mark.parametrize("mode", ["eager", "reference-static", "reference-dynamic"])
-@pytest.mark.parametrize("key", BASIC + ADVANCED, ids=str)
-def test_subscripts_read(mode, key):
-    check(MODES[mode], lambda x: x[key], lambda: [floats(3, 4, 5)])
-
-
-@pytest.mark.parametrize("mode", ["eager", "reference-dynamic"])
-@pytest.mark.parametrize("key", BASIC, ids=str)
-def test_basic_subscripts_write(mode, key):
-    def update(x):
-        x[key] *= -1
-        x[key] += x[key]
-
-    check(MODES[mode], update, lambda: [floats(3, 4, 5)])
 
 
 def test_only_basic_subscripts_and_underscores_alias():
@@ -83,30 +26,6 @@ def test_only_basic_subscripts_and_underscores_alias():
         assert np.shares_memory(view.numpy(), x.numpy())
         assert view.is_aliased
     assert x.is_aliased
-
-
-@pytest.mark.parametrize(
-    ("key", "builtin", "message"),
-    [
-        (S[3], IndexError, "index 3 .* axis 0 of extent 3"),
-        (S[0, -5], IndexError, "index -5 .* axis 1 of extent 4"),
-        (S[[3]], IndexError, "3"),
-        (S[[0], [4]], IndexError, "4"),
-        (S[0, 0, 0], IndexError, "too many"),
-        (S[..., ...], IndexError, "at most one"),
-        (S[0.5], IndexError, "float"),
-        (S[True], IndexError, "bool"),
-        (S[[0.5]], IndexError, "float32"),
-        (S[[True, False, True]], NotImplementedError, "mask"),
-        (S[::0], ValueError, "step"),
-        (S[0.5:], TypeError, "float"),
-        (S[[0, 1], [0, 1, 2]], ValueError, "2.*3"),
-    ],
-    ids=str,
-)
-def test_wrong_subscripts_are_refused(key, builtin, message):
-    with raises(builtin, message):
-        plait.tensor(floats(3, 4))[key]
 
 
 def shift(a):
@@ -228,7 +147,7 @@ def test_a_write_through_a_chain_of_views_reaches_a_variable(device):
         (lambda x: x.add_(np.ones((2, 3), np.int32)), ValueError),
         (lambda x: x.__setitem__(S[:2], [1, 2, 3]), ValueError),
         (lambda x: x.__setitem__(S[:], np.ones((2, 3))), ValueError),
-        (lambda x: x.__setitem__([0], 1), NotImplementedError),
+        (lambda x: x.__setitem__([0, 1], [1, 2, 3]), ValueError),
         (lambda x: x.broadcast_to_(2, 3).add_(1), ValueError),
         (lambda x: x.broadcast_to_(2, 3).T.fill_(1), ValueError),
     ],
@@ -278,3 +197,71 @@ def test_random_programs_of_views_and_writes(execute, seed):
         return sum(tensor * (i + 1) for i, tensor in enumerate(tensors))
 
     check(execute, program, lambda: [np.arange(36).reshape(6, 6), np.arange(36).reshape(6, 6) ** 2])
+
+
+def test_aliases_answers_per_element():
+    x = plait.tensor(floats(6))
+    with plait.Ir().main_graph:
+        y = plait.input((6,))
+        assert plait.aliases(y[::2], y[2:]) and not plait.aliases(y[::2], y[1::2])
+        assert not plait.aliases(y, y.reshape(6)) and not plait.aliases(x, y)
+    assert plait.aliases(x[::2], x.numpy()[2:]) and not plait.aliases(x[::2], x.numpy()[1::2])
+    with raises(TypeError):
+        plait.aliases(x, 1)
+
+
+def test_a_joined_view_gives_numpy_a_copy_that_says_so():
+    a, b = floats(2), floats(3)
+    joined = ops.concat_([a, b])
+    joined += 1
+    assert_same(np.concatenate([a, b]), np.float32([1, 2, 1, 2, 3]))
+    assert_same(joined.numpy(), np.concatenate([a, b]))
+    assert not joined.numpy().flags.writeable
+    assert_same(np.from_dlpack(joined), joined.numpy())
+    with pytest.raises(BufferError):
+        np.from_dlpack(joined, copy=False)
+    with raises(ValueError, "no strides"):
+        np.asarray(joined, copy=False)
+    plait.compile(lambda x: x.mul_(2))(joined)
+    assert_same(b, np.float32([2, 4, 6]))
+
+
+def read_then_write(x):
+    total = x.sum()
+    x += 1
+    return total
+
+
+def test_strict_aliasing_asks_for_a_sequence():
+    with raises(ValueError, "^Inplacing ambiguity detected"):
+        plait.compile(read_then_write, strict_aliasing=True)(floats(3))
+    with raises(ValueError, "^Inplacing ambiguity detected"):
+        plait.compile(plait.in_sequence(False)(read_then_write), strict_aliasing=True)(floats(3))
+    pinned = plait.compile(plait.in_sequence()(read_then_write), strict_aliasing=True)
+    x = floats(3)
+    assert (pinned(x).item(), x.tolist()) == (3, [1, 2, 3])
+
+
+def test_a_sequence_ends_with_an_exception():
+    with pytest.raises(KeyError), plait.in_sequence():
+        raise KeyError
+    with raises(ValueError, "^Inplacing ambiguity detected"):
+        plait.compile(read_then_write, strict_aliasing=True)(floats(3))
+
+
+def test_require_inplace_refuses_a_copy():
+    with raises(ValueError, "require_inplace"):
+        plait.compile(transpose, require_inplace=True)(floats(3, 3))
+
+
+def test_a_write_that_nothing_observes_warns_at_the_users_line():
+    def lost(x):
+        x.reshape(-1).add_(1)
+        return x
+
+    for make in (lambda: plait.compile(lost)(floats(3)), lambda: run(lost, floats(3))):
+        with pytest.warns(plait.UnobservedWriteWarning) as caught:
+            make()
+        [warning] = caught
+        assert f"test_aliasing.py:{lost.__code__.co_firstlineno + 1}" in str(warning.message)
+        assert warning.filename.endswith(("test_aliasing.py", "support.py"))

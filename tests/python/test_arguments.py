@@ -11,7 +11,7 @@ from plait import _plait, ops
 from tests.python.support import assert_same, build, floats, raises
 
 IMAGE = (("n", "c", "h", "w"), plait.float32)
-FILLERS = {"tensors": [], "dtype": "float32", "float": 1.0}
+FILLERS = {"tensors": [], "dtype": "float32", "float": 1.0, "string": ""}
 
 
 def calls(*kinds):
@@ -53,7 +53,7 @@ def test_a_static_parameter_refuses_what_is_known_only_at_run_time():
         scalar, vector = plait.input((), "int64"), plait.input(("k",), "int64")
         cases = [
             (calls("int", "ints", "float", "splits"), [n, n + 1]),
-            (calls("ints"), [(1, n)]),
+            (calls("ints"), [(1, 1, n)]),
             (calls("float"), [n**-0.5]),
             (calls("int", "ints", "float", "shape", "bounds", "splits"), [scalar, vector]),
             (calls("ints", "shape", "bounds", "splits"), [(scalar,)]),
@@ -152,13 +152,14 @@ def test_a_sessions_options(ir):
         plait.Session(ir, "cpu", strict_aliasing=False, require_inplace=False, deterministic=True),
         plait.Session(ir, "cpu", None, False, False, True),
         plait.Session(ir, threads=0, deterministic=False),
+        plait.Session(ir, "cpu", None, True, True, debug_memory=True),
     ):
         assert_same(session.run({"x": floats(2)})["y"], floats(2) + 1)
         assert session.threads == plait.Session(ir).threads
-    with pytest.raises(plait.UnsupportedError, match="strict_aliasing"):
-        plait.Session(ir, "cpu", None, True)
-    with pytest.raises(plait.UnsupportedError, match="require_inplace"):
-        plait.Session(ir, "cpu", None, False, True)
+    with raises(TypeError, "strict_aliasing must be True or False"):
+        plait.Session(ir, "cpu", None, "yes")
+    with raises(TypeError, "no option 'strict'.*strict_aliasing"):
+        plait.compile(abs, strict=True)
 
 
 @pytest.mark.parametrize(

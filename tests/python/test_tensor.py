@@ -247,8 +247,8 @@ def test_calling_forms():
     assert_same(ops.arange(10, plait.int64), np.arange(10))
     assert_same(ops.arange(0, 10, plait.int64, 2), np.arange(0, 10, 2))
     assert_same(ops.arange(0, 10, 2, np.int64), np.arange(0, 10, 2))
-    assert list(inspect.signature(ops.sum).parameters) == ["x", "axis", "keepdims"]
-    assert list(inspect.signature(x.sum).parameters) == ["axis", "keepdims"]
+    assert list(inspect.signature(ops.max).parameters) == ["x", "axis", "keepdims"]
+    assert list(inspect.signature(x.max).parameters) == ["axis", "keepdims"]
     assert pickle.loads(pickle.dumps(ops.sum)) is ops.sum
 
 
