@@ -17,9 +17,11 @@ struct Site {
   std::vector<const Instruction*> loops;
 };
 
-void collect(const loops::Block& block, std::vector<const Instruction*>& loops, std::vector<Site>& sites) {
+void collect(const loops::Block& block, std::vector<const Instruction*>& loops,
+             std::vector<Site>& sites) {
   for (const Instruction& instruction : block) {
-    if (instruction.opcode == Opcode::kLoad || instruction.opcode == Opcode::kStore) sites.push_back({&instruction, loops});
+    if (instruction.opcode == Opcode::kLoad || instruction.opcode == Opcode::kStore)
+      sites.push_back({&instruction, loops});
     if (instruction.opcode == Opcode::kFor) loops.push_back(&instruction);
     collect(instruction.body, loops, sites);
     if (instruction.opcode == Opcode::kFor) loops.pop_back();
@@ -35,11 +37,15 @@ std::vector<Site> sites_of(const loops::Kernel& kernel) {
 }
 
 int output_of(const loops::Kernel& kernel) {
-  return static_cast<int>(std::ranges::find(kernel.buffers, loops::Buffer::Role::kOutput, &loops::Buffer::role) - kernel.buffers.begin());
+  return static_cast<int>(
+      std::ranges::find(kernel.buffers, loops::Buffer::Role::kOutput, &loops::Buffer::role) -
+      kernel.buffers.begin());
 }
 
 // No two turns of parallel loops store to one element.
-bool stores_once(const Site& store) { return std::ranges::all_of(store.loops, &Instruction::parallel); }
+bool stores_once(const Site& store) {
+  return std::ranges::all_of(store.loops, &Instruction::parallel);
+}
 
 // Whether each turn of the loops that the two share loads just what it goes on to store.
 bool reads_own_elements(const Site& load, const Site& store) {
@@ -58,13 +64,16 @@ bool reads_own_elements(const Site& load, const Site& store) {
 bool can_overwrite(const loops::Kernel& kernel, int input) {
   const std::vector<Site> sites = sites_of(kernel);
   const int output = output_of(kernel);
-  const auto stores = [&](const Site& site) { return site.access->opcode == Opcode::kStore && site.access->buffer == output; };
+  const auto stores = [&](const Site& site) {
+    return site.access->opcode == Opcode::kStore && site.access->buffer == output;
+  };
   const auto store = std::ranges::find_if(sites, stores);
   const auto count = std::ranges::count_if(sites, stores);
   return count == 0 || std::ranges::all_of(sites, [&](const Site& load) {
            if (load.access->buffer != input) return true;
-           return count == 1 && ((&load < &*store && stores_once(*store) && reads_own_elements(load, *store)) ||
-                                 !may_coincide(load.access->index, store->access->index));
+           return count == 1 &&
+                  ((&load < &*store && stores_once(*store) && reads_own_elements(load, *store)) ||
+                   !may_coincide(load.access->index, store->access->index));
          });
 }
 
@@ -81,9 +90,12 @@ std::optional<Shift> find_shift(const loops::Kernel& kernel) {
     plain = plain && instruction.opcode != Opcode::kIf && instruction.opcode != Opcode::kBind;
   });
   const std::vector<Site> sites = sites_of(kernel);
-  if (!plain || sites.size() != 2 || sites[0].access->buffer >= output_of(kernel) || !stores_once(sites[1])) return std::nullopt;
+  if (!plain || sites.size() != 2 || sites[0].access->buffer >= output_of(kernel) ||
+      !stores_once(sites[1]))
+    return std::nullopt;
   const Dim offset = sites[1].access->index - sites[0].access->index;
-  if (offset.any_atom([](const auto& atom) { return atom->kind == Atom::Kind::kIndex; })) return std::nullopt;
+  if (offset.any_atom([](const auto& atom) { return atom->kind == Atom::Kind::kIndex; }))
+    return std::nullopt;
   return Shift{sites[0].access->buffer, offset};
 }
 

@@ -29,15 +29,18 @@ class Lowering {
     }
     const Node& root = region.nodes().back();
     const Value& result = *root.output();
-    const int output = result_buffer_ = add_buffer(Buffer::Role::kOutput, result.dtype(), result.shape());
+    const int output = result_buffer_ =
+        add_buffer(Buffer::Role::kOutput, result.dtype(), result.shape());
     const Domain domain = root.op->domain(root);
     const auto turn = [&](const Index& in_order) {
       const Index index = in_order.select(inverse_permutation(nest.order));
       const Register element = compute(result, index);
       if (!root.op->is_procedure())
-        out_.store(output, flatten_index(index, result.shape()), out_.cast(element, result.dtype()));
+        out_.store(output, flatten_index(index, result.shape()),
+                   out_.cast(element, result.dtype()));
     };
-    out_.loop(domain.extents.select(nest.order), Loop::kResult, turn, domain.ordered_axes);
+    const Ints ordered = Shape(inverse_permutation(nest.order)).select(domain.ordered_axes).sizes();
+    out_.loop(domain.extents.select(nest.order), Loop::kResult, turn, ordered);
     out_.finish();
   }
 
@@ -62,15 +65,20 @@ class Lowering {
     for (const Checked& known : checked_) {
       if (known.source == start.id && known.size == size && known.extent == extent) return known;
     }
-    const Register bounded = start.dtype == DType::kUInt64 ? out_.apply(ScalarOp::kMin, {start, out_.constant(INT64_MAX, start)}) : start;
+    const Register bounded =
+        start.dtype == DType::kUInt64
+            ? out_.apply(ScalarOp::kMin, {start, out_.constant(INT64_MAX, start)})
+            : start;
     const Register given = out_.cast(bounded, DType::kInt64);
     const Register zero = out_.constant(0, given);
-    const Register position = out_.select(out_.apply(ScalarOp::kLess, {given, zero}),
-                                          out_.apply(ScalarOp::kAdd, {given, out_.index(extent)}), given);
+    const Register position =
+        out_.select(out_.apply(ScalarOp::kLess, {given, zero}),
+                    out_.apply(ScalarOp::kAdd, {given, out_.index(extent)}), given);
     const Dim count = max(extent - size + 1, 0);
     const Register valid = is_below(out_, position, out_.index(count));
     // After a fault the result is unspecified, so element 0 will do, if there is one.
-    return checked_.emplace_back(start.id, size, extent, given, valid, out_.bind(out_.select(valid, position, zero), count));
+    return checked_.emplace_back(start.id, size, extent, given, valid,
+                                 out_.bind(out_.select(valid, position, zero), count));
   }
 
   // Whether each index from data that `index` holds is in range. Undefined if it holds none.
@@ -87,7 +95,8 @@ class Lowering {
     const DType dtype = value.dtype().arithmetic();
     // Only dead code asks for an element of an empty tensor.
     if (value.shape().numel() == 0) return out_.constant(0, dtype);
-    if (value.is_constant()) return out_.once(value.id, {}, [&] { return out_.constant(value.data.item(), dtype); });
+    if (value.is_constant())
+      return out_.once(value.id, {}, [&] { return out_.constant(value.data.item(), dtype); });
     if (value.kind == Value::Kind::kInput) {
       const Dim address = flatten_index(index, value.shape());
       return out_.once(value.id, {address}, [&] { return load(buffers_[value.id], address); });
@@ -100,7 +109,6 @@ class Lowering {
   }
 
  private:
-
   Register compute(const Value& value, const Index& index);
 
   // An address that is really needed is always in range, so a test changes no result.
@@ -175,9 +183,10 @@ class LoweredElement : public Element {
     if (provably_at_most(size, extent)) return value(checked.variable);
     Register inner;
     const Register result = when(
-        out_.apply(ScalarOp::kLessEqual, {out_.index(size), limit}), [&] { return inner = value(checked.variable); },
-        out_.constant(0, dtype().arithmetic()));
-    if (const std::optional<Dim> index = out_.index_in(inner); index && index->contains(checked.variable))
+        out_.apply(ScalarOp::kLessEqual, {out_.index(size), limit}),
+        [&] { return inner = value(checked.variable); }, out_.constant(0, dtype().arithmetic()));
+    if (const std::optional<Dim> index = out_.index_in(inner);
+        index && index->contains(checked.variable))
       out_.note_index(result, *index);
     return result;
   }
@@ -196,10 +205,13 @@ class LoweredElement : public Element {
     out_.when(condition, body);
   }
 
-  void at(Register position, const Dim& extent, const std::function<void(const Dim&)>& body) override {
+  void at(Register position, const Dim& extent,
+          const std::function<void(const Dim&)>& body) override {
     // The compiler's own positions are in range wherever the indices that they hold are.
-    const std::optional<Dim> index = node().op->is_internal() ? out_.index_in(position) : std::nullopt;
-    if (!index || (index->is_static() && !(provably_at_most(0, *index) && provably_at_most(*index + 1, extent)))) {
+    const std::optional<Dim> index =
+        node().op->is_internal() ? out_.index_in(position) : std::nullopt;
+    if (!index || (index->is_static() &&
+                   !(provably_at_most(0, *index) && provably_at_most(*index + 1, extent)))) {
       const Register within = is_below(out_, position, out_.index(extent));
       return out_.when(within, [&] { body(index ? *index : bind(position, extent)); });
     }

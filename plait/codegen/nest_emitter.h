@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -30,7 +29,8 @@ class NestEmitter : public loops::Emitter {
   };
   // Runs `body` within a loop for each of `extents`, the first outermost. Those at `ordered` are
   // serial, whatever `kind` says.
-  void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body, const Ints& ordered = {});
+  void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body,
+            const Ints& ordered = {});
   void when(Register condition, const std::function<void()>& body);
   // A variable that holds `value`, which must lie in [0, extent) wherever the variable is used.
   Dim bind(Register value, const Dim& extent);

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "plait/graph/footprints.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/ir.h"
 #include "plait/graph/op.h"
@@ -29,11 +30,14 @@ std::string claim_name(std::unordered_set<std::string>& taken, std::string name,
 constexpr int kMostDepth = 32;
 constexpr int64_t kMostExpandedSize = 10'000'000;
 
-std::vector<size_t> written_operands(const OpDef& op, size_t count, const std::vector<Body>& bodies) {
+std::vector<size_t> written_operands(const OpDef& op, size_t count,
+                                     const std::vector<Body>& bodies) {
   if (op.effect() == Effect::kWrite) return {0};
   std::vector<size_t> written;
   for (size_t i = op.first_argument(); !bodies.empty() && i < count; ++i) {
-    const auto writes = [&](const Body& body) { return body->inputs()[i - op.first_argument()]->written; };
+    const auto writes = [&](const Body& body) {
+      return body->inputs()[i - op.first_argument()]->written;
+    };
     if (std::ranges::any_of(bodies, writes)) written.push_back(i);
   }
   return written;
@@ -106,8 +110,9 @@ const Node& Graph::add_node(const OpDef& op, std::vector<const Value*> inputs,
     size += body->expanded_size();
   }
   if (depth > kMostDepth || (!bodies.empty() && size > kMostExpandedSize)) {
-    fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": subgraphs may nest ", kMostDepth,
-         " deep and expand to ", kMostExpandedSize, " nodes, but these nest ", depth, " deep and expand to ", size);
+    fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": subgraphs may nest ",
+         kMostDepth, " deep and expand to ", kMostExpandedSize, " nodes, but these nest ", depth,
+         " deep and expand to ", size);
   }
   depth_ = depth;
   expanded_size_ = size;
@@ -123,13 +128,17 @@ const Node& Graph::add_node(const OpDef& op, std::vector<const Value*> inputs,
 }
 
 void Graph::check_writable(const OpDef& op, const Value& target, const std::string& origin) {
-  const char* problem = std::ranges::any_of(roots_of(target), &Value::is_constant)
-                            ? "a constant; make it a variable, or clone it"
-                        : target.repeats
-                            ? "a view that may show one element twice, such as a broadcast"
-                            : nullptr;
-  if (problem == nullptr) return;
-  fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": cannot write to ", problem);
+  const auto refuse = [&](const char* problem) {
+    fail(ErrorKind::kValue, with_origin(origin, op.function_name()), ": cannot write to ", problem);
+  };
+  if (std::ranges::any_of(roots_of(target), &Value::is_constant))
+    refuse("a constant; make it a variable, or clone it");
+  if (!target.repeats) return;
+  if (footprints_ == nullptr) footprints_ = std::make_shared<Footprints>();
+  std::vector<const Value*> cleared;
+  if (footprints_->may_repeat(target, cleared))
+    refuse("a view that may show one element twice, such as a broadcast");
+  for (const Value* view : cleared) values_[view->id].repeats = false;
 }
 
 void Graph::note_effects(Node& node) {
@@ -142,8 +151,12 @@ void Graph::note_effects(Node& node) {
   if (shown == 1) alias.root = node.inputs.front()->root;
   values_[alias.root->id].has_views = true;
   alias.repeats = node.op->effect() == Effect::kView && node.op->pure().is_repeating();
+  // Whether parts that may share a root do overlap is left until one is written.
+  std::unordered_set<const Value*> roots;
   for (const Value* source : std::span(node.inputs).first(shown)) {
-    alias.repeats = alias.repeats || source->repeats;
+    alias.repeats =
+        alias.repeats || source->repeats ||
+        (shown > 1 && (is_joint_view(*source->root) || !roots.insert(source->root).second));
     values_[source->root->id].has_views = true;
   }
 }
@@ -220,7 +233,8 @@ std::vector<const Value*> roots_of(const Value& value) {
       roots.push_back(root);
       continue;
     }
-    for (const Value* part : std::views::reverse(root->producer->inputs)) stack.push_back(part->root);
+    for (const Value* part : std::views::reverse(root->producer->inputs))
+      stack.push_back(part->root);
   }
   return roots;
 }

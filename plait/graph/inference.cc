@@ -20,8 +20,10 @@ constexpr std::array kKindNames = {
 void check_operands(const OpDef& op, const Call& call) {
   using Count = OperandDef::Count;
   const std::vector<OperandDef>& declared = op.operands();
-  const auto least = static_cast<size_t>(std::ranges::count_if(
-      declared, [](const OperandDef& operand) { return operand.count == Count::kOne || operand.count == Count::kVariadic; }));
+  const auto least =
+      static_cast<size_t>(std::ranges::count_if(declared, [](const OperandDef& operand) {
+        return operand.count == Count::kOne || operand.count == Count::kVariadic;
+      }));
   const bool variadic = !declared.empty() && declared.back().is_list();
   if (call.count() < least || (call.count() > declared.size() && !variadic)) {
     const std::string expected = variadic                   ? cat("at least ", least)
@@ -114,7 +116,8 @@ void Call::require_at_most(const Dim& a, const Dim& b, std::string_view problem)
 }
 
 void Call::require_all_of(const Graph& body) {
-  for (const auto& [requirement, node] : requirements_of(body)) requirements_.push_back(requirement);
+  for (const auto& [requirement, node] : requirements_of(body))
+    requirements_.push_back(requirement);
 }
 
 void Call::require_broadcasts_to(const Shape& from, const Shape& to) {
@@ -202,18 +205,18 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
     check_operands(op, call);
     inferred.results = op.inference()(call);
     for (const TensorType& result : inferred.results) {
-    for (const Dim& dim : result.shape) {
-      const auto has_dim = [&](const TensorType& type) {
-        return std::ranges::count(type.shape, dim) > 0;
-      };
-      if (dim.is_static() || std::ranges::any_of(operands, has_dim)) continue;
-      call.require_at_most(0, dim, "an extent of the result is negative");
-    }
-    try {
-      check_type(result, "the result");
-    } catch (const Error& error) {
-      fail(error.kind(), op.function_name(), ": ", error.what());
-    }
+      for (const Dim& dim : result.shape) {
+        const auto has_dim = [&](const TensorType& type) {
+          return std::ranges::count(type.shape, dim) > 0;
+        };
+        if (dim.is_static() || std::ranges::any_of(operands, has_dim)) continue;
+        call.require_at_most(0, dim, "an extent of the result is negative");
+      }
+      try {
+        check_type(result, "the result");
+      } catch (const Error& error) {
+        fail(error.kind(), op.function_name(), ": ", error.what());
+      }
     }
     inferred.requirements = call.take_requirements();
     return inferred;
@@ -256,7 +259,10 @@ void fail_requirement(const Node& node, const Sizes& sizes) {
     fail(error.kind(), error.what(), context);
   }
   // These sizes would do had they been known, as when an extent that is -1 means "infer it".
-  fail(ErrorKind::kValue, with_origin(node.origin, node.op->function_name()), node.outputs.size() == 1 ? cat(": a result of type ", node.output()->type, " is impossible") : ": its sizes are impossible", context);
+  fail(ErrorKind::kValue, with_origin(node.origin, node.op->function_name()),
+       node.outputs.size() == 1 ? cat(": a result of type ", node.output()->type, " is impossible")
+                                : ": its sizes are impossible",
+       context);
 }
 
 }  // namespace plait

@@ -197,7 +197,9 @@ const AttributeDef* OpDef::find_attribute(std::string_view name) const {
 }
 
 const OpDef& define(const OpDef& op) {
-  PLAIT_CHECK(op.inference_ && (op.element_rule_ || op.decomposition_ || op.control_ != Control::kNone), op.name());
+  PLAIT_CHECK(
+      op.inference_ && (op.element_rule_ || op.decomposition_ || op.control_ != Control::kNone),
+      op.name());
   OpDef& pure = insert(op);
   if (!op.wants_twin_ || !(op.elementwise_ || op.rearranges_ || op.patch_rule_)) return pure;
 

@@ -43,35 +43,35 @@ void put_element(Element& e) {
   });
 }
 
-const OpDef& put_op =
-    define(OpDef("Put", "`x` with `values` written at `positions`.")
-               .internal()
-               .operand("x")
-               .operand("positions")
-               .operand("values")
-               .attribute("ordered_axes", Ints())
-               .attribute("combine", std::string())
-               .infer(infer_put)
-               .overwrites()
-               .procedure(
-                   [](const Node& node) {
-                     return Domain{node.inputs[1]->shape(), node.attributes.get<Ints>("ordered_axes")};
-                   },
-                   put_element));
+const OpDef& put_op = define(OpDef("Put", "`x` with `values` written at `positions`.")
+                                 .internal()
+                                 .operand("x")
+                                 .operand("positions")
+                                 .operand("values")
+                                 .attribute("ordered_axes", Ints())
+                                 .attribute("combine", std::string())
+                                 .infer(infer_put)
+                                 .overwrites()
+                                 .procedure(
+                                     [](const Node& node) {
+                                       return Domain{node.inputs[1]->shape(),
+                                                     node.attributes.get<Ints>("ordered_axes")};
+                                     },
+                                     put_element));
 
-const OpDef& overwrite_op =
-    define(OpDef("Overwrite", "`value`, in the memory of `x`.")
-               .internal()
-               .operand("x")
-               .operand("value")
-               .infer([](Call& call) {
-                 call.check(call.rank(0) == call.rank(1), "the ranks differ");
-                 for (int axis = 0; axis < call.rank(0); ++axis)
-                   call.require_equal(call.shape(0)[axis], call.shape(1)[axis], "the shapes differ");
-                 return TensorType{call.common_dtype(), call.shape(0)};
-               })
-               .overwrites()
-               .element([](Element& e) { return e.load(1, e.index()); }, Cost::kCheap));
+const OpDef& overwrite_op = define(
+    OpDef("Overwrite", "`value`, in the memory of `x`.")
+        .internal()
+        .operand("x")
+        .operand("value")
+        .infer([](Call& call) {
+          call.check(call.rank(0) == call.rank(1), "the ranks differ");
+          for (int axis = 0; axis < call.rank(0); ++axis)
+            call.require_equal(call.shape(0)[axis], call.shape(1)[axis], "the shapes differ");
+          return TensorType{call.common_dtype(), call.shape(0)};
+        })
+        .overwrites()
+        .element([](Element& e) { return e.load(1, e.index()); }, Cost::kCheap));
 
 const OpDef& snapshot_op =
     define(OpDef("Snapshot", "A copy of `x` that a write forces.")

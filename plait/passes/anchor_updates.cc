@@ -66,26 +66,32 @@ class Anchorer {
     add_anchors(static_cast<int>(graph_.nodes().size()));
     for (const Output& output : graph_.outputs()) {
       const auto found = new_values.find(&output);
-      rewriter.add_output(output, found != new_values.end() ? found->second : rewriter[output.value]);
+      rewriter.add_output(output,
+                          found != new_values.end() ? found->second : rewriter[output.value]);
     }
     return rewriter.graph().shared_from_this();
   }
 
  private:
-  static int position_after(const Value* value) { return value->producer == nullptr ? 0 : value->producer->id + 1; }
+  static int position_after(const Value* value) {
+    return value->producer == nullptr ? 0 : value->producer->id + 1;
+  }
 
   // Whether the chain starts with the result of the write itself, as in `x += 1`.
   static bool is_written_directly(const Anchor& anchor) {
     const Node* node = anchor.start->producer;
     return node != nullptr && node->source->effect() == Effect::kWrite &&
-           (anchor.link != nullptr || (node->source == anchor.update->source && node->origin == anchor.update->origin));
+           (anchor.link != nullptr ||
+            (node->source == anchor.update->source && node->origin == anchor.update->origin));
   }
 
   static Tensor add_overwrite(const Anchor& anchor, Rewriter& rewriter) {
-    const OriginScope origin(is_written_directly(anchor) ? Provenance(*anchor.start->producer) : Provenance(*anchor.update));
+    const OriginScope origin(is_written_directly(anchor) ? Provenance(*anchor.start->producer)
+                                                         : Provenance(*anchor.update));
     const Tensor memory = rewriter[anchor.memory];
     const Tensor value = rewriter[anchor.start];
-    return overwrite(memory.shape() == value.shape() ? memory : ops::reshape(memory, value.shape()), value);
+    return overwrite(memory.shape() == value.shape() ? memory : ops::reshape(memory, value.shape()),
+                     value);
   }
 
   // Claims values from `value` back, for as long as each is in the memory of another. Gives the
@@ -101,7 +107,8 @@ class Anchorer {
 
   bool claim_if_anchored(const Output& update) {
     const Value* first = update.value;
-    while (!claimed_[first->id] && previous_version(first) != nullptr) first = previous_version(first);
+    while (!claimed_[first->id] && previous_version(first) != nullptr)
+      first = previous_version(first);
     if (first != update.target) return false;
     claim_chain(update.value);
     return true;
@@ -109,18 +116,22 @@ class Anchorer {
 
   void plan_anchor(const Output& update) {
     const auto [start, link] = claim_chain(update.value);
-    const bool adopts = !claimed_[start->id] && start->producer != nullptr && !start->producer->op->view_map();
+    const bool adopts =
+        !claimed_[start->id] && start->producer != nullptr && !start->producer->op->view_map();
     if (adopts) claimed_[start->id] = true;
     Anchor anchor{&update, update.target, start, link, adopts};
-    const int latest = link != nullptr ? link->producer->id : static_cast<int>(graph_.nodes().size());
+    const int latest =
+        link != nullptr ? link->producer->id : static_cast<int>(graph_.nodes().size());
     // Earlier writes to the target happen in its memory too.
     for (const Value* next = next_version_[anchor.memory->id];
-         next != nullptr && !claimed_[next->id] && next->producer->id < latest; next = next_version_[next->id]) {
+         next != nullptr && !claimed_[next->id] && next->producer->id < latest;
+         next = next_version_[next->id]) {
       claimed_[next->id] = true;
       anchor.memory = next;
     }
     int position = std::max(position_after(start), position_after(anchor.memory));
-    if (!is_written_directly(anchor)) position = std::max(position, last_reader_[anchor.memory->id] + 1);
+    if (!is_written_directly(anchor))
+      position = std::max(position, last_reader_[anchor.memory->id] + 1);
     anchors_.emplace(std::min(position, latest), anchor);
   }
 

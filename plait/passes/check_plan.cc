@@ -97,8 +97,10 @@ class Checker {
     require(stored.buffer >= 0 && std::cmp_less(stored.buffer, plan_.buffers.size()), named(value),
             " has no buffer");
     const Dim& room = plan_.buffers[stored.buffer].bytes;
-    require(provably_at_most(stored.type.nbytes(), room), named(value), " is ", stored.type,
-            ", which does not fit in ", room, " bytes");
+    const Requirement checked{Requirement::Relation::kEqual, stored.type.nbytes(), room};
+    require(
+        provably_at_most(checked.left, room) || std::ranges::count(plan_.requirements, checked) > 0,
+        named(value), " is ", stored.type, ", which does not fit in ", room, " bytes");
     if (!stored.given) return;
     require(held_[stored.buffer] < 0, named(value), " and ", named(held_[stored.buffer]),
             " both start in buffer ", stored.buffer);

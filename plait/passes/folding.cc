@@ -42,7 +42,9 @@ std::optional<Tensor> fold(const Node& node) {
   if (written > std::max(read, node.op->cost() == Cost::kFree ? 1 : kSmall)) return std::nullopt;
   try {
     const char* device = std::max(read, written) <= 2 * kSmall ? "reference" : "cpu";
-    return Executor::installed().run(*node.op, operands, node.attributes, device).front();
+    Tensor result = Executor::installed().run(*node.op, operands, node.attributes, device).front();
+    for (const Tensor& operand : operands) operand.storage()->release_pages();
+    return result;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kIndex) throw;
     return std::nullopt;  // It is for the run to raise, if the result is used.

@@ -10,7 +10,9 @@ namespace plait::passes {
 namespace {
 
 bool only_moves_elements(const Graph& region) {
-  return std::ranges::all_of(region.nodes(), [](const Node& node) { return node.op->view_map() || node.op->is_internal(); });
+  return std::ranges::all_of(region.nodes(), [](const Node& node) {
+    return node.op->view_map() || node.op->is_internal();
+  });
 }
 
 // A `Dim` of the step's region, in the graph's dimensions.
@@ -51,9 +53,13 @@ void forward_results(Plan& plan) {
     if (!shift) continue;
     const int source = copy.inputs[shift->input];
     const TensorType& type = plan.values[source].type;
-    if (maker[source] < 0 || uses[source] != 1 || type.shape.numel() != copy.turns) continue;
+    if (maker[source] < 0 || uses[source] != 1 || source == copy.overwrites.front() ||
+        type.shape.numel() != copy.turns)
+      continue;
     Step& step = plan.steps[maker[source]];
-    if (std::ranges::any_of(step.inputs, [&](int input) { return overwritten_at[input] <= position; })) continue;
+    if (std::ranges::any_of(step.inputs,
+                            [&](int input) { return overwritten_at[input] <= position; }))
+      continue;
     step.window = {in_graph(shift->offset, copy) * type.dtype.bytes(), type.nbytes()};
     step.outputs = copy.outputs;
     step.overwrites = copy.overwrites;

@@ -24,7 +24,9 @@ struct Place;
 using Places = std::vector<Place*>;
 
 struct Place {
-  const Shape& shape() const { return view != nullptr ? view->output()->shape() : contents.shape(); }
+  const Shape& shape() const {
+    return view != nullptr ? view->output()->shape() : contents.shape();
+  }
 
   Tensor contents;
   int64_t time = 0;  // When `contents` was written, or taken.
@@ -46,7 +48,8 @@ std::unordered_set<const Value*> find_patched(const Graph& graph) {
   std::unordered_set<const Value*> patched;
   for (const Node& node : graph.nodes()) {
     if (node.op->effect() != Effect::kPure) {
-      through_view[node.output()->id] = node.op->effect() == Effect::kView || through_view[node.inputs[0]->id];
+      through_view[node.output()->id] =
+          node.op->effect() == Effect::kView || through_view[node.inputs[0]->id];
     }
     for (const size_t operand : node.written) {
       if (node.op->pure().is_elementwise() && !through_view[node.inputs[operand]->id]) continue;
@@ -64,7 +67,8 @@ bool keeps_order(const Node& view) {
   const Shape& shape = view.output()->shape();
   if (!op.view_map() || source.numel() != shape.numel()) return false;
   const Index index = index_over(shape, "i");
-  return flatten_index(op.view_map()({index, source, shape, view.attributes}), source) == flatten_index(index, shape);
+  return flatten_index(op.view_map()({index, source, shape, view.attributes}), source) ==
+         flatten_index(index, shape);
 }
 
 Tensor with_shape(const Tensor& tensor, const Shape& shape) {
@@ -78,7 +82,8 @@ void complete(Place& start, const Done& done, const Finish& finish) {
     Place& place = *stack.back();
     const size_t height = stack.size();
     if (!done(place)) {
-      std::ranges::copy_if(place.parts, std::back_inserter(stack), [&](Place* part) { return !done(*part); });
+      std::ranges::copy_if(place.parts, std::back_inserter(stack),
+                           [&](Place* part) { return !done(*part); });
       if (stack.size() > height) continue;
       finish(place);
     }
@@ -101,9 +106,10 @@ Tensor positions_within(const Place& root, Place& target) {
   complete(
       target, [&](const Place& place) { return positions.contains(&place); },
       [&](const Place& place) {
-        positions[&place] = place.view != nullptr ? take_view(place, [&](Place* part) { return positions.at(part); })
-                            : &place == &root     ? positions_in(root.shape())
-                                                  : ops::full(place.shape(), -1, DType::kInt64);
+        positions[&place] = place.view != nullptr
+                                ? take_view(place, [&](Place* part) { return positions.at(part); })
+                            : &place == &root ? positions_in(root.shape())
+                                              : ops::full(place.shape(), -1, DType::kInt64);
       });
   return positions.at(&target);
 }
@@ -123,7 +129,8 @@ class Memory {
     const size_t shown = view.op->shown_operands(operands.size());
     place.parts.assign(operands.begin(), operands.begin() + static_cast<ptrdiff_t>(shown));
     for (Place* index : std::span(operands).subspan(shown)) place.indices.push_back(read(*index));
-    place.roots = shown == 1 ? operands.front()->roots : std::make_shared<const Places>(roots_under(place.parts));
+    place.roots = shown == 1 ? operands.front()->roots
+                             : std::make_shared<const Places>(roots_under(place.parts));
     return &places_.emplace_back(std::move(place));
   }
 
@@ -131,7 +138,8 @@ class Memory {
     Places roots;
     std::unordered_set<const Place*> seen;
     for (const Place* place : places)
-      std::ranges::copy_if(*place->roots, std::back_inserter(roots), [&](Place* root) { return seen.insert(root).second; });
+      std::ranges::copy_if(*place->roots, std::back_inserter(roots),
+                           [&](Place* root) { return seen.insert(root).second; });
     return roots;
   }
 
@@ -139,7 +147,8 @@ class Memory {
     const auto is_current = [](const Place& place) {
       if (place.view == nullptr) return true;
       return place.contents.defined() && place.contents.value()->graph == GraphScope::current() &&
-             std::ranges::all_of(*place.roots, [&](const Place* root) { return root->time <= place.time; });
+             std::ranges::all_of(*place.roots,
+                                 [&](const Place* root) { return root->time <= place.time; });
     };
     complete(wanted, is_current, [&](Place& place) {
       const OriginScope origin(*place.view);
@@ -178,7 +187,8 @@ class Memory {
       const size_t first = pending.size();
       for (Place* part : place->parts) pending.push_back({part, {this->read(*part)}});
       for (const Tensor& operand : std::span(read).subspan(1)) {
-        const std::vector<Tensor> pieces = ops::split(ops::broadcast_to(operand, place->shape()), sizes, axis);
+        const std::vector<Tensor> pieces =
+            ops::split(ops::broadcast_to(operand, place->shape()), sizes, axis);
         for (size_t i = 0; i < pieces.size(); ++i) pending[first + i].second.push_back(pieces[i]);
       }
     }
@@ -196,7 +206,8 @@ class Memory {
 
   template <typename Rule>
   void patch(Place& target, const Rule& rule) {
-    for (Place* root : *target.roots) set(*root, put(root->contents, rule(positions_within(*root, target))));
+    for (Place* root : *target.roots)
+      set(*root, put(root->contents, rule(positions_within(*root, target))));
   }
 
   std::deque<Place> places_;
@@ -207,7 +218,10 @@ class Memory {
 class Frame {
  public:
   Frame(const Graph& graph, Memory& memory)
-      : graph_(graph), memory_(memory), patched_(find_patched(graph)), places_(graph.values().size()) {}
+      : graph_(graph),
+        memory_(memory),
+        patched_(find_patched(graph)),
+        places_(graph.values().size()) {}
 
   void bind(const Value* source, Place* place) { places_[source->id] = place; }
   Place* bind(const Value* source, const Tensor& contents) {
@@ -218,7 +232,8 @@ class Frame {
   std::vector<Tensor> run() {
     std::vector<Tensor> outputs;
     const auto take_outputs = [&](size_t position) {
-      while (outputs.size() < graph_.outputs().size() && graph_.outputs()[outputs.size()].position == position)
+      while (outputs.size() < graph_.outputs().size() &&
+             graph_.outputs()[outputs.size()].position == position)
         outputs.push_back(memory_.read(*place_of(graph_.outputs()[outputs.size()].value)));
     };
     for (const Node& node : graph_.nodes()) {
@@ -232,7 +247,8 @@ class Frame {
 
  private:
   Place* place_of(const Value* value) {
-    if (places_[value->id] == nullptr) bind(value, Tensor(GraphScope::current()->add_constant(value->data, value->name)));
+    if (places_[value->id] == nullptr)
+      bind(value, Tensor(GraphScope::current()->add_constant(value->data, value->name)));
     return places_[value->id];
   }
 
@@ -241,7 +257,8 @@ class Frame {
   void define(const Value* result, Tensor contents) {
     if (patched_.contains(result)) contents = ops::clone(contents);
     const Value* value = GraphScope::value_of(contents);
-    if (value->producer != nullptr && value->name.empty()) GraphScope::current()->set_name(value, result->name);
+    if (value->producer != nullptr && value->name.empty())
+      GraphScope::current()->set_name(value, result->name);
     bind(result, contents);
   }
 
@@ -249,10 +266,12 @@ class Frame {
     Places operands;
     for (const Value* input : node.inputs) operands.push_back(place_of(input));
     if (node.op->control() != Control::kNone) return visit_control(node, operands);
-    if (node.op->effect() == Effect::kView) return bind(node.output(), memory_.add_view(node, operands));
+    if (node.op->effect() == Effect::kView)
+      return bind(node.output(), memory_.add_view(node, operands));
     std::vector<Tensor> read;
     for (Place* operand : operands) read.push_back(memory_.read(*operand));
-    if (node.op->effect() == Effect::kPure) return define(node.output(), record(*node.op, read, node.attributes).front());
+    if (node.op->effect() == Effect::kPure)
+      return define(node.output(), record(*node.op, read, node.attributes).front());
     memory_.write(node, *operands.front(), read);
     bind(node.output(), operands.front());
   }
@@ -268,16 +287,19 @@ class Frame {
 
   Interface find_interface(const Node& node, const Places& operands) {
     Interface interface;
-    interface.arguments.assign(operands.begin() + static_cast<ptrdiff_t>(node.op->first_argument()), operands.end());
+    interface.arguments.assign(operands.begin() + static_cast<ptrdiff_t>(node.op->first_argument()),
+                               operands.end());
     Places targets;
     for (const size_t operand : node.written) targets.push_back(operands[operand]);
     interface.written = Memory::roots_under(targets);
-    const std::unordered_set<const Place*> written(interface.written.begin(), interface.written.end());
+    const std::unordered_set<const Place*> written(interface.written.begin(),
+                                                   interface.written.end());
     std::unordered_set<const Place*> seen = written;
     for (size_t i = 0; i < interface.arguments.size(); ++i) {
       Place& argument = *interface.arguments[i];
       if (node.op->control() != Control::kConditional && i < node.outputs.size() &&
-          std::ranges::none_of(*argument.roots, [&](const Place* root) { return written.contains(root); })) {
+          std::ranges::none_of(
+              *argument.roots, [&](const Place* root) { return written.contains(root); })) {
         interface.carried.push_back(i);
         interface.state.push_back(ops::clone(memory_.read(argument)));
         continue;
@@ -287,7 +309,8 @@ class Frame {
           [&](const Place& place) {
             seen.insert(&place);
             if (place.view == nullptr) interface.shared.push_back(place.contents);
-            interface.shared.insert(interface.shared.end(), place.indices.begin(), place.indices.end());
+            interface.shared.insert(interface.shared.end(), place.indices.begin(),
+                                    place.indices.end());
           });
     }
     for (const Place* root : interface.written) interface.state.push_back(root->contents);
@@ -306,16 +329,19 @@ class Frame {
     for (const Tensor& tensor : interface.shared) GraphScope::value_of(tensor);
 
     Frame frame(body, memory_);
-    for (size_t i = 0; i < interface.arguments.size(); ++i) frame.bind(body.inputs()[i], interface.arguments[i]);
+    for (size_t i = 0; i < interface.arguments.size(); ++i)
+      frame.bind(body.inputs()[i], interface.arguments[i]);
     for (size_t i = 0; i < carried; ++i) frame.bind(body.inputs()[interface.carried[i]], state[i]);
-    for (size_t i = carried; i < state.size(); ++i) memory_.set(*interface.written[i - carried], state[i]);
+    for (size_t i = carried; i < state.size(); ++i)
+      memory_.set(*interface.written[i - carried], state[i]);
     const std::vector<Tensor> outputs = frame.run();
 
     for (size_t i = 0; !is_step && i < outputs.size(); ++i)
       pure.add_output(GraphScope::value_of(outputs[i]), body.outputs()[i].name, body.outputs()[i]);
     for (size_t i = 0; is_step && i < carried; ++i) {
       const size_t result = interface.carried[i];
-      pure.add_update(state[i].value(), GraphScope::value_of(outputs[result]), {body.outputs()[result].origin});
+      pure.add_update(state[i].value(), GraphScope::value_of(outputs[result]),
+                      {body.outputs()[result].origin});
     }
     for (size_t i = carried; i < state.size(); ++i) {
       const Place& root = *interface.written[i - carried];
@@ -328,7 +354,8 @@ class Frame {
     PLAIT_CHECK(node.op->control() != Control::kCall, "calls are inlined");
     const bool is_loop = node.op->control() != Control::kConditional;
     std::vector<Tensor> inputs;
-    for (Place* own : std::span(operands).first(node.op->first_argument())) inputs.push_back(memory_.read(*own));
+    for (Place* own : std::span(operands).first(node.op->first_argument()))
+      inputs.push_back(memory_.read(*own));
     const Interface interface = find_interface(node, operands);
     Attributes attributes = node.attributes;
     std::vector<Tensor> captures;
@@ -372,7 +399,8 @@ GraphPtr functionalize(const Graph& graph) {
   }
   const std::vector<Tensor> outputs = frame.run();
   for (size_t i = 0; i < outputs.size(); ++i) rewriter.add_output(graph.outputs()[i], outputs[i]);
-  for (const auto& [source, place] : written) rewriter.graph().add_update(source, place->contents.value(), place->last_write);
+  for (const auto& [source, place] : written)
+    rewriter.graph().add_update(source, place->contents.value(), place->last_write);
   return rewriter.graph().shared_from_this();
 }
 

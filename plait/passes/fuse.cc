@@ -33,7 +33,7 @@ struct Demand {
 struct Kernel {
   Group group;
   int position = 0;  // Of its last node.
-  Index variables;  // Over its domain.
+  Index variables;   // Over its domain.
   // The axes that pick a row, once a reduction has fixed them. Their loops are the outermost.
   std::optional<Ints> row_axes;
   std::vector<std::pair<const Node*, int>> staged;
@@ -101,7 +101,7 @@ class Fuser {
   Fuser(const Graph& graph, Targets targets, int depth)
       : graph_(graph),
         versions_(graph),
- most_depth_(depth),
+        most_depth_(depth),
         demands_(graph.values().size()),
         stored_(graph.values().size()),
         follows_reduction_(graph.values().size()),
@@ -219,11 +219,10 @@ class Fuser {
     const auto divides = [&](const auto& atom) {
       return atom->kind == Atom::Kind::kDivide && mentions({atom->left}, demand.loops.back());
     };
-    return std::ranges::any_of(
-        accesses_of(node, demand.index), [&](const Access& access) {
-          return std::ranges::any_of(access.index,
-                                     [&](const Dim& dim) { return dim.any_atom(divides); });
-        });
+    return std::ranges::any_of(accesses_of(node, demand.index), [&](const Access& access) {
+      return std::ranges::any_of(access.index,
+                                 [&](const Dim& dim) { return dim.any_atom(divides); });
+    });
   }
 
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
@@ -234,8 +233,10 @@ class Fuser {
       const Kernel& kernel = kernels_[demand.kernel];
       if (kernel.group.device != node.placement.device) return "another device uses it";
       // A view that repeats is left to its operand, which is smaller.
-      if (const int deadline = versions_.deadline(node); kernel.position > deadline && !node.op->is_repeating())
-        return describe(graph_.nodes()[deadline]) + " overwrites what it reads before its user runs";
+      if (const int deadline = versions_.deadline(node);
+          kernel.position > deadline && !node.op->is_repeating())
+        return describe(graph_.nodes()[deadline]) +
+               " overwrites what it reads before its user runs";
       const auto too_long = [](const Dim& dim) { return dim.weight() > kMostIndexWeight; };
       if (demand.depth > most_depth_ || kernel.accesses > kMostAccesses ||
           std::ranges::any_of(demand.index, too_long)) {

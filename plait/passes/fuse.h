@@ -24,12 +24,14 @@ struct Group {
 inline constexpr int kFusionDepth = 128;
 
 // Gives the groups in an order in which they can run. A stored reshape is in none, because it
-// shares its operand's memory. Every node must be placed, and no read moves past a write of what it reads. No node joins a generated kernel from
-// more than `depth` steps above its result, which bounds the recursion of lowering.
+// shares its operand's memory. Every node must be placed, and no read moves past a write of what it
+// reads. No node joins a generated kernel from more than `depth` steps above its result, which
+// bounds the recursion of lowering.
 std::vector<Group> fuse(const Graph& graph, Targets targets, int depth = kFusionDepth);
 
 // The groups of the nodes that libraries claimed, each grown as far as its device accepts: along
 // the sole users of its result, then over the views that make its operands.
-std::vector<Group> grow_library_groups(const Graph& graph, Targets targets, const Versions& versions);
+std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
+                                       const Versions& versions);
 
 }  // namespace plait::passes

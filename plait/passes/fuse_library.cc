@@ -24,7 +24,8 @@ bool try_adding(Group& group, const Node* node, const Device& device) {
 
 }  // namespace
 
-std::vector<Group> grow_library_groups(const Graph& graph, Targets targets, const Versions& versions) {
+std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
+                                       const Versions& versions) {
   const std::vector<int> uses = count_uses(graph);
   std::vector<const Node*> last_user(graph.values().size());
   for (const Node& node : graph.nodes()) {
@@ -44,7 +45,8 @@ std::vector<Group> grow_library_groups(const Graph& graph, Targets targets, cons
     if (device.info().literal || anchor.op->is_internal()) continue;
 
     const auto available = [&](const Node* node) {
-      return node != nullptr && !taken[node->id] && !node->placement.library && !node->op->is_internal() && node->op->control() == Control::kNone;
+      return node != nullptr && !taken[node->id] && !node->placement.library &&
+             !node->op->is_internal() && node->op->control() == Control::kNone;
     };
     int deadline = versions.deadline(anchor);
     for (const Value* result = anchor.output(); uses[result->id] == 1;) {

@@ -19,7 +19,8 @@ Body with_constants(const Graph& body, const Node& node) {
   for (size_t i = 0; i < body.inputs().size(); ++i) {
     const Value* argument = node.inputs[node.op->first_argument() + i];
     if (argument->is_constant() && argument->type == body.inputs()[i]->type)
-      rewriter.map(body.inputs()[i], Tensor(rewriter.graph().add_constant(argument->data, argument->name)));
+      rewriter.map(body.inputs()[i],
+                   Tensor(rewriter.graph().add_constant(argument->data, argument->name)));
   }
   return rewriter.run([&](const Node& inner) { rewriter.copy(inner); });
 }
@@ -27,13 +28,16 @@ Body with_constants(const Graph& body, const Node& node) {
 class Lowerer {
  public:
   explicit Lowerer(const Graph& graph) : graph_(graph), stored_(graph.values().size(), -1) {
-    for (size_t i = 0; i < graph.inputs().size(); ++i) add_given(graph.inputs()[i], Buffer::Kind::kInput, i);
-    for (size_t i = 0; i < graph.variables().size(); ++i) add_given(graph.variables()[i], Buffer::Kind::kVariable, i);
+    for (size_t i = 0; i < graph.inputs().size(); ++i)
+      add_given(graph.inputs()[i], Buffer::Kind::kInput, i);
+    for (size_t i = 0; i < graph.variables().size(); ++i)
+      add_given(graph.variables()[i], Buffer::Kind::kVariable, i);
   }
 
   void add_group(const Group& group) {
     const Node& root = *group.nodes.back();
-    Step step{.device = group.device, .claim = group.claim, .provenance = root, .reason = group.reason};
+    Step step{
+        .device = group.device, .claim = group.claim, .provenance = root, .reason = group.reason};
     if (root.is("Blank")) {
       add_given(root.output(), Buffer::Kind::kTemporary);
       return;
@@ -47,7 +51,9 @@ class Lowerer {
       const int operand = overwritten_operand(root, i);
       const int base = step.overwrites.emplace_back(operand < 0 ? -1 : find(root.inputs[operand]));
       const Value* result = root.outputs[i];
-      step.outputs.push_back(add_value(result, base < 0 ? add_buffer({.bytes = result->type.nbytes()}) : plan_.values[base].buffer));
+      step.outputs.push_back(add_value(result, base < 0
+                                                   ? add_buffer({.bytes = result->type.nbytes()})
+                                                   : plan_.values[base].buffer));
       if (base < 0) continue;
       if (result->name.empty()) plan_.values.back().name = plan_.values[base].name;
       Buffer& buffer = plan_.buffers[plan_.values[base].buffer];
@@ -62,7 +68,8 @@ class Lowerer {
       (output.target == nullptr ? plan_.results : plan_.updates).push_back(id);
       Stored& value = plan_.values[id];
       if (output.target != nullptr) {
-        PLAIT_CHECK(value.buffer == plan_.values[find(output.target)].buffer, "updates are anchored");
+        PLAIT_CHECK(value.buffer == plan_.values[find(output.target)].buffer,
+                    "updates are anchored");
         continue;
       }
       Buffer& buffer = plan_.buffers[value.buffer];
@@ -72,10 +79,18 @@ class Lowerer {
       value.type = output.value->type;
       value.name = output.name;
     }
-    for (const auto& [requirement, node] : requirements_of(graph_)) plan_.requirements.push_back(requirement);
+    for (const auto& [requirement, node] : requirements_of(graph_))
+      plan_.requirements.push_back(requirement);
+    // A value and its buffer may have sizes that are equal only by the graph's requirements.
+    for (const Stored& value : plan_.values) {
+      const Requirement fits{Requirement::Relation::kEqual, value.type.nbytes(),
+                             plan_.buffers[value.buffer].bytes};
+      if (fits.left != fits.right) plan_.requirements.push_back(fits);
+    }
     std::unordered_set<std::string> seen;
     for (const Value& value : graph_.values()) {
-      if (!value.shape().is_static() && seen.insert(cat(value.type)).second) plan_.dynamic_types.push_back(value.type);
+      if (!value.shape().is_static() && seen.insert(cat(value.type)).second)
+        plan_.dynamic_types.push_back(value.type);
     }
     return std::move(plan_);
   }
@@ -92,13 +107,17 @@ class Lowerer {
   }
 
   int add_given(const Value* value, Buffer::Kind kind, size_t position = 0) {
-    return add_value(value, add_buffer({kind, value->type.nbytes(), position, value->is_constant() ? value->data : Tensor()}), true);
+    return add_value(value,
+                     add_buffer({kind, value->type.nbytes(), position,
+                                 value->is_constant() ? value->data : Tensor()}),
+                     true);
   }
 
   // A result that no step stores is a reshape of a value that has a buffer.
   int find(const Value* value) {
     while (stored_[value->id] < 0 && !value->is_constant()) {
-      PLAIT_CHECK(value->producer->op->is_keeping_bytes(), value->producer->op->name(), " is not stored");
+      PLAIT_CHECK(value->producer->op->is_keeping_bytes(), value->producer->op->name(),
+                  " is not stored");
       value = value->producer->inputs.front();
     }
     return stored_[value->id] < 0 ? add_given(value, Buffer::Kind::kConstant) : stored_[value->id];
@@ -107,12 +126,15 @@ class Lowerer {
   void lower_kernel(const Group& group, Step& step) {
     const Node& root = *group.nodes.back();
     const bool library = group.claim.kind == Claim::Kind::kLibrary;
-    Region region = extract_region(group.nodes, library ? KeepConstants::kAll : KeepConstants::kScalars);
+    Region region =
+        extract_region(group.nodes, library ? KeepConstants::kAll : KeepConstants::kScalars);
     step.region = region.graph;
     step.sizes = std::move(region.sizes);
     step.turns = root.op->domain(root).extents.numel();
     for (const Value* input : region.inputs) step.inputs.push_back(find(input));
-    if (!library) step.loops = codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);
+    if (!library)
+      step.loops =
+          codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);
     if (root.is("Snapshot")) {
       const auto& reason = root.attributes.get<std::string>("reason");
       step.forced = !reason.empty();
@@ -147,10 +169,12 @@ void plan_bodies(Plan& plan, const CompileBody& compile_body) {
   for (Step& step : plan.steps) {
     if (step.control == Control::kNone) continue;
     Dim& arena_bytes = plan.buffers[step.arena].bytes;
-    for (const Body& body : bodies_of(std::exchange(step.region, nullptr)->nodes().front().attributes)) {
+    for (const Body& body :
+         bodies_of(std::exchange(step.region, nullptr)->nodes().front().attributes)) {
       const Plan& inner = step.bodies.emplace_back(compile_body(body));
       arena_bytes = max(arena_bytes, inner.typical_arena_bytes);
-      plan.requirements.insert(plan.requirements.end(), inner.requirements.begin(), inner.requirements.end());
+      plan.requirements.insert(plan.requirements.end(), inner.requirements.begin(),
+                               inner.requirements.end());
     }
   }
 }

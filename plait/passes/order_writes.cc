@@ -24,11 +24,13 @@ class Orderer {
         values_(graph.values().size()),
         nodes_(graph.nodes().size()) {
     for (const Output& output : graph.outputs()) {
-      for (const Value* value = output.value; output.target != nullptr && value != nullptr; value = previous_version(value))
+      for (const Value* value = output.value; output.target != nullptr && value != nullptr;
+           value = previous_version(value))
         values_[value->id].in_target = true;
       if (output.target == nullptr) values_[output.value->id].output = &output;
     }
-    for (const Value& value : graph.values()) values_[versions_.owner(&value)->id].views.push_back(&value);
+    for (const Value& value : graph.values())
+      values_[versions_.owner(&value)->id].views.push_back(&value);
     std::unordered_map<int, int> last_of_sequence;
     for (const Node& node : graph.nodes()) {
       for (const Value* input : node.inputs) {
@@ -50,7 +52,8 @@ class Orderer {
       if (nodes_[node.id].missing == 0) offer(node);
     }
     while (!ready_.empty() || !waiting_.empty()) {
-      const int id = ready_.empty() ? waiting_.extract(waiting_.begin()).value() : ready_.extract(ready_.begin()).value().second;
+      const int id = ready_.empty() ? waiting_.extract(waiting_.begin()).value()
+                                    : ready_.extract(ready_.begin()).value().second;
       add(graph_.nodes()[id]);
       nodes_[id].done = true;
       for (const int next : nodes_[id].successors) {
@@ -61,8 +64,10 @@ class Orderer {
     for (const Output& output : graph_.outputs()) {
       const Tensor value = rewriter_[output.value];
       const Value* first = value.value();
-      while (output.target == nullptr && previous_version(first) != nullptr) first = previous_version(first);
-      const bool alone = output.target != nullptr || (first->producer != nullptr && taken.insert(first).second);
+      while (output.target == nullptr && previous_version(first) != nullptr)
+        first = previous_version(first);
+      const bool alone =
+          output.target != nullptr || (first->producer != nullptr && taken.insert(first).second);
       const OriginScope origin("a copy for an output");
       rewriter_.add_output(output, alone ? value : ops::clone(value));
     }
@@ -102,14 +107,16 @@ class Orderer {
   // Whether the base's memory belongs to someone else.
   bool must_copy(const Tie& tie) const {
     const Value* holder = holder_of(tie.base);
-    return !values_[tie.result->id].in_target && (holder->producer == nullptr || values_[holder->id].in_target);
+    return !values_[tie.result->id].in_target &&
+           (holder->producer == nullptr || values_[holder->id].in_target);
   }
 
   // A base of the node that another node has yet to read, or null.
   const Value* find_busy_base(const Node& node) {
     for (const Tie& tie : ties_of(node)) {
-      const auto own = std::ranges::count(node.inputs, versions_.owner(tie.base),
-                                          [&](const Value* input) { return versions_.owner(input); });
+      const auto own =
+          std::ranges::count(node.inputs, versions_.owner(tie.base),
+                             [&](const Value* input) { return versions_.owner(input); });
       if (!must_copy(tie) && owner_state(tie.base).view_reads_left > own) return tie.base;
     }
     return nullptr;
@@ -122,17 +129,20 @@ class Orderer {
       return;
     }
     // The views of a value must exist by the time that it is overwritten, to be copied.
-    const bool urgent = versions_.is_folded_view(node) &&
-                        versions_.overwritten_at(versions_.owner(node.output())) != Versions::kNever;
+    const bool urgent =
+        versions_.is_folded_view(node) &&
+        versions_.overwritten_at(versions_.owner(node.output())) != Versions::kNever;
     ready_.emplace(!urgent, node.id);
   }
 
   std::string describe_reader(const Value* value, const Node& writer) const {
     const ValueState& state = values_[value->id];
-    const auto other = std::ranges::find_if(state.readers, [&](const Node* node) { return !nodes_[node->id].done && node != &writer; });
+    const auto other = std::ranges::find_if(
+        state.readers, [&](const Node* node) { return !nodes_[node->id].done && node != &writer; });
     if (state.reads_left > 0) return describe(other != state.readers.end() ? **other : writer);
     const Output& output = *state.output;
-    return cat("output ", quote(output.name), output.origin.empty() ? "" : " (" + output.origin + ")");
+    return cat("output ", quote(output.name),
+               output.origin.empty() ? "" : " (" + output.origin + ")");
   }
 
   // Gives the operand for a tie, once no one else needs the memory.
@@ -140,8 +150,10 @@ class Orderer {
     const Tensor base = rewriter_[tie.base];
     for (const Value* view : owner_state(tie.base).views) {
       if (values_[view->id].reads_left == 0 && values_[view->id].output == nullptr) continue;
-      if (!values_[tie.result->id].in_target && node.source->effect() != Effect::kWrite) return ops::clone(base);
-      const std::string reason = cat(describe(node), " overwrites it, but ", describe_reader(view, node), " needs the old value");
+      if (!values_[tie.result->id].in_target && node.source->effect() != Effect::kWrite)
+        return ops::clone(base);
+      const std::string reason = cat(describe(node), " overwrites it, but ",
+                                     describe_reader(view, node), " needs the old value");
       rewriter_.map(view, snapshot(rewriter_[view], reason));
     }
     return base;
@@ -150,7 +162,7 @@ class Orderer {
   void add(const Node& node) {
     const OriginScope origin(node);
     if (versions_.is_folded_view(node)) return rewriter_.copy(node);
-    
+
     std::vector<Tensor> operands(node.inputs.size());
     const auto read_the_rest = [&](size_t first) {
       for (size_t i = first; i < operands.size(); ++i) {
@@ -166,7 +178,8 @@ class Orderer {
     std::ranges::stable_partition(ties, [&](const Tie& tie) { return must_copy(tie); });
     for (const Tie& tie : ties) {
       count_read(tie.base, -1);
-      operands[tie.operand] = must_copy(tie) ? ops::clone(rewriter_[tie.base]) : take_over(node, tie);
+      operands[tie.operand] =
+          must_copy(tie) ? ops::clone(rewriter_[tie.base]) : take_over(node, tie);
     }
     read_the_rest(0);
     rewriter_.copy(node, operands);
@@ -185,7 +198,6 @@ class Orderer {
   std::vector<NodeState> nodes_;
   std::set<std::pair<bool, int>> ready_;
   std::set<int> waiting_;
-  
 };
 
 }  // namespace

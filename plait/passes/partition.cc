@@ -16,6 +16,9 @@ Placement offer(const Node& node, Targets targets, std::vector<std::string>& rea
   const Region region = extract_region(std::array{&node}, KeepConstants::kAll);
   for (size_t i = 0; i < targets.size(); ++i) {
     const Claim claim = targets[i].device->claim(*region.graph);
+    // A reshape shares its operand's memory, so no library runs it.
+    if (claim.kind != Claim::Kind::kNone && node.op->is_keeping_bytes())
+      return {static_cast<int>(i)};
     const bool library = claim.kind == Claim::Kind::kLibrary;
     if (library || (claim.kind == Claim::Kind::kGenerated && node.op->element_rule())) {
       return {

@@ -19,7 +19,8 @@ bool is_verifying() {
 }
 
 bool are_literal(Targets targets) {
-  return std::ranges::all_of(targets, [](const Target& target) { return target.device->info().literal; });
+  return std::ranges::all_of(targets,
+                             [](const Target& target) { return target.device->info().literal; });
 }
 
 GraphPtr verified(GraphPtr graph) {
@@ -53,7 +54,8 @@ Body optimize(Body graph, Targets targets) {
     then(drop_needless_clones(*graph));
     then(anchor_updates(*graph));
   }
-  if (any_node(*graph, [](const Node& node) { return node.is("Concat"); })) then(split_concats(*graph));
+  if (any_node(*graph, [](const Node& node) { return node.is("Concat"); }))
+    then(split_concats(*graph));
   then(order_writes(*graph));
   then(partition(*graph, targets));
   return graph;
@@ -62,25 +64,32 @@ Body optimize(Body graph, Targets targets) {
 void refuse_forced_copies(const Plan& plan) {
   for (const Step& step : plan.steps) {
     const OpDef& source = *step.provenance.source;
-    if (!step.forced || (source.effect() != Effect::kWrite && source.control() == Control::kNone)) continue;
+    if (!step.forced || (source.effect() != Effect::kWrite && source.control() == Control::kNone))
+      continue;
     fail(ErrorKind::kValue, "require_inplace: ", source.function_name(), " needs a copy of ",
          plan.values[step.outputs.front()].type, ": ", step.reason);
   }
 }
 
-Plan plan_pure(Body graph, Targets targets, const CompileOptions& options) {
+// Index maps that were composed may outgrow the limit on expressions, where each alone would not.
+void stop_fusing(const Error& error, int& depth) {
+  if (error.kind() != ErrorKind::kValue || std::exchange(depth, 0) == 0) throw Error(error);
+}
+
+Plan plan_pure(Body graph, Targets targets, const CompileOptions& options, int fusion_depth) {
   graph = optimize(std::move(graph), targets);
-  const CompileBody compile_body = [&](Body body) { return plan_pure(std::move(body), targets, options); };
+  const CompileBody compile_body = [&](Body body) {
+    return plan_pure(std::move(body), targets, options, fusion_depth);
+  };
   Plan plan;
-  for (int depth = kFusionDepth; graph != nullptr;) {
+  for (int depth = fusion_depth; graph != nullptr;) {
     try {
       const std::vector<Group> groups = fuse(*graph, targets, depth);
       plan = lower(*graph, groups);
       const GraphPtr separated = separate_hazards(*graph, groups, plan);
       graph = separated == nullptr ? nullptr : verified(partition(*separated, targets));
     } catch (const Error& error) {
-      // Index maps that were composed have outgrown the limit on expressions. Each alone may not.
-      if (error.kind() != ErrorKind::kValue || std::exchange(depth, 0) == 0) throw;
+      stop_fusing(error, depth);
     }
   }
   if (options.require_inplace) refuse_forced_copies(plan);
@@ -97,7 +106,8 @@ void schedule_kernels(Plan& plan, Targets targets) {
     for (Plan& body : step.bodies) schedule_kernels(body, targets);
     if (!step.loops) continue;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      if (step.inputs[i] == step.overwrites.front()) codegen::read_through_output(*step.loops, static_cast<int>(i));
+      if (step.inputs[i] == step.overwrites.front())
+        codegen::read_through_output(*step.loops, static_cast<int>(i));
     }
     const int vector_bytes = targets[step.device].device->info().vector_bytes;
     if (vector_bytes > 0) codegen::schedule_for_vectors(*step.loops, vector_bytes);
@@ -105,22 +115,33 @@ void schedule_kernels(Plan& plan, Targets targets) {
   }
 }
 
-}  // namespace
-
-Plan plan_portable(const Graph& source, Targets targets, const CompileOptions& options) {
+Plan plan_source(const Graph& source, Targets targets, const CompileOptions& options,
+                 int fusion_depth) {
   GraphPtr graph;
   const auto current = [&]() -> const Graph& { return graph != nullptr ? *graph : source; };
   if (source.depth() > 0) graph = verified(inline_calls(source));
   if (options.ones && !are_literal(targets)) graph = verified(specialize(current(), *options.ones));
   graph = verified(functionalize(current()));
-  return plan_pure(std::move(graph), targets, options);
+  return plan_pure(std::move(graph), targets, options, fusion_depth);
+}
+
+}  // namespace
+
+Plan plan_portable(const Graph& source, Targets targets, const CompileOptions& options) {
+  return plan_source(source, targets, options, kFusionDepth);
 }
 
 Plan compile(const Graph& source, Targets targets, const CompileOptions& options) {
-  Plan plan = plan_portable(source, targets, options);
-  check_plan(plan);
-  schedule_kernels(plan, targets);
-  return plan;
+  for (int depth = kFusionDepth;;) {
+    Plan plan = plan_source(source, targets, options, depth);
+    check_plan(plan);
+    try {
+      schedule_kernels(plan, targets);
+      return plan;
+    } catch (const Error& error) {
+      stop_fusing(error, depth);
+    }
+  }
 }
 
 }  // namespace plait::passes

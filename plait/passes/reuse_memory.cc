@@ -13,7 +13,8 @@ namespace {
 bool tolerates(const Step& step, int input) {
   for (int i = 0; std::cmp_less(i, step.inputs.size()); ++i) {
     if (step.inputs[i] != input) continue;
-    if (!(step.loops ? codegen::can_overwrite(*step.loops, i) : step.claim.reusable_input == i)) return false;
+    if (!(step.loops ? codegen::can_overwrite(*step.loops, i) : step.claim.reusable_input == i))
+      return false;
   }
   return true;
 }
@@ -32,7 +33,8 @@ void reuse_memory(Plan& plan) {
       const auto spare = std::ranges::find_if(step.inputs, [&](int input) {
         const Stored& value = plan.values[input];
         const Buffer& buffer = plan.buffers[value.buffer];
-        return !used_later[input] && buffer.kind == Buffer::Kind::kTemporary && value.type.dtype == output.type.dtype &&
+        return !used_later[input] && buffer.kind == Buffer::Kind::kTemporary &&
+               value.type.dtype == output.type.dtype &&
                buffer.bytes == plan.buffers[output.buffer].bytes && tolerates(step, input);
       });
       if (spare != step.inputs.end()) {

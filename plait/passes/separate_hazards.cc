@@ -26,9 +26,12 @@ struct Cut {
 
 bool has_hazard(const Step& step, const Node& root) {
   if (!root.op->is_overwriting()) return false;
-  if (!step.loops) return std::ranges::count(root.inputs, holder_of(root.inputs.front()), holder_of) > 1;
+  if (!step.loops)
+    return std::ranges::count(root.inputs, holder_of(root.inputs.front()), holder_of) > 1;
   for (size_t i = 0; i < step.inputs.size(); ++i) {
-    if (step.inputs[i] == step.overwrites.front() && !codegen::can_overwrite(*step.loops, static_cast<int>(i))) return true;
+    if (step.inputs[i] == step.overwrites.front() &&
+        !codegen::can_overwrite(*step.loops, static_cast<int>(i)))
+      return true;
   }
   return false;
 }
@@ -37,7 +40,9 @@ void choose_cuts(const Group& group, std::map<Edge, Cut>& cuts) {
   const Node& root = *group.nodes.back();
   const Value* base = holder_of(root.inputs.front());
   std::unordered_set<const Value*> computed;  // Within the kernel, from the base.
-  const auto reads_base = [&](const Value* value) { return computed.contains(value) || holder_of(value) == base; };
+  const auto reads_base = [&](const Value* value) {
+    return computed.contains(value) || holder_of(value) == base;
+  };
   for (const Node* node : group.nodes) {
     if (std::ranges::any_of(node->inputs, reads_base)) computed.insert(node->output());
   }
@@ -46,11 +51,12 @@ void choose_cuts(const Group& group, std::map<Edge, Cut>& cuts) {
     const size_t before = cuts.size();
     std::unordered_set<const Node*> reached = {&root};
     for (const Node* node : std::views::reverse(group.nodes)) {
-      for (size_t i = node == &root ? 1 : 0; reached.contains(node) && i < node->inputs.size(); ++i) {
+      for (size_t i = node == &root ? 1 : 0; reached.contains(node) && i < node->inputs.size();
+           ++i) {
         const Value* operand = node->inputs[i];
         if (!reads_base(operand)) continue;
         if (test(operand)) {
-          cuts[{node->id, i}] = {&root, forced};
+          cuts[{node->id, i}] = {&root, forced && root.source->effect() == Effect::kWrite};
         } else {
           reached.insert(operand->producer);
         }
@@ -58,13 +64,18 @@ void choose_cuts(const Group& group, std::map<Edge, Cut>& cuts) {
     }
     return cuts.size() > before;
   };
-  const auto is_inside = [&](const Value* value) { return computed.contains(value) && holder_of(value) != base; };
+  const auto is_inside = [&](const Value* value) {
+    return computed.contains(value) && holder_of(value) != base;
+  };
   // The result of an ordinary op had memory of its own as written, so storing it is no copy.
   const auto is_ordinary = [&](const Value* value) {
-    return is_inside(value) && value->producer->source->effect() == Effect::kPure && !value->producer->op->view_map();
+    return is_inside(value) && value->producer->source->effect() == Effect::kPure &&
+           !value->producer->op->view_map();
   };
   const double written = root.op->domain(root).extents.numel().estimate();
-  const auto is_small = [&](const Value* value) { return is_inside(value) && value->shape().numel().estimate() < written; };
+  const auto is_small = [&](const Value* value) {
+    return is_inside(value) && value->shape().numel().estimate() < written;
+  };
   if (!cut_below(false, is_ordinary) && !cut_below(true, is_small)) cut_below(true, reads_base);
 }
 
@@ -83,13 +94,15 @@ GraphPtr separate_hazards(const Graph& graph, const std::vector<Group>& groups, 
   std::map<std::pair<const Node*, const Value*>, Tensor> stored;
   return rewriter.run([&](const Node& node) {
     std::vector<Tensor> operands = rewriter.operands(node);
-    for (auto cut = cuts.lower_bound({node.id, 0}); cut != cuts.end() && cut->first.first == node.id; ++cut) {
+    for (auto cut = cuts.lower_bound({node.id, 0});
+         cut != cuts.end() && cut->first.first == node.id; ++cut) {
       const auto& [write, forced] = cut->second;
       const size_t position = cut->first.second;
       Tensor& copy = stored[{write, node.inputs[position]}];
       const OriginScope origin(Provenance{write->origin, write->source});
       if (!copy.defined())
-        copy = snapshot(operands[position], forced ? describe(*write) + " reads elements that it also overwrites" : "");
+        copy = snapshot(operands[position],
+                        forced ? describe(*write) + " reads elements that it also overwrites" : "");
       operands[position] = copy;
     }
     rewriter.copy(node, operands);

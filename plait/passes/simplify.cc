@@ -8,8 +8,8 @@
 
 #include "plait/graph/op.h"
 #include "plait/graph/rewriter.h"
-#include "plait/passes/folding.h"
 #include "plait/ops/ops.h"
+#include "plait/passes/folding.h"
 #include "plait/passes/passes.h"
 #include "plait/passes/versions.h"
 
@@ -51,7 +51,11 @@ bool plainly_broadcasts(const Shape& shape, const Shape& to) {
 
 class Simplifier {
  public:
-  explicit Simplifier(const Graph& graph) : rewriter_(graph), uses_(count_uses(graph)), versions_(graph), is_target_(graph.values().size()) {
+  explicit Simplifier(const Graph& graph)
+      : rewriter_(graph),
+        uses_(count_uses(graph)),
+        versions_(graph),
+        is_target_(graph.values().size()) {
     for (const Output& output : graph.outputs()) {
       if (output.target != nullptr) is_target_[output.target->id] = true;
     }
@@ -90,7 +94,8 @@ class Simplifier {
   }
 
   void add_internal(const Node& node) {
-    if (!node.op->is_overwriting() || node.op->domain(node).extents.numel() != 0) return rewriter_.copy(node);
+    if (!node.op->is_overwriting() || node.op->domain(node).extents.numel() != 0)
+      return rewriter_.copy(node);
     rewriter_.map(node.output(), rewriter_[node.inputs.front()]);
   }
 
@@ -149,7 +154,7 @@ class Simplifier {
     if (node.is("Clone") || node.is("Pad") || (node.is("Concat") && node.inputs.size() == 1))
       return x;
     if (node.is("Concat") && node.inputs.size() > kWidestConcat) return concat_in_groups(node);
-    
+
     if (node.is("Reshape") && made_by(x, "Reshape") != nullptr)
       return reshape(x->producer->inputs.front(), shape);
     if (node.is("Transpose")) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-
 #include <utility>
 
 #include "plait/graph/inference.h"
@@ -39,8 +38,8 @@ GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones) {
     Facts facts;
     for (const Requirement& one : ones) facts.assume_equal(one.left, 1);
     for (const auto& [requirement, node] : requirements_of(graph)) {
-      
-      if (requirement.relation == Requirement::Relation::kAtMost || std::ranges::count(ones, requirement) > 0)
+      if (requirement.relation == Requirement::Relation::kAtMost ||
+          std::ranges::count(ones, requirement) > 0)
         continue;
       facts.assume_equal(requirement.left, requirement.right);
     }

@@ -34,8 +34,10 @@ bool is_worth_splitting(const Node& concat, bool stored) {
     return producer != nullptr && producer->placement.library;
   };
   const bool contiguous = shape.slice(0, concat.attributes.get<int64_t>("axis")).numel() == 1;
-  return (contiguous && (stored ? std::ranges::any_of(concat.inputs, from_library) : std::ranges::all_of(concat.inputs, from_library))) ||
-         (stored && shape.numel().estimate() >= kLeastElements * static_cast<double>(concat.inputs.size()));
+  return (contiguous && (stored ? std::ranges::any_of(concat.inputs, from_library)
+                                : std::ranges::all_of(concat.inputs, from_library))) ||
+         (stored &&
+          shape.numel().estimate() >= kLeastElements * static_cast<double>(concat.inputs.size()));
 }
 
 }  // namespace
@@ -44,7 +46,8 @@ GraphPtr split_concats(const Graph& graph) {
   const std::vector<bool> stored = find_stored(graph);
   Rewriter rewriter(graph);
   return rewriter.run([&](const Node& node) {
-    if (!node.is("Concat") || !is_worth_splitting(node, stored[node.output()->id])) return rewriter.copy(node);
+    if (!node.is("Concat") || !is_worth_splitting(node, stored[node.output()->id]))
+      return rewriter.copy(node);
     const Shape& shape = node.output()->shape();
     const auto axis = node.attributes.get<int64_t>("axis");
     Tensor result = blank(node.output()->type);

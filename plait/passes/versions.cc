@@ -10,25 +10,31 @@ std::vector<Tie> ties_of(const Node& node) {
   std::vector<Tie> ties;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const int operand = overwritten_operand(node, i);
-    if (operand >= 0) ties.push_back({static_cast<size_t>(operand), node.inputs[operand], node.outputs[i]});
+    if (operand >= 0)
+      ties.push_back({static_cast<size_t>(operand), node.inputs[operand], node.outputs[i]});
   }
   return ties;
 }
 
 bool has_writes(const Graph& graph) {
-  return std::ranges::any_of(graph.outputs(), [](const Output& output) { return output.target != nullptr; }) ||
-         std::ranges::any_of(graph.nodes(), [](const Node& node) { return !ties_of(node).empty(); });
+  return std::ranges::any_of(graph.outputs(),
+                             [](const Output& output) { return output.target != nullptr; }) ||
+         std::ranges::any_of(graph.nodes(),
+                             [](const Node& node) { return !ties_of(node).empty(); });
 }
 
 const Value* holder_of(const Value* value) {
-  while (value->producer != nullptr && value->producer->op->is_keeping_bytes()) value = value->producer->inputs.front();
+  while (value->producer != nullptr && value->producer->op->is_keeping_bytes())
+    value = value->producer->inputs.front();
   return value;
 }
 
 const Value* previous_version(const Value* value) {
   const Node* node = value->producer;
   if (node == nullptr) return nullptr;
-  const int operand = node->op->is_keeping_bytes() ? 0 : overwritten_operand(*node, value->id - node->outputs.front()->id);
+  const int operand = node->op->is_keeping_bytes()
+                          ? 0
+                          : overwritten_operand(*node, value->id - node->outputs.front()->id);
   return operand < 0 ? nullptr : node->inputs[operand];
 }
 
@@ -44,7 +50,8 @@ Versions::Versions(const Graph& graph) : overwritten_at_(graph.values().size(), 
     }
   }
   for (const Value& value : graph.values()) {
-    const bool folded = value.producer != nullptr && value.producer->op->view_map() && overwritten_at(&value) == kNever;
+    const bool folded = value.producer != nullptr && value.producer->op->view_map() &&
+                        overwritten_at(&value) == kNever;
     owners_.push_back(folded ? owner(value.producer->inputs.front()) : &value);
   }
   std::vector<int> readable_until = overwritten_at_;
@@ -52,7 +59,8 @@ Versions::Versions(const Graph& graph) : overwritten_at_(graph.values().size(), 
     int& deadline = deadlines_.emplace_back(kNever);
     // An operand whose time is up is stored, so it sets no limit.
     for (const Value* input : node.inputs) {
-      if (readable_until[input->id] > node.id) deadline = std::min(deadline, readable_until[input->id]);
+      if (readable_until[input->id] > node.id)
+        deadline = std::min(deadline, readable_until[input->id]);
     }
     if (node.placement.library || node.op->is_internal() || !node.op->element_rule()) continue;
     if (overwritten_at(node.output()) == kNever) readable_until[node.output()->id] = deadline;

@@ -57,13 +57,14 @@ TEST(Functionalize, TakesASiblingViewAgainAfterAWrite) {
 }
 
 TEST(Functionalize, AScatterThroughAChainOfViewsIsOnePut) {
-  EXPECT_EQ(ops_of(after([](const Graph& graph) { return remove_dead_code(*functionalize(graph)); }, R"(
+  EXPECT_EQ(
+      ops_of(after([](const Graph& graph) { return remove_dead_code(*functionalize(graph)); }, R"(
       graph main(%x: f32[4, 6], %i: i64[2], %y: f32[2]) {
         %t = TransposeInplace(%x) permutation=[1, 0]
         %flat = ReshapeInplace(%t) shape=[-1]
         %written = IndexAddInplace(%flat, %i, %y)
       })")),
-            "Positions Transpose Reshape IndexSelect Put");
+      "Positions Transpose Reshape IndexSelect Put");
 }
 
 TEST(Specialize, UnitesExtentsUnlessOneBroadcasts) {
@@ -245,7 +246,8 @@ TEST(OrderWrites, RunsAReaderFirstIfItCanAndElseCopiesWhatItReads) {
         graph main(%x: f32[4], %at: i64[1], %y: f32[1]) {
           %new = Put(%x, %at, %y)
           %head = Slice(%x) starts=[0] sizes=[1] steps=[1]
-          %z = Add()", operands, R"()
+          %z = Add()",
+                                          operands, R"()
           output z = %z
           update %x = %new
         })")));

@@ -28,7 +28,8 @@ Plan plan_of(const Build& build, const CompileOptions& options = {}) {
     const GraphScope scope(ir.main_graph());
     build();
   }
-  Plan plan = plan_portable(ir.main_graph(), std::vector<Target>{{"cpu", &open_device("cpu")}}, options);
+  Plan plan =
+      plan_portable(ir.main_graph(), std::vector<Target>{{"cpu", &open_device("cpu")}}, options);
   check_plan(plan);
   return plan;
 }
@@ -73,12 +74,26 @@ TEST(InPlace, AWriteThroughAnyViewIsOneKernelOverItsOwnElements) {
 }
 
 TEST(InPlace, AKernelMayReadItsOwnElementsAndDisjointOnes) {
-  const std::vector<Build> graphs = {
-      [] { const Tensor x = floats({"n", 64}); x += x * floats({64}); },
-      [] { const Tensor x = floats({"n", 64}); x -= ops::mean(x, 1, true); },
-      [] { const Tensor x = floats({"n", 64}); ops::copy_(x, ops::softmax(x)); },
-      [] { const Tensor x = floats({64}); ops::slice_(x, 0, 64, 2) += ops::slice_(x, 1, 64, 2); },
-      [] { const Tensor x = floats({"n", 4}); ops::select_(x, {0}, 1) += ops::select_(x, {1}, 1); }};
+  const std::vector<Build> graphs = {[] {
+                                       const Tensor x = floats({"n", 64});
+                                       x += x * floats({64});
+                                     },
+                                     [] {
+                                       const Tensor x = floats({"n", 64});
+                                       x -= ops::mean(x, 1, true);
+                                     },
+                                     [] {
+                                       const Tensor x = floats({"n", 64});
+                                       ops::copy_(x, ops::softmax(x));
+                                     },
+                                     [] {
+                                       const Tensor x = floats({64});
+                                       ops::slice_(x, 0, 64, 2) += ops::slice_(x, 1, 64, 2);
+                                     },
+                                     [] {
+                                       const Tensor x = floats({"n", 4});
+                                       ops::select_(x, {0}, 1) += ops::select_(x, {1}, 1);
+                                     }};
   for (const Build& build : graphs) {
     const Plan plan = plan_of(build);
     EXPECT_EQ(plan.steps.size(), 1U);
@@ -90,12 +105,14 @@ TEST(InPlace, AnOverlappingOperandIsCopiedAndNothingMore) {
   const auto copies = [](const std::function<void(const Tensor&)>& write) {
     return copies_of(plan_of([&] { write(floats({100, 8})); }));
   };
-  EXPECT_THAT(copies([](const Tensor& x) { ops::copy_(ops::slice_(x, 1, 4), ops::slice_(x, 0, 3)); }),
-              ElementsAre(HasSubstr("f32[3, 8]: CopyInplace")));
+  EXPECT_THAT(
+      copies([](const Tensor& x) { ops::copy_(ops::slice_(x, 1, 4), ops::slice_(x, 0, 3)); }),
+      ElementsAre(HasSubstr("f32[3, 8]: CopyInplace")));
   EXPECT_THAT(copies([](const Tensor& x) { x -= ops::select_(x, {0}); }),
               ElementsAre(HasSubstr("f32[8]: SubInplace")));
   // These sources had memory of their own as written.
-  EXPECT_THAT(copies([](const Tensor& x) { ops::copy_(ops::select_(x, {0}), ops::sum(x, 0)); }), IsEmpty());
+  EXPECT_THAT(copies([](const Tensor& x) { ops::copy_(ops::select_(x, {0}), ops::sum(x, 0)); }),
+              IsEmpty());
   EXPECT_THAT(copies([](const Tensor& x) { ops::copy_(x, ops::flip_(x) * 2); }), IsEmpty());
 }
 
@@ -131,12 +148,16 @@ TEST(InPlace, OptimisingForcesNoCopy) {
 TEST(InPlace, RequireInplaceNamesTheReaderThatForcesACopy) {
   const Build build = [] {
     const Tensor cache = floats({100, 8});
-    output(cache, "before");
+    {
+      const OriginScope origin("decode.py:29");
+      output(cache, "before");
+    }
     ops::fill_(ops::select_(cache, {0}), 1);
   };
   EXPECT_THAT(copies_of(plan_of(build)), ElementsAre(HasSubstr("f32[100, 8]")));
   EXPECT_THAT([&] { plan_of(build, {.require_inplace = true}); },
-              Fails(ErrorKind::kValue, "overwrites it, but output \"before\" needs the old value"));
+              Fails(ErrorKind::kValue,
+                    "overwrites it, but output \"before\" (decode.py:29) needs the old value"));
 }
 
 TEST(InPlace, AnOrdinaryOpTakesOverAnOperandThatDies) {
@@ -146,7 +167,9 @@ TEST(InPlace, AnOrdinaryOpTakesOverAnOperandThatDies) {
   };
   EXPECT_THAT(plan_of(build).arena, IsEmpty());
   EXPECT_EQ(plan_of(build, {.reuse_memory = false}).arena.size(), 1U);
-  EXPECT_EQ(plan_of([] { output(ops::flip(ops::matmul(floats({"n", 64}), weight()))); }).arena.size(), 1U);
+  EXPECT_EQ(
+      plan_of([] { output(ops::flip(ops::matmul(floats({"n", 64}), weight()))); }).arena.size(),
+      1U);
 }
 
 TEST(InPlace, ProducersWriteStraightIntoAConcatOrAVariable) {
@@ -164,7 +187,8 @@ TEST(InPlace, ProducersWriteStraightIntoAConcatOrAVariable) {
 }
 
 TEST(InPlace, EachPartOfAJointViewIsWrittenWhereItLies) {
-  const Plan plan = plan_of([] { ops::concat_({floats({5}), ops::slice_(floats({100}), 0, 7)}) *= 2; });
+  const Plan plan =
+      plan_of([] { ops::concat_({floats({5}), ops::slice_(floats({100}), 0, 7)}) *= 2; });
   EXPECT_THAT(turns_of(plan), testing::UnorderedElementsAre(5, 7));
   EXPECT_THAT(plan.arena, IsEmpty());
 }

@@ -5,7 +5,6 @@
 
 #include <functional>
 
-
 #include "plait/graph/region.h"
 #include "plait/plait.h"
 
