@@ -36,9 +36,10 @@ OpDef check_op(std::string name) {
 const OpDef& check_mask_op = define(check_op("CheckMask").fault([](int64_t picked, int64_t values) {
   return cat("the mask picks ", picked, " elements, but there are ", values, " values");
 }));
-const OpDef& check_repeats_op = define(check_op("CheckRepeats").fault([](int64_t negative, int64_t /*expected*/) {
-  return cat("repeats cannot be negative, but ", negative, negative == 1 ? " is" : " are");
-}));
+const OpDef& check_repeats_op =
+    define(check_op("CheckRepeats").fault([](int64_t negative, int64_t /*expected*/) {
+      return cat("repeats cannot be negative, but ", negative, negative == 1 ? " is" : " are");
+    }));
 
 // A mark goes where each run ends, so the marks up to a place count the runs before it.
 Tensor owners_of_places(const Application& in) {
@@ -138,8 +139,9 @@ const Function& expose_sized(std::string name,
                                                 const Operand&),
                              std::string_view doc) {
   return expose(std::move(name), function,
-                cat(doc, " A graph needs `size`, to which the result is cut, or padded with "
-                         "`fill_value`."),
+                cat(doc,
+                    " A graph needs `size`, to which the result is cut, or padded with "
+                    "`fill_value`."),
                 {"x", {"size", kNone}, {"fill_value", Operand(0)}});
 }
 
@@ -195,7 +197,8 @@ Tensor repeat_interleave(const Operand& x, const Operand& repeats, std::optional
   if (repeats.rank() > 1 ||
       (given.is_static() && shape[along].is_static() && given != 1 && given != shape[along])) {
     refuse(ErrorKind::kValue, kFunction,
-           cat("repeats must be one count or ", shape[along], ", but has shape ", repeats.shape()), x);
+           cat("repeats must be one count or ", shape[along], ", but has shape ", repeats.shape()),
+           x);
   }
   const Tensor each = broadcast_to(repeats, {shape[along]});
   return select_or_fill(source, repetitions(each, result_size(kFunction, x, size, each)),
@@ -206,7 +209,10 @@ static const Function& repeat_interleave_function = expose(
     "repeat_interleave", repeat_interleave,
     "NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row. If that "
     "is a tensor, a graph needs `size`, to which the result is cut, or padded with `fill_value`.",
-    {"x", "repeats", {"axis", kNone}, Parameter("size", kNone).also("output_size"),
+    {"x",
+     "repeats",
+     {"axis", kNone},
+     Parameter("size", kNone).also("output_size"),
      {"fill_value", Operand(0)}});
 
 std::vector<Tensor> nonzero(const Operand& x, const OptionalOperand& size,

@@ -5,18 +5,18 @@
 
 namespace plait::ops {
 
-static const OpDef& masked_fill_op = define(
-    OpDef("MaskedFill", "`x` with `value` wherever `mask` is true. All three broadcast.")
-        .operand("x")
-        .operand("mask", DTypes::kBools)
-        .operand("value")
-        .infer([](Call& call) {
-          if (call.dtype(2) != call.dtype(0))
-            call.fail(ErrorKind::kType, "the value must have the dtype of x");
-          return TensorType{call.dtype(0), call.broadcast_operands()};
-        })
-        .elementwise()
-        .decompose([](const Application& in) { return where(in[1], in[2], in[0]); }));
+static const OpDef& masked_fill_op =
+    define(OpDef("MaskedFill", "`x` with `value` wherever `mask` is true. All three broadcast.")
+               .operand("x")
+               .operand("mask", DTypes::kBools)
+               .operand("value")
+               .infer([](Call& call) {
+                 if (call.dtype(2) != call.dtype(0))
+                   call.fail(ErrorKind::kType, "the value must have the dtype of x");
+                 return TensorType{call.dtype(0), call.broadcast_operands()};
+               })
+               .elementwise()
+               .decompose([](const Application& in) { return where(in[1], in[2], in[0]); }));
 
 Tensor masked_fill(const Operand& x, const Operand& mask, const Operand& value) {
   return apply_op(masked_fill_op, {x, mask, with_dtype(value, x.dtype())});

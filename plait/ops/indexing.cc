@@ -100,6 +100,8 @@ static const OpDef& onehot_op = define(
 
 static Tensor mark_classes(std::string_view function, const Operand& x, const Operand& num_classes,
                            const Operand& values, int64_t axis) {
+  if (!x.dtype().is_integer())
+    refuse(ErrorKind::kType, function, "the dtype of x must be an integer", x);
   return apply_op(onehot_op, {x, values},
                   {{"num_classes", size_from(function, "num_classes", num_classes)},
                    {"axis", normalize_axis(function, axis, x, x.rank() + 1)}});
@@ -117,8 +119,9 @@ Tensor one_hot(const Operand& x, const Operand& num_classes, DType dtype, int64_
   return mark_classes("one_hot", x, num_classes, arange(0, 2, dtype), axis);
 }
 
-static const Function& onehot_function = expose(
-    "onehot", onehot, onehot_op.doc(), {"x", "num_classes", {"values", kNone}, {"axis", int64_t{-1}}});
+static const Function& onehot_function =
+    expose("onehot", onehot, onehot_op.doc(),
+           {"x", "num_classes", {"values", kNone}, {"axis", int64_t{-1}}});
 static const Function& one_hot_function =
     expose("one_hot", one_hot, "`onehot` with 0 and 1 in `dtype`.",
            {"x", "num_classes", {"dtype", DType::kInt64}, {"axis", int64_t{-1}}});

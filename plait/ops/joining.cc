@@ -95,7 +95,8 @@ static const OpDef& concat_op =
                .operand("tensors", DTypes::kAny, OperandDef::Count::kVariadic)
                .attribute("axis", int64_t{0})
                .infer(infer_concat)
-               .element(joined_element, Cost::kCheap).rearranges());
+               .element(joined_element, Cost::kCheap)
+               .rearranges());
 
 // Outside a graph there is nothing to fuse with, and each new list of shapes would compile a
 // kernel.

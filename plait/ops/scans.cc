@@ -38,9 +38,9 @@ OpDef scan_op(std::string name, std::string doc, ScalarOp op) {
 
 const OpDef& cumsum_op = define(scan_op(
     "Cumsum", "The running sum along `dim`. Integers and `bool` give 64 bits.", ScalarOp::kAdd));
-const OpDef& cumprod_op = define(
-    scan_op("Cumprod", "The running product along `dim`. Integers and `bool` give 64 bits.",
-            ScalarOp::kMul));
+const OpDef& cumprod_op =
+    define(scan_op("Cumprod", "The running product along `dim`. Integers and `bool` give 64 bits.",
+                   ScalarOp::kMul));
 
 // With `initial`, the result starts with that. A tensor of rank 0 counts as a vector.
 Tensor scan(std::string_view function, const OpDef& op, const Operand& x,
@@ -88,9 +88,10 @@ static const Function& cumulative_sum_function = expose(
     "cumulative_sum", cumulative_sum,
     "`cumsum` in `dtype`, which starts with 0 if `include_initial`. Only a vector needs no `axis`.",
     {"x", {"axis", kNone}, {"dtype", kNone}, {"include_initial", false}});
-static const Function& cumulative_prod_function = expose(
-    "cumulative_prod", cumulative_prod,
-    "`cumprod` in `dtype`, which starts with 1 if `include_initial`. Only a vector needs no `axis`.",
-    {"x", {"axis", kNone}, {"dtype", kNone}, {"include_initial", false}});
+static const Function& cumulative_prod_function =
+    expose("cumulative_prod", cumulative_prod,
+           "`cumprod` in `dtype`, which starts with 1 if `include_initial`. Only a vector needs no "
+           "`axis`.",
+           {"x", {"axis", kNone}, {"dtype", kNone}, {"include_initial", false}});
 
 }  // namespace plait::ops

@@ -9,8 +9,10 @@ Dim size_from(std::string_view function, std::string_view parameter, const Opera
   if (const Dim* dim = size.if_dim()) return *dim;
   const auto refuse_size = [&](ErrorKind kind, const auto& given) {
     fail(kind, with_origin(OriginScope::provenance().origin,
-                           cat(function, ": ", parameter, " must be a dimension, or an integer from "
-                               "0 up that is known before the graph runs, but is ", given)));
+                           cat(function, ": ", parameter,
+                               " must be a dimension, or an integer from "
+                               "0 up that is known before the graph runs, but is ",
+                               given)));
   };
   Tensor data = size.if_tensor() != nullptr ? *size.if_tensor()
                                             : scalar_tensor(*size.if_scalar(), size.dtype());

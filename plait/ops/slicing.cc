@@ -169,10 +169,9 @@ static const OpDef& select_op =
                .attribute("index", AttributeKind::kShape)
                .attribute("axes", AttributeKind::kInts)
                .infer(infer_select)
-               .view(
-                   [](const ViewSite& view) {
-                     return interleave_selected(view.source, view.attributes, view.index);
-                   })
+               .view([](const ViewSite& view) {
+                 return interleave_selected(view.source, view.attributes, view.index);
+               })
                .decompose([](const Application& in) {
                  return reshape(apply_op(slice_op, {in[0]}, selected_slice(in)), in.result.shape);
                }));

@@ -17,8 +17,10 @@ using loops::Emitter;
 using loops::Register;
 using enum ScalarOp;
 
-// Up to this many of a line's first elements are found by insertion.
-constexpr int64_t kMostInserted = 64;
+// Finding the first k of n elements by insertion typically takes n + k * k steps, and at worst
+// n * k. Sorting by digits takes a multiple of n, and of the digits' count however short the line.
+constexpr int64_t kMostInserted = 128;
+constexpr int64_t kLeastBudget = 1024;
 constexpr int64_t kDigits = 256;
 
 DType key_dtype(DType dtype) { return dtype.bits() == 64 ? DType::kUInt64 : DType::kUInt32; }
@@ -51,9 +53,12 @@ class LineSorter {
 
   void sort() {
     if (wanted_ == 0) return;
-    if (provably_at_most(wanted_, kMostInserted)) return insert_each();
-    if (provably_at_most(kMostInserted + 1, wanted_)) return sort_by_digits();
-    const Register few = out_.apply(kLessEqual, {out_.index(wanted_), out_.index(kMostInserted)});
+    const Dim inserted = plait::min(wanted_, kMostInserted + 1);
+    const Dim cost = inserted * inserted;
+    const Dim budget = plait::min(plait::max(length_, kLeastBudget), kMostInserted * kMostInserted);
+    if (provably_at_most(cost, budget)) return insert_each();
+    if (provably_at_most(budget + 1, cost)) return sort_by_digits();
+    const Register few = out_.apply(kLessEqual, {out_.index(cost), out_.index(budget)});
     e_.only_if(few, [&] { insert_each(); });
     e_.only_if(out_.apply(kNot, {few}), [&] { sort_by_digits(); });
   }
@@ -258,23 +263,24 @@ static const Function& sort_function =
     expose("sort", sort, sort_op.doc(),
            {"x", {"axis", int64_t{-1}}, {"descending", false}, {"stable", true}});
 
-static const OpDef& topk_op =
-    define(positions_op("Topk", "The first `k` of the positions that `Argsort` gives.")
-               .attribute("k", AttributeKind::kDim)
-               .infer([](Call& call) {
-                 const Dim& k = call.get<Dim>("k");
-                 call.require_at_most(k, call.shape(0)[call.axis()],
-                                      cat("axis ", call.axis(), " has fewer than ", k, " elements"));
-                 return TensorType{DType::kInt64, call.shape(0).with(call.axis(), k)};
-               }));
+static const OpDef& topk_op = define(
+    positions_op("Topk", "The first `k` of the positions that `Argsort` gives.")
+        .attribute("k", AttributeKind::kDim)
+        .infer([](Call& call) {
+          const Dim& k = call.get<Dim>("k");
+          call.require_at_most(k, call.shape(0)[call.axis()],
+                               cat("axis ", call.axis(), " has fewer than ", k, " elements"));
+          return TensorType{DType::kInt64, call.shape(0).with(call.axis(), k)};
+        }));
 
 std::vector<Tensor> topk(const Operand& x, const Operand& k, int64_t axis, bool largest,
                          bool /*sorted*/) {
   const CallSite site(x);
   const Tensor lines = x.rank() == 0 ? flatten(x) : x.to_tensor();
   axis = normalize_axis("topk", axis, x, lines.rank());
-  const Tensor order = apply_op(
-      topk_op, {lines}, {{"axis", axis}, {"descending", largest}, {"k", size_from("topk", "k", k)}});
+  const Tensor order =
+      apply_op(topk_op, {lines},
+               {{"axis", axis}, {"descending", largest}, {"k", size_from("topk", "k", k)}});
   return {take_along_axis(lines, order, axis), order};
 }
 
@@ -307,9 +313,9 @@ Tensor searchsorted(const Operand& x, const Operand& values, const std::string& 
                            {{"right", right}});
 }
 
-static const Function& searchsorted_function = expose(
-    "searchsorted", searchsorted, searchsorted_op.doc(),
-    {"x", Parameter("values").also("v"), {"side", std::string("left")}, {"sorter", kNone}});
+static const Function& searchsorted_function =
+    expose("searchsorted", searchsorted, searchsorted_op.doc(),
+           {"x", Parameter("values").also("v"), {"side", std::string("left")}, {"sorter", kNone}});
 
 static const OpDef& isin_op = define(
     OpDef("Isin", "Whether each element of `x` equals any of `candidates`, or with `invert`, none.")

@@ -69,7 +69,8 @@ std::optional<ScalarOp> combiner(std::string_view function, std::string_view red
 // `values` in the dtype of `x`. What combines with `x` follows the rule of `+=`.
 Operand values_for(const OpDef& op, const Operand& x, const Operand& values, bool combines) {
   const DType from = values.dtype();
-  const bool lossy = x.dtype().is_bool() ? !from.is_bool() : from.is_float() && !x.dtype().is_float();
+  const bool lossy =
+      x.dtype().is_bool() ? !from.is_bool() : from.is_float() && !x.dtype().is_float();
   if (combines && lossy) {
     refuse(ErrorKind::kType, op.function_name(),
            cat("a write keeps its target's dtype, but the values are ", from), x);
@@ -243,10 +244,15 @@ Tensor scatter_reduce(const Operand& data, const Operand& indices, const std::st
 
 static const Function& scatter_reduce_function = expose(
     "scatter_reduce", scatter_reduce,
-    "Scatters `data` with `reduction` into `initial_values`, or else into `axis_size` empty places, "
+    "Scatters `data` with `reduction` into `initial_values`, or else into `axis_size` empty "
+    "places, "
     "which give 0 (1 for \"prod\") if nothing reaches them. `indices` has the shape of `data`, or "
     "is a vector along `axis`.",
-    {"data", "indices", "reduction", {"initial_values", kNone}, {"axis", int64_t{0}},
+    {"data",
+     "indices",
+     "reduction",
+     {"initial_values", kNone},
+     {"axis", int64_t{0}},
      {"axis_size", kNone}});
 
 static OpDef slices_op(std::string name, std::string doc, const std::string& reduction) {
@@ -268,7 +274,8 @@ static OpDef slices_op(std::string name, std::string doc, const std::string& red
 
 static const OpDef& index_add_op = define(slices_op(
     "IndexAdd",
-    "`x` with `values` added to the slices that `index_select` picks, once for each index.", "sum"));
+    "`x` with `values` added to the slices that `index_select` picks, once for each index.",
+    "sum"));
 static const OpDef& index_copy_op = define(slices_op(
     "IndexCopy",
     "`x` with `values` in place of the slices that `index_select` picks. The last write wins.",
@@ -314,8 +321,9 @@ static Patch patch_at_indices(const Application& in, const Tensor& positions) {
     };
     row = checked(0);
     for (int axis = 1; axis < indexed; ++axis) row = row * shape[axis] + checked(axis);
-    rows = reshape(positions, Shape{shape.slice(0, indexed).numel()}.append(
-                                  shape.slice(indexed, shape.rank())));
+    rows =
+        reshape(positions,
+                Shape{shape.slice(0, indexed).numel()}.append(shape.slice(indexed, shape.rank())));
   }
   return {index_select(rows, row), in[1], Ints::range(0, row.rank()),
           combiner("index_put", in.get<bool>("accumulate") ? "sum" : "none", in.result.dtype)};

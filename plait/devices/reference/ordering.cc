@@ -28,7 +28,8 @@ std::vector<Bits> read_line(const Array& array, int64_t first, int64_t stride, i
   return line;
 }
 
-// Each line of the result along the node's axis is the start of what `change` makes of the operand's.
+// Each line of the result along the node's axis is the start of what `change` makes of the
+// operand's.
 template <typename Change>
 void transform_lines(const Step& step, const Change& change) {
   const Array& x = step.operands[0];
