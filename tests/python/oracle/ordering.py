@@ -1,0 +1,210 @@
+"""Scans, sorting and searching, and the functions whose lengths depend on the data."""
+
+import numpy as np
+
+from tests.python.oracle.case import Case, call, is_float, sample, special
+from tests.python.oracle.structural import each
+from tests.python.support import INTEGERS, SIGNED, UNSIGNED
+
+
+def sortable(x):
+    """`x` in a dtype that NumPy puts NaN last in."""
+    x = np.asarray(x)
+    return x.astype(np.float64) if is_float(x.dtype) else x
+
+
+def cumulative(function):
+    def oracle(x, axis=None, dtype=None, include_initial=False):
+        if dtype is None:
+            dtype = x.dtype if is_float(x.dtype) else np.uint64 if x.dtype in UNSIGNED else np.int64
+        terms = sortable(x.astype(dtype))
+        totals = function(terms, axis=axis, dtype=terms.dtype, include_initial=include_initial)
+        return totals.astype(dtype)
+
+    return oracle
+
+
+def in_shape(oracle):
+    return lambda x, dim=0, axis=None: oracle(x, dim if axis is None else axis).reshape(x.shape)
+
+
+def scan_calls(dtype):
+    rows = each(((3, 4),), ((3, 4), -1), ((2, 3, 2), 1), ((0, 2),), ((2, 0), 0), ((),))(dtype)
+    return [*rows, call(special(dtype)), call(sample(dtype, 2, 3), axis=1)]
+
+
+def cumulative_calls(dtype):
+    x = sample(dtype, 3, 4)
+    return [
+        *each(((5,),), ((),), ((0,), None, None, True), ((3, 4), -2, None, True))(dtype),
+        call(x, axis=1, dtype=np.dtype(np.float32)),
+        call(x > 0, axis=0, dtype=np.dtype(np.int8), include_initial=True),
+    ]
+
+
+def argsort(x, axis=-1, descending=False, stable=True):
+    lines = np.atleast_1d(sortable(x))
+    ranks = np.unique(lines, return_inverse=True)[1].reshape(lines.shape)
+    return np.argsort(-ranks if descending else ranks, axis, stable=True).reshape(x.shape)
+
+
+def sort(x, axis=-1, descending=False, stable=True):
+    order = np.atleast_1d(argsort(x, axis, descending))
+    return np.take_along_axis(np.atleast_1d(x), order, axis).reshape(x.shape)
+
+
+def topk(x, k, axis=-1, largest=True, sorted=True):
+    x = np.atleast_1d(x)
+    return [np.take(f(x, axis, largest), np.arange(k), axis) for f in (sort, argsort)]
+
+
+def twice(dtype):
+    """The special values, each with an equal."""
+    return np.concatenate([special(dtype), special(dtype)[::-1]])
+
+
+def sort_calls(dtype):
+    rows = each(((3, 40),), ((3, 4, 5), 1, True), ((4, 2), 0), ((0, 2),), ((2, 0),), ((),))(dtype)
+    return [*rows, call(twice(dtype)), call(twice(dtype), descending=True, stable=False)]
+
+
+def topk_calls(dtype):
+    rows = each(((3, 40), 5), ((6, 2), 6, 0, False), ((3, 4), 0), ((0, 4), 2), ((), 1))(dtype)
+    return [*rows, call(twice(dtype), 4), call(twice(dtype), 3, 0, False, False)]
+
+
+def searchsorted(x, values, side="left", sorter=None):
+    return np.searchsorted(sortable(x), sortable(values), side, sorter)
+
+
+def searchsorted_calls(dtype):
+    x = twice(dtype)
+    return [
+        *(call(sort(x), x.reshape(2, -1), side) for side in ("left", "right")),
+        call(x, sample(dtype, 9), sorter=argsort(x)),
+        call(sort(sample(dtype, 7)), True),
+        call(x[:0], x),
+        call(sort(x), x[:0]),
+    ]
+
+
+def isin_calls(dtype):
+    x = sample(dtype, 6, 5)
+    return [
+        call(x, sample(dtype, 3, 4)),
+        call(special(dtype), special(dtype)[::2], invert=True),
+        call(special(dtype), special(dtype)),
+        call(x, x[:0]),
+        call(x[:0], x),
+        call(sample(dtype), sample(dtype)),
+    ]
+
+
+def histogram(x, levels, absolute_of_input=False):
+    x = x.astype(np.float64).ravel()
+    bins = np.digitize(np.abs(x) if absolute_of_input else x, levels)
+    return np.bincount(bins, minlength=len(levels) + 1)
+
+
+def histogram_calls(dtype):
+    return [
+        *each(((6, 5), [-1, 0, 0.5, 2]), ((9,), [1.5], True), ((0,), [1, 2]), ((), []))(dtype),
+        call(special(dtype), [-np.inf, 0, 3], absolute_of_input=True),
+    ]
+
+
+def onehot(x, num_classes, values=None, axis=-1):
+    values = np.array([0, 1], np.float32) if values is None else values
+    return np.moveaxis(values[np.eye(num_classes, dtype=int)[x.astype(int)]], -1, axis)
+
+
+def class_calls(*extras):
+    def calls(dtype):
+        x = np.array([[2, 0, 3], [1, 1, -1 if dtype in SIGNED else 3]], dtype)
+        return [
+            call(x, 4),
+            call(x[:0], 3),
+            call(x[0, 0, ...], 5, axis=0),
+            *(call(x, 4, extra, axis) for extra in extras for axis in (0, -2)),
+        ]
+
+    return calls
+
+
+def fit(x, size, fill_value=0, axis=0):
+    """`x`, cut or padded to `size` along `axis`."""
+    if size is None:
+        return x
+    padding = np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), fill_value, x.dtype)
+    return np.take(np.concatenate([x, padding], axis), np.arange(size), axis)
+
+
+def repeat_interleave(x, repeats, axis=None, size=None, fill_value=0):
+    repeated = np.repeat(x, np.asarray(repeats).astype(np.int64), axis)
+    return fit(repeated, size, fill_value, (axis or 0) % repeated.ndim)
+
+
+def repeat_calls(dtype):
+    x = sample(dtype, 2, 3)
+    return [
+        *each(((2, 3), 2), ((2, 3), 3, 0), ((2, 3), 0, -1), ((), 2), ((0, 2), 2, 1))(dtype),
+        *(call(x, np.array([2, 0, 3], index), 1, size=5) for index in INTEGERS),
+        *(call(x, np.array([0, 2, 1, 0, 0, 4]), size=size, fill_value=True) for size in (0, 4, 9)),
+        call(x, np.array([2]), 0, 4),
+        call(x, 2, 1, 7),
+        call(x[:0], np.zeros(0, np.int32), 0, 2),
+    ]
+
+
+def nonzero(x, size=None, fill_value=0):
+    return [fit(along, size, fill_value) for along in np.nonzero(x)]
+
+
+def unique(*wanted):
+    def oracle(x, size=None, fill_value=0):
+        _, first, inverse, counts = np.unique(sortable(x), True, True, True, equal_nan=False)
+        values = fit(x.ravel()[first], size, fill_value)
+        results = [values, fit(first, size), inverse.reshape(x.shape), fit(counts, size)]
+        return [results[k] for k in wanted]
+
+    return oracle
+
+
+def sized_calls(*shapes):
+    return lambda dtype: [
+        *(call(sample(dtype, *s), size) for s in [(0, 3), (4, 2, 5), *shapes] for size in (0, 45)),
+        *(call(twice(dtype), size=size, fill_value=True) for size in (3, 70)),
+    ]
+
+
+CASES = {
+    "cumsum": Case(in_shape(cumulative(np.cumulative_sum)), scan_calls),
+    "cumprod": Case(in_shape(cumulative(np.cumulative_prod)), scan_calls),
+    "cumulative_sum": Case(cumulative(np.cumulative_sum), cumulative_calls),
+    "cumulative_prod": Case(cumulative(np.cumulative_prod), cumulative_calls),
+    "sort": Case(sort, sort_calls),
+    "argsort": Case(argsort, sort_calls),
+    "topk": Case(topk, topk_calls),
+    "searchsorted": Case(searchsorted, searchsorted_calls),
+    "isin": Case(
+        lambda x, candidates, invert=False: np.isin(
+            sortable(x), sortable(candidates), False, invert
+        ),
+        isin_calls,
+    ),
+    "histogram": Case(histogram, histogram_calls),
+    "onehot": Case(
+        onehot, class_calls(np.array([-0.5, 3], np.float16), np.array([True, False])), INTEGERS
+    ),
+    "one_hot": Case(
+        lambda x, classes, dtype=np.int64, axis=-1: onehot(x, classes, None, axis).astype(dtype),
+        class_calls(np.dtype(bool), np.dtype(np.float64)),
+        INTEGERS,
+    ),
+    "repeat_interleave": Case(repeat_interleave, repeat_calls),
+    "nonzero": Case(nonzero, sized_calls((1,))),
+    "unique_values": Case(unique(0), sized_calls(())),
+    "unique_counts": Case(unique(0, 3), sized_calls(())),
+    "unique_inverse": Case(unique(0, 2), sized_calls(())),
+    "unique_all": Case(unique(0, 1, 2, 3), sized_calls(())),
+}
