@@ -48,7 +48,8 @@ bool is_index(const std::shared_ptr<const Atom>& atom) { return atom->kind == At
 
 }  // namespace
 
-// A relation that is beyond the arithmetic is left out, which can only make the rest easier to meet.
+// A relation that is beyond the arithmetic is left out, which can only make the rest easier to
+// meet.
 
 void Constraints::require_equal(const Sided& a, const Sided& b) {
   try {
@@ -87,7 +88,8 @@ Sum Constraints::sum_of(const Dim& value, int side) {
   Sum sum;
   for (const Term& term : value.terms()) {
     std::vector<size_t> factors;
-    for (const auto& atom : term.factors) factors.push_back(variable_of(Dim::from_atom(atom), side));
+    for (const auto& atom : term.factors)
+      factors.push_back(variable_of(Dim::from_atom(atom), side));
     sum.emplace_back(product_of(std::move(factors)), checked(term.coefficient));
   }
   return sum;
@@ -106,7 +108,8 @@ size_t Constraints::variable_of(const Dim& dim, int side) {
   // Only a factor's sign matters, and there are products only where sizes are named.
   const bool named = dim.any_atom([](const auto& in) { return in->kind == Atom::Kind::kSize; });
   const size_t variable = variables_.size();
-  variables_.push_back({{variable}, atom.is_symbol() || (named && provably_at_most(0, dim)), varies});
+  variables_.push_back(
+      {{variable}, atom.is_symbol() || (named && provably_at_most(0, dim)), varies});
   atoms_.emplace(dim.hash(), std::pair(Sided{dim, side}, variable));
 
   const Sum self = {{variable, 1}};
@@ -184,9 +187,8 @@ Constraints::Cases Constraints::split_equation(const Sum& equation) {
     }
   }
   if (counts.empty()) return {};
-  const size_t size = std::ranges::max_element(counts, {}, [](const auto& entry) {
-                        return entry.second;
-                      })->first;
+  const size_t size =
+      std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
   Sum quotient, rest;
   for (size_t variable = 0; variable < row.size(); ++variable) {
     if (row[variable] == 0) continue;

@@ -1,9 +1,10 @@
 // Whether relations between symbolic integers can all hold at once.
 //
 // Each atom becomes an integer variable, tied to its operands: 0 <= x - d * q < d for a quotient, a
-// choice of two cases for a minimum. With static sizes that is exact, and linear. A product of atoms
-// is one more variable, which forgets something, so an equation `s * q + r == 0` is also split into
-// the cases q == 0, q > 0 and q < 0. That takes a row-major address apart into its axes again.
+// choice of two cases for a minimum. With static sizes that is exact, and linear. A product of
+// atoms is one more variable, which forgets something, so an equation `s * q + r == 0` is also
+// split into the cases q == 0, q > 0 and q < 0. That takes a row-major address apart into its axes
+// again.
 #pragma once
 
 #include <cstddef>
@@ -53,7 +54,8 @@ class Constraints {
   Sum difference(const Sided& a, const Sided& b);
   Sum sum_of(const Dim& value, int side);
   size_t variable_of(const Dim& atom, int side);
-  void define_quotient(size_t quotient, const Sum& dividend, const Sum& divisor, bool signed_divisor);
+  void define_quotient(size_t quotient, const Sum& dividend, const Sum& divisor,
+                       bool signed_divisor);
   size_t product_of(std::vector<size_t> factors);
   Cases split_equation(const Sum& equation);
   Solvable solve(const Facts& facts, int64_t& budget) const;

@@ -7,16 +7,6 @@
 namespace plait {
 namespace {
 
-// Replaces the variables of `index_over(shape, "i")` with `index`, all at once.
-Dim at_index(const Dim& expression, const Shape& shape, const Index& index) {
-  const Index variables = index_over(shape, "i");
-  return expression.substitute([&](const Dim& atom) -> std::optional<Dim> {
-    const auto found = std::ranges::find(variables, atom);
-    if (found == variables.end()) return std::nullopt;
-    return index[found - variables.begin()];
-  });
-}
-
 struct Axis {
   int64_t extent, from_step, to_step;  // The steps are in bytes.
 };
@@ -49,28 +39,36 @@ Layout Layout::strided(const Shape& shape, Ints strides) {
   return layout;
 }
 
-std::optional<Ints> Layout::strides(const Shape& shape) const {
-  return is_row_major() ? shape.strides().sizes() : strides_;
+std::optional<std::pair<Layout, int64_t>> Layout::affine(const Shape& shape, const Dim& offset) {
+  const std::optional<Shape> steps = affine_strides(offset, index_over(shape, "i"));
+  if (!steps) return std::nullopt;
+  const Dim first = offset.substitute([](const Dim&) { return Dim(0); });
+  return std::pair(strided(shape, steps->sizes()), first.value());
+}
+
+Ints Layout::strides(const Shape& shape) const {
+  return strides_ ? *strides_ : shape.strides().sizes();
 }
 
 int64_t Layout::offset(const Shape& shape, int64_t position) const {
   if (is_row_major()) return position;
   int64_t offset = 0;
-  Sizes index;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+  for (int axis = shape.rank() - 1; axis > 0; --axis) {
     const int64_t extent = shape[axis].value();
-    if (strides_) {
-      offset += position % extent * (*strides_)[axis];
-    } else {
-      index["i" + std::to_string(axis)] = position % extent;
-    }
+    offset += position % extent * (*strides_)[axis];
     position /= extent;
   }
-  return expression_ ? expression_->offset.evaluate(index) : offset;
+  return offset + position * strides_->front();
+}
+
+Dim Layout::offset(const Shape& shape, const Index& index) const {
+  const Ints steps = strides(shape);
+  Dim offset = 0;
+  for (size_t axis = 0; axis < steps.size(); ++axis) offset += index[axis] * steps[axis];
+  return offset;
 }
 
 std::pair<int64_t, int64_t> Layout::span(const Shape& shape) const {
-  if (expression_) return expression_->span;
   if (!strides_) return {0, shape.numel().value()};
   Dim low = 0;
   Dim high = 1;
@@ -96,27 +94,6 @@ bool Layout::may_repeat(const Shape& shape) const {
   return false;
 }
 
-std::pair<Layout, int64_t> Layout::compose(const Shape& shape, const Shape& view_shape,
-                                           const Index& source) const {
-  if (view_shape.numel() == 0) return {Layout(), 0};
-  Dim address = 0;
-  if (expression_) {
-    address = at_index(expression_->offset, shape, source);
-  } else {
-    const Ints steps = strides_.value_or(shape.strides().sizes());
-    for (size_t axis = 0; axis < steps.size(); ++axis) address += source[axis] * steps[axis];
-  }
-  const int64_t first = at_index(address, view_shape, Shape::filled(view_shape.size(), 0)).value();
-  address -= first;
-  if (const std::optional<Shape> steps = affine_strides(address, index_over(view_shape, "i"))) {
-    return {strided(view_shape, steps->sizes()), first};
-  }
-  const auto [low, high] = span(shape);
-  Layout layout;
-  layout.expression_ = {address, {low - first, high - first}};
-  return {layout, first};
-}
-
 void copy_elements(const TensorType& type, const std::byte* from, const Layout& from_layout,
                    std::byte* to, const Layout& to_layout) {
   const int64_t count = type.shape.numel().value();
@@ -126,20 +103,13 @@ void copy_elements(const TensorType& type, const std::byte* from, const Layout& 
     std::memcpy(to, from, count * bytes);
     return;
   }
-  const std::optional<Ints> from_strides = from_layout.strides(type.shape);
-  const std::optional<Ints> to_strides = to_layout.strides(type.shape);
-  if (!from_strides || !to_strides) {
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(to + to_layout.offset(type.shape, i) * bytes,
-                  from + from_layout.offset(type.shape, i) * bytes, bytes);
-    }
-    return;
-  }
+  const Ints from_strides = from_layout.strides(type.shape);
+  const Ints to_strides = to_layout.strides(type.shape);
   std::vector<Axis> axes;
   for (size_t axis = 0; axis < type.shape.size(); ++axis) {
     if (type.shape[axis] == 1) continue;
     axes.push_back(
-        {type.shape[axis].value(), (*from_strides)[axis] * bytes, (*to_strides)[axis] * bytes});
+        {type.shape[axis].value(), from_strides[axis] * bytes, to_strides[axis] * bytes});
   }
   const auto copy = bytes == 1   ? copy_strided<1>
                     : bytes == 2 ? copy_strided<2>

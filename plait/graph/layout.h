@@ -1,49 +1,94 @@
-// Where each element of a tensor with data lies: an offset, in elements, from its first.
+// Where each element of a tensor with data lies.
+//
+// A tensor has strides over memory or, where no strides will do, over the row-major positions of a
+// *joint*: other tensors, end to end along an axis. `concat_` makes a joint of several, and a
+// reshape that cannot keep its source's strides makes a joint of that one. So every chain of views
+// is a view, and costs nothing for its elements.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "plait/core/shape.h"
+#include "plait/graph/pieces.h"
+#include "plait/graph/tensor.h"
 
 namespace plait {
 
-// Row-major, strided, or any expression in the index, so that every chain of views is a view. The
-// tensor keeps the shape, and passes it in.
+// Each element's offset, in elements, from the first. The tensor keeps the shape, and passes it in.
 class Layout {
  public:
   // Row-major.
   Layout() = default;
   static Layout strided(const Shape& shape, Ints strides);
+  // The layout that gives the element at `index_over(shape, "i")` the offset `offset`, less that of
+  // the first element, which comes second. Nothing unless `offset` is affine.
+  static std::optional<std::pair<Layout, int64_t>> affine(const Shape& shape, const Dim& offset);
 
-  bool is_row_major() const { return !strides_ && !expression_; }
-  std::optional<Ints> strides(const Shape& shape) const;
-  // Of the element at a row-major position.
+  bool is_row_major() const { return !strides_; }
+  Ints strides(const Shape& shape) const;
+  // Of the element at a row-major position, and at an index.
   int64_t offset(const Shape& shape, int64_t position) const;
+  Dim offset(const Shape& shape, const Index& index) const;
   // Every offset lies in [first, second), which is empty only if the tensor is.
   std::pair<int64_t, int64_t> span(const Shape& shape) const;
-  // Whether strides may give two elements one offset.
+  // False if each stride steps over all that the lesser ones reach, so that no offset occurs twice.
   bool may_repeat(const Shape& shape) const;
 
-  // The layout of a view whose element at `index_over(view_shape, "i")` is this one's at `source`,
-  // and the offset of its first element.
-  std::pair<Layout, int64_t> compose(const Shape& shape, const Shape& view_shape,
-                                     const Index& source) const;
-
  private:
-  struct Expression {
-    Dim offset;  // Over `index_over(shape, "i")`.
-    std::pair<int64_t, int64_t> span;
-  };
-
   std::optional<Ints> strides_;
-  std::optional<Expression> expression_;
 };
 
 // The two must not overlap.
 void copy_elements(const TensorType& type, const std::byte* from, const Layout& from_layout,
                    std::byte* to, const Layout& to_layout);
+
+struct Joint;
+
+struct TensorData {
+  TensorType type;
+  std::shared_ptr<Storage> storage;
+  Layout layout{};
+  // The layout's offsets count from `origin`, or from the position `first` of `joint`.
+  std::byte* origin = nullptr;
+  std::shared_ptr<const Joint> joint{};
+  int64_t first = 0;
+};
+
+struct Joint {
+  // No part is empty.
+  Joint(std::vector<Tensor> parts, int64_t axis);
+  Joint(const Joint&) = delete;
+  Joint& operator=(const Joint&) = delete;
+  ~Joint();
+
+  std::vector<Tensor> parts;
+  int64_t axis;
+  Ints starts;    // Of each part along the axis, and then the end of the last.
+  int64_t inner;  // The elements in one step along the axis.
+  Base base;
+  // Whether all of it can be written, once that has been asked.
+  mutable std::atomic<std::optional<bool>> writable;
+};
+
+// An alias of `parts`, which are alike but for their extents on `axis`.
+Tensor join_parts(const std::vector<Tensor>& parts, int64_t axis);
+// As `Tensor::view`.
+TensorData view_of(const Tensor& tensor, Shape shape, const Index& source);
+
+// In bytes of `Base::host_memory()`.
+Footprint footprint_of(const TensorData& data);
+std::byte* address_of(const TensorData& data, int64_t position);
+// The tensors with strides over memory that a joint is made of, or else `data` itself.
+std::vector<const TensorData*> leaves_of(const TensorData& data);
+// Why `data` cannot be written, or null.
+const char* write_obstacle(const TensorData& data);
+// The two have one type and do not overlap, and at most one has a joint.
+void copy_elements(const TensorData& from, const TensorData& to);
 
 }  // namespace plait

@@ -1,5 +1,6 @@
 #include "plait/graph/tensor.h"
 
+#include <algorithm>
 #include <cstring>
 #include <ostream>
 #include <utility>
@@ -10,15 +11,6 @@
 #include "plait/graph/layout.h"
 
 namespace plait {
-
-struct TensorData {
-  TensorType type;
-  std::shared_ptr<Storage> storage;
-  std::byte* origin;  // What the layout's offsets count from.
-  Layout layout;
-  bool repeats = false;
-};
-
 namespace {
 
 void check_data_type(const TensorType& type) {
@@ -29,6 +21,13 @@ void check_data_type(const TensorType& type) {
   check_type(type, "a tensor");
 }
 
+// The addresses between which the elements of a tensor with no joint lie.
+Range bytes_of(const TensorData& data) {
+  const auto [low, high] = data.layout.span(data.type.shape);
+  const auto origin = reinterpret_cast<intptr_t>(data.origin);
+  return {origin + low * data.type.dtype.bytes(), origin + high * data.type.dtype.bytes() - 1};
+}
+
 }  // namespace
 
 Tensor::Tensor(const Value* value) : value_(value->graph->shared_from_this(), value) {}
@@ -37,10 +36,8 @@ Tensor Tensor::empty(TensorType type) {
   check_data_type(type);
   std::shared_ptr<Storage> storage = Storage::allocate(type.nbytes().value());
   std::byte* origin = storage->data();
-  Tensor tensor;
-  tensor.data_ =
-      std::make_shared<const TensorData>(std::move(type), std::move(storage), origin, Layout());
-  return tensor;
+  return Tensor(
+      std::make_shared<const TensorData>(std::move(type), std::move(storage), Layout(), origin));
 }
 
 Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, int64_t byte_offset,
@@ -60,11 +57,8 @@ Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, i
          " of storage that has ", storage->bytes());
   }
   std::byte* origin = storage->data() + byte_offset;
-  const bool repeats = layout.may_repeat(type.shape);
-  Tensor tensor;
-  tensor.data_ = std::make_shared<const TensorData>(std::move(type), std::move(storage), origin,
-                                              std::move(layout), repeats);
-  return tensor;
+  return Tensor(std::make_shared<const TensorData>(std::move(type), std::move(storage),
+                                                   std::move(layout), origin));
 }
 
 const void* Tensor::identity() const {
@@ -129,39 +123,42 @@ Scalar Tensor::at(int64_t position) const {
   if (position < 0 || position >= numel().value()) {
     fail(ErrorKind::kIndex, "at: position ", position, " is outside ", type());
   }
-  return Scalar::load(dtype(),
-                      data.origin + data.layout.offset(shape(), position) * dtype().bytes());
+  return Scalar::load(dtype(), address_of(data, position));
 }
 
 const std::shared_ptr<Storage>& Tensor::storage() const { return held().storage; }
 
-std::byte* Tensor::raw_data() const { return held().origin; }
+std::byte* Tensor::raw_data() const { return address_of(held(), 0); }
 
 bool Tensor::is_contiguous() const {
   const TensorData& data = held();
-  return data.layout.is_row_major() &&
+  return data.joint == nullptr && data.layout.is_row_major() &&
          reinterpret_cast<uintptr_t>(data.origin) % dtype().bytes() == 0;
 }
 
-std::optional<Ints> Tensor::strides() const { return held().layout.strides(shape()); }
+std::optional<Ints> Tensor::strides() const {
+  if (held().joint != nullptr) return std::nullopt;
+  return data_->layout.strides(shape());
+}
 
-bool Tensor::is_writable() const { return storage()->writable() && !held().repeats; }
+bool Tensor::is_writable() const { return write_obstacle(held()) == nullptr; }
 
 bool Tensor::may_overlap(const Tensor& other) const {
-  const auto bytes = [](const TensorData& data) {
-    const auto [low, high] = data.layout.span(data.type.shape);
-    const auto origin = reinterpret_cast<intptr_t>(data.origin);
-    return std::pair(origin + low * data.type.dtype.bytes(),
-                     origin + high * data.type.dtype.bytes());
-  };
-  const auto [first, end] = bytes(held());
-  const auto [other_first, other_end] = bytes(other.held());
-  return std::max(first, other_first) < std::min(end, other_end);
+  if (held().joint == nullptr && other.held().joint == nullptr) {
+    const Range a = bytes_of(*data_);
+    const Range b = bytes_of(*other.data_);
+    return std::max(a.low, b.low) <= std::min(a.high, b.high);
+  }
+  BoxIndex spans;
+  for (const TensorData* leaf : leaves_of(held())) spans.add({bytes_of(*leaf)});
+  return std::ranges::any_of(leaves_of(other.held()), [&](const TensorData* leaf) {
+    return spans.any_meeting({bytes_of(*leaf)}, [](size_t) { return true; });
+  });
 }
 
 Tensor Tensor::copy() const {
   Tensor result = empty(held().type);
-  result.assign(*this);
+  copy_elements(*data_, *result.data_);
   return result;
 }
 
@@ -171,25 +168,15 @@ void Tensor::assign(const Tensor& source) const {
     fail(source.dtype() == dtype() ? ErrorKind::kValue : ErrorKind::kType, "cannot assign ",
          source.type(), " to ", to.type);
   }
-  if (!is_writable()) {
-    fail(ErrorKind::kValue, "cannot write to ",
-         to.repeats ? "a view that may show one element twice, such as a broadcast"
-                    : "read-only memory");
-  }
-  if (may_overlap(source)) return assign(source.copy());
-  copy_elements(to.type, source.data_->origin, source.data_->layout, to.origin, to.layout);
+  if (const char* obstacle = write_obstacle(to))
+    fail(ErrorKind::kValue, "cannot write to ", obstacle);
+  const bool both_joined = to.joint != nullptr && source.data_->joint != nullptr;
+  copy_elements((both_joined || may_overlap(source) ? source.copy() : source).held(), to);
 }
 
 Tensor Tensor::view(Shape shape, const Index& source) const {
-  const TensorData& data = held();
-  auto [layout, offset] = data.layout.compose(data.type.shape, shape, source);
-  data.storage->note_view();
-  const bool repeats = layout.may_repeat(shape);
-  Tensor tensor;
-  tensor.data_ = std::make_shared<const TensorData>(TensorType{dtype(), std::move(shape)}, data.storage,
-                                              data.origin + offset * dtype().bytes(),
-                                              std::move(layout), repeats || data.repeats);
-  return tensor;
+  storage()->note_view();
+  return Tensor(std::make_shared<const TensorData>(view_of(*this, std::move(shape), source)));
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {

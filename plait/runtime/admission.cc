@@ -5,7 +5,6 @@
 
 #include "plait/graph/alias.h"
 #include "plait/graph/verifier.h"
-#include "plait/passes/passes.h"
 
 namespace plait {
 
@@ -13,10 +12,8 @@ std::vector<std::string> admit(const Graph& graph, const SessionOptions& options
   // Inference does not vouch for internal ops: they rely on the passes that make them.
   verify_written_by_user(graph);
   verify_dimensions(graph);
-  const GraphPtr inlined = graph.depth() > 0 ? passes::inline_calls(graph) : nullptr;
-  const Graph& flat = inlined != nullptr ? *inlined : graph;
-  if (options.strict_aliasing) check_strict_aliasing(flat);
-  return unobservable_writes(flat);
+  if (options.strict_aliasing) check_strict_aliasing(graph);
+  return unobservable_writes(graph);
 }
 
 bool debug_memory_is_set() {

@@ -5,6 +5,7 @@
 
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
+#include "plait/graph/layout.h"
 #include "plait/graph/region.h"
 #include "plait/runtime/binding.h"
 #include "plait/runtime/program.h"
@@ -117,10 +118,8 @@ class Cache {
 };
 
 void check_writable(const OpDef& op, const Tensor& target) {
-  if (target.is_writable()) return;
-  fail(ErrorKind::kValue, op.function_name(), ": cannot write to ",
-       target.storage()->writable() ? "a view that may show one element twice, such as a broadcast"
-                                    : "read-only memory");
+  if (const char* obstacle = write_obstacle(target.held()))
+    fail(ErrorKind::kValue, op.function_name(), ": cannot write to ", obstacle);
 }
 
 class EagerExecutor : public Executor {
