@@ -29,7 +29,7 @@ const void* before_writes(const Tensor& tensor) {
   return value;
 }
 
-Overlap compare(const Footprint& a, const Footprint& b, bool may_be_identical) {
+Overlap compare(const ViewFootprint& a, const ViewFootprint& b, bool may_be_identical) {
   if (!may_share(a, b)) return Overlap::kDisjoint;
   return may_be_identical && are_identical(a, b) ? Overlap::kIdentical : Overlap::kOverlapping;
 }

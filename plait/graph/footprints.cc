@@ -37,9 +37,11 @@ Footprints::Footprints(Footprints& outer, const Graph& body, std::vector<const V
   for (size_t i = 0; i < arguments.size(); ++i) arguments_.emplace(body.inputs()[i], arguments[i]);
 }
 
-const Footprint& Footprints::of(const Value& value) { return expand(link(value), value.shape()); }
+const ViewFootprint& Footprints::of(const Value& value) {
+  return expand(link(value), value.shape());
+}
 
-const Footprint& Footprints::read_by(const Node& node) {
+const ViewFootprint& Footprints::read_by(const Node& node) {
   link(*node.inputs.front());
   return expand(link_through(node), node.output()->shape());
 }
@@ -167,10 +169,10 @@ std::vector<Piece> Footprints::steps_of(const Node& node) {
   return steps;
 }
 
-const Footprint& Footprints::expand(const Piece& link, const Shape& shape) {
+const ViewFootprint& Footprints::expand(const Piece& link, const Shape& shape) {
   // Views of different shapes may share an inexact link.
-  std::list<Footprint>& known = footprints_[&link];
-  const auto found = std::ranges::find(known, shape, &Footprint::shape);
+  std::list<ViewFootprint>& known = footprints_[&link];
+  const auto found = std::ranges::find(known, shape, &ViewFootprint::shape);
   return found != known.end() ? *found : known.emplace_back(link, shape);
 }
 

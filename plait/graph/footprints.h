@@ -22,9 +22,9 @@ class Footprints {
   Footprints(const Footprints&) = delete;
   Footprints& operator=(const Footprints&) = delete;
 
-  const Footprint& of(const Value& value);
+  const ViewFootprint& of(const Value& value);
   // What a pure node with a view map reads of its operand.
-  const Footprint& read_by(const Node& node);
+  const ViewFootprint& read_by(const Node& node);
   // As `roots_of`, but an argument leads on to the roots in the graphs around.
   std::vector<const Value*> roots(const Value& value) const;
 
@@ -39,7 +39,7 @@ class Footprints {
   const Piece& link_through(const Node& node);
   // For each operand that a view shows, the piece of it.
   std::vector<Piece> steps_of(const Node& node);
-  const Footprint& expand(const Piece& link, const Shape& shape);
+  const ViewFootprint& expand(const Piece& link, const Shape& shape);
   std::string new_name();
 
   Footprints* outer_ = nullptr;
@@ -47,7 +47,7 @@ class Footprints {
   std::deque<Base> bases_;
   std::deque<Piece> pieces_;
   std::unordered_map<const Value*, const Piece*> links_;
-  std::unordered_map<const Piece*, std::list<Footprint>> footprints_;
+  std::unordered_map<const Piece*, std::list<ViewFootprint>> footprints_;
   int64_t names_ = 0;
 };
 

@@ -62,7 +62,7 @@ TensorData all_of(std::shared_ptr<const Joint> joint) {
 }
 
 const char* obstacle_by_element(const TensorData& data) {
-  const Footprint footprint = footprint_of(data);
+  const ViewFootprint footprint = footprint_of(data);
   for (const TensorData* leaf : leaves_of(data)) {
     if (!leaf->storage->writable() && may_share(footprint, footprint_of(*leaf)))
       return "read-only memory";
@@ -223,7 +223,7 @@ TensorData view_of(const Tensor& tensor, Shape shape, const Index& source) {
   return std::move(*view);
 }
 
-Footprint footprint_of(const TensorData& data) { return {piece_of(data), data.type.shape}; }
+ViewFootprint footprint_of(const TensorData& data) { return {piece_of(data), data.type.shape}; }
 
 std::byte* address_of(const TensorData& start, int64_t position) {
   const TensorData* data = &start;

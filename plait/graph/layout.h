@@ -82,7 +82,7 @@ Tensor join_parts(const std::vector<Tensor>& parts, int64_t axis);
 TensorData view_of(const Tensor& tensor, Shape shape, const Index& source);
 
 // In bytes of `Base::host_memory()`.
-Footprint footprint_of(const TensorData& data);
+ViewFootprint footprint_of(const TensorData& data);
 std::byte* address_of(const TensorData& data, int64_t position);
 // The tensors with strides over memory that a joint is made of, or else `data` itself.
 std::vector<const TensorData*> leaves_of(const TensorData& data);

@@ -242,7 +242,7 @@ Piece compose(const Piece& outer, const Piece& inner, const Shape& shape, const 
   }
 }
 
-Footprint::Footprint(const Piece& piece, Shape view_shape) : shape(std::move(view_shape)) {
+ViewFootprint::ViewFootprint(const Piece& piece, Shape view_shape) : shape(std::move(view_shape)) {
   if (shape.numel() == 0) return;
   std::unordered_set<const Base*> visited, blurred;
   int64_t revisits = kMostRevisits;
@@ -281,13 +281,13 @@ bool may_share(const Area& a, const Area& b) {
   return constraints.may_hold();
 }
 
-bool may_share(const Footprint& a, const Footprint& b) {
+bool may_share(const ViewFootprint& a, const ViewFootprint& b) {
   AreaIndex index;
   for (const Area& area : a.areas) index.add(area);
   return std::ranges::any_of(b.areas, [&](const Area& area) { return index.may_share_with(area); });
 }
 
-bool may_repeat(const Footprint& footprint) {
+bool may_repeat(const ViewFootprint& footprint) {
   AreaIndex earlier;
   for (const Area& area : footprint.areas) {
     if (earlier.may_share_with(area) || may_repeat(area, footprint.shape)) return true;
@@ -296,7 +296,7 @@ bool may_repeat(const Footprint& footprint) {
   return false;
 }
 
-bool are_identical(const Footprint& a, const Footprint& b) {
+bool are_identical(const ViewFootprint& a, const ViewFootprint& b) {
   if (std::ranges::equal(a.areas, b.areas, have_one_form)) return true;
   const Index variables = index_over(a.shape, "i");
   // One more axis, since an index needs one and the rank may be 0.

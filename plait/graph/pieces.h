@@ -68,9 +68,9 @@ struct Area : Piece {
 };
 
 // All that a tensor shows.
-struct Footprint {
+struct ViewFootprint {
   // Expands the joins under `piece`, in time that is linear in their number however they nest.
-  Footprint(const Piece& piece, Shape shape);
+  ViewFootprint(const Piece& piece, Shape shape);
 
   Shape shape;
   std::vector<Area> areas;  // Those of one base stand together.
@@ -78,10 +78,10 @@ struct Footprint {
 
 // These two are false only when proved.
 bool may_share(const Area& a, const Area& b);
-bool may_share(const Footprint& a, const Footprint& b);
+bool may_share(const ViewFootprint& a, const ViewFootprint& b);
 // Whether two indices may show one element. False only when proved.
-bool may_repeat(const Footprint& footprint);
+bool may_repeat(const ViewFootprint& footprint);
 // Whether each index shows the same element in both, whose shapes are equal. True only when proved.
-bool are_identical(const Footprint& a, const Footprint& b);
+bool are_identical(const ViewFootprint& a, const ViewFootprint& b);
 
 }  // namespace plait

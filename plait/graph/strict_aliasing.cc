@@ -112,7 +112,7 @@ std::string describe(const Touch& touch, const Event& event) {
 
 // Whether `write`, which repeats nothing, has so many elements that it fills its box or its range
 // of positions, and `other` lies within that.
-bool covers(const Footprint& write, const Area& other) {
+bool covers(const ViewFootprint& write, const Area& other) {
   const Area& area = write.areas.front();
   if (write.areas.size() != 1 || !area.exact) return false;
   if (area.nonnegative.empty() && area.zero.empty() && other.zero.empty() &&

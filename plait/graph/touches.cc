@@ -77,7 +77,7 @@ class Walk {
 
 }  // namespace
 
-const Footprint& Touch::footprint() const {
+const ViewFootprint& Touch::footprint() const {
   const bool rearranges = node != nullptr && node->op->view_map() && value == node->inputs.front();
   return rearranges ? footprints->read_by(*node) : footprints->of(*value);
 }

@@ -14,7 +14,7 @@ namespace plait {
 
 // An access to some elements of one root that is written somewhere. Other roots are of no interest.
 struct Touch {
-  const Footprint& footprint() const;
+  const ViewFootprint& footprint() const;
   // Those of the footprint that lie in `root`.
   std::span<const Area> areas() const;
 

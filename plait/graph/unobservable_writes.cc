@@ -37,7 +37,7 @@ class Reads {
 
  private:
   std::vector<const Touch*> unindexed_;
-  std::unordered_set<const Footprint*> known_;
+  std::unordered_set<const ViewFootprint*> known_;
   BoxIndex boxes_;
   std::vector<const Area*> areas_;
 };

@@ -145,7 +145,8 @@ TEST(Alias, ClaimsOnlyWhatHoldsAtEverySize) {
           ASSERT_FALSE((answer == Overlap::kDisjoint && intersect(in[a], in[b])) ||
                        (answer == Overlap::kIdentical && in[a] != in[b]) ||
                        (writable && has_repeats(in[a])))
-              << a << ", " << b << " of\n" << to_text(ir);
+              << a << ", " << b << " of\n"
+              << to_text(ir);
         }
       }
     }
