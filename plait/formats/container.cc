@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "plait/core/thread_pool.h"
+#include "plait/formats/spill.h"
 
 namespace plait::container {
 namespace {
@@ -166,8 +167,7 @@ std::vector<std::shared_ptr<Storage>> Reader::read(const std::vector<Blob>& blob
   std::vector<std::pair<size_t, uint64_t>> tasks;  // A blob, and an offset within it.
   for (const Blob& blob : blobs) {
     for (uint64_t at = 0; at < blob.size; at += kTaskBytes) tasks.emplace_back(storages.size(), at);
-    storages.push_back(map ? Storage::borrow(mapping->data() + data_start_ + blob.offset, blob.size,
-                                             mapping, /*writable=*/false)
+    storages.push_back(map ? Storage::part_of(mapping, data_start_ + blob.offset, blob.size)
                            : file_.allocate(padded(blob.size)));
   }
 
@@ -187,6 +187,12 @@ std::vector<std::shared_ptr<Storage>> Reader::read(const std::vector<Blob>& blob
       }
     }
   });
+  if (map) {
+    mapping->release_pages();
+    return storages;
+  }
+  Spill spill;
+  for (std::shared_ptr<Storage>& storage : storages) storage = spill.keep(std::move(storage));
   return storages;
 }
 

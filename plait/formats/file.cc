@@ -50,13 +50,10 @@ Ir load(const std::string& path, const LoadOptions& options) {
   const InputFile file(path);
   const Content content = content_of(file);
   if (content == Content::kPlait) return read_plait_file(file, options.mmap);
-  if (content != Content::kText && content != Content::kOnnx) {
+  if (content == Content::kOnnx) return from_onnx(file);
+  if (content != Content::kText)
     fail_content(file, "a .plait file, a graph in the text form or an ONNX model");
-  }
-  const std::shared_ptr<Storage> whole = file.allocate(file.size());
-  file.read(0, file.size(), whole->data());
-  const std::string_view bytes(reinterpret_cast<const char*>(whole->data()), file.size());
-  return content == Content::kText ? parse(bytes, path) : from_onnx(bytes, path);
+  return parse(file.read(0, file.size()), path);
 }
 
 }  // namespace plait

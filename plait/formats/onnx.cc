@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "plait/formats/onnx_importer.h"
+#include "plait/formats/spill.h"
 #include "plait/graph/builder.h"
 
 namespace plait {
@@ -167,9 +168,11 @@ class GraphImporter {
  private:
   const Tensor& value_named(const std::string& name) {
     Tensor& value = values_[name];
-    if (!value.defined())
-      value = Tensor(graph_->add_constant(model_.initializers.at(name)(), name));
-    return value;
+    if (value.defined()) return value;
+    const Tensor data = model_.initializers.at(name)();
+    const Tensor kept = Tensor::from_storage(spill_.keep(data.storage()), data.type(),
+                                             data.raw_data() - data.storage()->data());
+    return value = Tensor(graph_->add_constant(kept, name));
   }
 
   void add_inputs() {
@@ -229,22 +232,31 @@ class GraphImporter {
   }
 
   const Model& model_;
+  Spill spill_;
   GraphPtr graph_ = std::make_shared<Graph>();
   Folder folder_{*graph_};
   std::unordered_map<std::string, Tensor> values_;
 };
 
+Ir import_model(const std::function<Model()>& read, const std::string& path) {
+  try {
+    const Model model = read();
+    return Ir(GraphImporter(model).run());
+  } catch (const Error& error) {
+    if (path.empty() || std::string_view(error.what()).starts_with(path + ": ")) throw;
+    fail(error.kind(), path, ": ", error.what());
+  }
+}
+
 }  // namespace
 }  // namespace onnx
 
 Ir from_onnx(std::string_view bytes, const std::string& path) {
-  try {
-    const onnx::Model model = onnx::read_model(bytes, path);
-    return Ir(onnx::GraphImporter(model).run());
-  } catch (const Error& error) {
-    if (path.empty()) throw;
-    fail(error.kind(), path, ": ", error.what());
-  }
+  return onnx::import_model([&] { return onnx::read_model(bytes, path); }, path);
+}
+
+Ir from_onnx(const InputFile& file) {
+  return onnx::import_model([&] { return onnx::read_model(file); }, file.path());
 }
 
 }  // namespace plait

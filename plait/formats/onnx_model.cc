@@ -1,5 +1,8 @@
 #include "plait/formats/onnx_model.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <climits>
@@ -215,18 +218,41 @@ Declaration read_declaration(const wire::ValueInfo& message) {
   return declaration;
 }
 
-wire::Model parse(std::string_view bytes) {
-  if (!looks_like_onnx(bytes)) {
+// `head` is the start of a model of `size` bytes.
+void check_outside(std::string_view head, uint64_t size) {
+  if (!looks_like_onnx(head)) {
     fail(ErrorKind::kValue, "expected an ONNX model, got ",
-         bytes.empty() ? "no data" : cat("data that starts with ", quote(bytes.substr(0, 16))));
+         head.empty() ? "no data" : cat("data that starts with ", quote(head.substr(0, 16))));
   }
-  if (bytes.size() > INT_MAX) {
+  if (size > INT_MAX) {
     fail(ErrorKind::kValue,
          "an ONNX model holds at most 2 GiB, beside its external data, but this ", "has ",
-         format_bytes(static_cast<int64_t>(bytes.size())));
+         format_bytes(static_cast<int64_t>(size)));
   }
-  wire::Model message;
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) fail_parse(bytes);
+}
+
+class FileStream : public google::protobuf::io::CopyingInputStream {
+ public:
+  explicit FileStream(const InputFile& file) : file_(file) {}
+
+  // No exception may pass through the parser. Reading the file again tells what was wrong.
+  int Read(void* buffer, int size) override {  // NOLINT(readability-identifier-naming)
+    const uint64_t bytes = std::min<uint64_t>(size, file_.size() - offset_);
+    try {
+      file_.read(offset_, bytes, buffer);
+    } catch (const Error&) {
+      return -1;
+    }
+    offset_ += bytes;
+    return static_cast<int>(bytes);
+  }
+
+ private:
+  const InputFile& file_;
+  uint64_t offset_ = 0;
+};
+
+Model read_message(wire::Model& message, const std::string& path) {
   if (message.ir_version() > kNewestIrVersion) {
     fail(ErrorKind::kUnsupported, "the model has ONNX IR version ", message.ir_version(),
          ", but the newest that Plait reads is ", kNewestIrVersion);
@@ -235,24 +261,6 @@ wire::Model parse(std::string_view bytes) {
     fail(ErrorKind::kValue, "the ONNX model has no ", message.has_graph() ? "opset" : "graph",
          "; it may be truncated");
   }
-  return message;
-}
-
-}  // namespace
-
-DType dtype_of(int64_t element_type, std::string_view what) {
-  if (element_type <= 0 || element_type >= std::ssize(kElementTypes)) {
-    fail(ErrorKind::kValue, what, " has the unknown element type ", element_type);
-  }
-  const ElementType& entry = kElementTypes[element_type];
-  if (!entry.dtype) {
-    fail(ErrorKind::kUnsupported, what, " has the unsupported element type ", entry.name);
-  }
-  return *entry.dtype;
-}
-
-Model read_model(std::string_view bytes, const std::string& path) {
-  wire::Model message = parse(bytes);
   wire::Graph& graph = *message.mutable_graph();
   if (!graph.sparse_initializer().empty()) {
     fail(ErrorKind::kUnsupported, "sparse initializers are not supported");
@@ -274,6 +282,37 @@ Model read_model(std::string_view bytes, const std::string& path) {
     }
   }
   return model;
+}
+
+}  // namespace
+
+DType dtype_of(int64_t element_type, std::string_view what) {
+  if (element_type <= 0 || element_type >= std::ssize(kElementTypes)) {
+    fail(ErrorKind::kValue, what, " has the unknown element type ", element_type);
+  }
+  const ElementType& entry = kElementTypes[element_type];
+  if (!entry.dtype) {
+    fail(ErrorKind::kUnsupported, what, " has the unsupported element type ", entry.name);
+  }
+  return *entry.dtype;
+}
+
+Model read_model(std::string_view bytes, const std::string& path) {
+  check_outside(bytes, bytes.size());
+  wire::Model message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) fail_parse(bytes);
+  return read_message(message, path);
+}
+
+Model read_model(const InputFile& file) {
+  constexpr int kHeadBytes = 64, kBlockBytes = 1 << 17;
+  check_outside(file.head(kHeadBytes), file.size());
+  FileStream source(file);
+  google::protobuf::io::CopyingInputStreamAdaptor stream(&source, kBlockBytes);
+  wire::Model message;
+  if (!message.ParseFromBoundedZeroCopyStream(&stream, static_cast<int>(file.size())))
+    fail_parse(file.read(0, file.size()));
+  return read_message(message, file.path());
 }
 
 }  // namespace onnx

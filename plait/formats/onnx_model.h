@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "plait/formats/io.h"
 #include "plait/graph/tensor.h"
 
 namespace plait::onnx {
@@ -50,6 +51,8 @@ struct Model {
 
 // External data is looked for in the folder of `path`.
 Model read_model(std::string_view bytes, const std::string& path);
+// The same without ever holding the whole file beside its weights.
+Model read_model(const InputFile& file);
 
 // The dtype of one of ONNX's element types. If there is none, throws about `what`.
 DType dtype_of(int64_t element_type, std::string_view what);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -42,7 +43,7 @@ class Executable {
 
  private:
   void find_kernel_steps(passes::Plan& plan);
-  void compile(size_t device);
+  void compile(std::span<passes::Step* const> steps);
 
   passes::Plan plan_;
   std::vector<passes::Target> targets_;
