@@ -120,21 +120,25 @@ Dim Dim::index(std::string name, const Dim& extent) {
   return make_atom(Atom::Kind::kIndex, std::move(name), extent, 0);
 }
 
-Dim Dim::from_atom(AtomPtr atom) { return from_terms({Term{1, {std::move(atom)}}}); }
+Dim Dim::from_atom(AtomPtr atom) {
+  std::vector<Term> terms(1, Term{1, {}});
+  terms.front().factors.push_back(std::move(atom));
+  return from_terms(std::move(terms));
+}
 
 Dim Dim::from_terms(std::vector<Term> terms) {
   for (Term& term : terms) std::ranges::sort(term.factors, atom_before);
   std::ranges::sort(terms, [](const Term& a, const Term& b) { return compare_factors(a, b) < 0; });
-  Polynomial polynomial{};
-  for (Term& term : terms) {
-    std::vector<Term>& merged = polynomial.terms;
-    if (!merged.empty() && compare_factors(merged.back(), term) == 0) {
-      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+  for (size_t kept = 0, i = 1; i < terms.size(); ++i) {
+    if (compare_factors(terms[kept], terms[i]) != 0) {
+      kept = i;
     } else {
-      merged.push_back(std::move(term));
+      terms[kept].coefficient =
+          checked_add(terms[kept].coefficient, std::exchange(terms[i].coefficient, 0));
     }
   }
-  std::erase_if(polynomial.terms, [](const Term& term) { return term.coefficient == 0; });
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  Polynomial polynomial{std::move(terms), 0, 0};
   if (polynomial.terms.empty()) return 0;
   if (polynomial.terms.front().factors.empty()) return polynomial.terms.front().coefficient;
   for (const Term& term : polynomial.terms) {
@@ -199,25 +203,32 @@ bool Dim::contains(const Dim& other) const {
 
 Dim Dim::substitute(const Replacement& replacement) const {
   if (is_static()) return *this;
+  if (const Atom* whole = atom()) {
+    if (std::optional<Dim> value = replacement(*this)) return *std::move(value);
+    if (whole->is_symbol()) return *this;
+    const Dim left = whole->left.substitute(replacement);
+    const Dim right = whole->right.substitute(replacement);
+    return left == whole->left && right == whole->right ? *this : combine(whole->kind, left, right);
+  }
+  std::vector<Dim> values;  // Of each factor of each term.
+  values.reserve(weight());
   bool changed = false;
-  const auto replace = [&](const AtomPtr& atom) {
-    Dim whole = from_atom(atom);
-    std::optional<Dim> value = replacement(whole);
-    if (!value && !atom->is_symbol()) {
-      const Dim left = atom->left.substitute(replacement);
-      const Dim right = atom->right.substitute(replacement);
-      if (left != atom->left || right != atom->right) value = combine(atom->kind, left, right);
+  for (const Term& term : polynomial_->terms) {
+    for (const AtomPtr& factor : term.factors) {
+      values.push_back(from_atom(factor).substitute(replacement));
+      changed = changed || values.back().atom() != factor.get();
     }
-    changed = changed || value.has_value();
-    return value.value_or(whole);
-  };
+  }
+  if (!changed) return *this;
   std::vector<Term> sum;
+  auto value = values.begin();
   for (const Term& term : polynomial_->terms) {
     Dim product = term.coefficient;
-    for (const AtomPtr& factor : term.factors) product *= replace(factor);
+    for (size_t i = 0; i < term.factors.size(); ++i) product *= *value++;
+    if (polynomial_->terms.size() == 1) return product;
     std::ranges::move(product.terms(), std::back_inserter(sum));
   }
-  return changed ? from_terms(std::move(sum)) : *this;
+  return from_terms(std::move(sum));
 }
 
 Dim Dim::substitute(const Dim& atom, const Dim& value) const {
@@ -292,7 +303,10 @@ std::string Dim::to_string() const {
     if (magnitude != 1 || term.factors.empty()) {
       text += std::to_string(magnitude) + (term.factors.empty() ? "" : "*");
     }
-    text += join(term.factors, "*", [&](const AtomPtr& atom) { return atom_text(*atom, alone); });
+    for (const AtomPtr& factor : term.factors) {
+      if (&factor != &term.factors.front()) text += '*';
+      text += atom_text(*factor, alone);
+    }
   }
   return text;
 }
@@ -321,10 +335,18 @@ Dim operator+(const Dim& a, const Dim& b) {
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return checked_mul(a.value(), b.value());
   if (a == 1 || b == 1) return a == 1 ? b : a;
+  if (a == 0 || b == 0) return 0;
+  if (a.is_static() || b.is_static()) {
+    const int64_t scale = (a.is_static() ? a : b).value();
+    std::vector<Term> terms = (a.is_static() ? b : a).terms();
+    for (Term& term : terms) term.coefficient = checked_mul(term.coefficient, scale);
+    return Dim::from_terms(std::move(terms));
+  }
   const std::vector<Term> left = a.terms();
   const std::vector<Term> right = b.terms();
   if (left.size() * right.size() > kMaxProductTerms) fail_too_complex();
   std::vector<Term> terms;
+  terms.reserve(left.size() * right.size());
   for (const Term& x : left) {
     for (const Term& y : right) {
       Term& product = terms.emplace_back(checked_mul(x.coefficient, y.coefficient), x.factors);
@@ -335,7 +357,14 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 Dim operator-(const Dim& a) { return a * -1; }
-Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
+
+Dim operator-(const Dim& a, const Dim& b) {
+  if (b.is_static()) return a + -b;
+  std::vector<Term> terms = b.terms();
+  for (Term& term : terms) term.coefficient = -term.coefficient;
+  std::ranges::move(a.terms(), std::back_inserter(terms));
+  return Dim::from_terms(std::move(terms));
+}
 
 std::ostream& operator<<(std::ostream& out, const Dim& dim) { return out << dim.to_string(); }
 

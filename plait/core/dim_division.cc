@@ -1,5 +1,6 @@
 // Floor division, and the other operations that make an atom only when they cannot simplify.
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
@@ -10,19 +11,31 @@ namespace plait {
 namespace {
 
 // `term` / `divisor`, if that is exact.
-std::optional<Term> divide_term(Term term, const Term& divisor) {
-  if (divisor.coefficient == -1 || term.coefficient % divisor.coefficient == 0) {
-    term.coefficient = (Dim(term.coefficient) / divisor.coefficient).value();
-  } else {
-    return std::nullopt;
+std::optional<Term> divide_term(const Term& term, const Term& divisor) {
+  if (divisor.coefficient != -1 && term.coefficient % divisor.coefficient != 0) return std::nullopt;
+  const auto before = [](const AtomPtr& a, const AtomPtr& b) { return compare_atoms(*a, *b) < 0; };
+  if (!std::ranges::includes(term.factors, divisor.factors, before)) return std::nullopt;
+  Term quotient{floor_divide(term.coefficient, divisor.coefficient), {}};
+  std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(quotient.factors),
+                              before);
+  return quotient;
+}
+
+// Each term of the dividend can be taken alone.
+Division divide_by_term(const Dim& dividend, const Term& divisor) {
+  std::vector<Term> quotient;
+  std::vector<Term> remainder = dividend.terms();
+  for (Term& term : remainder) {
+    if (std::optional<Term> part = divide_term(term, divisor)) {
+      quotient.push_back(*std::move(part));
+      term.coefficient = 0;
+    } else if (term.factors.empty() && divisor.factors.empty()) {
+      quotient.push_back({floor_divide(term.coefficient, divisor.coefficient), {}});
+      term.coefficient = Dim(term.coefficient) % divisor.coefficient;
+    }
   }
-  for (const AtomPtr& factor : divisor.factors) {
-    const auto found = std::ranges::find_if(
-        term.factors, [&](const AtomPtr& other) { return compare_atoms(*other, *factor) == 0; });
-    if (found == term.factors.end()) return std::nullopt;
-    term.factors.erase(found);
-  }
-  return term;
+  if (quotient.empty()) return {0, dividend};
+  return {Dim::from_terms(std::move(quotient)), Dim::from_terms(std::move(remainder))};
 }
 
 bool provably_below(const Dim& value, const Dim& limit) {
@@ -73,17 +86,17 @@ int64_t floor_divide(int64_t a, int64_t b) {
 
 Division divide_terms(const Dim& dividend, const Dim& divisor) {
   constexpr int kMaxSteps = 64;
-  const Term leading = divisor.terms().front();
+  const std::vector<Term> terms = divisor.terms();
+  const Term& leading = terms.front();
+  if (terms.size() == 1) return divide_by_term(dividend, leading);
   Division result{0, dividend};
   for (int step = 0; step < kMaxSteps; ++step) {
     std::optional<Term> next;
     for (const Term& term : result.remainder.terms()) {
-      next = divisor.is_static() && term.factors.empty()
-                 ? Term{floor_divide(term.coefficient, leading.coefficient), {}}
-                 : divide_term(term, leading);
+      next = divide_term(term, leading);
       if (next) break;
     }
-    if (!next || next->coefficient == 0) break;
+    if (!next) break;
     const Dim part = Dim::from_terms({*next});
     result.quotient += part;
     result.remainder -= part * divisor;

@@ -106,13 +106,15 @@ Index index_over(const Shape& shape, const std::string& prefix) {
 std::optional<Shape> affine_strides(const Dim& address, const Index& variables) {
   Shape strides;
   for (const Dim& variable : variables) {
-    const Dim stride = variable.is_static() ? Dim(0) : divide_terms(address, variable).quotient;
-    const auto varies = [&](const Dim& other) { return stride.contains(other); };
-    if (std::ranges::any_of(variables, varies) ||
-        (address - stride * variable).contains(variable)) {
-      return std::nullopt;
+    if (!address.contains(variable)) {
+      strides.emplace_back(0);
+      continue;
     }
-    strides.push_back(stride);
+    const Division parts = divide_terms(address, variable);
+    const auto varies = [&](const Dim& other) { return parts.quotient.contains(other); };
+    if (std::ranges::any_of(variables, varies) || parts.remainder.contains(variable))
+      return std::nullopt;
+    strides.push_back(parts.quotient);
   }
   return strides;
 }
