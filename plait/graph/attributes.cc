@@ -16,8 +16,14 @@ std::string to_string(const Attribute& value) {
           return held.short_name();
         } else if constexpr (std::is_same_v<T, Body>) {
           return cat('@', held->name());
+        } else if constexpr (std::is_same_v<T, Dim>) {
+          return held.to_string();
         } else {
-          return cat(held);
+          // The passes make keys of these, so they do without a stream.
+          std::string text = "[";
+          for (const auto& item : held)
+            text.append(text.size() > 1 ? ", " : "") += Dim(item).to_string();
+          return text + ']';
         }
       },
       value);

@@ -70,7 +70,7 @@ void Graph::check_owns(const Value* value, std::string_view user) const {
 }
 
 const Value* Graph::add_input(TensorType type, std::string name) {
-  check_type(type, cat("input ", quote(name)));
+  check_type(type, "input " + quote(name));
   name = claim_name(source_names_, std::move(name), "input", "an input or variable");
   return inputs_.emplace_back(&add_value(Value::Kind::kInput, std::move(type), std::move(name)));
 }
@@ -115,7 +115,7 @@ const Node& Graph::add_node(const OpDef& op, std::vector<const Value*> inputs,
          " deep and expand to ", size);
   }
   depth_ = depth;
-  expanded_size_ = size;
+  expanded_size_ = size - 1;  // The node itself counts when it is appended.
 
   Node& node =
       add_inferred_node(op, std::move(inputs), std::move(inferred.attributes), inferred.results);
@@ -163,6 +163,7 @@ void Graph::note_effects(Node& node) {
 
 Node& Graph::add_inferred_node(const OpDef& op, std::vector<const Value*> inputs,
                                Attributes attributes, const std::vector<TensorType>& results) {
+  ++expanded_size_;
   Node& node = nodes_.emplace_back();
   node.op = node.source = &op;
   node.inputs = std::move(inputs);

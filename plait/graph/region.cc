@@ -1,11 +1,15 @@
 #include "plait/graph/region.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 namespace plait {
 
-Dim size_symbol(size_t position) { return {"s" + std::to_string(position)}; }
+Dim size_symbol(size_t position) {
+  static const std::array<Dim, 4> first = {"s0", "s1", "s2", "s3"};
+  return position < first.size() ? first[position] : Dim("s" + std::to_string(position));
+}
 
 Sizes region_sizes(std::span<const int64_t> values) {
   Sizes sizes;

@@ -1,8 +1,25 @@
 #include "plait/graph/rewriter.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "plait/graph/op.h"
+
 namespace plait {
+namespace {
+
+// Whether a copy of `node` in `graph` needs no checks and has no effects to note.
+bool is_inferred_as_before(const Node& node, const std::vector<Tensor>& operands,
+                           const Graph& graph) {
+  const auto is_alike = [&](const Tensor& operand, const Value* input) {
+    const Value* value = operand.value();
+    return value != nullptr && value->graph == &graph && value->type == input->type;
+  };
+  return node.op->effect() == Effect::kPure && node.op->control() == Control::kNone &&
+         std::ranges::equal(operands, node.inputs, is_alike);
+}
+
+}  // namespace
 
 Rewriter::Rewriter(const Graph& source, Dim::Replacement replacement)
     : source_(source),
@@ -46,6 +63,17 @@ void Rewriter::map(const Value* value, const Tensor& replacement) {
 }
 
 void Rewriter::copy(const Node& node, const std::vector<Tensor>& operands) {
+  if (!replacement_ && is_inferred_as_before(node, operands, *graph_)) {
+    std::vector<const Value*> inputs(operands.size());
+    std::ranges::transform(operands, inputs.begin(), &Tensor::value);
+    Node& copy = graph_->add_inferred_node(*node.op, std::move(inputs), node.attributes,
+                                           {node.output()->type});
+    static_cast<Provenance&>(copy) = OriginScope::provenance();
+    if (copy.source == nullptr) copy.source = node.op;
+    copy.requirements = node.requirements;
+    copy.placement = node.placement;
+    return map(node.output(), Tensor(copy.output()));
+  }
   const std::vector<Tensor> results =
       record(*node.op, operands,
              replacement_ ? node.attributes.substitute(replacement_) : node.attributes);

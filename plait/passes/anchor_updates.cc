@@ -42,6 +42,7 @@ class Anchorer {
   }
 
   GraphPtr run() {
+    if (anchors_.empty()) return std::const_pointer_cast<Graph>(graph_.shared_from_this());
     Rewriter rewriter(graph_);
     std::map<const Value*, Tensor> new_bases;  // By link.
     std::map<const Output*, Tensor> new_values;

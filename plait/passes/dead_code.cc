@@ -16,6 +16,9 @@ GraphPtr remove_dead_code(const Graph& graph) {
     if (!is_live(node)) continue;
     for (const Value* input : node.inputs) needed[input->id] = true;
   }
+  if (std::ranges::all_of(graph.nodes(), is_live) &&
+      std::ranges::all_of(graph.constants(), [&](const Value* value) { return needed[value->id]; }))
+    return std::const_pointer_cast<Graph>(graph.shared_from_this());
   Rewriter rewriter(graph);
   return rewriter.run([&](const Node& node) {
     if (is_live(node)) rewriter.copy(node);

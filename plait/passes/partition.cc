@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <string>
+#include <unordered_map>
 
 #include "plait/graph/inference.h"
 #include "plait/graph/op.h"
@@ -32,21 +34,54 @@ Placement offer(const Node& node, Targets targets, std::vector<std::string>& rea
 
 bool is_placed(const Node& node) { return node.placement.device >= 0; }
 
-// Places what it can and expands the rest by one level.
-GraphPtr place_or_expand(const Graph& graph, Targets targets) {
-  Rewriter rewriter(graph);
-  return rewriter.run([&](const Node& node) {
+// The answers for the nodes of one graph. Large graphs repeat themselves, so each question is put
+// to the devices once.
+class Offers {
+ public:
+  explicit Offers(Targets targets) : targets_(targets) {}
+
+  Placement place(const Node& node) {
+    if (is_placed(node)) return node.placement;
+    const auto [entry, added] = answers_.try_emplace(question(node));
     std::vector<std::string> reasons;
-    const Placement placement = is_placed(node) ? node.placement : offer(node, targets, reasons);
-    if (placement.device >= 0) {
-      rewriter.copy(node);
-      rewriter.graph().set_placement(rewriter.graph().nodes().back(), placement);
-    } else if (const OpDef::Decomposition& decompose = node.op->decomposition()) {
-      rewriter.map(node.output(),
-                   decompose({rewriter.operands(node), node.attributes, node.output()->type}));
-    } else {
+    if (added) entry->second = offer(node, targets_, reasons);
+    if (entry->second.device < 0 && !node.op->decomposition()) {
       fail(ErrorKind::kUnsupported, with_origin(node.origin, node.op->function_name()), " giving ",
            node.output()->type, " cannot run on ", join(reasons, " or "));
+    }
+    return entry->second;
+  }
+
+ private:
+  // All that a device can see of the node, but for where it came from.
+  static std::string question(const Node& node) {
+    constexpr size_t kMostOperands = 16;  // Finding those that repeat takes quadratic time.
+    if (node.inputs.size() > kMostOperands) return std::to_string(node.id);
+    std::string text = node.op->name();
+    for (const Value* input : node.inputs) {
+      text += ' ';
+      text += std::to_string(std::ranges::find(node.inputs, input) - node.inputs.begin());
+      text += input->is_constant() ? '#' + std::to_string(input->id)
+                                   : input->dtype().short_name() + to_string(input->shape());
+    }
+    for (const auto& [name, value] : node.attributes) text += ' ' + to_string(value);
+    return text;
+  }
+
+  Targets targets_;
+  std::unordered_map<std::string, Placement> answers_;
+};
+
+// Places what it can and expands the rest by one level.
+GraphPtr place_or_expand(const Graph& graph, Offers& offers) {
+  Rewriter rewriter(graph);
+  return rewriter.run([&](const Node& node) {
+    if (const Placement placement = offers.place(node); placement.device >= 0) {
+      rewriter.copy(node);
+      rewriter.graph().set_placement(rewriter.graph().nodes().back(), placement);
+    } else {
+      rewriter.map(node.output(), node.op->decomposition()({rewriter.operands(node),
+                                                            node.attributes, node.output()->type}));
     }
   });
 }
@@ -54,9 +89,14 @@ GraphPtr place_or_expand(const Graph& graph, Targets targets) {
 }  // namespace
 
 GraphPtr partition(const Graph& graph, Targets targets) {
-  GraphPtr result = place_or_expand(graph, targets);
-  while (!std::ranges::all_of(result->nodes(), is_placed))
-    result = place_or_expand(*result, targets);
+  GraphPtr result = std::const_pointer_cast<Graph>(graph.shared_from_this());
+  Offers offers(targets);
+  while (!std::ranges::all_of(result->nodes(), is_placed)) {
+    result = place_or_expand(*result, offers);
+    // Nothing else holds the new graph, so its new nodes can be placed without another copy.
+    offers = Offers(targets);
+    for (const Node& node : result->nodes()) result->set_placement(node, offers.place(node));
+  }
   return result;
 }
 

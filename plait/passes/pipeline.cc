@@ -1,7 +1,9 @@
 // The passes, in order.
 #include <algorithm>
 #include <cstdlib>
+#include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "plait/codegen/hazards.h"
@@ -33,6 +35,12 @@ bool any_node(const Graph& graph, Test test) {
   return std::ranges::any_of(graph.nodes(), test);
 }
 
+std::vector<const OpDef*> ops_of(const Graph& graph) {
+  std::vector<const OpDef*> ops(graph.nodes().size());
+  std::ranges::transform(graph.nodes(), ops.begin(), &Node::op);
+  return ops;
+}
+
 // Gives a graph with every node placed, in which each write can happen in place.
 Body optimize(Body graph, Targets targets) {
   const auto then = [&](GraphPtr next) { graph = verified(std::move(next)); };
@@ -41,9 +49,12 @@ Body optimize(Body graph, Targets targets) {
     then(remove_dead_code(*graph));
   } else {
     then(simplify(*graph));
+    const std::vector<const OpDef*> offered = ops_of(*graph);
     then(partition(*graph, targets));
-    then(simplify(*graph));  // What composites expanded to.
-    then(partition(*graph, targets));
+    if (ops_of(*graph) != offered) {
+      then(simplify(*graph));  // What composites expanded to.
+      then(partition(*graph, targets));
+    }
     if (any_node(*graph, [](const Node& node) { return node.placement.channels_last; })) {
       then(choose_layouts(*graph));
       then(simplify(*graph));
@@ -51,7 +62,8 @@ Body optimize(Body graph, Targets targets) {
     }
   }
   if (has_writes(*graph)) {
-    then(drop_needless_clones(*graph));
+    if (any_node(*graph, [](const Node& node) { return node.is("Clone"); }))
+      then(drop_needless_clones(*graph));
     then(anchor_updates(*graph));
   }
   if (any_node(*graph, [](const Node& node) { return node.is("Concat"); }))
@@ -101,16 +113,27 @@ Plan plan_pure(Body graph, Targets targets, const CompileOptions& options, int f
   return plan;
 }
 
-void schedule_kernels(Plan& plan, Targets targets) {
+// By device and portable text. Equal kernels are scheduled once.
+using ScheduledKernels = std::unordered_map<std::string, const loops::Kernel*>;
+
+void schedule_kernels(Plan& plan, Targets targets, ScheduledKernels& scheduled) {
   for (Step& step : plan.steps) {
-    for (Plan& body : step.bodies) schedule_kernels(body, targets);
+    for (Plan& body : step.bodies) schedule_kernels(body, targets, scheduled);
     if (!step.loops) continue;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       if (step.inputs[i] == step.overwrites.front())
         codegen::read_through_output(*step.loops, static_cast<int>(i));
     }
     const int vector_bytes = targets[step.device].device->info().vector_bytes;
-    if (vector_bytes > 0) codegen::schedule_for_vectors(*step.loops, vector_bytes);
+    if (vector_bytes > 0) {
+      const auto [known, added] =
+          scheduled.try_emplace(std::to_string(step.device) + to_text(*step.loops), &*step.loops);
+      if (added) {
+        codegen::schedule_for_vectors(*step.loops, vector_bytes);
+      } else {
+        step.loops = *known->second;
+      }
+    }
     if (is_verifying()) loops::verify(*step.loops);
   }
 }
@@ -136,7 +159,8 @@ Plan compile(const Graph& source, Targets targets, const CompileOptions& options
     Plan plan = plan_source(source, targets, options, depth);
     check_plan(plan);
     try {
-      schedule_kernels(plan, targets);
+      ScheduledKernels scheduled;
+      schedule_kernels(plan, targets, scheduled);
       return plan;
     } catch (const Error& error) {
       stop_fusing(error, depth);

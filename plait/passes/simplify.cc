@@ -67,7 +67,7 @@ class Simplifier {
         return rewriter_.copy(node);
       if (node.op->is_internal()) return add_internal(node);
       Values operands;
-      for (const Value* input : node.inputs) operands.push_back(rewriter_[input].value());
+      for (const Value* input : node.inputs) operands.push_back(carry_over(input));
       const Value* result = nullptr;
       for (size_t side = 0; side < 2 && result == nullptr && (node.is("Add") || node.is("Mul"));
            ++side) {
@@ -127,12 +127,25 @@ class Simplifier {
     return add("Reshape", {value}, {{"shape", shape}});
   }
 
-  const Value* merge_constant(const Value* value) {
+  // The entry for the constants that equal a small one, or else null.
+  const Value** entry_for_constant(const Value* value) {
     constexpr int64_t kMostBytes = 256;
-    if (!value->is_constant() || value->type.nbytes().value() > kMostBytes) return value;
-    std::string key = cat(value->type);
+    if (!value->is_constant() || value->type.nbytes().value() > kMostBytes) return nullptr;
+    std::string key = value->dtype().short_name() + to_string(value->shape());
     key.append(reinterpret_cast<const char*>(value->data.raw_data()), value->type.nbytes().value());
-    return known_.emplace(std::move(key), value).first->second;
+    return &known_[std::move(key)];
+  }
+
+  const Value* merge_constant(const Value* value) {
+    const Value** entry = entry_for_constant(value);
+    if (entry != nullptr && *entry == nullptr) *entry = value;
+    return entry != nullptr ? *entry : value;
+  }
+
+  // What stands for an old value. A constant that the new graph has already is not added again.
+  const Value* carry_over(const Value* value) {
+    const Value** entry = entry_for_constant(value);
+    return entry != nullptr && *entry != nullptr ? *entry : rewriter_[value].value();
   }
 
   // Null if no rule applies.

@@ -11,6 +11,8 @@ namespace {
 // Equalities, as rules that each replace one atom.
 class Facts {
  public:
+  bool empty() const { return rules_.empty(); }
+
   Dim apply(Dim dim) const {
     for (const auto& [atom, value] : rules_) dim = dim.substitute(atom, value);
     return dim;
@@ -34,6 +36,7 @@ class Facts {
 }  // namespace
 
 GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones) {
+  GraphPtr unchanged = std::const_pointer_cast<Graph>(graph.shared_from_this());
   try {
     Facts facts;
     for (const Requirement& one : ones) facts.assume_equal(one.left, 1);
@@ -43,11 +46,12 @@ GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones) {
         continue;
       facts.assume_equal(requirement.left, requirement.right);
     }
+    if (facts.empty()) return unchanged;
     return copy_graph(graph, [&](const Dim& atom) { return facts.apply(atom); });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kValue) throw;
     // No run has these sizes, or they expose a corner that the general graph handles.
-    return copy_graph(graph);
+    return unchanged;
   }
 }
 
