@@ -1,6 +1,8 @@
 // The native part of `plait.Tensor`, and the functions that make tensors with data.
 #include <nanobind/stl/optional.h>
 
+#include <cstdlib>
+
 #include "plait/core/error.h"
 #include "plait/graph/graph.h"
 #include "python/bindings/arrays.h"
@@ -42,6 +44,24 @@ Tensor kept_by(const Tensor& tensor, nb::handle keeper) {
                       {.exporter = keeper.ptr(),
                        .release = [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); },
                        .context = keeper.inc_ref().ptr()});
+}
+
+// A vector of all the memory from the tensor's lowest element to its highest, the position in it of
+// element (0, 0...), and the strides. None if it has no strides or elements, or cannot be written.
+nb::object span_of(const TensorHandle& handle, bool for_writing) {
+  const Tensor& tensor = handle.tensor;
+  const std::optional<Ints> strides = tensor.strides();
+  if (!strides || tensor.numel() == 0 || (for_writing && !tensor.is_writable())) return nb::none();
+  int64_t before = 0;
+  int64_t after = 0;
+  for (size_t axis = 0; axis < strides->size(); ++axis) {
+    const int64_t reach = (tensor.shape()[axis].value() - 1) * (*strides)[axis];
+    (reach < 0 ? before : after) += std::abs(reach);
+  }
+  const Tensor span = Tensor::from_storage(
+      tensor.storage(), {tensor.dtype(), Shape{before + after + 1}},
+      tensor.raw_data() - tensor.storage()->data() - before * tensor.dtype().bytes());
+  return nb::make_tuple(to_python(span), before, to_tuple(*strides));
 }
 
 }  // namespace
@@ -121,6 +141,7 @@ void bind_tensor(nb::module_& module) {
   module.def("exporter_of", [](Self self) { return exporter_of(self.tensor); });
   module.def("kept_by",
              [](Self self, nb::handle keeper) { return to_python(kept_by(self.tensor, keeper)); });
+  module.def("span_of", span_of);
   module.def("may_overlap", [](Self a, Self b) { return a.tensor.may_overlap(b.tensor); });
   // Equal for two tensors of one type that show the same elements in the same order.
   module.def("layout_of", [](Self self) -> nb::object {

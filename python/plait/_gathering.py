@@ -70,7 +70,7 @@ class Pick(NamedTuple):
     views: Views
 
     def gather(self) -> Tensor:
-        x, arrays, position, views = self
+        x, arrays, position, views = self._within_span(for_writing=False)
         if len(arrays) == 1:
             [(axis, indices)] = arrays.items()
             picked = ops.index_select(x, indices, axis)
@@ -86,7 +86,7 @@ class Pick(NamedTuple):
         return ops.index_select(views.merge(x, position, len(arrays)), offset, position)
 
     def scatter(self, value: Any) -> None:
-        x, arrays, position, views = self
+        x, arrays, position, views = self._within_span(for_writing=True)
         depth = max(indices.ndim for indices in arrays.values())
         rank = x.ndim - len(arrays) + depth
         if not is_number(value):
@@ -101,3 +101,32 @@ class Pick(NamedTuple):
             value = Views(alias=False).transpose(value, order)
         leading = views.transpose(x, moved(x.ndim, list(arrays), 0))
         ops.index_put_(leading, list(arrays.values()), value)
+
+    def _within_span(self, for_writing: bool) -> Pick:
+        """The same elements, picked from contiguous memory where they would come from a view.
+
+        An op that runs at once copies all of an operand that is not contiguous.
+        """
+        x, arrays, position, views = self
+        if _plait.is_recording() or not x.has_data:
+            return self
+        found = _plait.span_of(x, for_writing)
+        if found is None:
+            return self
+        span, first, strides = found
+        extents = [int(extent) for extent in x.shape]
+        packed = all(
+            n == 1 or strides[k] == math.prod(extents[k + 1 :]) for k, n in enumerate(extents)
+        )
+        if packed and (len(arrays) == 1 or max(arrays) < len(arrays)):
+            return self
+
+        steps = [np.arange(n) * stride for n, stride in zip(extents, strides, strict=True)]
+        offsets: Any = first
+        for axis, indices in arrays.items():
+            offsets = offsets + ops.index_select(steps[axis], indices)
+        others = [step for axis, step in enumerate(steps) if axis not in arrays]
+        rest = sum(np.ix_(*others), np.int64(0))
+        rest = np.expand_dims(rest, tuple(range(position, position + offsets.ndim)))
+        offsets = ops.reshape_(offsets, (*offsets.shape, *[1] * (len(others) - position)))
+        return Pick(span, {0: offsets + rest}, 0, views)

@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 _VALUES = Views(alias=False)
 # Besides the ops that say so, the functions that are made of such ops.
 _ELEMENTWISE = _plait.elementwise_functions() | {
-    "cast", "clip", "clip_", "clone", "copy_", "fill_", "full_like", "ones_like", "true_divide",
-    "true_divide_", "where", "where_", "zeros_like",
+    "clone", "fill_", "full_like", "ones_like", "where_", "zeros_like",
 }  # fmt: skip
 _NO_SIZE = (
     "the size of x[mask] depends on data, so in a graph it can only take part in elementwise ops "

@@ -107,6 +107,21 @@ def test_values_broadcast_and_are_cast(mode, key):
     check(MODES[mode], program, lambda: [floats(3, 4, 5)])
 
 
+@pytest.mark.parametrize("key", ADVANCED + MASKS, ids=str)
+def test_arrays_pick_from_strided_memory(key):
+    def make_arrays():
+        return [np.arange(240, dtype=np.float32).reshape(10, 6, 4)[::-2, ::2].transpose(1, 2, 0)]
+
+    check(MODES["eager"], lambda x: updates(x, key, values_for(key)), make_arrays)
+
+
+def test_a_pick_at_once_never_copies_the_rest():
+    x = plait.from_dlpack(np.broadcast_to(floats(3), (2**20, 2**20, 3)))
+    assert_same(x[[5, -1], :2, [2, 1]], np.float32([[2, 2], [1, 1]]))
+    with raises(ValueError, "cannot write"):
+        x[[0], [0]] = 1
+
+
 def repeated_indices(x, y, mask, i):
     x[[1, 1]] += x[[1, 1]]
     y[[0, 2, 0]] = x[:3]
