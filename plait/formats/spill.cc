@@ -8,6 +8,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace plait {
@@ -22,6 +24,15 @@ std::vector<const char*> candidate_folders() {
   return {temporary != nullptr ? temporary : "/tmp", "/var/tmp"};
 }
 
+// Not `O_TMPFILE`, which the file systems of many containers lack.
+int open_nameless(std::string_view folder) {
+  if (folder.empty()) return -1;
+  std::string path = cat(folder, "/.plait-weights-XXXXXX");
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor >= 0) unlink(path.c_str());
+  return descriptor;
+}
+
 }  // namespace
 
 Spill::~Spill() {
@@ -31,7 +42,7 @@ Spill::~Spill() {
 void Spill::open_file() {
   opened_ = true;
   for (const char* folder : candidate_folders()) {
-    file_.reset(open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+    file_.reset(open_nameless(folder));
     struct statfs system;
     // A file system that lives in memory would only hide the bytes.
     if (!file_.is_open() || fstatfs(file_.get(), &system) != 0 || system.f_type == TMPFS_MAGIC ||

@@ -1,6 +1,7 @@
 // A large model's weights take memory once, in the form that the device uses.
 #include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
@@ -53,6 +54,18 @@ TEST_F(Weights, AreResidentOnlyInTheirPackedForm) {
     Session session(ir);
     expect_right(session);
     EXPECT_LT(resident_bytes() - before, kWeightBytes * 5 / 4) << "mmap: " << mmap;
+  }
+}
+
+TEST_F(Weights, StayInMemoryIfTheyCannotBeSpilled) {
+  for (const char* folder : {"", "/no/such/folder"}) {
+    setenv("PLAIT_SPILL_DIR", folder, 1);
+    const Ir ir = load(path_);
+    unsetenv("PLAIT_SPILL_DIR");
+    for (const Value* constant : ir.main_graph().constants())
+      EXPECT_TRUE(constant->data.storage()->writable());
+    Session session(ir);
+    expect_right(session);
   }
 }
 
