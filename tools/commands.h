@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plait/core/dim.h"
+#include "plait/runtime/session.h"
 
 namespace plait::tool {
 
@@ -24,7 +25,7 @@ struct Options {
   uint64_t seed = 0;
   Sizes dims;
   std::vector<std::string> devices = {"cpu"};
-  int threads = 0;
+  SessionOptions session;
 
   // `bench`
   std::optional<int64_t> runs;

@@ -95,6 +95,52 @@ class Grid {
   size_t width_ = 0;
 };
 
+template <typename Item, typename Convert>
+Json array_of(const std::vector<Item>& items, const Convert& convert) {
+  std::vector<Json> converted;
+  converted.reserve(items.size());
+  for (const Item& item : items) converted.push_back(convert(item));
+  return Json::array(converted);
+}
+
+Json strings(const std::vector<std::string>& all) { return Json::array({all.begin(), all.end()}); }
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Json or_null(const std::optional<int64_t>& number) { return number ? Json(*number) : Json(); }
+
+Json copy_json(const Explanation::Copy& copy) {
+  return Json::object({{"of", copy.of}, {"bytes", or_null(copy.bytes)}, {"reason", copy.reason}});
+}
+
+Json result_json(const Explanation::Result& result) {
+  Json::Members members = members_of(result.type);
+  members.emplace(members.begin(), "name", result.name);
+  members.emplace_back("in_place_on", or_null(result.in_place_on));
+  return Json::object(members);
+}
+
+Json step_json(const Explanation::Step& step) {
+  Json::Members members = {{"label", step.label},
+                           {"kind", step.kind},
+                           {"inputs", strings(step.inputs)},
+                           {"results", array_of(step.results, result_json)},
+                           {"origins", strings(step.origins)},
+                           {"live_bytes", or_null(step.live_bytes)}};
+  if (step.bodies.empty()) {
+    members.insert(members.end(), {{"device", step.device},
+                                   {"method", step.method},
+                                   {"ops", strings(step.ops)},
+                                   {"part_of", strings(step.part_of)},
+                                   {"stored_because", or_null(step.stored_because)},
+                                   {"copy", step.copy ? copy_json(*step.copy) : Json()}});
+    return Json::object(members);
+  }
+  Json::Members bodies;
+  for (const auto& [role, steps] : step.bodies)
+    bodies.emplace_back(role, array_of(steps, step_json));
+  members.emplace_back("bodies", Json::object(bodies));
+  return Json::object(members);
+}
+
 }  // namespace
 
 std::string printable(const std::string& name) { return is_identifier(name) ? name : quote(name); }
@@ -154,6 +200,16 @@ Json to_json(const Report& report) {
       {"live_bytes", report.live_bytes},
       {"copied_bytes", report.copied_bytes},
       {"devices", Json::object({report.devices.begin(), report.devices.end()})},
+      {"op_by_op", report.op_by_op},
+  });
+}
+
+Json to_json(const Explanation& explanation) {
+  return Json::object({
+      {"report", to_json(explanation.report)},
+      {"steps", array_of(explanation.steps, step_json)},
+      {"copies", array_of(explanation.copies, copy_json)},
+      {"explanation", to_text(explanation)},
   });
 }
 

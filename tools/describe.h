@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "plait/runtime/session.h"
+#include "plait/runtime/explanation.h"
 #include "tools/json.h"
 
 namespace plait::tool {
@@ -21,5 +21,6 @@ Json::Members members_of(const TensorType& type);
 // The type, the range and, for a small tensor, the elements.
 Json to_json(const Tensor& tensor);
 Json to_json(const Report& report);
+Json to_json(const Explanation& explanation);
 
 }  // namespace plait::tool

@@ -92,7 +92,7 @@ CommandLine::CommandLine() {
              "The relative error allowed in floats (default: by dtype, 1e-3 for float32)");
 
   add_run_options(add_command("explain", tool::explain,
-                              "Print the kernels that a graph compiles to, and the reasons",
+                              "Print a graph's kernels, copies and memory, and the reasons",
                               {"model.onnx", "model.onnx --dim batch=8"}));
 
   CLI::App& show = add_command("show", tool::show, "Print a graph as text",
@@ -153,8 +153,14 @@ void CommandLine::add_run_options(CLI::App& app) {
       ->option_text("NAME[,NAME]")
       ->delimiter(',')
       ->allow_extra_args(false);
-  add_number(app, "--threads", options_.threads, 0,
+  add_number(app, "--threads", options_.session.threads, 0,
              "Threads to use (default: 0, for every CPU allowed)");
+  app.add_flag("--strict-aliasing", options_.session.strict_aliasing,
+               "Refuse a write that only the order written orders");
+  app.add_flag("--require-inplace", options_.session.require_inplace,
+               "Refuse a write that needs a copy");
+  app.add_flag("--debug-memory", options_.session.debug_memory,
+               "Reuse no memory, and poison what is dead");
   add_json(app);
 }
 

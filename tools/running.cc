@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plait/plait.h"
+#include "plait/runtime/admission.h"
 #include "plait/runtime/compare.h"
 #include "tools/commands.h"
 #include "tools/describe.h"
@@ -15,8 +16,15 @@
 namespace plait::tool {
 namespace {
 
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings)
+    std::cerr << "plait: warning: " << printable_text(warning) << '\n';
+}
+
 Session open_session(const Ir& ir, const Options& options) {
-  return Session(ir, options.devices, {.threads = options.threads});
+  Session session(ir, options.devices, options.session);
+  warn(session.warnings());
+  return session;
 }
 
 // One result goes in a `.npy`; anything else is an archive.
@@ -112,12 +120,6 @@ double quantile(const std::vector<double>& sorted, double fraction) {
 
 std::string counted(int64_t count, std::string_view noun) {
   return cat(count, " ", noun, count == 1 ? "" : "s");
-}
-
-// An origin often has quotes of its own, so it gets more only if it holds unusual characters.
-std::string printable_origin(const std::string& origin) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
-  return std::ranges::all_of(origin, is_plain) ? origin : quote(origin);
 }
 
 std::string describe(const Difference& difference) {
@@ -243,9 +245,7 @@ Exit explain(const Options& options) {
     session.run(gather_inputs(ir.main_graph(), filled));
   }
   if (options.json) {
-    std::cout << Json::object({{"report", tool::to_json(session.report())},
-                               {"explanation", session.explain()}})
-              << '\n';
+    std::cout << tool::to_json(session.explanation()) << '\n';
   } else {
     std::cout << session.explain();
   }
@@ -254,10 +254,10 @@ Exit explain(const Options& options) {
 
 Exit check(const Options& options) {
   const Ir ir = load(options.file);
+  warn(admit(ir.main_graph(), options.session));
   const double tolerance = options.tolerance.value_or(default_tolerance(ir));
-  const Comparison comparison =
-      compare_with_reference(ir, gather_inputs(ir.main_graph(), options), options.devices,
-                             tolerance, {.threads = options.threads});
+  const Comparison comparison = compare_with_reference(ir, gather_inputs(ir.main_graph(), options),
+                                                       options.devices, tolerance, options.session);
   if (options.json) {
     std::cout << to_json(comparison, tolerance) << '\n';
   } else {
@@ -267,7 +267,7 @@ Exit check(const Options& options) {
     if (comparison.culprit) {
       const auto& [node, difference] = *comparison.culprit;
       std::cout << "first node that differs: " << node->op->name() << ", node " << node->id
-                << (node->origin.empty() ? "" : cat(", from ", printable_origin(node->origin)))
+                << (node->origin.empty() ? "" : cat(", from ", printable_text(node->origin)))
                 << "\n  the graph up to it " << describe(difference) << '\n';
     }
     std::cout << join(options.devices, ",")

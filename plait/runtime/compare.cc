@@ -72,7 +72,7 @@ Ir prefix_of(const Graph& graph, size_t count) {
       output(rewriter[next->value]);
     }
     if (position == count) break;
-    const OriginScope origin(graph.nodes()[position].origin);
+    const OriginScope origin(graph.nodes()[position]);
     rewriter.copy(graph.nodes()[position]);
   }
   for (; next != graph.outputs().end(); ++next) read_later[next->value->id] = true;
@@ -82,6 +82,21 @@ Ir prefix_of(const Graph& graph, size_t count) {
     }
   }
   return Ir(rewriter.graph().shared_from_this());
+}
+
+// Rounding alone takes a six-layer transformer in `float32` to nearly 1e-4.
+double tolerance_of(const Graph& graph) {
+  double tolerance = 1e-9;
+  for (const Node& node : graph.nodes()) {
+    for (const Value* value : node.outputs) {
+      if (value->dtype() == DType::kFloat32) tolerance = std::max(tolerance, 1e-3);
+      if (value->dtype() == DType::kFloat16) tolerance = std::max(tolerance, 1e-2);
+      if (value->dtype() == DType::kBFloat16) tolerance = std::max(tolerance, 5e-2);
+    }
+    for (const Body& body : bodies_of(node.attributes))
+      tolerance = std::max(tolerance, tolerance_of(*body));
+  }
+  return tolerance;
 }
 
 // The difference with the largest error among those out of tolerance.
@@ -120,26 +135,20 @@ Difference compare_tensors(const Tensor& got, const Tensor& expected, double tol
   return difference;
 }
 
-// Rounding alone takes a six-layer transformer in `float32` to nearly 1e-4.
-double default_tolerance(const Ir& ir) {
-  double tolerance = 1e-9;
-  for (const Value& value : ir.main_graph().values()) {
-    if (value.kind != Value::Kind::kResult) continue;
-    if (value.dtype() == DType::kFloat32) tolerance = std::max(tolerance, 1e-3);
-    if (value.dtype() == DType::kFloat16) tolerance = std::max(tolerance, 1e-2);
-    if (value.dtype() == DType::kBFloat16) tolerance = std::max(tolerance, 5e-2);
-  }
-  return tolerance;
-}
+double default_tolerance(const Ir& ir) { return tolerance_of(ir.main_graph()); }
 
 bool Comparison::agrees() const { return !worst(results); }
 
 Comparison compare_with_reference(const Ir& ir, const TensorMap& inputs,
                                   const std::vector<std::string>& devices, double tolerance,
                                   const SessionOptions& options) {
+  // What the options refuse is asked of the whole graph on `devices` alone: a prefix has more
+  // outputs, and `reference` fuses nothing, so either may need a copy that the graph does not.
+  SessionOptions lenient = options;
+  lenient.strict_aliasing = lenient.require_inplace = false;
   const auto compare = [&](const Ir& part) {
-    const NamedTensors got = observe(part, inputs, devices, options);
-    const NamedTensors expected = observe(part, inputs, {"reference"}, options);
+    const NamedTensors got = observe(part, inputs, devices, &part == &ir ? options : lenient);
+    const NamedTensors expected = observe(part, inputs, {"reference"}, lenient);
     std::vector<Comparison::Result> results;
     for (size_t i = 0; i < got.size(); ++i) {
       const auto& [name, tensor] = got[i];

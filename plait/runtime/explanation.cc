@@ -15,8 +15,19 @@ using passes::Plan;
 using passes::Step;
 using Names = std::vector<std::string>;
 
-void add_origin(Names& origins, const std::string& origin) {
-  if (!origin.empty() && std::ranges::count(origins, origin) == 0) origins.push_back(origin);
+void add_once(Names& names, const std::string& name) {
+  if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
+}
+
+// By value, the position of the step that overwrites it, or else the number of steps.
+std::vector<size_t> find_overwriters(const Plan& plan) {
+  std::vector<size_t> overwriters(plan.values.size(), plan.steps.size());
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    for (const int value : plan.steps[i].overwrites) {
+      if (value >= 0) overwriters[value] = i;
+    }
+  }
+  return overwriters;
 }
 
 struct ControlWords {
@@ -45,6 +56,7 @@ class Explainer {
   void add_steps(const Plan& plan, const Footprint* footprint, const Context& context,
                  size_t first_number, std::vector<Explanation::Step>& steps) {
     Names names = name_given_values(plan, context);
+    const std::vector<size_t> overwriters = find_overwriters(plan);
     const std::vector<int64_t> live =
         footprint != nullptr ? footprint->live_bytes(plan) : std::vector<int64_t>();
     for (size_t i = 0; i < plan.steps.size(); ++i) {
@@ -59,11 +71,17 @@ class Explainer {
         told.results.push_back({names[value], plan.values[value].type, old < 0 ? "" : names[old]});
       }
       if (step.control == Control::kNone) {
-        describe_kernel(step, told);
-        if (told.copy && footprint != nullptr) told.copy->bytes = footprint->forced_bytes[i];
+        describe_kernel(plan, step, told);
       } else {
         describe_control(step, footprint != nullptr ? &footprint->bodies[i] : nullptr, told);
       }
+      if (!step.forced) continue;
+      // Other work may have fused into a copy. What it saves is the next input to be overwritten.
+      const auto saved = std::ranges::min_element(step.inputs, {}, [&](int value) {
+        return overwriters[value] == i ? SIZE_MAX : overwriters[value];
+      });
+      told.copy = {saved == step.inputs.end() ? "a value" : names[*saved], {}, step.reason};
+      if (footprint != nullptr) told.copy->bytes = footprint->forced_bytes[i];
     }
   }
 
@@ -99,27 +117,25 @@ class Explainer {
     return is_output && !stored.name.empty() ? shown(stored.name) : fresh_name();
   }
 
-  void describe_kernel(const Step& step, Explanation::Step& told) const {
+  void describe_kernel(const Plan& plan, const Step& step, Explanation::Step& told) const {
     const bool library = step.claim.kind == Claim::Kind::kLibrary;
     told.kind = "kernel";
     told.device = executable_.target(step).name;
     told.method = !library ? "generated" : step.claim.reason.empty() ? "native" : step.claim.reason;
     for (const NodeSummary& node : executable_.kernel(step).nodes) {
       told.ops.push_back(node.op->name());
-      add_origin(told.origins, node.provenance.origin);
+      add_once(told.origins, node.provenance.origin);
+      if (node.provenance.source != node.op) add_once(told.part_of, node.provenance.source->name());
     }
-    if (step.forced) {
-      told.copy = {told.inputs.empty() ? "a value" : told.inputs.front(), std::nullopt, step.reason};
-    } else if (!library) {
-      told.stored_because = step.reason;
-    }
+    const bool writes = plan.buffers[plan.values[step.outputs.front()].buffer].written;
+    if (!library && !step.forced && !writes) told.stored_because = step.reason;
   }
 
   void describe_control(const Step& step, const std::vector<Footprint>* footprints,
                         Explanation::Step& told) {
     const ControlWords words = words_for(step.control);
     told.kind = words.kind;
-    add_origin(told.origins, step.provenance.origin);
+    add_once(told.origins, step.provenance.origin);
     int64_t within = 0;
     for (size_t body = 0; footprints != nullptr && body < step.bodies.size(); ++body)
       within = std::max(within, (*footprints)[body].peak_bytes(step.bodies[body]));
@@ -144,8 +160,8 @@ class Explainer {
 Explanation explain(const Executable& executable, const LastRun& last) {
   Explanation explanation{make_report(executable, last), last.instance != nullptr};
   Explainer(executable)
-      .add_steps(executable.plan(), explanation.sized ? &last.instance->footprint() : nullptr, {}, 0,
-                 explanation.steps);
+      .add_steps(executable.plan(), explanation.sized ? &last.instance->footprint() : nullptr, {},
+                 0, explanation.steps);
   const Copies copies = last.copies.value_or(Copies());
   const auto add_copy = [&](const char* of, int64_t bytes, const char* reason) {
     if (bytes > 0) explanation.copies.push_back({of, bytes, reason});

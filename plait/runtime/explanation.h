@@ -44,6 +44,7 @@ struct Explanation {
     std::string device;
     std::string method;  // "generated", or the library that runs it.
     std::vector<std::string> ops;
+    std::vector<std::string> part_of;  // The user's ops that the passes turned into those.
     std::string stored_because;  // Why it is not fused into what reads it.
     std::optional<Copy> copy;    // If it is one that a write forces.
   };
@@ -55,6 +56,10 @@ struct Explanation {
 };
 
 std::string to_text(const Explanation& explanation);
+
+// An origin, or a message that holds one, made safe for a terminal. Such text often has quotes of
+// its own, so it gets more only if it holds control characters.
+std::string printable_text(const std::string& text);
 
 class Executable;
 struct LastRun;

@@ -13,35 +13,31 @@ using Steps = std::vector<Explanation::Step>;
 constexpr size_t kChartRows = 24;
 constexpr int64_t kChartWidth = 40;
 
-// Origins and reasons hold text from users' files, and this goes to a terminal.
-std::string printable(const std::string& text) {
-  const std::string quoted = quote(text);
-  return quoted.find("\\x") == std::string::npos ? text : quoted;
-}
-
 void print(std::ostream& out, const Explanation::Copy& copy) {
   out << "copy of " << copy.of;
   if (copy.bytes) out << " (" << format_bytes(*copy.bytes) << ')';
-  out << ": " << printable(copy.reason) << '\n';
+  out << ": " << printable_text(copy.reason) << '\n';
 }
 
 void print(std::ostream& out, const Explanation::Step& step, const std::string& margin) {
   out << margin << step.label << ". "
       << join(step.results, ", ", [](const auto& one) { return cat(one.name, ": ", one.type); })
       << (step.results.empty() ? "" : " = ") << step.kind << '(' << join(step.inputs) << ')';
-  if (!step.device.empty()) out << " on " << step.device << ", " << printable(step.method);
+  if (!step.device.empty()) out << " on " << step.device << ", " << printable_text(step.method);
   out << '\n';
 
   const std::string inner = margin + "   ";
   if (!step.ops.empty()) out << inner << "ops: " << join(step.ops, " ") << '\n';
-  if (!step.origins.empty()) out << inner << "from: " << join(step.origins, ", ", printable) << '\n';
+  if (!step.part_of.empty()) out << inner << "part of: " << join(step.part_of, " ") << '\n';
+  if (!step.origins.empty())
+    out << inner << "from: " << join(step.origins, ", ", printable_text) << '\n';
   std::vector<std::string> overwritten;
   for (const Explanation::Result& result : step.results) {
     if (!result.in_place_on.empty()) overwritten.push_back(result.in_place_on);
   }
   if (!overwritten.empty()) out << inner << "in place on " << join(overwritten) << '\n';
   if (!step.stored_because.empty())
-    out << inner << "stored because " << printable(step.stored_because) << '\n';
+    out << inner << "stored because " << printable_text(step.stored_because) << '\n';
   if (step.copy) print(out << inner, *step.copy);
   for (const Explanation::Body& body : step.bodies) {
     out << inner << body.role << (body.steps.empty() ? ": nothing\n" : ":\n");
@@ -83,6 +79,11 @@ void print_chart(std::ostream& out, const Steps& steps, int64_t peak) {
 }
 
 }  // namespace
+
+std::string printable_text(const std::string& text) {
+  const std::string quoted = quote(text);
+  return quoted.find("\\x") == std::string::npos ? text : quoted;
+}
 
 std::string to_text(const Explanation& explanation) {
   const Report& report = explanation.report;

@@ -49,7 +49,8 @@ class Instance::Assembler {
       if (buffer.kind == Buffer::Kind::kConstant) {
         operand.constant = buffer.data.raw_data();
       } else if (buffer.kind == Buffer::Kind::kTemporary) {
-        operand.offset = (caller == nullptr ? 0 : caller->arena_offset) + footprint.arena.offsets[i];
+        operand.offset =
+            (caller == nullptr ? 0 : caller->arena_offset) + footprint.arena.offsets[i];
       } else if (caller != nullptr) {
         const auto given = buffer.kind == Buffer::Kind::kInput ? caller->inputs : caller->results;
         PLAIT_CHECK(buffer.position < given.size(), "a body takes what its step provides");

@@ -22,7 +22,8 @@ void check_form(const Tensor& given, const TensorType& type, std::string_view ki
 }  // namespace
 
 Ports::Ports(const Graph& graph) {
-  for (const Output& output : graph.outputs()) outputs_.push_back({output.name, output.value->type});
+  for (const Output& output : graph.outputs())
+    outputs_.push_back({output.name, output.value->type});
   for (const Value* variable : graph.variables())
     variables_.push_back({variable->name, variable->type, variable->written});
   for (const Value* input : graph.inputs()) {

@@ -88,8 +88,9 @@ std::shared_ptr<const Executable> Program::variant(const Broadcasts& broadcasts)
   for (size_t i = 0; broadcasts && i < broadcasts->size(); ++i) {
     if ((*broadcasts)[i]) ones->push_back(requirements_[i].first);
   }
-  const passes::CompileOptions options{
-      .ones = std::move(ones), .reuse_memory = !checks_.poison, .require_inplace = require_inplace_};
+  const passes::CompileOptions options{.ones = std::move(ones),
+                                       .reuse_memory = !checks_.poison,
+                                       .require_inplace = require_inplace_};
   auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, options),
                                                        targets_, threads_);
   return variants_[broadcasts] = std::move(executable);

@@ -5,6 +5,7 @@
 #include "plait/graph/at_once.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
+#include "plait/graph/inlining.h"
 #include "plait/runtime/interruption.h"
 
 namespace plait {
@@ -12,21 +13,13 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-// Whether a loop's body returns the argument at `position` itself, perhaps after writing it.
-bool returns_argument(const Graph& body, size_t position) {
-  const Value* value = body.outputs()[position].value;
-  while (value->producer != nullptr && value->producer->op->effect() == Effect::kWrite)
-    value = value->producer->inputs.front();
-  return value == body.inputs()[position];
-}
-
 class Replay {
  public:
   Replay(const Sizes& sizes, EagerContext& context) : sizes_(sizes), context_(context) {}
 
-  // A graph that is `looping` gives the arguments that it returns as they are, and not copies.
+  // The outputs that are `returned` arguments of a loop come as they are, and the others as copies.
   Tensors run(const Graph& graph, std::span<const Tensor> inputs,
-              std::span<const Tensor> variables = {}, bool looping = false) {
+              std::span<const Tensor> variables = {}, const std::vector<bool>& returned = {}) {
     Tensors values(graph.values().size());
     for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]->id] = inputs[i];
     for (size_t i = 0; i < variables.size(); ++i) values[graph.variables()[i]->id] = variables[i];
@@ -37,7 +30,7 @@ class Replay {
       for (size_t i = outputs.size();
            i < graph.outputs().size() && graph.outputs()[i].position == position; ++i) {
         const Tensor& value = values[graph.outputs()[i].value->id];
-        outputs.push_back(looping && returns_argument(graph, i) ? value : value.copy());
+        outputs.push_back(i < returned.size() && returned[i] ? value : value.copy());
       }
     };
     std::vector<int> uses = count_uses(graph);
@@ -79,10 +72,11 @@ class Replay {
     if (control == Control::kConditional)
       return run(*bodies[operands.front().item<bool>() ? 0 : 1], arguments);
 
+    const std::vector<bool> returned = returned_arguments(*bodies.back());
     int64_t left = control == Control::kRepeat ? operands.front().item<int64_t>() : 0;
     while (control == Control::kRepeat ? left-- > 0
                                        : run(*bodies.front(), arguments).front().item<bool>()) {
-      std::ranges::move(run(*bodies.back(), arguments, {}, true), arguments.begin());
+      std::ranges::move(run(*bodies.back(), arguments, {}, returned), arguments.begin());
       interruption_.note_turn();
     }
     arguments.resize(node.outputs.size());

@@ -91,8 +91,11 @@ class Instance::Run {
     const NodeSummary& node = nodes(instruction).at(fault.site);
     if (const OpDef::FaultRule& rule = node.op->fault_rule())
       fail(ErrorKind::kValue, node.describe(), ": ", rule(fault.index, fault.extent));
+    // An index within the axis faults only as the start of a slice.
+    const bool within = fault.index >= -fault.extent && fault.index < fault.extent;
     fail(ErrorKind::kIndex, node.describe(), ": index ", fault.index,
-         " is out of range for an axis of extent ", fault.extent);
+         within ? " starts a slice that overruns" : " is out of range for", " an axis of extent ",
+         fault.extent);
   }
 
   [[gnu::noinline]] void launch_guarded(const Instruction& instruction) {

@@ -43,7 +43,9 @@ struct Shared {
   // A session's own state, with these values.
   std::shared_ptr<const Variables> own(Variables values) const {
     for (size_t i = 0; i < values.size(); ++i) {
-      if (ports.variables()[i].written) values[i] = {values[i].data.copy()};
+      if (!ports.variables()[i].written) continue;
+      const Tensor source = std::exchange(values[i], {values[i].data.copy()}).data;
+      source.storage()->release_pages();
     }
     return std::make_shared<const Variables>(std::move(values));
   }

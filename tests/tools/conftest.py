@@ -18,6 +18,16 @@ GRAPHS = {
       %doubled = AddInplace(%x, %x)
       output before = %before
     }""",
+    "reverse": """graph main(%x: f32[n]) {
+      %flipped = SliceInplace(%x) starts=[n - 1] sizes=[n] steps=[-1]
+      %written = CopyInplace(%x, %flipped) @ "model.py:3"
+    }""",
+    "careless": """graph main(%x: f32[2]) {
+      %y = Neg(%x)
+      %z = Exp(%y)
+      %written = AbsInplace(%y) @ "model.py:4"
+      output z = %z
+    }""",
     "lookup": """graph main(%ids: i64[n], %table: f32[rows]) {
       %y = IndexSelect(%table, %ids) axis=0
       output y = %y
