@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -177,47 +177,46 @@ def call(threads: int) -> Iterator[Case]:
     yield Case("call", ours, {"ONNX Runtime": theirs}, goal=1)
 
 
-def load_cases(name: str, path: Path, inputs: Arrays, threads: int, folder: Path) -> Iterator[Case]:
-    expected = onnxruntime_session(path, threads).run(None, inputs)[0]
-    inputs_path, output_path = folder / "inputs.npz", folder / "output.npy"
-    np.savez(inputs_path, **inputs)
-    converted = folder / "model.plait"
-    plait.load(path).save(converted)
+def models(length: int) -> list[tuple[str, Path, Arrays]]:
+    return [("minilm", minilm_onnx(), tokens(1, length)), ("resnet50", resnet50_onnx(), images(1))]
 
-    def first_result(runtime: str, model: Path, cold: bool = False) -> Timer:
-        def seconds() -> float:
-            script = Path(__file__).with_name("first_result.py")
-            cache = tempfile.mkdtemp(dir=folder) if cold else str(folder / "cache")
-            printed = subprocess.check_output(
-                [sys.executable, script, runtime, model, str(threads), inputs_path, output_path],
-                env=os.environ | {"PLAIT_CACHE_DIR": cache},
-            )
-            check_close(f"load {name}", np.load(output_path), expected, 1e-4)
-            return float(printed)
 
-        return seconds
+class FirstResult:
+    """Takes a model from a file to its first result, in a new process each time."""
 
-    first_result("plait", path)()  # Fills the cache.
-    for title, ours in {
-        ".onnx, cold": first_result("plait", path, cold=True),
-        ".onnx, warm": first_result("plait", path),
-        ".plait, warm": first_result("plait", converted),
-    }.items():
-        peers = {"ONNX Runtime": first_result("onnxruntime", path)}
-        yield Case(f"load {name}{title}", ours, peers, single_shot=True)
+    def __init__(self, name: str, path: Path, inputs: Arrays, threads: int, folder: Path) -> None:
+        self.name, self.threads, self.folder = name, threads, folder
+        self.expected = onnxruntime_session(path, threads).run(None, inputs)[0]
+        np.savez(folder / "inputs.npz", **inputs)
+        self.converted = folder / "model.plait"
+        plait.load(path).save(self.converted)
+
+    def run(self, runtime: str, model: Path, cold: bool = False) -> tuple[float, int]:
+        """The seconds and the peak resident bytes. Unless `cold`, runs share a kernel cache."""
+        script = Path(__file__).with_name("first_result.py")
+        cache = tempfile.mkdtemp(dir=self.folder) if cold else str(self.folder / "cache")
+        inputs, output = self.folder / "inputs.npz", self.folder / "output.npy"
+        seconds, peak = subprocess.check_output(
+            [sys.executable, script, runtime, model, str(self.threads), inputs, output],
+            env=os.environ | {"PLAIT_CACHE_DIR": cache},
+        ).split()
+        check_close(f"load {self.name}", np.load(output), self.expected, 1e-4)
+        return float(seconds), int(peak)
+
+    def timer(self, runtime: str, model: Path, cold: bool = False) -> Timer:
+        return lambda: self.run(runtime, model, cold)[0]
 
 
 def load(threads: int) -> Iterator[Case]:
     """from a file to the first result in a new process, with the kernel cache cold and warm"""
-    for name, path, inputs in [
-        ("minilm", minilm_onnx(), tokens(1, 16)),
-        ("resnet50", resnet50_onnx(), images(1)),
-    ]:
+    for name, path, inputs in models(length=16):
         with tempfile.TemporaryDirectory() as folder:
-            yield from load_cases(name, path, inputs, threads, Path(folder))
-
-
-BENCHMARKS: dict[str, Callable[[int], Iterator[Case]]] = {
-    benchmark.__name__: benchmark
-    for benchmark in (minilm, resnet50, chain, softmax, layer_norm, call, load)
-}
+            process = FirstResult(name, path, inputs, threads, Path(folder))
+            process.run("plait", path)  # Fills the cache.
+            for title, ours in {
+                ".onnx, cold": process.timer("plait", path, cold=True),
+                ".onnx, warm": process.timer("plait", path),
+                ".plait, warm": process.timer("plait", process.converted),
+            }.items():
+                peers = {"ONNX Runtime": process.timer("onnxruntime", path)}
+                yield Case(f"load {name}{title}", ours, peers, single_shot=True)

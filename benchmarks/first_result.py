@@ -1,15 +1,22 @@
-"""Prints the seconds from a model's file to its first result, for the `load` benchmark.
+"""Prints the seconds from a model's file to its first result, and the peak resident bytes.
 
     first_result.py plait|onnxruntime MODEL THREADS INPUTS.npz OUTPUT.npy
 
 The clock starts once the runtime's Python package has been imported.
 """
 
+import re
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+
+
+def peak_resident_bytes() -> int:
+    """Not `getrusage`, whose figure starts at that of the parent process."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(kibibytes) << 10
 
 
 def main(runtime: str, model: str, threads: str, inputs_path: str, output_path: str) -> None:
@@ -18,7 +25,8 @@ def main(runtime: str, model: str, threads: str, inputs_path: str, output_path: 
         import plait
 
         start = time.perf_counter()
-        session = plait.Session(plait.load(model), "cpu", threads=int(threads))
+        ir = plait.load(model)
+        session = plait.Session(ir, "cpu", threads=int(threads))
         (output,) = session.run(inputs).values()
     else:
         from peers import onnxruntime_session
@@ -26,7 +34,7 @@ def main(runtime: str, model: str, threads: str, inputs_path: str, output_path: 
         start = time.perf_counter()
         session = onnxruntime_session(Path(model), int(threads))
         (output,) = session.run(None, inputs)
-    print(time.perf_counter() - start)
+    print(time.perf_counter() - start, peak_resident_bytes())
     np.save(output_path, output)
 
 

@@ -5,11 +5,30 @@ import dataclasses
 import json
 import os
 import sys
+from collections.abc import Callable, Iterator
 
+import cases
+import memory
 import onnxruntime
-from cases import BENCHMARKS, CheckError
-from timing import Result, Summary, measure
+import scaling
+from timing import Case, Result, Size, Summary, measure
 
+BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size]]] = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        cases.minilm,
+        cases.resnet50,
+        cases.chain,
+        cases.softmax,
+        cases.layer_norm,
+        cases.call,
+        cases.load,
+        memory.row,
+        memory.arena,
+        memory.memory,
+        scaling.passes,
+    )
+}
 ROW = "{:<27} {:>15} {:>15}  {:<20} {:<18} {}"
 
 
@@ -43,14 +62,29 @@ def parse_arguments() -> argparse.Namespace:
 
 def show_time(seconds: Summary) -> str:
     value, unit = (seconds.median * 1e3, "ms")
-    if value < 1:
-        value, unit = value * 1e3, "µs"
+    for smaller in ("µs", "ns"):
+        if value < 1:
+            value, unit = value * 1e3, smaller
     decimals = 2 if value < 10 else 1 if value < 100 else 0
     spread = (seconds.high - seconds.low) / 2 / seconds.median
     return f"{value:.{decimals}f} {unit} ±{spread:3.0%}"
 
 
-def show(result: Result) -> str:
+def show_size(size: Size) -> str:
+    ratio = size.plait_bytes / size.peer_bytes
+    return ROW.format(
+        size.title,
+        f"{size.plait_bytes / (1 << 20):.2f} MiB",
+        f"{size.peer_bytes / (1 << 20):.2f} MiB",
+        size.peer,
+        f"{ratio:.2f}x the size",
+        f"{size.goal:.2f}x {'met' if ratio <= size.goal else 'MISSED'}",
+    )
+
+
+def show(result: Result | Size) -> str:
+    if isinstance(result, Size):
+        return show_size(result)
     speed, goal = result.speed, result.goal
     return ROW.format(
         result.title,
@@ -75,10 +109,10 @@ def main() -> int:
     for name in arguments.names or BENCHMARKS:
         try:
             for case in BENCHMARKS[name](arguments.threads):
-                for result in measure(case, arguments.rounds):
+                for result in [case] if isinstance(case, Size) else measure(case, arguments.rounds):
                     row = json.dumps(dataclasses.asdict(result)) if arguments.json else show(result)
                     print(row, flush=True)
-        except CheckError as error:
+        except cases.CheckError as error:
             print(f"error: {error}", file=sys.stderr)
             status = 1
     return status

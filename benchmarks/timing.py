@@ -29,6 +29,17 @@ class Case:
 
 
 @dataclass
+class Size:
+    """A comparison of memory, which needs no rounds."""
+
+    title: str
+    plait_bytes: int
+    peer: str
+    peer_bytes: int
+    goal: float  # The most that Plait aims to take, as a multiple of the peer's.
+
+
+@dataclass
 class Summary:
     median: float
     low: float  # The first quartile.
