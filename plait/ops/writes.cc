@@ -4,6 +4,8 @@
 // it undoes, of the elements' positions.
 #include "plait/ops/writes.h"
 
+#include <algorithm>
+
 #include "plait/graph/element.h"
 #include "plait/graph/updates.h"
 #include "plait/ops/definition.h"
@@ -224,12 +226,19 @@ Tensor scatter_reduce(const Operand& data, const Operand& indices, const std::st
   axis = normalize_axis(kFunction, axis, data);
   if (!initial_values && !axis_size)
     refuse(ErrorKind::kValue, kFunction, "needs initial_values or axis_size", data);
-  if (indices.rank() != 1 && indices.rank() != data.rank())
-    refuse(ErrorKind::kValue, kFunction, "indices must be a vector or have the rank of data", data);
 
-  Tensor places = indices.to_tensor();
-  if (places.rank() != data.rank())
-    places = reshape(places, Shape::filled(data.rank(), 1).with(axis, places.shape()[0]));
+  Shape spread = indices.shape();
+  if (spread.rank() == 1) spread = Shape::filled(data.rank(), 1).with(axis, spread[0]);
+  const auto may_broadcast = [](const Dim& from, const Dim& to) {
+    return !from.is_static() || !to.is_static() || from == 1 || from == to;
+  };
+  if (!std::ranges::equal(spread, data.shape(), may_broadcast)) {
+    refuse(ErrorKind::kValue, kFunction,
+           cat("indices must have the shape of the data, or be a vector along the axis, but is ",
+               indices.shape()),
+           data);
+  }
+  Tensor places = spread == indices.shape() ? indices.to_tensor() : reshape(indices, spread);
   if (places.shape() != data.shape()) places = broadcast_to(places, data.shape());
   if (!axis_size) return scatter(*initial_values, places, data, axis, reduction);
 

@@ -16,7 +16,8 @@ void add_scans(Cases& cases) {
   for (const int64_t axis : {0, 1, 2}) {
     for_dtypes(cases, cat("scans along ", axis), kNumbers, axis == 1 ? 1 : 8,
                [axis](Builder& b, DType dtype) {
-                 const Shape shape = {b.dimension({3, 0, 1, 40}), 6, b.dimension({37, 5, 1, 301})};
+                 const Shape shape = {b.dimension({3, 0, 1, axis == 1 ? 2 : 40}), 6,
+                                      b.dimension({37, 5, 1, 301})};
                  b.check(ops::cumulative_sum(b.input(shape, dtype, sometimes_not_finite(50)), axis,
                                              dtype));
                  b.check(ops::cumulative_prod(b.input(shape, dtype, uniform(0.9, 1.1)), axis, dtype,

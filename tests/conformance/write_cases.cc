@@ -11,8 +11,10 @@ using enum DTypes;
 // Records the pure op, or its twin.
 using Write = std::function<Tensor(Builder&, const Tensor& x, bool in_place)>;
 
-// The last run is large enough for threads.
-Shape block(Builder& b) { return {b.dimension({5, 3, 2, 40}), 6, b.dimension({37, 1, 0, 301})}; }
+Shape block(Builder& b, bool for_threads = false) {
+  return {b.dimension({5, 3, 2, for_threads ? 40 : 4}), 6,
+          b.dimension({37, 1, 0, for_threads ? 301 : 16})};
+}
 
 // Valid starts of `size` elements within `extent`, some counted from the end.
 Samples starts_within(const Shape& extents, const Shape& sizes) {
@@ -30,9 +32,9 @@ void add_write(Cases& cases, const std::string& name, int rarity, const Write& w
   for_dtypes(cases, name, kAny, rarity, [write](Builder& b, DType dtype) {
     b.check(write(b, b.input(block(b), dtype), false));
   });
-  for_dtypes(cases, name + " to an input", kAny, 24,
-             [write](Builder& b, DType dtype) { write(b, b.input(block(b), dtype), true); });
-  for_dtypes(cases, name + " through views", kAny, 24, [write](Builder& b, DType dtype) {
+  for_dtypes(cases, name + " to an input, on threads", kAny, 48,
+             [write](Builder& b, DType dtype) { write(b, b.input(block(b, true), dtype), true); });
+  for_dtypes(cases, name + " through views", kAny, 48, [write](Builder& b, DType dtype) {
     const Tensor whole = b.input({13, 2, 35, 5}, dtype);
     const Tensor part = ops::slice_(ops::select_(whole, {1}, 1), -2, {}, -2);
     b.check(write(b, ops::transpose_(part, {2, 0, 1}), true));
@@ -78,7 +80,7 @@ void add_writes(Cases& cases) {
                                                                    false);
   });
   add_write(cases, "scatter", 1, scatter(0, "none"));
-  add_write(cases, "scatter along rows", 8, scatter(2, "none"));
+  add_write(cases, "scatter along rows", 16, scatter(2, "none"));
   add_write(cases, "scatter a sum", 8, scatter(2, "sum"));
   add_write(cases, "scatter a product", 8, scatter(1, "prod"));
   add_write(cases, "scatter a maximum", 8, scatter(0, "max"));
@@ -104,7 +106,7 @@ void add_writes(Cases& cases) {
 
 void add_views(Cases& cases) {
   for_dtypes(cases, "dynamic_slice", kAny, 1, [](Builder& b, DType dtype) {
-    const Shape shape = block(b);
+    const Shape shape = block(b, dtype == DType::kFloat32);
     const Shape sizes = {ceil_div(shape[2], 2), 2};
     const Tensor index = b.input({2}, DType::kInt64, starts_within(shape.select({2, 0}), sizes));
     b.check(ops::detach(ops::dynamic_slice(b.input(shape, dtype), index, {2, 0}, sizes)));

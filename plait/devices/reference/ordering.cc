@@ -19,6 +19,7 @@ bool precedes(DType dtype, Bits a, Bits b) {
     const double y = to_double(dtype, b);
     return x < y || (std::isnan(y) && !std::isnan(x));
   }
+  if (dtype.is_bool()) return a == 0 && b != 0;
   return dtype.is_signed() ? to_signed(dtype, a) < to_signed(dtype, b) : a < b;
 }
 

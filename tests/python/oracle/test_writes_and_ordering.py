@@ -125,7 +125,7 @@ def test_run_time_errors(device):
     for start in (2, -2):
         fails(
             IndexError,
-            "dynamic_slice",
+            "dynamic_slice: .* overruns",
             lambda x, i: x.dynamic_slice(i, [0], [3]),
             x,
             np.array(start),
@@ -153,6 +153,7 @@ REFUSED = [
     (ValueError, "longer than x on axis 0", lambda: ops.scatter(X, INDICES.T, 1, 1)),
     (ValueError, "reduction.*prod", lambda: ops.scatter(X, INDICES, 1, reduction="mean")),
     (ValueError, "initial_values or axis_size", lambda: ops.scatter_reduce(X, INDICES, "sum")),
+    (ValueError, "vector along the axis", lambda: ops.scatter_reduce(X, INDICES[0], "sum", X)),
     (TypeError, "index_add_: a write keeps", lambda: ops.index_add_(INDICES.copy(), 0, 0.5)),
     (ValueError, "no axis 2", lambda: ops.index_copy(X, 0, 1, 2)),
     (ValueError, "more indices than axes", lambda: ops.index_put(X, [INDICES] * 3, 1)),
