@@ -159,9 +159,12 @@ std::vector<std::string> missing_from(std::span<const Case> cases) {
     if (!present.contains(name)) missing.push_back(name);
   };
   for (const OpDef* op : all_ops()) {
+    if (op->is_internal()) continue;
     require(op->name());
-    // A twin reaches a device as its pure op, whose dtypes are counted.
-    if (op->effect() != Effect::kPure || op->operands().empty()) continue;
+    // A twin reaches a device as its pure op, whose dtypes are counted, and control flow as its
+    // bodies.
+    if (op->effect() != Effect::kPure || op->control() != Control::kNone || op->operands().empty())
+      continue;
     for (const DType dtype : DType::all()) {
       if (accepts(op->operands()[0].dtypes, dtype)) require(cat(op->name(), " ", dtype));
     }

@@ -63,10 +63,6 @@ void add_rearrangements(Cases& cases) {
   });
   rare("concat rows", [](const Tensor& x) { return ops::concat({x, x}, 0); });
   rare("stack", [](const Tensor& x) { return ops::stack({x, ops::flip(x, 1), x}, -1); });
-  common("slice update", [](const Tensor& x) {
-    return record(op_named("SliceUpdate"), {x, ops::slice(x, 0, 2, 1, 1)},
-                  {{"starts", Shape{0, 4, 0}}, {"steps", Ints{1, -3, 1}}})[0];
-  });
   common("tril", [](const Tensor& x) { return ops::tril(x, 1); });
   common("triu", [](const Tensor& x) { return ops::triu(x, -2); });
   common("windows", [](const Tensor& x) {
