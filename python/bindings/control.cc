@@ -16,16 +16,15 @@
 namespace plait::python {
 namespace {
 
-const Tensor& to_tensor(nb::handle object) { return nb::cast<const TensorHandle&>(object).tensor; }
-
 std::vector<Tensor> to_tensors(const nb::list& objects) {
   std::vector<Tensor> tensors;
-  for (nb::handle object : objects) tensors.push_back(to_tensor(object));
+  for (nb::handle object : objects)
+    tensors.push_back(nb::cast<const TensorHandle&>(object).operand());
   return tensors;
 }
 
 Operand to_operand(nb::handle object, std::string_view what) {
-  if (const Tensor* tensor = if_tensor(object)) return *tensor;
+  if (const Tensor* tensor = if_operand(object)) return *tensor;
   if (const std::optional<Dim> dim = if_dim(object)) return *dim;
   return from_literal(object,
                       PyFloat_Check(object.ptr()) ? DType::kFloat64 : std::optional<DType>(), what)
@@ -117,7 +116,7 @@ thread_local int sequence_depth = 0;
 // Whether a node from `position` on may have written `tensor`. Two inputs may prove to be the same
 // memory when the graph runs.
 bool written_since(const TensorHandle& handle, size_t position) {
-  const Value* value = GraphScope::value_of(handle.tensor);
+  const Value* value = GraphScope::value_of(handle.operand());
   const auto shows_input = [](const Value* view) {
     return std::ranges::count(roots_of(*view), Value::Kind::kInput, &Value::kind) > 0;
   };

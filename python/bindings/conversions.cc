@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "plait/core/error.h"
+#include "plait/graph/builder.h"
 #include "python/bindings/arrays.h"
 
 namespace plait::python {
@@ -61,6 +62,11 @@ int64_t read_integer(nb::handle object, std::string_view what, std::string_view 
   const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
   if (overflow != 0) fail(ErrorKind::kValue, what, " does not fit in 64 bits");
   return value;
+}
+
+bool is_within_reach(const Tensor& tensor) {
+  const Graph* graph = GraphScope::current();
+  return graph != nullptr && GraphScope::value_of(tensor)->graph == graph;
 }
 
 void bind_dtype(nb::module_& module) {
@@ -165,6 +171,21 @@ ReleasedGil::~ReleasedGil() {
 TensorHandle::~TensorHandle() {
   const auto found = handles.find(tensor.value());
   if (found != handles.end() && found->second.first == this) handles.erase(found);
+}
+
+void TensorHandle::follow(const Tensor& write) {
+  if (write.has_data()) return;
+  // Asking makes a body capture, so it goes no further than `operand` has gone.
+  while (!writes.empty() && (writes.back().value()->graph == write.value()->graph ||
+                             !is_within_reach(writes.back()))) {
+    writes.pop_back();
+  }
+  writes.push_back(write);
+}
+
+const Tensor& TensorHandle::operand() const {
+  const auto found = std::find_if(writes.rbegin(), writes.rend(), is_within_reach);
+  return found == writes.rend() ? tensor : *found;
 }
 
 nb::object checked(PyObject* result) {
@@ -308,6 +329,10 @@ std::vector<nb::object> one_or_several(nb::handle object) {
 const Tensor* if_tensor(nb::handle object) {
   if (!tensor_class.holds(object) || !nb::inst_ready(object)) return nullptr;
   return &nb::inst_ptr<TensorHandle>(object)->tensor;
+}
+
+const Tensor* if_operand(nb::handle object) {
+  return if_tensor(object) == nullptr ? nullptr : &nb::inst_ptr<TensorHandle>(object)->operand();
 }
 
 std::optional<Dim> if_dim(nb::handle object) {

@@ -51,7 +51,13 @@ class ReleasedGil {
 struct TensorHandle {
   ~TensorHandle();
 
+  // `x += 1` leaves `x` the same object, which still names its input or variable and outlives a
+  // body that wrote it. Later ops take the write's result in its place, so data flows from that.
+  void follow(const Tensor& write);
+  const Tensor& operand() const;
+
   Tensor tensor;
+  std::vector<Tensor> writes{};  // The last in each graph, the innermost last.
 };
 
 // Takes over the new reference that a C API call gave, or throws the error that it set.
@@ -103,6 +109,7 @@ bool is_several(nb::handle object);
 
 // Each is null unless `object` is one.
 const Tensor* if_tensor(nb::handle object);
+const Tensor* if_operand(nb::handle object);  // As `TensorHandle::operand`.
 std::optional<Dim> if_dim(nb::handle object);
 
 // Each adds one part of the module.

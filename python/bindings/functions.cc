@@ -51,7 +51,7 @@ Converted convert_integer(nb::handle object, std::string_view what) {
 }
 
 Converted convert_operand(nb::handle object, Access access, std::string_view what) {
-  if (const Tensor* tensor = if_tensor(object)) return {*tensor};
+  if (const Tensor* tensor = if_operand(object)) return {*tensor};
   if (is_literal(object)) {
     if (PyBool_Check(object.ptr())) return {object.is(Py_True)};
     if (PyLong_Check(object.ptr())) return convert_integer(object, what);

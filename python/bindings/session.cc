@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plait/core/error.h"
+#include "plait/graph/op.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/origin.h"
 #include "python/bindings/signatures.h"
@@ -51,13 +52,22 @@ std::string name_of_source(nb::handle key, Value::Kind kind, std::string_view ro
   return tensor->name();
 }
 
+// Whether `value` is `target`, or an alias of it that writes alone made.
+bool is_write_of(const Value* value, const Value* target) {
+  while (value != target && value->producer != nullptr &&
+         value->producer->op->effect() == Effect::kWrite) {
+    value = value->producer->inputs.front();
+  }
+  return value == target;
+}
+
 std::string name_of_output(nb::handle key) {
   const Tensor* tensor = if_tensor(key);
   if (tensor == nullptr) return name_of_source(key, Value::Kind::kResult, "an output");
   std::vector<std::string> names;
   if (const Value* value = tensor->value()) {
     for (const Output& output : value->graph->outputs()) {
-      if (output.value == value) names.push_back(output.name);
+      if (is_write_of(output.value, value)) names.push_back(output.name);
     }
   }
   if (names.size() != 1) {

@@ -114,6 +114,7 @@ void bind_tensor(nb::module_& module) {
              const Value* value = self.tensor.value();
              return value != nullptr && value->is_constant() ? to_python(value->data) : nb::none();
            })
+      .def("_follow", [](TensorHandle& self, Self write) { self.follow(write.tensor); })
       .def("_has_strides",
            [](Self self) { return with_data(self.tensor, "NumPy").strides().has_value(); })
       .def("_identity",

@@ -207,7 +207,10 @@ class Selection(_functions.Deferred):
         result = function.call(
             tuple(map(align, arguments)), {key: align(item) for key, item in keywords.items()}
         )
-        return Selection(mask, result, self._depth) if target is None else target
+        if target is None:
+            return Selection(mask, result, self._depth)
+        target._values = result
+        return target
 
     def __getattr__(self, name: str) -> Any:
         if name in _functions.METHODS:

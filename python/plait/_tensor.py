@@ -43,7 +43,7 @@ def _reflected(op: _Op) -> _Operator:
 
 def _assigning(op: _Op) -> _Operator:
     def assign(self: Tensor, other: Operand) -> Tensor:
-        op(self, other)
+        self._follow(op(self, other))
         return self
 
     return assign
@@ -101,7 +101,7 @@ class Tensor(OpMethods):
         if (product.dtype.is_float and not self.dtype.is_float) or product.ndim != self.ndim:
             raise InvalidTypeError(f"@= cannot write {product._type()} into {self._type()}")
         # Reshaping checks the size, where copying would broadcast.
-        ops.copy_(self, ops.reshape(product, self.shape))
+        self._follow(ops.copy_(self, ops.reshape(product, self.shape)))
         return self
 
     def __divmod__(self, other: Operand) -> tuple[Tensor, Tensor]:

@@ -44,7 +44,13 @@ def apply_operator(ufunc: np.ufunc, inputs: tuple[Any, ...], keywords: dict[str,
         return getattr(ops, name)(*inputs)
     if list(keywords) != ["out"] or keywords["out"][0] is not inputs[0] or name == "matmul":
         return NotImplemented
-    getattr(ops, name + "_")(*inputs)
+    write = getattr(ops, name + "_")(*inputs)
+    if not _plait.is_recording():
+        return inputs[0]
     # A recorded write happens later. Python binds the name to what this returns, and only a tensor
     # on the same memory records the reads that follow, where NumPy would do them now.
-    return _plait.share(inputs[0]) if _plait.is_recording() else inputs[0]
+    if not isinstance(write, _plait.TensorHandle):
+        return write
+    shared = _plait.share(inputs[0])
+    shared._follow(write)
+    return shared

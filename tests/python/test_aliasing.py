@@ -242,6 +242,44 @@ def test_strict_aliasing_asks_for_a_sequence():
     assert (pinned(x).item(), x.tolist()) == (3, [1, 2, 3])
 
 
+def test_data_flows_through_an_augmented_assignment():
+    total = np.zeros(3, np.float32)
+
+    def program(x, y, z):
+        def step(_):
+            nonlocal y
+            y += 1
+            y *= y
+
+        x += 1
+        x *= 2
+        ops.call(step, x)
+        z[x > 2] += 1
+        tally = total
+        tally += x
+        return tally * x
+
+    x, y, z = floats(3), floats(3), floats(3)
+    assert plait.compile(program, strict_aliasing=True)(x, y, z).tolist() == [4, 16, 36]
+    assert (y.tolist(), z.tolist(), total.tolist()) == ([1, 4, 9], [0, 2, 3], [2, 4, 6])
+
+
+def test_an_augmented_assignment_keeps_the_tensor():
+    ir = plait.Ir()
+    with ir.main_graph:
+        state = {"w": plait.variable(floats(2), name="w")}
+
+        def step():
+            state["w"] += 1
+
+        step()
+        ops.repeat(step, 2)
+        plait.output(state["w"])
+    session, out = plait.Session(ir), floats(2)
+    session.run(outputs={state["w"]: out})
+    assert out.tolist() == session.read(state["w"]).tolist() == [3, 4]
+
+
 def test_a_sequence_ends_with_an_exception():
     with pytest.raises(KeyError), plait.in_sequence():
         raise KeyError
