@@ -1,5 +1,8 @@
 #include "plait/codegen/lower.h"
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
 #include <utility>
 
 #include "plait/codegen/nest_emitter.h"
@@ -33,7 +36,7 @@ class Lowering {
         add_buffer(Buffer::Role::kOutput, result.dtype(), result.shape());
     const Domain domain = root.op->domain(root);
     const auto turn = [&](const Index& in_order) {
-      const Index index = in_order.select(inverse_permutation(nest.order));
+      const Index index = turn_ = in_order.select(inverse_permutation(nest.order));
       const Register element = compute(result, index);
       if (!root.op->is_procedure())
         out_.store(output, flatten_index(index, result.shape()),
@@ -46,6 +49,22 @@ class Lowering {
 
   NestEmitter& out() { return out_; }
   int result_buffer() const { return result_buffer_; }
+
+  // The domain's axes in the order in which the stores walk memory, if that is plain.
+  std::optional<Ints> order_of_stores() {
+    std::optional<Shape> strides;
+    loops::walk(out_.kernel().body, [&](const loops::Instruction& instruction) {
+      if (instruction.opcode == loops::Opcode::kStore)
+        strides = affine_strides(instruction.index, turn_);
+    });
+    // Along an axis that an index from data picks, the stride seems to be 0.
+    if (!strides || std::ranges::count(*strides, Dim(0)) != std::ranges::count(turn_, Dim(0)))
+      return std::nullopt;
+    const auto stride = [&](int64_t axis) { return std::abs((*strides)[axis].estimate()); };
+    Ints order = nest_.order;
+    std::ranges::stable_sort(order, std::greater(), stride);
+    return order;
+  }
 
   int add_buffer(Buffer::Role role, DType dtype, const Shape& shape) {
     out_.kernel().buffers.push_back({role, dtype, shape.numel()});
@@ -144,6 +163,7 @@ class Lowering {
   NestEmitter out_;
   std::vector<int> buffers_;  // By value: an input's buffer, or a staged value's scratch.
   int result_buffer_ = -1;
+  Index turn_;  // The variables over the domain.
   std::vector<Checked> checked_;
 };
 
@@ -237,8 +257,17 @@ Register Lowering::compute(const Value& value, const Index& index) {
 loops::Kernel lower_region(const Graph& region, int size_count, const Nest& nest) {
   loops::Kernel kernel;
   kernel.size_count = size_count;
-  const Lowering lowering(region, nest, kernel);
-  return kernel;
+  Lowering lowering(region, nest, kernel);
+  // A write through a transposed view is better made in the order of the memory beneath it.
+  const Node& root = region.nodes().back();
+  const auto reduces = [](const Node& node) { return node.op->cost() == Cost::kReduction; };
+  if (!root.op->is_procedure() || !root.op->is_overwriting() ||
+      !root.op->domain(root).ordered_axes.empty() || !nest.staged.empty() ||
+      std::ranges::any_of(region.nodes(), reduces)) {
+    return kernel;
+  }
+  const Ints order = lowering.order_of_stores().value_or(nest.order);
+  return order == nest.order ? kernel : lower_region(region, size_count, {order, {}});
 }
 
 }  // namespace plait::codegen

@@ -142,6 +142,7 @@ TEST(Lower, LanesRunAlongWhicheverAxisIsContiguous) {
   const std::vector<std::function<Tensor()>> graphs = {
       [] { return ops::sum(floats({"n", 256}), 0); },
       [] { return ops::softmax(floats({100, 256}), 0); },
+      [] { return ops::neg_(ops::transpose_(floats({100, 256}))); },
       [] { return ops::reshape(ops::transpose(floats({12, "n", 32}), {1, 0, 2}), {-1, 384}) + 1; },
       [] {
         return ops::transpose(
