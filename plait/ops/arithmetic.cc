@@ -72,12 +72,14 @@ PLAIT_BINARY_OP(fmod, kCommon,
 PLAIT_BINARY_OP(remainder, kCommon,
                 binary_op("Remainder", "Python's `x % y`, with the sign of `y`.", kNumbers)
                     .decompose(widened(floored_remainder)));
-PLAIT_BINARY_OP(pow, kCommon,
-                binary_op("Pow",
-                          "`x` to the power `y`. For integers a negative power truncates, to 0 "
-                          "unless `x` is 1 or -1.",
-                          kNumbers)
-                    .scalar(ScalarOp::kPow));
+PLAIT_ELEMENTWISE_OP(
+    pow, kCommon,
+    binary_op("Pow",
+              "`x` to the power `y`. For integers a negative power truncates, to 0 "
+              "unless `x` is 1 or -1.",
+              kNumbers)
+        .scalar(ScalarOp::kPow),
+    (const Operand& x, const Operand& y), ({x, y}), ({Parameter("x"), Parameter("y").also("e")}));
 PLAIT_BINARY_OP(maximum, kCommon,
                 binary_op("Maximum", "The greater of `x` and `y`, or NaN if either is.",
                           DTypes::kAny)
@@ -87,6 +89,13 @@ PLAIT_BINARY_OP(minimum, kCommon,
                           DTypes::kAny)
                     .scalar(ScalarOp::kMin));
 
+PLAIT_UNARY_OP(positive, kCommon,
+               unary_op("Positive", "`+x`.", kNumbers).decompose([](const Application& in) {
+                 return clone(in[0]);
+               }));
+PLAIT_UNARY_OP(imag, kCommon,
+               unary_op("Imag", "Zeros, since every dtype is real.", kNumbers)
+                   .decompose([](const Application& in) { return zeros_like(in[0]); }));
 PLAIT_UNARY_OP(neg, kCommon,
                unary_op("Neg", "`-x`. Integers wrap.", kNumbers).scalar(ScalarOp::kNeg));
 PLAIT_UNARY_OP(abs, kCommon,

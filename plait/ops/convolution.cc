@@ -58,7 +58,8 @@ Attributes window_attributes(const Operand& x, const Ints& stride, const Ints& p
   };
   Ints both_ends = or_else(padding, 0);
   if (both_ends.size() == count) both_ends = Shape(both_ends).append(both_ends).sizes();
-  return {{"strides", or_else(stride, 1)}, {"padding", both_ends}, {"dilations", or_else(dilation, 1)}};
+  return {
+      {"strides", or_else(stride, 1)}, {"padding", both_ends}, {"dilations", or_else(dilation, 1)}};
 }
 
 // Sets the padding that `pad_type` asks for. An attribute is static, so padding that depends on a
@@ -69,7 +70,8 @@ Shape apply_pad_type(std::string_view function, const Operand& x, const Shape& w
   if (pad_type == "not_set") return {};
   if (const Ints& given = attributes.get<Ints>("padding"); given != Ints::filled(given.size(), 0)) {
     refuse(ErrorKind::kValue, function,
-           cat("pad_type ", quote(pad_type), " decides the padding, but it is given as ", given), x);
+           cat("pad_type ", quote(pad_type), " decides the padding, but it is given as ", given),
+           x);
   }
   const Ints& strides = attributes.get<Ints>("strides");
   const Ints& dilations = attributes.get<Ints>("dilations");
@@ -121,7 +123,8 @@ const OpDef& windows_op = define(
                        view.index[index.size() + i] * view.attributes.get<Ints>("dilations")[i];
           }
           return index;
-        }).repeats());
+        })
+        .repeats());
 
 Tensor windows(const Tensor& x, const Shape& window, const Application& in) {
   return apply_op(windows_op, {x},
@@ -269,8 +272,10 @@ static const OpDef& conv_op = define(
         "Cross-correlates `x`, [batch, channels, spatial...], with `weight`, [out channels, "
         "channels / groups, window...]. `stride`, `padding` and `dilation` have one entry, or one "
         "for each spatial axis; `padding` may also give all the starts and then all the ends. "
-        "A `pad_type` other than `not_set` decides the padding: none for `valid`, and for `same_upper` "
-        "and `same_lower` enough for `ceil(extent / stride)` places, the odd element last or first.",
+        "A `pad_type` other than `not_set` decides the padding: none for `valid`, and for "
+        "`same_upper` "
+        "and `same_lower` enough for `ceil(extent / stride)` places, the odd element last or "
+        "first.",
         DTypes::kNumbers)
         .operand("weight", DTypes::kNumbers)
         .operand("bias", DTypes::kNumbers, kOptional)
@@ -294,27 +299,33 @@ Tensor conv(const Operand& x, const Operand& weight, const Ints& stride, const I
   return apply_op(conv_op, operands, std::move(attributes));
 }
 
-static const Function& conv_function = expose(
-    "conv",
-    +[](const Operand& x, const Operand& weight, const Ints& stride, const Ints& padding,
-        const Ints& dilation, int64_t groups, const std::string& pad_type,
-        const OptionalOperand& bias) {
-      return conv(x, weight, stride, padding, dilation, groups, bias, pad_type);
-    },
-    conv_op.doc(),
-    {"x", "weight", {"stride", Ints(1)}, {"padding", Ints(0)}, {"dilation", Ints(1)},
-     {"groups", int64_t{1}}, {"pad_type", std::string("not_set")}, {"bias", kNone}});
+static const Function& conv_function =
+    expose("conv",
+           +[](const Operand& x, const Operand& weight, const Ints& stride, const Ints& padding,
+               const Ints& dilation, int64_t groups, const std::string& pad_type,
+               const OptionalOperand& bias) {
+             return conv(x, weight, stride, padding, dilation, groups, bias, pad_type);
+           },
+           conv_op.doc(),
+           {"x",
+            "weight",
+            {"stride", Ints(1)},
+            {"padding", Ints(0)},
+            {"dilation", Ints(1)},
+            {"groups", int64_t{1}},
+            {"pad_type", std::string("not_set")},
+            {"bias", kNone}});
 
-static const OpDef& max_pool_op =
-    define(pool_op("MaxPool",
-                   "The greatest element of each window, or NaN if it has one. The parameters are "
-                   "as for `conv`, and `auto_pad` is its `pad_type`. `out_pads` may only be zeros and "
-                   "`in_dilations` ones, and `storage_order` has no effect.",
-                   DTypes::kAny)
-               .decompose([](const Application& in) {
-                 const Scalar lowest = Scalar::lowest(in[0].dtype());
-                 return pool(in[0], in, max, lowest, lowest);
-               }));
+static const OpDef& max_pool_op = define(
+    pool_op("MaxPool",
+            "The greatest element of each window, or NaN if it has one. The parameters are "
+            "as for `conv`, and `auto_pad` is its `pad_type`. `out_pads` may only be zeros and "
+            "`in_dilations` ones, and `storage_order` has no effect.",
+            DTypes::kAny)
+        .decompose([](const Application& in) {
+          const Scalar lowest = Scalar::lowest(in[0].dtype());
+          return pool(in[0], in, max, lowest, lowest);
+        }));
 
 Tensor max_pool(const Operand& x, const Ints& kernel_size, const Ints& stride, const Ints& padding,
                 const Ints& dilation, bool ceil_mode, const std::string& pad_type) {
@@ -322,7 +333,8 @@ Tensor max_pool(const Operand& x, const Ints& kernel_size, const Ints& stride, c
   const auto [attributes, named_padding] =
       plan_pooling("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode, pad_type);
   return apply_op(max_pool_op,
-                  {pad_spatial(x.to_tensor(), named_padding, Scalar::lowest(x.dtype()))}, attributes);
+                  {pad_spatial(x.to_tensor(), named_padding, Scalar::lowest(x.dtype()))},
+                  attributes);
 }
 
 static const Function& max_pool_function = expose(

@@ -4,6 +4,7 @@
 
 #include "plait/graph/element.h"
 #include "plait/ops/definition.h"
+#include "plait/ops/sizes.h"
 
 namespace plait::ops {
 
@@ -16,6 +17,20 @@ static const OpDef& clone_op =
 Tensor clone(const Operand& x) { return apply_op(clone_op, {x}); }
 
 static const Function& clone_function = expose("clone", clone, clone_op.doc(), {"x"});
+
+// Only a graph's values have names.
+static Tensor named(Tensor tensor, const std::optional<std::string>& name) {
+  if (name && tensor.value() != nullptr) GraphScope::current()->set_name(tensor.value(), *name);
+  return tensor;
+}
+
+Tensor identity(const Operand& x, const std::optional<std::string>& output_name) {
+  return named(clone(x), output_name);
+}
+
+static const Function& identity_function =
+    expose("identity", identity, "`clone`. In a graph, the result is called `output_name`.",
+           {"x", {"output_name", kNone}});
 
 static const OpDef& cast_op = define(
     OpDef("Cast",
@@ -39,7 +54,8 @@ Tensor cast(const Operand& x, DType dtype) {
   return apply_op(cast_op, {exact ? with_dtype(x, DType::kFloat64) : x}, {{"dtype", dtype}});
 }
 
-static const Function& cast_function = expose("cast", cast, cast_op.doc(), {"x", "dtype"});
+static const Function& cast_function =
+    expose("cast", cast, cast_op.doc(), {"x", Parameter("dtype").also("data_type")});
 
 static const OpDef& copy_op = define(
     OpDef("Copy",
@@ -75,16 +91,27 @@ Tensor full_like(const Operand& x, const Operand& value, std::optional<DType> dt
 Tensor zeros_like(const Operand& x, std::optional<DType> dtype) { return full_like(x, 0, dtype); }
 Tensor ones_like(const Operand& x, std::optional<DType> dtype) { return full_like(x, 1, dtype); }
 
+Tensor init(const Shape& shape, DType dtype, const std::optional<std::string>& name,
+            const std::string& init_type) {
+  choose("init", "init_type", init_type, {"zero", "undef"});
+  return named(zeros(shape, dtype), name);
+}
+
+static Parameter float_dtype_parameter() { return Parameter("dtype", DType::kFloat32).or_none(); }
+
+static const Function& init_function =
+    expose("init", init, "`zeros`, whether `init_type` is `zero` or `undef`.",
+           {"shape", "dtype", {"name", kNone}, {"init_type", std::string("zero")}});
 static const Function& full_function =
     expose("full", full, "A tensor of `shape` with every element `value`.",
-           {"shape", "value", {"dtype", kNone}});
+           {"shape", Parameter("value").also("fill_value"), {"dtype", kNone}});
 static const Function& zeros_function =
-    expose("zeros", zeros, "A tensor of zeros.", {"shape", {"dtype", DType::kFloat32}});
+    expose("zeros", zeros, "A tensor of zeros.", {"shape", float_dtype_parameter()});
 static const Function& ones_function =
-    expose("ones", ones, "A tensor of ones.", {"shape", {"dtype", DType::kFloat32}});
+    expose("ones", ones, "A tensor of ones.", {"shape", float_dtype_parameter()});
 static const Function& full_like_function =
     expose("full_like", full_like, "`full` with the shape and dtype of `x`.",
-           {"x", "value", {"dtype", kNone}});
+           {"x", Parameter("value").also("fill_value"), {"dtype", kNone}});
 static const Function& zeros_like_function = expose(
     "zeros_like", zeros_like, "Zeros with the shape and dtype of `x`.", {"x", {"dtype", kNone}});
 static const Function& ones_like_function = expose(
@@ -147,5 +174,38 @@ static const Function& arange_function = expose(
     "`start`. Integers give `int32`, floats `float32` and dimensions `int64`, unless `dtype` is "
     "given.",
     {"start", {"stop", kNone}, {"dtype", kNone}, {"step", Operand(1)}});
+
+Tensor linspace(const Operand& start, const Operand& stop, const Operand& num,
+                std::optional<DType> dtype, bool endpoint) {
+  const CallSite site(start);
+  if (start.rank() != 0 || stop.rank() != 0) {
+    fail(ErrorKind::kValue, "linspace: the bounds must have rank 0, but have shapes ",
+         start.shape(), " and ", stop.shape());
+  }
+  const Dim count = size_from("linspace", "num", num);
+  const Dim gaps = plait::max(endpoint ? count - 1 : count, 1);
+  const Tensor first = start.to_tensor(DType::kFloat64);
+  const Tensor last = stop.to_tensor(DType::kFloat64);
+  const Tensor i = arange(0, count, DType::kInt64);
+  const Tensor values = where(i == gaps, last, (last - first) / gaps * i + first);
+  const DType result = dtype.value_or(promoted_dtype("linspace", {start, stop}, Promotion::kFloat));
+  return Operand(result.is_integer() ? floor(values) : values).to_tensor(result);
+}
+
+Tensor eye(const Operand& n_rows, const OptionalOperand& n_cols, int64_t k, DType dtype) {
+  const CallSite site(n_rows);
+  const Dim rows = size_from("eye", "n_rows", n_rows);
+  const Shape shape = {rows, n_cols ? size_from("eye", "n_cols", *n_cols) : rows};
+  const Tensor row = positions(shape, 0);
+  return Operand(positions(shape, 1) - row == k).to_tensor(dtype);
+}
+
+static const Function& linspace_function = expose(
+    "linspace", linspace,
+    "`num` evenly spaced numbers from `start` to `stop`, which is one of them if `endpoint`.",
+    {"start", "stop", "num", {"dtype", kNone}, {"endpoint", true}});
+static const Function& eye_function =
+    expose("eye", eye, "A matrix with ones on the diagonal `k` places above the main one.",
+           {"n_rows", {"n_cols", kNone}, {"k", int64_t{0}}, float_dtype_parameter()});
 
 }  // namespace plait::ops

@@ -253,7 +253,8 @@ std::string internal::twin_doc(const std::string& name, Effect effect,
   const std::string target = cat('`', parameters.front().name, '`');
   return effect == Effect::kView
              ? cat("As `", name, "`, but the result is an alias of ", target, '.')
-             : cat("Writes the result of `", name, "` into ", target, ", and returns an alias of it.");
+             : cat("Writes the result of `", name, "` into ", target,
+                   ", and returns an alias of it.");
 }
 
 const std::string& expose_as(std::string other, std::string name) {

@@ -104,6 +104,14 @@ Tensor where(const Operand& condition, const Operand& x, const Operand& y) {
   return apply_op(where_op, {with_dtype(condition, DType::kBool), choices[0], choices[1]});
 }
 
+Tensor where_(const Operand& condition, const Operand& x, const Operand& y) {
+  check_writable_result("where_", x, promoted_dtype("where_", {x, y}, kCommon));
+  return copy_(x, where(condition, x, y));
+}
+
+static const Function& where_twin_function =
+    expose("where_", where_, "Writes the result of `where` into `x`, and returns an alias of it.",
+           {"condition", "x", "y"});
 static const Function& where_function =
     expose("where", where, where_op.doc(), {"condition", "x", "y"});
 

@@ -55,7 +55,7 @@ Tensor attend(const Application& in) {
   Tensor scale = Operand(in.get<double>("scale")).to_tensor(in[0].dtype());
   if (in.get<bool>("over_root_features"))
     scale = scale / sqrt(Operand(in[0].shape().back()).to_tensor(in[0].dtype()));
-  Tensor scores = matmul(in[0], transpose(in[1], swapping_last_two(in[1].rank()))) * scale;
+  Tensor scores = matmul(in[0], matrix_transpose(in[1])) * scale;
   if (in.operands.size() == 4) {
     const Tensor mask = broadcast_to(in[3], scores.shape());
     scores = mask.dtype().is_bool() ? where(mask, scores, kNever) : scores + mask;
@@ -101,7 +101,18 @@ Tensor matmul(const Operand& x, const Operand& w) {
   return added.empty() ? product : squeeze(product, added);
 }
 
-static const Function& matmul_function = expose("matmul", matmul, matmul_op.doc(), {"x", "w"});
+// A wider result keeps what the operands' dtype would round away or wrap.
+static Tensor matmul_as(const Operand& x, const Operand& w, std::optional<DType> output_type) {
+  if (!output_type) return matmul(x, w);
+  const CallSite site(x);
+  const DType common = promoted_dtype("matmul", {x, w}, Promotion::kCommon);
+  const DType wide = plait::promote(common, *output_type).value_or(common);
+  return Operand(matmul(with_dtype(x, wide), with_dtype(w, wide))).to_tensor(*output_type);
+}
+
+static const Function& matmul_function =
+    expose("matmul", matmul_as, matmul_op.doc(),
+           {Parameter("x").also("lhs"), Parameter("w").also("rhs"), {"output_type", kNone}});
 
 static const OpDef& attention_op =
     define(OpDef("Attention",

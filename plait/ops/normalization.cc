@@ -159,6 +159,16 @@ static const Function& batch_norm_function =
     expose("batch_norm", batch_norm, batch_norm_op.doc(),
            {"x", "weight", "bias", "mean", "variance", {"eps", 1e-5}});
 
+Tensor batch_norm_inference(const Operand& x, const Operand& scale, const Operand& bias,
+                            const Operand& mean, const Operand& variance, double epsilon,
+                            double /*momentum*/) {
+  return batch_norm(x, scale, bias, mean, variance, epsilon);
+}
+
+static const Function& batch_norm_inference_function =
+    expose("batch_norm_inference", batch_norm_inference, "`batch_norm`. `momentum` has no effect.",
+           {"x", "scale", "bias", "mean", "var", {"epsilon", 1e-5}, {"momentum", 0.9}});
+
 static const OpDef& group_norm_op = define(
     OpDef("GroupNorm",
           "Normalises each of `num_groups` groups of channels (axis 1) in each item of the batch, "

@@ -10,7 +10,8 @@ Tensor gather(const Operand& x, const Operand& indices, int64_t axis, bool zero_
   axis = normalize_axis("gather", axis, x);
   const Dim& extent = x.shape()[axis];
   const Tensor wide = indices.to_tensor(DType::kInt64);
-  const Tensor within = (wide < extent) & (wide >= (indices.dtype().is_signed() ? -extent : Dim(0)));
+  const Tensor within =
+      (wide < extent) & (wide >= (indices.dtype().is_signed() ? -extent : Dim(0)));
   // Any other index reads one more slice, of zeros.
   const Shape none = Shape::filled(x.rank(), 0);
   return index_select(pad(x, none, none.with(axis, 1)),
@@ -26,10 +27,9 @@ Tensor take(const Operand& x, const Operand& indices, std::optional<int64_t> axi
   return index_select({flatten(x), x.location()}, indices);
 }
 
-static const Function& gather_function =
-    expose("gather", gather,
-           "`index_select`. With `zero_OOR`, an index that is out of range gives zeros.",
-           {"x", "indices", {"axis", int64_t{0}}, {"zero_OOR", false}});
+static const Function& gather_function = expose(
+    "gather", gather, "`index_select`. With `zero_OOR`, an index that is out of range gives zeros.",
+    {"x", "indices", {"axis", int64_t{0}}, {"zero_OOR", false}});
 static const std::string& tied_gather_name = expose_as("tied_gather", "gather");
 static const Function& take_function =
     expose("take", take, "`index_select`, which without `axis` picks from the flattened tensor.",

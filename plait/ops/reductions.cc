@@ -16,16 +16,17 @@ Shape reduced_shape(const Shape& shape, const Ints& axes, bool keepdims) {
   return result;
 }
 
+TensorType infer_reduction(Call& call) {
+  return {call.dtype(0), reduced_shape(call.shape(0), call.axes(), call.get<bool>("keepdims"))};
+}
+
 OpDef reduction(std::string name, std::string function, std::string doc, DTypes dtypes) {
   return OpDef(std::move(name), std::move(doc))
       .called(std::move(function))
       .operand("x", dtypes)
       .attribute("axes", AttributeKind::kInts)
       .attribute("keepdims", false)
-      .infer([](Call& call) {
-        return TensorType{call.dtype(0),
-                          reduced_shape(call.shape(0), call.axes(), call.get<bool>("keepdims"))};
-      });
+      .infer(infer_reduction);
 }
 
 OpDef::ElementRule combining_with(ScalarOp op) {
@@ -71,6 +72,29 @@ const Function& expose_reduction(const char* name,
   return expose(name, function, std::move(doc), {"x", {"axis", kNone}, {"keepdims", false}});
 }
 
+// With `dtype`, the elements are cast to it first, and the result has it.
+template <Tensor (*kReduction)(const Operand&, const Axes&, bool)>
+const Function& expose_accumulation(const char* name, std::string doc) {
+  return expose(
+      name,
+      +[](const Operand& x, const Axes& axis, bool keepdims, std::optional<DType> dtype) {
+        if (!dtype) return kReduction(x, axis, keepdims);
+        return Operand(kReduction(with_dtype(x, *dtype), axis, keepdims)).to_tensor(*dtype);
+      },
+      std::move(doc), {"x", {"axis", kNone}, {"keepdims", false}, {"dtype", kNone}});
+}
+
+// A composite that is `after` of the sum of `before` of each element. Either may be null.
+OpDef summing(std::string name, std::string function, std::string doc, DTypes dtypes,
+              Tensor (*before)(const Operand&), Tensor (*after)(const Operand&)) {
+  return reduction(std::move(name), std::move(function), std::move(doc), dtypes)
+      .decompose(widened([=](const Application& in) {
+        const Tensor total =
+            sum(before ? before(in[0]) : in[0], in.get<Ints>("axes"), in.get<bool>("keepdims"));
+        return after ? after(total) : total;
+      }));
+}
+
 }  // namespace
 
 static const OpDef& sum_op =
@@ -113,8 +137,8 @@ Tensor all(const Operand& x, const Axes& axis, bool keepdims) {
   return min(with_dtype(x, DType::kBool), axis, keepdims);
 }
 
-static const Function& sum_function = expose_reduction("sum", sum, sum_op.doc());
-static const Function& prod_function = expose_reduction("prod", prod, prod_op.doc());
+static const Function& sum_function = expose_accumulation<sum>("sum", sum_op.doc());
+static const Function& prod_function = expose_accumulation<prod>("prod", prod_op.doc());
 static const Function& max_function = expose_reduction("max", max, max_op.doc());
 static const Function& min_function = expose_reduction("min", min, min_op.doc());
 static const Function& any_function =
@@ -154,6 +178,83 @@ Tensor var(const Operand& x, const Axes& axis, bool keepdims, double correction)
 
 static const Function& var_function = expose(
     "var", var, var_op.doc(), {"x", {"axis", kNone}, {"keepdims", false}, {"correction", 0.0}});
+
+Tensor std(const Operand& x, const Axes& axis, bool keepdims, double correction) {
+  const CallSite site(x);
+  const Operand floats = as_floats(x);
+  const Ints axes = normalize_axes("std", axis, x);
+  // A 16-bit variance may overflow where its root does not.
+  const Tensor variance =
+      var(with_dtype(floats, floats.dtype().arithmetic()), axes, keepdims, correction);
+  return Operand(sqrt(variance)).to_tensor(floats.dtype());
+}
+
+static const Function& std_function =
+    expose("std", std, "The square root of `var`.",
+           {"x", {"axis", kNone}, {"keepdims", false}, {"correction", 0.0}});
+
+static const OpDef& l1_op = define(
+    summing("L1", "l1", "The sum of the magnitudes along `axis`.", DTypes::kNumbers, abs, nullptr));
+static const OpDef& l2_op =
+    define(summing("L2", "l2", "The square root of `sumsquare`.", DTypes::kFloats, square, sqrt));
+static const OpDef& logsum_op = define(
+    summing("Logsum", "logsum", "`log(sum(x))` along `axis`.", DTypes::kFloats, nullptr, log));
+static const OpDef& sumsquare_op =
+    define(summing("Sumsquare", "sumsquare", "The sum of the squares along `axis`.",
+                   DTypes::kNumbers, square, nullptr));
+
+Tensor l1(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(l1_op, widen_integers(x), axis, keepdims);
+}
+Tensor l2(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(l2_op, as_floats(x), axis, keepdims);
+}
+Tensor logsum(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(logsum_op, as_floats(x), axis, keepdims);
+}
+Tensor sumsquare(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(sumsquare_op, widen_integers(x), axis, keepdims);
+}
+Tensor count_nonzero(const Operand& x, const Axes& axis, bool keepdims) {
+  return sum(with_dtype(x, DType::kBool), normalize_axes("count_nonzero", axis, x), keepdims);
+}
+
+static const OpDef& median_op = define(
+    reduction(
+        "Median", "median",
+        "The middle element along `axis`, or the lower of the middle two, or NaN if there is one.",
+        DTypes::kAny)
+        .infer([](Call& call) {
+          call.require_at_most(1, call.shape(0).select(call.axes()).numel(), "the axis is empty");
+          return infer_reduction(call);
+        })
+        .decompose([](const Application& in) {
+          const Tensor& x = in[0];
+          const Ints& axes = in.get<Ints>("axes");
+          const Ints kept = other_axes(x.rank(), axes);
+          const Dim count = count_reduced(in);
+          const Tensor sorted = sort(reshape(transpose(x, Shape(kept).append(axes).sizes()),
+                                             x.shape().select(kept).append({count})));
+          Tensor middle = select(sorted, {(count - 1) / 2}, -1);
+          if (x.dtype().is_float()) {
+            const Tensor greatest = select(sorted, {-1}, -1);
+            middle = where(isnan(greatest), greatest, middle);
+          }
+          return reshape(middle, in.result.shape);
+        }));
+
+Tensor median(const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(median_op, x, axis, keepdims);
+}
+
+static const Function& l1_function = expose_reduction("l1", l1, l1_op.doc());
+static const Function& l2_function = expose_reduction("l2", l2, l2_op.doc());
+static const Function& logsum_function = expose_reduction("logsum", logsum, logsum_op.doc());
+static const Function& sumsquare_function =
+    expose_reduction("sumsquare", sumsquare, sumsquare_op.doc());
+static const Function& count_nonzero_function = expose_reduction(
+    "count_nonzero", count_nonzero, "How many elements along `axis` are not zero, as `int64`.");
+static const Function& median_function = expose_reduction("median", median, median_op.doc());
 
 static const OpDef& logsumexp_op =
     define(reduction("Logsumexp", "logsumexp", "`log(sum(exp(x)))` along `axis`, without overflow.",
@@ -195,6 +296,12 @@ OpDef position_op(std::string name, std::string doc,
       });
 }
 
+// PopXL's default is axis 0. None gives NumPy's.
+std::vector<Parameter> position_parameters() {
+  return {"x", Parameter("axis", int64_t{0}).also("dim").or_none(),
+          Parameter("keepdims", false).also("keepdim")};
+}
+
 Tensor find_position(const OpDef& op, const Operand& x, std::optional<int64_t> axis,
                      bool keepdims) {
   if (axis)
@@ -209,12 +316,13 @@ Tensor find_position(const OpDef& op, const Operand& x, std::optional<int64_t> a
 
 static const OpDef& argmax_op =
     define(position_op("Argmax",
-                       "The first position of the greatest element or of NaN, along `axis` or in "
-                       "the flattened tensor.",
+                       "The first position of the greatest element or of NaN, along `axis`, or if "
+                       "that is None, in the flattened tensor.",
                        max));
 static const OpDef& argmin_op = define(position_op(
     "Argmin",
-    "The first position of the least element or of NaN, along `axis` or in the flattened tensor.",
+    "The first position of the least element or of NaN, along `axis`, or if that is None, "
+    "in the flattened tensor.",
     min));
 
 Tensor argmax(const Operand& x, std::optional<int64_t> axis, bool keepdims) {
@@ -225,8 +333,8 @@ Tensor argmin(const Operand& x, std::optional<int64_t> axis, bool keepdims) {
 }
 
 static const Function& argmax_function =
-    expose("argmax", argmax, argmax_op.doc(), {"x", {"axis", kNone}, {"keepdims", false}});
+    expose("argmax", argmax, argmax_op.doc(), position_parameters());
 static const Function& argmin_function =
-    expose("argmin", argmin, argmin_op.doc(), {"x", {"axis", kNone}, {"keepdims", false}});
+    expose("argmin", argmin, argmin_op.doc(), position_parameters());
 
 }  // namespace plait::ops

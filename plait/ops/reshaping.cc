@@ -122,30 +122,28 @@ static const Function& squeeze_function =
     expose("squeeze", squeeze, squeeze_, Effect::kView,
            "Drops `axis`, whose extent must be 1. Without it, drops every axis whose extent is "
            "statically 1.",
-           {"x", {"axis", kNone}});
+           {"x", Parameter("axis", kNone).also("axes")});
 static const Function& unsqueeze_function =
     expose("unsqueeze", unsqueeze, unsqueeze_, Effect::kView,
            "Adds axes of extent 1, at the positions `axis` of the result.", {"x", "axis"});
 
-static const OpDef& transpose_op =
-    define(OpDef("Transpose",
-                 "Axis k of the result is axis `permutation[k]` of `x`. Without `permutation`, "
-                 "reverses the axes.")
-               .operand("x")
-               .attribute("permutation", AttributeKind::kInts)
-               .infer([](Call& call) {
-                 const Ints& permutation = call.axes("permutation");
-                 if (permutation.size() != call.shape(0).size()) {
-                   call.fail(ErrorKind::kValue,
-                             cat("the permutation ", permutation, " must name every axis"));
-                 }
-                 return TensorType{call.dtype(0), call.shape(0).select(permutation)};
-               })
-               .view(
-                   [](const ViewSite& view) {
-                     return view.index.select(
-                         inverse_permutation(view.attributes.get<Ints>("permutation")));
-                   }));
+static const OpDef& transpose_op = define(
+    OpDef("Transpose",
+          "Axis k of the result is axis `permutation[k]` of `x`. Without `permutation`, "
+          "reverses the axes.")
+        .operand("x")
+        .attribute("permutation", AttributeKind::kInts)
+        .infer([](Call& call) {
+          const Ints& permutation = call.axes("permutation");
+          if (permutation.size() != call.shape(0).size()) {
+            call.fail(ErrorKind::kValue,
+                      cat("the permutation ", permutation, " must name every axis"));
+          }
+          return TensorType{call.dtype(0), call.shape(0).select(permutation)};
+        })
+        .view([](const ViewSite& view) {
+          return view.index.select(inverse_permutation(view.attributes.get<Ints>("permutation")));
+        }));
 
 Tensor transpose(const Operand& x, const Axes& permutation) {
   return apply_op(transpose_op, {x}, transpose_attributes(x, permutation));
@@ -157,7 +155,7 @@ Tensor transpose_(const Operand& x, const Axes& permutation) {
 
 static const Function& transpose_function =
     expose("transpose", transpose, transpose_, Effect::kView, transpose_op.doc(),
-           {"x", {"permutation", kNone}});
+           {"x", Parameter("permutation", kNone).also("axes")});
 
 static const OpDef& broadcast_to_op =
     define(OpDef("BroadcastTo", "`x` repeated to fill `shape`, by NumPy's rules.")
@@ -169,7 +167,8 @@ static const OpDef& broadcast_to_op =
                })
                .view([](const ViewSite& view) {
                  return broadcast_index(view.index, view.source, view.result);
-}).repeats());
+               })
+               .repeats());
 
 Tensor broadcast_to(const Operand& x, const Shape& shape) {
   return apply_op(broadcast_to_op, {x}, {{"shape", shape}});

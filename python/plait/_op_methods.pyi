@@ -13,71 +13,90 @@ class OpMethods(_plait.TensorHandle):
     def abs(self) -> Tensor:
         """The magnitude. That of the lowest integer is itself."""
     def abs_(self) -> Tensor:
-        """Writes the result of `abs` into `x`, and returns an alias of `x`."""
+        """Writes the result of `abs` into `x`, and returns an alias of it."""
     def acos(self) -> Tensor:
         """The inverse cosine."""
     def acos_(self) -> Tensor:
-        """Writes the result of `acos` into `x`, and returns an alias of `x`."""
+        """Writes the result of `acos` into `x`, and returns an alias of it."""
     def acosh(self) -> Tensor:
         """The inverse hyperbolic cosine."""
     def acosh_(self) -> Tensor:
-        """Writes the result of `acosh` into `x`, and returns an alias of `x`."""
+        """Writes the result of `acosh` into `x`, and returns an alias of it."""
     def add(self, y: Operand) -> Tensor:
         """`x + y`. Integers wrap."""
     def add_(self, y: Operand) -> Tensor:
-        """Writes the result of `add` into `x`, and returns an alias of `x`."""
+        """Writes the result of `add` into `x`, and returns an alias of it."""
     def all(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """Whether every element along `axis` is nonzero."""
     def any(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """Whether any element along `axis` is nonzero."""
-    def argmax(self, axis: SupportsIndex | None = None, keepdims: bool = False) -> Tensor:
-        """The first position of the greatest element or of NaN, along `axis` or in the flattened
-        tensor."""
-    def argmin(self, axis: SupportsIndex | None = None, keepdims: bool = False) -> Tensor:
-        """The first position of the least element or of NaN, along `axis` or in the flattened
-        tensor."""
+    def argmax(self, axis: SupportsIndex | None = 0, keepdims: bool = False) -> Tensor:
+        """The first position of the greatest element or of NaN, along `axis`, or if that is None,
+        in the flattened tensor."""
+    def argmin(self, axis: SupportsIndex | None = 0, keepdims: bool = False) -> Tensor:
+        """The first position of the least element or of NaN, along `axis`, or if that is None, in
+        the flattened tensor."""
+    def argsort(self, axis: SupportsIndex = -1, descending: bool = False, stable: bool = True) -> Tensor:
+        """The positions that put `x` in order along `axis`. Equal elements keep their order,
+        whatever `stable` says, and NaN is greater than every number."""
     def asin(self) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
-        """Writes the result of `asin` into `x`, and returns an alias of `x`."""
+        """Writes the result of `asin` into `x`, and returns an alias of it."""
     def asinh(self) -> Tensor:
         """The inverse hyperbolic sine."""
     def asinh_(self) -> Tensor:
-        """Writes the result of `asinh` into `x`, and returns an alias of `x`."""
+        """Writes the result of `asinh` into `x`, and returns an alias of it."""
+    def astype(self, dtype: DTypeLike, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+        """Another name for `cast`."""
     def atan(self) -> Tensor:
         """The inverse tangent."""
     def atan2(self, y: Operand) -> Tensor:
         """The inverse tangent of `x / y`, in the quadrant that their signs give."""
     def atan2_(self, y: Operand) -> Tensor:
-        """Writes the result of `atan2` into `x`, and returns an alias of `x`."""
+        """Writes the result of `atan2` into `x`, and returns an alias of it."""
     def atan_(self) -> Tensor:
-        """Writes the result of `atan` into `x`, and returns an alias of `x`."""
+        """Writes the result of `atan` into `x`, and returns an alias of it."""
     def atanh(self) -> Tensor:
         """The inverse hyperbolic tangent."""
     def atanh_(self) -> Tensor:
-        """Writes the result of `atanh` into `x`, and returns an alias of `x`."""
-    def average_pool(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, count_include_pad: bool = False) -> Tensor:
+        """Writes the result of `atanh` into `x`, and returns an alias of it."""
+    def average_pool(self, kernel_size: Ints, stride: Ints | None = 1, padding: Ints | None = 0, out_pads: Ints | None = None, dilation: Ints | None = 1, in_dilations: Ints | None = None, auto_pad: str = 'not_set', ceil_mode: bool | None = False, count_include_pad: bool = False) -> Tensor:
         """The mean of each window. Padding counts as zeros with `count_include_pad`, and otherwise
         not at all. The parameters are as for `max_pool`."""
     def batch_norm(self, weight: Operand, bias: Operand, mean: Operand, variance: Operand, eps: Real = 1e-05) -> Tensor:
         """`(x - mean) / sqrt(variance + eps) * weight + bias`, with given statistics for each
         channel, which is axis 1."""
+    def batch_norm_inference(self, scale: Operand, bias: Operand, mean: Operand, var: Operand, epsilon: Real = 1e-05, momentum: Real = 0.9) -> Tensor:
+        """`batch_norm`. `momentum` has no effect."""
     def bitwise_and(self, y: Operand) -> Tensor:
         """`x & y`."""
     def bitwise_and_(self, y: Operand) -> Tensor:
-        """Writes the result of `bitwise_and` into `x`, and returns an alias of `x`."""
+        """Writes the result of `bitwise_and` into `x`, and returns an alias of it."""
+    def bitwise_invert(self) -> Tensor:
+        """Another name for `bitwise_not`."""
+    def bitwise_invert_(self) -> Tensor:
+        """Another name for `bitwise_not_`."""
+    def bitwise_left_shift(self, y: Operand) -> Tensor:
+        """Another name for `shift_left`."""
+    def bitwise_left_shift_(self, y: Operand) -> Tensor:
+        """Another name for `shift_left_`."""
     def bitwise_not(self) -> Tensor:
         """`~x`."""
     def bitwise_not_(self) -> Tensor:
-        """Writes the result of `bitwise_not` into `x`, and returns an alias of `x`."""
+        """Writes the result of `bitwise_not` into `x`, and returns an alias of it."""
     def bitwise_or(self, y: Operand) -> Tensor:
         """`x | y`."""
     def bitwise_or_(self, y: Operand) -> Tensor:
-        """Writes the result of `bitwise_or` into `x`, and returns an alias of `x`."""
+        """Writes the result of `bitwise_or` into `x`, and returns an alias of it."""
+    def bitwise_right_shift(self, y: Operand) -> Tensor:
+        """Another name for `shift_right`."""
+    def bitwise_right_shift_(self, y: Operand) -> Tensor:
+        """Another name for `shift_right_`."""
     def bitwise_xor(self, y: Operand) -> Tensor:
         """`x ^ y`."""
     def bitwise_xor_(self, y: Operand) -> Tensor:
-        """Writes the result of `bitwise_xor` into `x`, and returns an alias of `x`."""
+        """Writes the result of `bitwise_xor` into `x`, and returns an alias of it."""
     @overload
     def broadcast_to(self, shape: ShapeLike) -> Tensor:
         """`x` repeated to fill `shape`, by NumPy's rules."""
@@ -96,47 +115,118 @@ class OpMethods(_plait.TensorHandle):
     def ceil(self) -> Tensor:
         """Rounds up."""
     def ceil_(self) -> Tensor:
-        """Writes the result of `ceil` into `x`, and returns an alias of `x`."""
+        """Writes the result of `ceil` into `x`, and returns an alias of it."""
+    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """Another name for `clip`."""
+    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """Another name for `clip_`."""
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """Limits `x` to the range from `min` to `max`; either may be left out."""
     def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        """Writes the result of `clip` into `x`, and returns an alias of `x`."""
+        """Writes the result of `clip` into `x`, and returns an alias of it."""
     def clone(self) -> Tensor:
         """A copy of `x` that shares nothing with it."""
-    def conv(self, weight: Operand, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, bias: Operand | None = None) -> Tensor:
+    def conj(self) -> Tensor:
+        """Another name for `positive`."""
+    def conj_(self) -> Tensor:
+        """Another name for `positive_`."""
+    def conv(self, weight: Operand, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, pad_type: str = 'not_set', bias: Operand | None = None) -> Tensor:
         """Cross-correlates `x`, [batch, channels, spatial...], with `weight`, [out channels,
         channels / groups, window...]. `stride`, `padding` and `dilation` have one entry, or one for
-        each spatial axis; `padding` may also give all the starts and then all the ends."""
+        each spatial axis; `padding` may also give all the starts and then all the ends. A
+        `pad_type` other than `not_set` decides the padding: none for `valid`, and for `same_upper`
+        and `same_lower` enough for `ceil(extent / stride)` places, the odd element last or
+        first."""
+    def conv_transpose(self, weight: Operand, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, pad_type: str = 'not_set', output_padding: Ints | None = None, output_shape: ShapeLike | None = None, bias: Operand | None = None) -> Tensor:
+        """The gradient of `conv` by its input, as in ONNX. `weight` is [channels, out channels /
+        groups, window...]. `padding` is cut from the result, and `output_padding` added at its end.
+        `output_shape`, or `same_upper` and `same_lower` for `extent * stride`, decide the
+        padding."""
     def copy_(self, source: Operand) -> Tensor:
         """Overwrites `x` with `source`, cast and broadcast to suit, and returns an alias of `x`."""
+    def copysign(self, y: Operand) -> Tensor:
+        """The magnitude of `x` with the sign of `y`."""
+    def copysign_(self, y: Operand) -> Tensor:
+        """Writes the result of `copysign` into `x`, and returns an alias of it."""
     def cos(self) -> Tensor:
         """The cosine, of radians."""
     def cos_(self) -> Tensor:
-        """Writes the result of `cos` into `x`, and returns an alias of `x`."""
+        """Writes the result of `cos` into `x`, and returns an alias of it."""
     def cosh(self) -> Tensor:
         """The hyperbolic cosine."""
     def cosh_(self) -> Tensor:
-        """Writes the result of `cosh` into `x`, and returns an alias of `x`."""
+        """Writes the result of `cosh` into `x`, and returns an alias of it."""
+    def count_nonzero(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """How many elements along `axis` are not zero, as `int64`."""
+    def cumprod(self, dim: SupportsIndex = 0) -> Tensor:
+        """The running product along `dim`. Integers and `bool` give 64 bits."""
+    def cumsum(self, dim: SupportsIndex = 0) -> Tensor:
+        """The running sum along `dim`. Integers and `bool` give 64 bits."""
+    def cumulative_prod(self, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
+        """`cumprod` in `dtype`, which starts with 1 if `include_initial`. Only a vector needs no
+        `axis`."""
+    def cumulative_sum(self, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
+        """`cumsum` in `dtype`, which starts with 0 if `include_initial`. Only a vector needs no
+        `axis`."""
+    def detach(self) -> Tensor:
+        """The value of `x`, through which no gradient flows."""
+    def detach_(self) -> Tensor:
+        """As `detach`, but the result is an alias of `x`."""
+    def diff(self, axis: SupportsIndex = -1, n: SupportsIndex = 1, prepend: Operand | None = None, append: Operand | None = None) -> Tensor:
+        """Each element less the one before it along `axis`, `n` times over, after joining `prepend`
+        and `append` to `x`."""
     def div(self, y: Operand) -> Tensor:
         """`x / y`. Integers truncate, and give 0 where `y` is 0."""
     def div_(self, y: Operand) -> Tensor:
-        """Writes the result of `div` into `x`, and returns an alias of `x`."""
+        """Writes the result of `div` into `x`, and returns an alias of it."""
+    def divide(self, y: Operand) -> Tensor:
+        """Another name for `true_divide`."""
+    def divide_(self, y: Operand) -> Tensor:
+        """Another name for `true_divide_`."""
+    def dropout(self, seed: Operand, p: Real) -> Tensor:
+        """Zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+    def dropout_(self, seed: Operand, p: Real) -> Tensor:
+        """Writes the result of `dropout` into `x`, and returns an alias of it."""
+    def dynamic_slice(self, index: Operand, axes: Ints, sizes: ShapeLike, no_overlap: bool = False) -> Tensor:
+        """`sizes[k]` elements from `index[k]` on, along each `axes[k]`. A negative start counts
+        from the end, and a slice that leaves `x` raises. `no_overlap` changes nothing."""
+    def dynamic_slice_(self, index: Operand, axes: Ints, sizes: ShapeLike, no_overlap: bool = False) -> Tensor:
+        """As `dynamic_slice`, but the result is an alias of `x`."""
+    def dynamic_update(self, index: Operand, t_update: Operand, axes: Ints, sizes: ShapeLike | None = None, no_overlap: bool = False) -> Tensor:
+        """`x` with `t_update` in the place that `dynamic_slice` reads. `sizes` defaults to the
+        extents of `t_update`."""
+    def dynamic_update_(self, index: Operand, t_update: Operand, axes: Ints, sizes: ShapeLike | None = None, no_overlap: bool = False) -> Tensor:
+        """Writes the result of `dynamic_update` into `x`, and returns an alias of it."""
+    def empty_like(self, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
+        """Another name for `zeros_like`."""
     def equal(self, y: Operand) -> Tensor:
         """`x == y`."""
     def equal_(self, y: Operand) -> Tensor:
-        """Writes the result of `equal` into `x`, and returns an alias of `x`."""
+        """Writes the result of `equal` into `x`, and returns an alias of it."""
     def erf(self) -> Tensor:
         """The error function."""
     def erf_(self) -> Tensor:
-        """Writes the result of `erf` into `x`, and returns an alias of `x`."""
+        """Writes the result of `erf` into `x`, and returns an alias of it."""
     def exp(self) -> Tensor:
         """e to the power `x`."""
     def exp_(self) -> Tensor:
-        """Writes the result of `exp` into `x`, and returns an alias of `x`."""
+        """Writes the result of `exp` into `x`, and returns an alias of it."""
+    @overload
+    def expand_dims(self, axis: Ints = 0) -> Tensor:
+        """`unsqueeze`, with a default axis."""
+    @overload
+    def expand_dims(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+        """`unsqueeze`, with a default axis."""
+    @overload
+    def expand_dims_(self, axis: Ints = 0) -> Tensor:
+        """As `expand_dims`, but the result is an alias of `x`."""
+    @overload
+    def expand_dims_(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+        """As `expand_dims`, but the result is an alias of `x`."""
     def expm1(self) -> Tensor:
         """`exp(x) - 1`, accurate near 0."""
     def expm1_(self) -> Tensor:
-        """Writes the result of `expm1` into `x`, and returns an alias of `x`."""
+        """Writes the result of `expm1` into `x`, and returns an alias of it."""
     def fill_(self, value: Operand) -> Tensor:
         """Sets every element of `x` to `value`, and returns an alias of `x`."""
     def flatten(self) -> Tensor:
@@ -158,163 +248,297 @@ class OpMethods(_plait.TensorHandle):
     def floor(self) -> Tensor:
         """Rounds down."""
     def floor_(self) -> Tensor:
-        """Writes the result of `floor` into `x`, and returns an alias of `x`."""
+        """Writes the result of `floor` into `x`, and returns an alias of it."""
     def floor_divide(self, y: Operand) -> Tensor:
         """Python's `x // y`. Integers give 0 where `y` is 0."""
     def floor_divide_(self, y: Operand) -> Tensor:
-        """Writes the result of `floor_divide` into `x`, and returns an alias of `x`."""
+        """Writes the result of `floor_divide` into `x`, and returns an alias of it."""
     def fmod(self, y: Operand) -> Tensor:
         """The remainder of truncating division, with the sign of `x`."""
     def fmod_(self, y: Operand) -> Tensor:
-        """Writes the result of `fmod` into `x`, and returns an alias of `x`."""
-    def full_like(self, value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+        """Writes the result of `fmod` into `x`, and returns an alias of it."""
+    def full_like(self, value: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
         """`full` with the shape and dtype of `x`."""
-    def gather(self, indices: Operand, axis: SupportsIndex = 0) -> Tensor:
-        """Another name for `index_select`."""
+    def gather(self, indices: Operand, axis: SupportsIndex = 0, zero_OOR: bool = False) -> Tensor:
+        """`index_select`. With `zero_OOR`, an index that is out of range gives zeros."""
     def gelu(self) -> Tensor:
         """`x * (1 + erf(x / sqrt(2))) / 2`."""
     def gelu_(self) -> Tensor:
-        """Writes the result of `gelu` into `x`, and returns an alias of `x`."""
+        """Writes the result of `gelu` into `x`, and returns an alias of it."""
     def gelu_tanh(self) -> Tensor:
         """The approximation to `gelu` that uses `tanh`."""
     def gelu_tanh_(self) -> Tensor:
-        """Writes the result of `gelu_tanh` into `x`, and returns an alias of `x`."""
+        """Writes the result of `gelu_tanh` into `x`, and returns an alias of it."""
+    def geluerf(self) -> Tensor:
+        """Another name for `gelu`."""
+    def geluerf_(self) -> Tensor:
+        """Another name for `gelu_`."""
     def greater(self, y: Operand) -> Tensor:
         """`x > y`."""
     def greater_(self, y: Operand) -> Tensor:
-        """Writes the result of `greater` into `x`, and returns an alias of `x`."""
+        """Writes the result of `greater` into `x`, and returns an alias of it."""
     def greater_equal(self, y: Operand) -> Tensor:
         """`x >= y`."""
     def greater_equal_(self, y: Operand) -> Tensor:
-        """Writes the result of `greater_equal` into `x`, and returns an alias of `x`."""
+        """Writes the result of `greater_equal` into `x`, and returns an alias of it."""
     def group_norm(self, weight: Operand, bias: Operand, num_groups: SupportsIndex, eps: Real = 1e-05) -> Tensor:
         """Normalises each of `num_groups` groups of channels (axis 1) in each item of the batch,
         then applies each channel's `weight` and `bias`."""
+    def histogram(self, levels: Real | Sequence[Real], absolute_of_input: bool = False) -> Tensor:
+        """How many elements lie below the first of `levels`, from each up to but without the next,
+        and from the last on, where NaN counts too."""
+    def hypot(self, y: Operand) -> Tensor:
+        """`sqrt(x * x + y * y)`, without overflow."""
+    def hypot_(self, y: Operand) -> Tensor:
+        """Writes the result of `hypot` into `x`, and returns an alias of it."""
+    def identity(self, output_name: str | None = None) -> Tensor:
+        """`clone`. In a graph, the result is called `output_name`."""
+    def imag(self) -> Tensor:
+        """Zeros, since every dtype is real."""
+    def imag_(self) -> Tensor:
+        """Writes the result of `imag` into `x`, and returns an alias of it."""
+    def increment_mod(self, increment: Operand, modulus: Operand) -> Tensor:
+        """Python's `(x + increment) % modulus`."""
+    def increment_mod_(self, increment: Operand, modulus: Operand) -> Tensor:
+        """Writes the result of `increment_mod` into `x`, and returns an alias of it."""
+    def index_add(self, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+        """`x` with `values` added to the slices that `index_select` picks, once for each index."""
+    def index_add_(self, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+        """Writes the result of `index_add` into `x`, and returns an alias of it."""
+    def index_copy(self, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+        """`x` with `values` in place of the slices that `index_select` picks. The last write
+        wins."""
+    def index_copy_(self, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+        """Writes the result of `index_copy` into `x`, and returns an alias of it."""
+    def index_put(self, indices: Sequence[Operand], values: Operand, accumulate: bool = False) -> Tensor:
+        """`x` after NumPy's `x[i, j...] = values`, for a list of integer arrays on the leading
+        axes. The last write wins, or with `accumulate`, each adds to what is there."""
+    def index_put_(self, indices: Sequence[Operand], values: Operand, accumulate: bool = False) -> Tensor:
+        """Writes the result of `index_put` into `x`, and returns an alias of it."""
     def index_select(self, indices: Operand, axis: SupportsIndex = 0) -> Tensor:
         """Picks slices along `axis`, which the axes of `indices` replace. A negative index counts
         from the end."""
+    def interpolate(self, scale_factor: Real | Sequence[Real] = 1.0, mode: str = 'nearest', nearest_mode: str = 'round_prefer_floor', coordinate_transformation_mode: str = 'half_pixel') -> Tensor:
+        """Resizes each axis to `floor(extent * scale_factor)`, as ONNX's `Resize` does. One factor
+        applies to the spatial axes. `mode` is `nearest`, `linear` or `cubic`. `nearest_mode` is
+        `round_prefer_floor`, `round_prefer_ceil`, `floor` or `ceil`.
+        `coordinate_transformation_mode` is `half_pixel`, `pytorch_half_pixel`, `align_corners`,
+        `asymmetric` or `tf_crop_and_resize`, which crops nothing."""
     def isfinite(self) -> Tensor:
         """Whether `x` is neither infinite nor NaN."""
     def isfinite_(self) -> Tensor:
-        """Writes the result of `isfinite` into `x`, and returns an alias of `x`."""
+        """Writes the result of `isfinite` into `x`, and returns an alias of it."""
+    def isin(self, candidates: Operand, invert: bool = False) -> Tensor:
+        """Whether each element of `x` equals any of `candidates`, or with `invert`, none."""
     def isinf(self) -> Tensor:
         """Whether `x` is infinite."""
     def isinf_(self) -> Tensor:
-        """Writes the result of `isinf` into `x`, and returns an alias of `x`."""
+        """Writes the result of `isinf` into `x`, and returns an alias of it."""
     def isnan(self) -> Tensor:
         """Whether `x` is NaN."""
     def isnan_(self) -> Tensor:
-        """Writes the result of `isnan` into `x`, and returns an alias of `x`."""
+        """Writes the result of `isnan` into `x`, and returns an alias of it."""
+    def l1(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """The sum of the magnitudes along `axis`."""
+    def l2(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """The square root of `sumsquare`."""
+    def lamb_square(self) -> Tensor:
+        """The sum of all the squares, in at least `float32`."""
     def layer_norm(self, weight: Operand | None = None, bias: Operand | None = None, eps: Real = 1e-05, axis: SupportsIndex = -1) -> Tensor:
         """`(x - mean) / sqrt(variance + eps) * weight + bias`, over `axis` and all later axes."""
     def leaky_relu(self, slope: Real = 0.01) -> Tensor:
         """`x`, times `slope` where it is negative."""
     def leaky_relu_(self, slope: Real = 0.01) -> Tensor:
-        """Writes the result of `leaky_relu` into `x`, and returns an alias of `x`."""
+        """Writes the result of `leaky_relu` into `x`, and returns an alias of it."""
     def less(self, y: Operand) -> Tensor:
         """`x < y`."""
     def less_(self, y: Operand) -> Tensor:
-        """Writes the result of `less` into `x`, and returns an alias of `x`."""
+        """Writes the result of `less` into `x`, and returns an alias of it."""
     def less_equal(self, y: Operand) -> Tensor:
         """`x <= y`."""
     def less_equal_(self, y: Operand) -> Tensor:
-        """Writes the result of `less_equal` into `x`, and returns an alias of `x`."""
+        """Writes the result of `less_equal` into `x`, and returns an alias of it."""
     def log(self) -> Tensor:
         """The natural logarithm."""
     def log10(self) -> Tensor:
         """The logarithm to base 10."""
     def log10_(self) -> Tensor:
-        """Writes the result of `log10` into `x`, and returns an alias of `x`."""
+        """Writes the result of `log10` into `x`, and returns an alias of it."""
     def log1p(self) -> Tensor:
         """`log(1 + x)`, accurate near 0."""
     def log1p_(self) -> Tensor:
-        """Writes the result of `log1p` into `x`, and returns an alias of `x`."""
+        """Writes the result of `log1p` into `x`, and returns an alias of it."""
     def log2(self) -> Tensor:
         """The logarithm to base 2."""
     def log2_(self) -> Tensor:
-        """Writes the result of `log2` into `x`, and returns an alias of `x`."""
+        """Writes the result of `log2` into `x`, and returns an alias of it."""
     def log_(self) -> Tensor:
-        """Writes the result of `log` into `x`, and returns an alias of `x`."""
+        """Writes the result of `log` into `x`, and returns an alias of it."""
     def log_softmax(self, axis: SupportsIndex = -1) -> Tensor:
         """`log(softmax(x, axis))`, without underflow."""
+    def logaddexp(self, y: Operand) -> Tensor:
+        """`log(exp(x) + exp(y))`, without overflow."""
+    def logaddexp_(self, y: Operand) -> Tensor:
+        """Writes the result of `logaddexp` into `x`, and returns an alias of it."""
     def logical_and(self, y: Operand) -> Tensor:
         """Whether both are nonzero."""
     def logical_and_(self, y: Operand) -> Tensor:
-        """Writes the result of `logical_and` into `x`, and returns an alias of `x`."""
+        """Writes the result of `logical_and` into `x`, and returns an alias of it."""
     def logical_not(self) -> Tensor:
         """Whether `x` is zero."""
     def logical_not_(self) -> Tensor:
-        """Writes the result of `logical_not` into `x`, and returns an alias of `x`."""
+        """Writes the result of `logical_not` into `x`, and returns an alias of it."""
     def logical_or(self, y: Operand) -> Tensor:
         """Whether either is nonzero."""
     def logical_or_(self, y: Operand) -> Tensor:
-        """Writes the result of `logical_or` into `x`, and returns an alias of `x`."""
+        """Writes the result of `logical_or` into `x`, and returns an alias of it."""
     def logical_xor(self, y: Operand) -> Tensor:
         """Whether exactly one is nonzero."""
     def logical_xor_(self, y: Operand) -> Tensor:
-        """Writes the result of `logical_xor` into `x`, and returns an alias of `x`."""
+        """Writes the result of `logical_xor` into `x`, and returns an alias of it."""
+    def logsum(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """`log(sum(x))` along `axis`."""
     def logsumexp(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """`log(sum(exp(x)))` along `axis`, without overflow."""
-    def matmul(self, w: Operand) -> Tensor:
+    def masked_fill(self, mask: Operand, value: Operand) -> Tensor:
+        """`x` with `value` wherever `mask` is true. All three broadcast."""
+    def masked_fill_(self, mask: Operand, value: Operand) -> Tensor:
+        """Writes the result of `masked_fill` into `x`, and returns an alias of it."""
+    def masked_scatter(self, mask: Operand, values: Operand) -> Tensor:
+        """`x` with the elements of `values`, in row-major order, wherever `mask` is true once it is
+        broadcast to `x`. There must be exactly as many."""
+    def masked_scatter_(self, mask: Operand, values: Operand) -> Tensor:
+        """Writes the result of `masked_scatter` into `x`, and returns an alias of it."""
+    def matmul(self, w: Operand, output_type: DTypeLike | None = None) -> Tensor:
         """The matrix product over the last two axes, as in NumPy: leading axes broadcast, and a
         vector counts as one row of `x` or one column of `w`."""
+    def matrix_transpose(self) -> Tensor:
+        """Swaps the last two axes."""
+    def matrix_transpose_(self) -> Tensor:
+        """As `matrix_transpose`, but the result is an alias of `x`."""
     def max(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """The greatest element along `axis`, or NaN if there is one. With none, -inf or the lowest
         integer."""
-    def max_pool(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False) -> Tensor:
+    def max_pool(self, kernel_size: Ints, stride: Ints | None = 1, padding: Ints | None = 0, out_pads: Ints | None = None, dilation: Ints | None = 1, in_dilations: Ints | None = None, auto_pad: str = 'not_set', ceil_mode: bool | None = False, storage_order: bool | None = None) -> Tensor:
         """The greatest element of each window, or NaN if it has one. The parameters are as for
-        `conv`, but `stride` defaults to `kernel_size`."""
+        `conv`, and `auto_pad` is its `pad_type`. `out_pads` may only be zeros and `in_dilations`
+        ones, and `storage_order` has no effect."""
+    @overload
     def maximum(self, y: Operand) -> Tensor:
         """The greater of `x` and `y`, or NaN if either is."""
+    @overload
+    def maximum(self, /, *others: Operand) -> Tensor:
+        """The greater of `x` and `y`, or NaN if either is."""
     def maximum_(self, y: Operand) -> Tensor:
-        """Writes the result of `maximum` into `x`, and returns an alias of `x`."""
+        """Writes the result of `maximum` into `x`, and returns an alias of it."""
     def mean(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """The mean along `axis`, or of everything. Integers give `float32`."""
+    def median(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """The middle element along `axis`, or the lower of the middle two, or NaN if there is
+        one."""
     def min(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """The least element along `axis`, or NaN if there is one. With none, inf or the highest
         integer."""
+    @overload
     def minimum(self, y: Operand) -> Tensor:
         """The lesser of `x` and `y`, or NaN if either is."""
+    @overload
+    def minimum(self, /, *others: Operand) -> Tensor:
+        """The lesser of `x` and `y`, or NaN if either is."""
     def minimum_(self, y: Operand) -> Tensor:
-        """Writes the result of `minimum` into `x`, and returns an alias of `x`."""
+        """Writes the result of `minimum` into `x`, and returns an alias of it."""
+    def moveaxis(self, source: Ints, destination: Ints) -> Tensor:
+        """Moves each axis of `source` to its place in `destination`. The rest keep their order."""
+    def moveaxis_(self, source: Ints, destination: Ints) -> Tensor:
+        """As `moveaxis`, but the result is an alias of `x`."""
     def mul(self, y: Operand) -> Tensor:
         """`x * y`. Integers wrap."""
     def mul_(self, y: Operand) -> Tensor:
-        """Writes the result of `mul` into `x`, and returns an alias of `x`."""
+        """Writes the result of `mul` into `x`, and returns an alias of it."""
+    def multiply(self, y: Operand) -> Tensor:
+        """Another name for `mul`."""
+    def multiply_(self, y: Operand) -> Tensor:
+        """Another name for `mul_`."""
     def neg(self) -> Tensor:
         """`-x`. Integers wrap."""
     def neg_(self) -> Tensor:
-        """Writes the result of `neg` into `x`, and returns an alias of `x`."""
+        """Writes the result of `neg` into `x`, and returns an alias of it."""
+    def negate(self) -> Tensor:
+        """Another name for `neg`."""
+    def negate_(self) -> Tensor:
+        """Another name for `neg_`."""
+    def negative(self) -> Tensor:
+        """Another name for `neg`."""
+    def negative_(self) -> Tensor:
+        """Another name for `neg_`."""
+    def nextafter(self, y: Operand) -> Tensor:
+        """The float next to `x` on the way to `y`."""
+    def nextafter_(self, y: Operand) -> Tensor:
+        """Writes the result of `nextafter` into `x`, and returns an alias of it."""
+    def nonzero(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+        """For each axis, the positions along it of the elements that are not zero, in row-major
+        order. A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
     def not_equal(self, y: Operand) -> Tensor:
         """`x != y`."""
     def not_equal_(self, y: Operand) -> Tensor:
-        """Writes the result of `not_equal` into `x`, and returns an alias of `x`."""
-    def ones_like(self, dtype: DTypeLike | None = None) -> Tensor:
+        """Writes the result of `not_equal` into `x`, and returns an alias of it."""
+    def one_hot(self, num_classes: Operand, dtype: DTypeLike = ..., axis: SupportsIndex = -1) -> Tensor:
+        """`onehot` with 0 and 1 in `dtype`."""
+    def onehot(self, num_classes: Operand, values: Operand | None = None, axis: SupportsIndex = -1) -> Tensor:
+        """Adds `axis`, of `num_classes` elements: `values[1]` at the position that `x` gives, and
+        `values[0]` elsewhere. `values` defaults to `float32` 0 and 1."""
+    def ones_like(self, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
         """Ones with the shape and dtype of `x`."""
     def pad(self, before: ShapeLike, after: ShapeLike, value: Operand = 0) -> Tensor:
         """Surrounds `x` with `value`: `before[k]` elements at the start of each axis k, and
         `after[k]` at its end."""
+    @overload
+    def permute_dims(self, permutation: Ints | None = None) -> Tensor:
+        """Another name for `transpose`."""
+    @overload
+    def permute_dims(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+        """Another name for `transpose`."""
+    @overload
+    def permute_dims_(self, permutation: Ints | None = None) -> Tensor:
+        """Another name for `transpose_`."""
+    @overload
+    def permute_dims_(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+        """Another name for `transpose_`."""
+    def positive(self) -> Tensor:
+        """`+x`."""
+    def positive_(self) -> Tensor:
+        """Writes the result of `positive` into `x`, and returns an alias of it."""
     def pow(self, y: Operand) -> Tensor:
         """`x` to the power `y`. For integers a negative power truncates, to 0 unless `x` is 1 or
         -1."""
     def pow_(self, y: Operand) -> Tensor:
-        """Writes the result of `pow` into `x`, and returns an alias of `x`."""
-    def prod(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """Writes the result of `pow` into `x`, and returns an alias of it."""
+    def prod(self, axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Tensor:
         """The product along `axis`, or of everything. Integers and `bool` give 64 bits."""
+    def real(self) -> Tensor:
+        """Another name for `positive`."""
+    def real_(self) -> Tensor:
+        """Another name for `positive_`."""
     def reciprocal(self) -> Tensor:
         """`1 / x`."""
     def reciprocal_(self) -> Tensor:
-        """Writes the result of `reciprocal` into `x`, and returns an alias of `x`."""
+        """Writes the result of `reciprocal` into `x`, and returns an alias of it."""
     def relu(self) -> Tensor:
         """`maximum(x, 0)`, which keeps NaN, and an integer dtype."""
     def relu_(self) -> Tensor:
-        """Writes the result of `relu` into `x`, and returns an alias of `x`."""
+        """Writes the result of `relu` into `x`, and returns an alias of it."""
     def remainder(self, y: Operand) -> Tensor:
         """Python's `x % y`, with the sign of `y`."""
     def remainder_(self, y: Operand) -> Tensor:
-        """Writes the result of `remainder` into `x`, and returns an alias of `x`."""
+        """Writes the result of `remainder` into `x`, and returns an alias of it."""
+    def rename(self, output_name: str | None = None) -> Tensor:
+        """Another name for `identity`."""
+    def repeat_interleave(self, repeats: Operand, axis: SupportsIndex | None = None, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+        """NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row. If
+        that is a tensor, a graph needs `size`, to which the result is cut, or padded with
+        `fill_value`."""
     @overload
-    def reshape(self, shape: ShapeLike) -> Tensor:
+    def reshape(self, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
         """The elements of `x`, in row-major order, in a new shape. One extent may be -1, and is
         inferred."""
     @overload
@@ -329,47 +553,72 @@ class OpMethods(_plait.TensorHandle):
         """As `reshape`, but the result is an alias of `x`."""
     def rms_norm(self, weight: Operand | None = None, eps: Real = 1e-05, axis: SupportsIndex = -1) -> Tensor:
         """`x / sqrt(mean(x * x) + eps) * weight`, over `axis` and all later axes."""
+    def roi_align(self, rois: Operand, batch_index: Operand, output_size: Ints, spatial_scale: Real = 1.0, sampling_ratio: SupportsIndex = 0) -> Tensor:
+        """Pools each of `rois`, whose rows are x1, y1, x2, y2, from its image `batch_index` of `x`
+        into `output_size` bins, as ONNX's `RoiAlign` of opset 10 does. A bin is the mean of
+        `sampling_ratio` bilinear samples each way, or with 0, of about one for each pixel."""
+    def roll(self, shift: ShapeLike, axis: Ints | None = None) -> Tensor:
+        """Moves the elements `shift` places along `axis`, or in row-major order, wrapping round."""
     def round(self) -> Tensor:
         """Rounds to the nearest whole number, and halves to the even one."""
     def round_(self) -> Tensor:
-        """Writes the result of `round` into `x`, and returns an alias of `x`."""
+        """Writes the result of `round` into `x`, and returns an alias of it."""
     def rsqrt(self) -> Tensor:
         """`1 / sqrt(x)`."""
     def rsqrt_(self) -> Tensor:
-        """Writes the result of `rsqrt` into `x`, and returns an alias of `x`."""
+        """Writes the result of `rsqrt` into `x`, and returns an alias of it."""
+    def scaled_add(self, y: Operand, a: Operand = 1, b: Operand = 1) -> Tensor:
+        """`a * x + b * y`."""
+    def scaled_add_(self, y: Operand, a: Operand = 1, b: Operand = 1) -> Tensor:
+        """Writes the result of `scaled_add` into `x`, and returns an alias of it."""
+    def scatter(self, indices: Operand, values: Operand, axis: SupportsIndex = 0, reduction: str = 'none') -> Tensor:
+        """`x` with each of `values` at its own position, but moved along `axis` to its index.
+        `indices` has the rank of `x`. With `reduction` \"none\" the last write wins; \"sum\",
+        \"prod\", \"max\" and \"min\" combine with what is there."""
+    def scatter_(self, indices: Operand, values: Operand, axis: SupportsIndex = 0, reduction: str = 'none') -> Tensor:
+        """Writes the result of `scatter` into `x`, and returns an alias of it."""
+    def searchsorted(self, values: Operand, side: str = 'left', sorter: Operand | None = None) -> Tensor:
+        """Where each of `values` would go in the ascending vector `x`: on the \"left\" or the
+        \"right\" of equal elements. With `sorter`, it is `x[sorter]` that ascends."""
     def select(self, index: ShapeLike, axis: Ints | None = None) -> Tensor:
         """Python's integer subscripts: the position `index` on each of `axis`, which defaults to
         the leading axes and which the result lacks."""
     def select_(self, index: ShapeLike, axis: Ints | None = None) -> Tensor:
         """As `select`, but the result is an alias of `x`."""
+    def shaped_dropout(self, seed: Operand, shape: ShapeLike, ratio: Real = 0.5) -> Tensor:
+        """`dropout` with probability `ratio` and a mask of `shape`, which broadcasts to `x`."""
     def shift_left(self, y: Operand) -> Tensor:
         """`x << y`. A count that is negative or too large gives 0."""
     def shift_left_(self, y: Operand) -> Tensor:
-        """Writes the result of `shift_left` into `x`, and returns an alias of `x`."""
+        """Writes the result of `shift_left` into `x`, and returns an alias of it."""
     def shift_right(self, y: Operand) -> Tensor:
         """`x >> y`. A count that is negative or too large gives 0, or -1 for a negative `x`."""
     def shift_right_(self, y: Operand) -> Tensor:
-        """Writes the result of `shift_right` into `x`, and returns an alias of `x`."""
+        """Writes the result of `shift_right` into `x`, and returns an alias of it."""
     def sigmoid(self) -> Tensor:
         """`1 / (1 + exp(-x))`."""
     def sigmoid_(self) -> Tensor:
-        """Writes the result of `sigmoid` into `x`, and returns an alias of `x`."""
+        """Writes the result of `sigmoid` into `x`, and returns an alias of it."""
     def sign(self) -> Tensor:
         """-1, 0 or 1, or NaN for NaN."""
     def sign_(self) -> Tensor:
-        """Writes the result of `sign` into `x`, and returns an alias of `x`."""
+        """Writes the result of `sign` into `x`, and returns an alias of it."""
+    def signbit(self) -> Tensor:
+        """Whether the sign of `x` is set, as for -0."""
+    def signbit_(self) -> Tensor:
+        """Writes the result of `signbit` into `x`, and returns an alias of it."""
     def silu(self) -> Tensor:
         """`x * sigmoid(x)`."""
     def silu_(self) -> Tensor:
-        """Writes the result of `silu` into `x`, and returns an alias of `x`."""
+        """Writes the result of `silu` into `x`, and returns an alias of it."""
     def sin(self) -> Tensor:
         """The sine, of radians."""
     def sin_(self) -> Tensor:
-        """Writes the result of `sin` into `x`, and returns an alias of `x`."""
+        """Writes the result of `sin` into `x`, and returns an alias of it."""
     def sinh(self) -> Tensor:
         """The hyperbolic sine."""
     def sinh_(self) -> Tensor:
-        """Writes the result of `sinh` into `x`, and returns an alias of `x`."""
+        """Writes the result of `sinh` into `x`, and returns an alias of it."""
     def slice(self, start: Bounds | None = None, stop: Bounds | None = None, step: Ints | None = None, axis: Ints | None = None) -> Tensor:
         """Python's `start:stop:step` on each of `axis`, which defaults to the leading axes.
         Negative bounds count from the end, and bounds are clamped."""
@@ -380,7 +629,9 @@ class OpMethods(_plait.TensorHandle):
     def softplus(self) -> Tensor:
         """`log(1 + exp(x))`, without overflow."""
     def softplus_(self) -> Tensor:
-        """Writes the result of `softplus` into `x`, and returns an alias of `x`."""
+        """Writes the result of `softplus` into `x`, and returns an alias of it."""
+    def sort(self, axis: SupportsIndex = -1, descending: bool = False, stable: bool = True) -> Tensor:
+        """`x` in the order that `argsort` gives."""
     def split(self, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
         """Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each
         part."""
@@ -389,11 +640,11 @@ class OpMethods(_plait.TensorHandle):
     def sqrt(self) -> Tensor:
         """The square root."""
     def sqrt_(self) -> Tensor:
-        """Writes the result of `sqrt` into `x`, and returns an alias of `x`."""
+        """Writes the result of `sqrt` into `x`, and returns an alias of it."""
     def square(self) -> Tensor:
         """`x * x`."""
     def square_(self) -> Tensor:
-        """Writes the result of `square` into `x`, and returns an alias of `x`."""
+        """Writes the result of `square` into `x`, and returns an alias of it."""
     @overload
     def squeeze(self, axis: Ints | None = None) -> Tensor:
         """Drops `axis`, whose extent must be 1. Without it, drops every axis whose extent is
@@ -408,29 +659,68 @@ class OpMethods(_plait.TensorHandle):
     @overload
     def squeeze_(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
         """As `squeeze`, but the result is an alias of `x`."""
+    def std(self, axis: Ints | None = None, keepdims: bool = False, correction: Real = 0.0) -> Tensor:
+        """The square root of `var`."""
     def sub(self, y: Operand) -> Tensor:
         """`x - y`. Integers wrap."""
     def sub_(self, y: Operand) -> Tensor:
-        """Writes the result of `sub` into `x`, and returns an alias of `x`."""
-    def sum(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """Writes the result of `sub` into `x`, and returns an alias of it."""
+    @overload
+    def subsample(self, strides: Ints) -> Tensor:
+        """Every `strides[k]`th element of each axis k."""
+    @overload
+    def subsample(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+        """Every `strides[k]`th element of each axis k."""
+    @overload
+    def subsample_(self, strides: Ints) -> Tensor:
+        """As `subsample`, but the result is an alias of `x`."""
+    @overload
+    def subsample_(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+        """As `subsample`, but the result is an alias of `x`."""
+    def subtract(self, y: Operand) -> Tensor:
+        """Another name for `sub`."""
+    def subtract_(self, y: Operand) -> Tensor:
+        """Another name for `sub_`."""
+    def sum(self, axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Tensor:
         """The sum along `axis`, or of everything. Integers and `bool` give 64 bits."""
+    def sumsquare(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        """The sum of the squares along `axis`."""
+    def swish(self) -> Tensor:
+        """Another name for `silu`."""
+    def swish_(self) -> Tensor:
+        """Another name for `silu_`."""
+    def take(self, indices: Operand, axis: SupportsIndex | None = None) -> Tensor:
+        """`index_select`, which without `axis` picks from the flattened tensor."""
     def take_along_axis(self, indices: Operand, axis: SupportsIndex = -1) -> Tensor:
         """Picks one element along `axis` for each of `indices`, which has the rank of `x`. The
         other axes broadcast."""
     def tan(self) -> Tensor:
         """The tangent, of radians."""
     def tan_(self) -> Tensor:
-        """Writes the result of `tan` into `x`, and returns an alias of `x`."""
+        """Writes the result of `tan` into `x`, and returns an alias of it."""
     def tanh(self) -> Tensor:
         """The hyperbolic tangent."""
     def tanh_(self) -> Tensor:
-        """Writes the result of `tanh` into `x`, and returns an alias of `x`."""
+        """Writes the result of `tanh` into `x`, and returns an alias of it."""
+    @overload
+    def tensordot(self, y: Operand, axes: Ints = 2, y_axes: Ints | None = None) -> Tensor:
+        """Sums products over the last `axes` axes of `x` and the first of `y`, or over `axes` of
+        `x` and `y_axes` of `y`. In Python, `axes` may be the pair of those lists."""
+    @overload
+    def tensordot(self, y: Operand, axes: tuple[Ints, Ints]) -> Tensor:
+        """Sums products over the last `axes` axes of `x` and the first of `y`, or over `axes` of
+        `x` and `y_axes` of `y`. In Python, `axes` may be the pair of those lists."""
+    def tied_gather(self, indices: Operand, axis: SupportsIndex = 0, zero_OOR: bool = False) -> Tensor:
+        """Another name for `gather`."""
     @overload
     def tile(self, repeats: ShapeLike) -> Tensor:
         """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
     @overload
     def tile(self, first: SupportsIndex | str, second: SupportsIndex | str, /, *rest: SupportsIndex | str) -> Tensor:
         """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
+    def topk(self, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
+        """The `k` greatest or least elements along `axis`, and their positions, in the order that
+        `argsort` gives, whatever `sorted` says."""
     @overload
     def transpose(self, permutation: Ints | None = None) -> Tensor:
         """Axis k of the result is axis `permutation[k]` of `x`. Without `permutation`, reverses the
@@ -452,11 +742,23 @@ class OpMethods(_plait.TensorHandle):
     def true_divide(self, y: Operand) -> Tensor:
         """Python's `x / y`: integers give `float32`."""
     def true_divide_(self, y: Operand) -> Tensor:
-        """Writes the result of `true_divide` into `x`, and returns an alias of `x`."""
+        """Writes the result of `true_divide` into `x`, and returns an alias of it."""
     def trunc(self) -> Tensor:
         """Rounds towards zero."""
     def trunc_(self) -> Tensor:
-        """Writes the result of `trunc` into `x`, and returns an alias of `x`."""
+        """Writes the result of `trunc` into `x`, and returns an alias of it."""
+    def unique_all(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+        """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
+        A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
+    def unique_counts(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+        """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
+        which the result is cut, or padded with `fill_value`."""
+    def unique_inverse(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+        """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
+        `size`, to which the result is cut, or padded with `fill_value`."""
+    def unique_values(self, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+        """The distinct elements of `x`, in ascending order. Each NaN is distinct. A graph needs
+        `size`, to which the result is cut, or padded with `fill_value`."""
     @overload
     def unsqueeze(self, axis: Ints) -> Tensor:
         """Adds axes of extent 1, at the positions `axis` of the result."""
@@ -469,7 +771,13 @@ class OpMethods(_plait.TensorHandle):
     @overload
     def unsqueeze_(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
         """As `unsqueeze`, but the result is an alias of `x`."""
+    def unstack(self, axis: SupportsIndex = 0) -> list[Tensor]:
+        """The slices along `axis`, whose extent must be static."""
+    def unstack_(self, axis: SupportsIndex = 0) -> list[Tensor]:
+        """As `unstack`, but the result is an alias of `x`."""
     def var(self, axis: Ints | None = None, keepdims: bool = False, correction: Real = 0.0) -> Tensor:
         """The variance along `axis`: the squared deviations over their count less `correction`."""
-    def zeros_like(self, dtype: DTypeLike | None = None) -> Tensor:
+    def vecdot(self, y: Operand, axis: SupportsIndex = -1) -> Tensor:
+        """The dot product along `axis`. The other axes broadcast."""
+    def zeros_like(self, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
         """Zeros with the shape and dtype of `x`."""

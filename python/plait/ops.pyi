@@ -8,83 +8,134 @@ from typing import SupportsIndex, overload
 from . import _plait
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
+from ._control import call as call, conditional as conditional, repeat as repeat, while_loop as while_loop
 
 def abs(x: Operand) -> Tensor:
     """The magnitude. That of the lowest integer is itself."""
 def abs_(x: Operand) -> Tensor:
-    """Writes the result of `abs` into `x`, and returns an alias of `x`."""
+    """Writes the result of `abs` into `x`, and returns an alias of it."""
+def accumulate_(t: Operand, update: Operand, f: Operand | None = None) -> Tensor:
+    """`t += f * update`."""
+def accumulate_mean_(t: Operand, update: Operand, step: Operand) -> Tensor:
+    """Makes `t`, the mean of `step` values, that of `update` too."""
+def accumulate_moving_average_(t: Operand, update: Operand, f: Operand) -> Tensor:
+    """Writes `f * t + (1 - f) * update` into `t`."""
+def accumulate_moving_average_square_(t: Operand, update: Operand, f: Operand) -> Tensor:
+    """Writes `f * t + (1 - f) * update * update` into `t`."""
+def accumulate_square_(t: Operand, update: Operand, f: Operand = 1.0) -> Tensor:
+    """`t += f * update * update`."""
+def accumulator_scale_(t: Operand, f: Operand) -> Tensor:
+    """`t *= f`, but the number 0 clears NaN and infinities too."""
+def accumulator_zero_(t: Operand) -> Tensor:
+    """`fill_(t, 0)`."""
 def acos(x: Operand) -> Tensor:
     """The inverse cosine."""
 def acos_(x: Operand) -> Tensor:
-    """Writes the result of `acos` into `x`, and returns an alias of `x`."""
+    """Writes the result of `acos` into `x`, and returns an alias of it."""
 def acosh(x: Operand) -> Tensor:
     """The inverse hyperbolic cosine."""
 def acosh_(x: Operand) -> Tensor:
-    """Writes the result of `acosh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `acosh` into `x`, and returns an alias of it."""
+def adam_updater(acc_first_order: Operand, acc_second_order: Operand, weight: Operand | None = None, time_step: Operand | None = None, weight_decay: Operand | None = None, beta1: Operand | None = None, beta2: Operand | None = None, epsilon: Operand = 1e-07) -> Tensor:
+    """`m / (sqrt(v) + epsilon) + weight_decay * weight`, for the moving averages m and v. With
+    `time_step`, the number of earlier steps, each is first divided by `1 - beta ** (time_step +
+    1)`."""
+def adam_var_update(t: Operand, x: Operand, r1: Operand, r2: Operand, learning_rate: Operand | None = None, max_weight_norm: Operand | None = None) -> Tensor:
+    """`t - learning_rate * trust * x`. The trust is `min(sqrt(r1), max_weight_norm) /
+    sqrt(r2)`, or 1 if either part is 0."""
+def adam_var_update_(t: Operand, x: Operand, r1: Operand, r2: Operand, learning_rate: Operand | None = None, max_weight_norm: Operand | None = None) -> Tensor:
+    """Writes the result of `adam_var_update` into `t`, and returns an alias of it."""
+def adamax_updater(acc_first_order: Operand, acc_second_order: Operand, weight: Operand | None = None, time_step: Operand | None = None, weight_decay: Operand | None = None, beta1: Operand = 0.9, epsilon: Operand = 1e-07) -> Tensor:
+    """As `adam_updater`, but it needs `time_step`, and v is neither corrected nor rooted."""
 def add(x: Operand, y: Operand) -> Tensor:
     """`x + y`. Integers wrap."""
 def add_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `add` into `x`, and returns an alias of `x`."""
+    """Writes the result of `add` into `x`, and returns an alias of it."""
 def all(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """Whether every element along `axis` is nonzero."""
 def any(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """Whether any element along `axis` is nonzero."""
-def arange(start: Operand, stop: Operand | None = None, step: Operand | DTypeLike = 1, dtype: DTypeLike | None = None) -> Tensor:
+def arange(start: Operand, stop: Operand | None = None, step: Operand | DTypeLike = 1, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """The numbers from `start` up to but without `stop`, `step` apart. Without `stop`, from 0
     up to `start`. Integers give `int32`, floats `float32` and dimensions `int64`, unless
     `dtype` is given."""
-def argmax(x: Operand, axis: SupportsIndex | None = None, keepdims: bool = False) -> Tensor:
-    """The first position of the greatest element or of NaN, along `axis` or in the flattened
-    tensor."""
-def argmin(x: Operand, axis: SupportsIndex | None = None, keepdims: bool = False) -> Tensor:
-    """The first position of the least element or of NaN, along `axis` or in the flattened
-    tensor."""
+def argmax(x: Operand, axis: SupportsIndex | None = 0, keepdims: bool = False) -> Tensor:
+    """The first position of the greatest element or of NaN, along `axis`, or if that is None,
+    in the flattened tensor."""
+def argmin(x: Operand, axis: SupportsIndex | None = 0, keepdims: bool = False) -> Tensor:
+    """The first position of the least element or of NaN, along `axis`, or if that is None, in
+    the flattened tensor."""
+def argsort(x: Operand, axis: SupportsIndex = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """The positions that put `x` in order along `axis`. Equal elements keep their order,
+    whatever `stable` says, and NaN is greater than every number."""
 def asin(x: Operand) -> Tensor:
     """The inverse sine."""
 def asin_(x: Operand) -> Tensor:
-    """Writes the result of `asin` into `x`, and returns an alias of `x`."""
+    """Writes the result of `asin` into `x`, and returns an alias of it."""
 def asinh(x: Operand) -> Tensor:
     """The inverse hyperbolic sine."""
 def asinh_(x: Operand) -> Tensor:
-    """Writes the result of `asinh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `asinh` into `x`, and returns an alias of it."""
+def astype(x: Operand, dtype: DTypeLike, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """Another name for `cast`."""
 def atan(x: Operand) -> Tensor:
     """The inverse tangent."""
 def atan2(x: Operand, y: Operand) -> Tensor:
     """The inverse tangent of `x / y`, in the quadrant that their signs give."""
 def atan2_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `atan2` into `x`, and returns an alias of `x`."""
+    """Writes the result of `atan2` into `x`, and returns an alias of it."""
 def atan_(x: Operand) -> Tensor:
-    """Writes the result of `atan` into `x`, and returns an alias of `x`."""
+    """Writes the result of `atan` into `x`, and returns an alias of it."""
 def atanh(x: Operand) -> Tensor:
     """The inverse hyperbolic tangent."""
 def atanh_(x: Operand) -> Tensor:
-    """Writes the result of `atanh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `atanh` into `x`, and returns an alias of it."""
 def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, scale: Real | None = None, causal: bool = False) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A `bool`
     mask is true where attention is allowed. `scale` defaults to 1 / sqrt(features). With
     `causal`, query i sees keys 0 to i. A query that may see no key gives NaN."""
-def average_pool(x: Operand, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, count_include_pad: bool = False) -> Tensor:
+def average_pool(x: Operand, kernel_size: Ints, stride: Ints | None = 1, padding: Ints | None = 0, out_pads: Ints | None = None, dilation: Ints | None = 1, in_dilations: Ints | None = None, auto_pad: str = 'not_set', ceil_mode: bool | None = False, count_include_pad: bool = False) -> Tensor:
     """The mean of each window. Padding counts as zeros with `count_include_pad`, and otherwise
     not at all. The parameters are as for `max_pool`."""
 def batch_norm(x: Operand, weight: Operand, bias: Operand, mean: Operand, variance: Operand, eps: Real = 1e-05) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, with given statistics for each
     channel, which is axis 1."""
+def batch_norm_inference(x: Operand, scale: Operand, bias: Operand, mean: Operand, var: Operand, epsilon: Real = 1e-05, momentum: Real = 0.9) -> Tensor:
+    """`batch_norm`. `momentum` has no effect."""
 def bitwise_and(x: Operand, y: Operand) -> Tensor:
     """`x & y`."""
 def bitwise_and_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `bitwise_and` into `x`, and returns an alias of `x`."""
+    """Writes the result of `bitwise_and` into `x`, and returns an alias of it."""
+def bitwise_invert(x: Operand) -> Tensor:
+    """Another name for `bitwise_not`."""
+def bitwise_invert_(x: Operand) -> Tensor:
+    """Another name for `bitwise_not_`."""
+def bitwise_left_shift(x: Operand, y: Operand) -> Tensor:
+    """Another name for `shift_left`."""
+def bitwise_left_shift_(x: Operand, y: Operand) -> Tensor:
+    """Another name for `shift_left_`."""
 def bitwise_not(x: Operand) -> Tensor:
     """`~x`."""
 def bitwise_not_(x: Operand) -> Tensor:
-    """Writes the result of `bitwise_not` into `x`, and returns an alias of `x`."""
+    """Writes the result of `bitwise_not` into `x`, and returns an alias of it."""
 def bitwise_or(x: Operand, y: Operand) -> Tensor:
     """`x | y`."""
 def bitwise_or_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `bitwise_or` into `x`, and returns an alias of `x`."""
+    """Writes the result of `bitwise_or` into `x`, and returns an alias of it."""
+def bitwise_right_shift(x: Operand, y: Operand) -> Tensor:
+    """Another name for `shift_right`."""
+def bitwise_right_shift_(x: Operand, y: Operand) -> Tensor:
+    """Another name for `shift_right_`."""
 def bitwise_xor(x: Operand, y: Operand) -> Tensor:
     """`x ^ y`."""
 def bitwise_xor_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `bitwise_xor` into `x`, and returns an alias of `x`."""
+    """Writes the result of `bitwise_xor` into `x`, and returns an alias of it."""
+@overload
+def broadcast_arrays(tensors: Sequence[Operand]) -> list[Tensor]:
+    """Each of `tensors`, broadcast to one shape."""
+@overload
+def broadcast_arrays(*tensors: Operand) -> list[Tensor]:
+    """Each of `tensors`, broadcast to one shape."""
 @overload
 def broadcast_to(x: Operand, shape: ShapeLike) -> Tensor:
     """`x` repeated to fill `shape`, by NumPy's rules."""
@@ -103,49 +154,134 @@ def cast(x: Operand, dtype: DTypeLike) -> Tensor:
 def ceil(x: Operand) -> Tensor:
     """Rounds up."""
 def ceil_(x: Operand) -> Tensor:
-    """Writes the result of `ceil` into `x`, and returns an alias of `x`."""
+    """Writes the result of `ceil` into `x`, and returns an alias of it."""
+def clamp(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Another name for `clip`."""
+def clamp_(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Another name for `clip_`."""
 def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limits `x` to the range from `min` to `max`; either may be left out."""
 def clip_(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Writes the result of `clip` into `x`, and returns an alias of `x`."""
+    """Writes the result of `clip` into `x`, and returns an alias of it."""
 def clone(x: Operand) -> Tensor:
     """A copy of `x` that shares nothing with it."""
+@overload
 def concat(tensors: Sequence[Operand], axis: SupportsIndex = 0) -> Tensor:
     """Joins `tensors` along `axis`. Their other extents must be equal."""
-def conv(x: Operand, weight: Operand, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, bias: Operand | None = None) -> Tensor:
+@overload
+def concat(tensors: Sequence[Operand], /, *, axis: None) -> Tensor:
+    """Joins `tensors` along `axis`. Their other extents must be equal."""
+def concat_(tensors: Sequence[Operand], axis: SupportsIndex = 0) -> Tensor:
+    """As `concat`, but the result is an alias of all of `tensors`, which share one dtype."""
+def conj(x: Operand) -> Tensor:
+    """Another name for `positive`."""
+def conj_(x: Operand) -> Tensor:
+    """Another name for `positive_`."""
+def conv(x: Operand, weight: Operand, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, pad_type: str = 'not_set', bias: Operand | None = None) -> Tensor:
     """Cross-correlates `x`, [batch, channels, spatial...], with `weight`, [out channels,
     channels / groups, window...]. `stride`, `padding` and `dilation` have one entry, or one for
-    each spatial axis; `padding` may also give all the starts and then all the ends."""
+    each spatial axis; `padding` may also give all the starts and then all the ends. A
+    `pad_type` other than `not_set` decides the padding: none for `valid`, and for `same_upper`
+    and `same_lower` enough for `ceil(extent / stride)` places, the odd element last or
+    first."""
+def conv_transpose(x: Operand, weight: Operand, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, pad_type: str = 'not_set', output_padding: Ints | None = None, output_shape: ShapeLike | None = None, bias: Operand | None = None) -> Tensor:
+    """The gradient of `conv` by its input, as in ONNX. `weight` is [channels, out channels /
+    groups, window...]. `padding` is cut from the result, and `output_padding` added at its end.
+    `output_shape`, or `same_upper` and `same_lower` for `extent * stride`, decide the
+    padding."""
 def copy_(x: Operand, source: Operand) -> Tensor:
     """Overwrites `x` with `source`, cast and broadcast to suit, and returns an alias of `x`."""
+def copy_var_update_(t: Operand, update: Operand) -> Tensor:
+    """`copy_(t, update)`."""
+def copysign(x: Operand, y: Operand) -> Tensor:
+    """The magnitude of `x` with the sign of `y`."""
+def copysign_(x: Operand, y: Operand) -> Tensor:
+    """Writes the result of `copysign` into `x`, and returns an alias of it."""
 def cos(x: Operand) -> Tensor:
     """The cosine, of radians."""
 def cos_(x: Operand) -> Tensor:
-    """Writes the result of `cos` into `x`, and returns an alias of `x`."""
+    """Writes the result of `cos` into `x`, and returns an alias of it."""
 def cosh(x: Operand) -> Tensor:
     """The hyperbolic cosine."""
 def cosh_(x: Operand) -> Tensor:
-    """Writes the result of `cosh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `cosh` into `x`, and returns an alias of it."""
+def count_nonzero(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """How many elements along `axis` are not zero, as `int64`."""
+def create_random_seed(seed: Operand, modifier: Operand) -> Tensor:
+    """Another seed, `uint32[2]`, for each integer `modifier`. It is the same in every run."""
+def cumprod(x: Operand, dim: SupportsIndex = 0) -> Tensor:
+    """The running product along `dim`. Integers and `bool` give 64 bits."""
+def cumsum(x: Operand, dim: SupportsIndex = 0) -> Tensor:
+    """The running sum along `dim`. Integers and `bool` give 64 bits."""
+def cumulative_prod(x: Operand, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
+    """`cumprod` in `dtype`, which starts with 1 if `include_initial`. Only a vector needs no
+    `axis`."""
+def cumulative_sum(x: Operand, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
+    """`cumsum` in `dtype`, which starts with 0 if `include_initial`. Only a vector needs no
+    `axis`."""
+def detach(x: Operand) -> Tensor:
+    """The value of `x`, through which no gradient flows."""
+def detach_(x: Operand) -> Tensor:
+    """As `detach`, but the result is an alias of `x`."""
+def diff(x: Operand, axis: SupportsIndex = -1, n: SupportsIndex = 1, prepend: Operand | None = None, append: Operand | None = None) -> Tensor:
+    """Each element less the one before it along `axis`, `n` times over, after joining `prepend`
+    and `append` to `x`."""
 def div(x: Operand, y: Operand) -> Tensor:
     """`x / y`. Integers truncate, and give 0 where `y` is 0."""
 def div_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `div` into `x`, and returns an alias of `x`."""
+    """Writes the result of `div` into `x`, and returns an alias of it."""
+def divide(x: Operand, y: Operand) -> Tensor:
+    """Another name for `true_divide`."""
+def divide_(x: Operand, y: Operand) -> Tensor:
+    """Another name for `true_divide_`."""
+def dropout(x: Operand, seed: Operand, p: Real) -> Tensor:
+    """Zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+def dropout_(x: Operand, seed: Operand, p: Real) -> Tensor:
+    """Writes the result of `dropout` into `x`, and returns an alias of it."""
+def dynamic_slice(x: Operand, index: Operand, axes: Ints, sizes: ShapeLike, no_overlap: bool = False) -> Tensor:
+    """`sizes[k]` elements from `index[k]` on, along each `axes[k]`. A negative start counts
+    from the end, and a slice that leaves `x` raises. `no_overlap` changes nothing."""
+def dynamic_slice_(x: Operand, index: Operand, axes: Ints, sizes: ShapeLike, no_overlap: bool = False) -> Tensor:
+    """As `dynamic_slice`, but the result is an alias of `x`."""
+def dynamic_update(x: Operand, index: Operand, t_update: Operand, axes: Ints, sizes: ShapeLike | None = None, no_overlap: bool = False) -> Tensor:
+    """`x` with `t_update` in the place that `dynamic_slice` reads. `sizes` defaults to the
+    extents of `t_update`."""
+def dynamic_update_(x: Operand, index: Operand, t_update: Operand, axes: Ints, sizes: ShapeLike | None = None, no_overlap: bool = False) -> Tensor:
+    """Writes the result of `dynamic_update` into `x`, and returns an alias of it."""
+def empty(shape: ShapeLike, dtype: DTypeLike | None = ..., *, device: str | None = None) -> Tensor:
+    """Another name for `zeros`."""
+def empty_like(x: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
+    """Another name for `zeros_like`."""
 def equal(x: Operand, y: Operand) -> Tensor:
     """`x == y`."""
 def equal_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `equal` into `x`, and returns an alias of `x`."""
+    """Writes the result of `equal` into `x`, and returns an alias of it."""
 def erf(x: Operand) -> Tensor:
     """The error function."""
 def erf_(x: Operand) -> Tensor:
-    """Writes the result of `erf` into `x`, and returns an alias of `x`."""
+    """Writes the result of `erf` into `x`, and returns an alias of it."""
 def exp(x: Operand) -> Tensor:
     """e to the power `x`."""
 def exp_(x: Operand) -> Tensor:
-    """Writes the result of `exp` into `x`, and returns an alias of `x`."""
+    """Writes the result of `exp` into `x`, and returns an alias of it."""
+@overload
+def expand_dims(x: Operand, axis: Ints = 0) -> Tensor:
+    """`unsqueeze`, with a default axis."""
+@overload
+def expand_dims(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+    """`unsqueeze`, with a default axis."""
+@overload
+def expand_dims_(x: Operand, axis: Ints = 0) -> Tensor:
+    """As `expand_dims`, but the result is an alias of `x`."""
+@overload
+def expand_dims_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+    """As `expand_dims`, but the result is an alias of `x`."""
 def expm1(x: Operand) -> Tensor:
     """`exp(x) - 1`, accurate near 0."""
 def expm1_(x: Operand) -> Tensor:
-    """Writes the result of `expm1` into `x`, and returns an alias of `x`."""
+    """Writes the result of `expm1` into `x`, and returns an alias of it."""
+def eye(n_rows: Operand, n_cols: Operand | None = None, k: SupportsIndex = 0, dtype: DTypeLike | None = ..., *, device: str | None = None) -> Tensor:
+    """A matrix with ones on the diagonal `k` places above the main one."""
 def fill_(x: Operand, value: Operand) -> Tensor:
     """Sets every element of `x` to `value`, and returns an alias of `x`."""
 def flatten(x: Operand) -> Tensor:
@@ -167,167 +303,326 @@ def flip_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: Sup
 def floor(x: Operand) -> Tensor:
     """Rounds down."""
 def floor_(x: Operand) -> Tensor:
-    """Writes the result of `floor` into `x`, and returns an alias of `x`."""
+    """Writes the result of `floor` into `x`, and returns an alias of it."""
 def floor_divide(x: Operand, y: Operand) -> Tensor:
     """Python's `x // y`. Integers give 0 where `y` is 0."""
 def floor_divide_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `floor_divide` into `x`, and returns an alias of `x`."""
+    """Writes the result of `floor_divide` into `x`, and returns an alias of it."""
 def fmod(x: Operand, y: Operand) -> Tensor:
     """The remainder of truncating division, with the sign of `x`."""
 def fmod_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `fmod` into `x`, and returns an alias of `x`."""
-def full(shape: ShapeLike, value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """Writes the result of `fmod` into `x`, and returns an alias of it."""
+def full(shape: ShapeLike, value: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of `shape` with every element `value`."""
-def full_like(x: Operand, value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+def full_like(x: Operand, value: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """`full` with the shape and dtype of `x`."""
-def gather(x: Operand, indices: Operand, axis: SupportsIndex = 0) -> Tensor:
-    """Another name for `index_select`."""
+def gather(x: Operand, indices: Operand, axis: SupportsIndex = 0, zero_OOR: bool = False) -> Tensor:
+    """`index_select`. With `zero_OOR`, an index that is out of range gives zeros."""
 def gelu(x: Operand) -> Tensor:
     """`x * (1 + erf(x / sqrt(2))) / 2`."""
 def gelu_(x: Operand) -> Tensor:
-    """Writes the result of `gelu` into `x`, and returns an alias of `x`."""
+    """Writes the result of `gelu` into `x`, and returns an alias of it."""
 def gelu_tanh(x: Operand) -> Tensor:
     """The approximation to `gelu` that uses `tanh`."""
 def gelu_tanh_(x: Operand) -> Tensor:
-    """Writes the result of `gelu_tanh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `gelu_tanh` into `x`, and returns an alias of it."""
+def geluerf(x: Operand) -> Tensor:
+    """Another name for `gelu`."""
+def geluerf_(x: Operand) -> Tensor:
+    """Another name for `gelu_`."""
 def greater(x: Operand, y: Operand) -> Tensor:
     """`x > y`."""
 def greater_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `greater` into `x`, and returns an alias of `x`."""
+    """Writes the result of `greater` into `x`, and returns an alias of it."""
 def greater_equal(x: Operand, y: Operand) -> Tensor:
     """`x >= y`."""
 def greater_equal_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `greater_equal` into `x`, and returns an alias of `x`."""
+    """Writes the result of `greater_equal` into `x`, and returns an alias of it."""
 def group_norm(x: Operand, weight: Operand, bias: Operand, num_groups: SupportsIndex, eps: Real = 1e-05) -> Tensor:
     """Normalises each of `num_groups` groups of channels (axis 1) in each item of the batch,
     then applies each channel's `weight` and `bias`."""
+def histogram(x: Operand, levels: Real | Sequence[Real], absolute_of_input: bool = False) -> Tensor:
+    """How many elements lie below the first of `levels`, from each up to but without the next,
+    and from the last on, where NaN counts too."""
+def hypot(x: Operand, y: Operand) -> Tensor:
+    """`sqrt(x * x + y * y)`, without overflow."""
+def hypot_(x: Operand, y: Operand) -> Tensor:
+    """Writes the result of `hypot` into `x`, and returns an alias of it."""
+def identity(x: Operand, output_name: str | None = None) -> Tensor:
+    """`clone`. In a graph, the result is called `output_name`."""
+def imag(x: Operand) -> Tensor:
+    """Zeros, since every dtype is real."""
+def imag_(x: Operand) -> Tensor:
+    """Writes the result of `imag` into `x`, and returns an alias of it."""
+def increment_mod(x: Operand, increment: Operand, modulus: Operand) -> Tensor:
+    """Python's `(x + increment) % modulus`."""
+def increment_mod_(x: Operand, increment: Operand, modulus: Operand) -> Tensor:
+    """Writes the result of `increment_mod` into `x`, and returns an alias of it."""
+def index_add(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+    """`x` with `values` added to the slices that `index_select` picks, once for each index."""
+def index_add_(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+    """Writes the result of `index_add` into `x`, and returns an alias of it."""
+def index_copy(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+    """`x` with `values` in place of the slices that `index_select` picks. The last write
+    wins."""
+def index_copy_(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0) -> Tensor:
+    """Writes the result of `index_copy` into `x`, and returns an alias of it."""
+def index_put(x: Operand, indices: Sequence[Operand], values: Operand, accumulate: bool = False) -> Tensor:
+    """`x` after NumPy's `x[i, j...] = values`, for a list of integer arrays on the leading
+    axes. The last write wins, or with `accumulate`, each adds to what is there."""
+def index_put_(x: Operand, indices: Sequence[Operand], values: Operand, accumulate: bool = False) -> Tensor:
+    """Writes the result of `index_put` into `x`, and returns an alias of it."""
 def index_select(x: Operand, indices: Operand, axis: SupportsIndex = 0) -> Tensor:
     """Picks slices along `axis`, which the axes of `indices` replace. A negative index counts
     from the end."""
+def init(shape: ShapeLike, dtype: DTypeLike, name: str | None = None, init_type: str = 'zero') -> Tensor:
+    """`zeros`, whether `init_type` is `zero` or `undef`."""
+def interpolate(x: Operand, scale_factor: Real | Sequence[Real] = 1.0, mode: str = 'nearest', nearest_mode: str = 'round_prefer_floor', coordinate_transformation_mode: str = 'half_pixel') -> Tensor:
+    """Resizes each axis to `floor(extent * scale_factor)`, as ONNX's `Resize` does. One factor
+    applies to the spatial axes. `mode` is `nearest`, `linear` or `cubic`. `nearest_mode` is
+    `round_prefer_floor`, `round_prefer_ceil`, `floor` or `ceil`.
+    `coordinate_transformation_mode` is `half_pixel`, `pytorch_half_pixel`, `align_corners`,
+    `asymmetric` or `tf_crop_and_resize`, which crops nothing."""
 def isfinite(x: Operand) -> Tensor:
     """Whether `x` is neither infinite nor NaN."""
 def isfinite_(x: Operand) -> Tensor:
-    """Writes the result of `isfinite` into `x`, and returns an alias of `x`."""
+    """Writes the result of `isfinite` into `x`, and returns an alias of it."""
+def isin(x: Operand, candidates: Operand, invert: bool = False) -> Tensor:
+    """Whether each element of `x` equals any of `candidates`, or with `invert`, none."""
 def isinf(x: Operand) -> Tensor:
     """Whether `x` is infinite."""
 def isinf_(x: Operand) -> Tensor:
-    """Writes the result of `isinf` into `x`, and returns an alias of `x`."""
+    """Writes the result of `isinf` into `x`, and returns an alias of it."""
 def isnan(x: Operand) -> Tensor:
     """Whether `x` is NaN."""
 def isnan_(x: Operand) -> Tensor:
-    """Writes the result of `isnan` into `x`, and returns an alias of `x`."""
+    """Writes the result of `isnan` into `x`, and returns an alias of it."""
+def l1(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The sum of the magnitudes along `axis`."""
+def l2(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The square root of `sumsquare`."""
+def lamb_square(x: Operand) -> Tensor:
+    """The sum of all the squares, in at least `float32`."""
+def lamb_updater(acc_first_order: Operand, acc_second_order: Operand, weight: Operand | None = None, time_step: Operand | None = None, weight_decay: Operand | None = None, beta1: Operand | None = None, beta2: Operand | None = None, epsilon: Operand = 1e-07) -> Tensor:
+    """Another name for `adam_updater`."""
 def layer_norm(x: Operand, weight: Operand | None = None, bias: Operand | None = None, eps: Real = 1e-05, axis: SupportsIndex = -1) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over `axis` and all later axes."""
 def leaky_relu(x: Operand, slope: Real = 0.01) -> Tensor:
     """`x`, times `slope` where it is negative."""
 def leaky_relu_(x: Operand, slope: Real = 0.01) -> Tensor:
-    """Writes the result of `leaky_relu` into `x`, and returns an alias of `x`."""
+    """Writes the result of `leaky_relu` into `x`, and returns an alias of it."""
 def less(x: Operand, y: Operand) -> Tensor:
     """`x < y`."""
 def less_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `less` into `x`, and returns an alias of `x`."""
+    """Writes the result of `less` into `x`, and returns an alias of it."""
 def less_equal(x: Operand, y: Operand) -> Tensor:
     """`x <= y`."""
 def less_equal_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `less_equal` into `x`, and returns an alias of `x`."""
+    """Writes the result of `less_equal` into `x`, and returns an alias of it."""
+def linspace(start: Operand, stop: Operand, num: Operand, dtype: DTypeLike | None = None, endpoint: bool = True, *, device: str | None = None) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, which is one of them if
+    `endpoint`."""
 def log(x: Operand) -> Tensor:
     """The natural logarithm."""
 def log10(x: Operand) -> Tensor:
     """The logarithm to base 10."""
 def log10_(x: Operand) -> Tensor:
-    """Writes the result of `log10` into `x`, and returns an alias of `x`."""
+    """Writes the result of `log10` into `x`, and returns an alias of it."""
 def log1p(x: Operand) -> Tensor:
     """`log(1 + x)`, accurate near 0."""
 def log1p_(x: Operand) -> Tensor:
-    """Writes the result of `log1p` into `x`, and returns an alias of `x`."""
+    """Writes the result of `log1p` into `x`, and returns an alias of it."""
 def log2(x: Operand) -> Tensor:
     """The logarithm to base 2."""
 def log2_(x: Operand) -> Tensor:
-    """Writes the result of `log2` into `x`, and returns an alias of `x`."""
+    """Writes the result of `log2` into `x`, and returns an alias of it."""
 def log_(x: Operand) -> Tensor:
-    """Writes the result of `log` into `x`, and returns an alias of `x`."""
+    """Writes the result of `log` into `x`, and returns an alias of it."""
 def log_softmax(x: Operand, axis: SupportsIndex = -1) -> Tensor:
     """`log(softmax(x, axis))`, without underflow."""
+def logaddexp(x: Operand, y: Operand) -> Tensor:
+    """`log(exp(x) + exp(y))`, without overflow."""
+def logaddexp_(x: Operand, y: Operand) -> Tensor:
+    """Writes the result of `logaddexp` into `x`, and returns an alias of it."""
 def logical_and(x: Operand, y: Operand) -> Tensor:
     """Whether both are nonzero."""
 def logical_and_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `logical_and` into `x`, and returns an alias of `x`."""
+    """Writes the result of `logical_and` into `x`, and returns an alias of it."""
 def logical_not(x: Operand) -> Tensor:
     """Whether `x` is zero."""
 def logical_not_(x: Operand) -> Tensor:
-    """Writes the result of `logical_not` into `x`, and returns an alias of `x`."""
+    """Writes the result of `logical_not` into `x`, and returns an alias of it."""
 def logical_or(x: Operand, y: Operand) -> Tensor:
     """Whether either is nonzero."""
 def logical_or_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `logical_or` into `x`, and returns an alias of `x`."""
+    """Writes the result of `logical_or` into `x`, and returns an alias of it."""
 def logical_xor(x: Operand, y: Operand) -> Tensor:
     """Whether exactly one is nonzero."""
 def logical_xor_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `logical_xor` into `x`, and returns an alias of `x`."""
+    """Writes the result of `logical_xor` into `x`, and returns an alias of it."""
+def logsum(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(x))` along `axis`."""
 def logsumexp(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along `axis`, without overflow."""
-def matmul(x: Operand, w: Operand) -> Tensor:
+def masked_fill(x: Operand, mask: Operand, value: Operand) -> Tensor:
+    """`x` with `value` wherever `mask` is true. All three broadcast."""
+def masked_fill_(x: Operand, mask: Operand, value: Operand) -> Tensor:
+    """Writes the result of `masked_fill` into `x`, and returns an alias of it."""
+def masked_scatter(x: Operand, mask: Operand, values: Operand) -> Tensor:
+    """`x` with the elements of `values`, in row-major order, wherever `mask` is true once it is
+    broadcast to `x`. There must be exactly as many."""
+def masked_scatter_(x: Operand, mask: Operand, values: Operand) -> Tensor:
+    """Writes the result of `masked_scatter` into `x`, and returns an alias of it."""
+def matmul(x: Operand, w: Operand, output_type: DTypeLike | None = None) -> Tensor:
     """The matrix product over the last two axes, as in NumPy: leading axes broadcast, and a
     vector counts as one row of `x` or one column of `w`."""
+def matrix_transpose(x: Operand) -> Tensor:
+    """Swaps the last two axes."""
+def matrix_transpose_(x: Operand) -> Tensor:
+    """As `matrix_transpose`, but the result is an alias of `x`."""
 def max(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The greatest element along `axis`, or NaN if there is one. With none, -inf or the lowest
     integer."""
-def max_pool(x: Operand, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False) -> Tensor:
+def max_pool(x: Operand, kernel_size: Ints, stride: Ints | None = 1, padding: Ints | None = 0, out_pads: Ints | None = None, dilation: Ints | None = 1, in_dilations: Ints | None = None, auto_pad: str = 'not_set', ceil_mode: bool | None = False, storage_order: bool | None = None) -> Tensor:
     """The greatest element of each window, or NaN if it has one. The parameters are as for
-    `conv`, but `stride` defaults to `kernel_size`."""
+    `conv`, and `auto_pad` is its `pad_type`. `out_pads` may only be zeros and `in_dilations`
+    ones, and `storage_order` has no effect."""
+@overload
 def maximum(x: Operand, y: Operand) -> Tensor:
     """The greater of `x` and `y`, or NaN if either is."""
+@overload
+def maximum(x: Operand, /, *others: Operand) -> Tensor:
+    """The greater of `x` and `y`, or NaN if either is."""
 def maximum_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `maximum` into `x`, and returns an alias of `x`."""
+    """Writes the result of `maximum` into `x`, and returns an alias of it."""
 def mean(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The mean along `axis`, or of everything. Integers give `float32`."""
+def median(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The middle element along `axis`, or the lower of the middle two, or NaN if there is
+    one."""
+@overload
+def meshgrid(tensors: Sequence[Operand], indexing: str = 'xy') -> list[Tensor]:
+    """Each of the vectors, repeated along the axes of the others. `indexing` is `ij`, or `xy`
+    to swap the first two axes."""
+@overload
+def meshgrid(*tensors: Operand, indexing: str = 'xy') -> list[Tensor]:
+    """Each of the vectors, repeated along the axes of the others. `indexing` is `ij`, or `xy`
+    to swap the first two axes."""
 def min(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The least element along `axis`, or NaN if there is one. With none, inf or the highest
     integer."""
+@overload
 def minimum(x: Operand, y: Operand) -> Tensor:
     """The lesser of `x` and `y`, or NaN if either is."""
+@overload
+def minimum(x: Operand, /, *others: Operand) -> Tensor:
+    """The lesser of `x` and `y`, or NaN if either is."""
 def minimum_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `minimum` into `x`, and returns an alias of `x`."""
+    """Writes the result of `minimum` into `x`, and returns an alias of it."""
+def moveaxis(x: Operand, source: Ints, destination: Ints) -> Tensor:
+    """Moves each axis of `source` to its place in `destination`. The rest keep their order."""
+def moveaxis_(x: Operand, source: Ints, destination: Ints) -> Tensor:
+    """As `moveaxis`, but the result is an alias of `x`."""
 def mul(x: Operand, y: Operand) -> Tensor:
     """`x * y`. Integers wrap."""
 def mul_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `mul` into `x`, and returns an alias of `x`."""
+    """Writes the result of `mul` into `x`, and returns an alias of it."""
+def multiply(x: Operand, y: Operand) -> Tensor:
+    """Another name for `mul`."""
+def multiply_(x: Operand, y: Operand) -> Tensor:
+    """Another name for `mul_`."""
 def neg(x: Operand) -> Tensor:
     """`-x`. Integers wrap."""
 def neg_(x: Operand) -> Tensor:
-    """Writes the result of `neg` into `x`, and returns an alias of `x`."""
+    """Writes the result of `neg` into `x`, and returns an alias of it."""
+def negate(x: Operand) -> Tensor:
+    """Another name for `neg`."""
+def negate_(x: Operand) -> Tensor:
+    """Another name for `neg_`."""
+def negative(x: Operand) -> Tensor:
+    """Another name for `neg`."""
+def negative_(x: Operand) -> Tensor:
+    """Another name for `neg_`."""
+def nextafter(x: Operand, y: Operand) -> Tensor:
+    """The float next to `x` on the way to `y`."""
+def nextafter_(x: Operand, y: Operand) -> Tensor:
+    """Writes the result of `nextafter` into `x`, and returns an alias of it."""
+def nll_loss(probs: Operand, labels: Operand, ignore_index: SupportsIndex | None = None, reduction: str = 'mean', log_prob: bool = False) -> Tensor:
+    """`-log(probs[..., label])` for each of `labels`, or without the logarithm if `log_prob`.
+    `reduction` is `mean`, `sum` or `none`. A label that equals `ignore_index` gives 0 and is
+    not counted, and the mean of no labels is 0."""
+def nll_loss_with_softmax_grad(probs: Operand, labels: Operand, loss_grad: Operand = 1, ignore_index: SupportsIndex | None = None, reduction: str = 'mean') -> list[Tensor]:
+    """`nll_loss`, and `loss_grad` times its gradient by the `x` of `probs = softmax(x)`."""
+def nonzero(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    """For each axis, the positions along it of the elements that are not zero, in row-major
+    order. A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
 def not_equal(x: Operand, y: Operand) -> Tensor:
     """`x != y`."""
 def not_equal_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `not_equal` into `x`, and returns an alias of `x`."""
-def ones(shape: ShapeLike, dtype: DTypeLike = ...) -> Tensor:
+    """Writes the result of `not_equal` into `x`, and returns an alias of it."""
+def one_hot(x: Operand, num_classes: Operand, dtype: DTypeLike = ..., axis: SupportsIndex = -1) -> Tensor:
+    """`onehot` with 0 and 1 in `dtype`."""
+def onehot(x: Operand, num_classes: Operand, values: Operand | None = None, axis: SupportsIndex = -1) -> Tensor:
+    """Adds `axis`, of `num_classes` elements: `values[1]` at the position that `x` gives, and
+    `values[0]` elsewhere. `values` defaults to `float32` 0 and 1."""
+def ones(shape: ShapeLike, dtype: DTypeLike | None = ..., *, device: str | None = None) -> Tensor:
     """A tensor of ones."""
-def ones_like(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
+def ones_like(x: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """Ones with the shape and dtype of `x`."""
 def pad(x: Operand, before: ShapeLike, after: ShapeLike, value: Operand = 0) -> Tensor:
     """Surrounds `x` with `value`: `before[k]` elements at the start of each axis k, and
     `after[k]` at its end."""
+@overload
+def permute_dims(x: Operand, permutation: Ints | None = None) -> Tensor:
+    """Another name for `transpose`."""
+@overload
+def permute_dims(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+    """Another name for `transpose`."""
+@overload
+def permute_dims_(x: Operand, permutation: Ints | None = None) -> Tensor:
+    """Another name for `transpose_`."""
+@overload
+def permute_dims_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+    """Another name for `transpose_`."""
+def positive(x: Operand) -> Tensor:
+    """`+x`."""
+def positive_(x: Operand) -> Tensor:
+    """Writes the result of `positive` into `x`, and returns an alias of it."""
 def pow(x: Operand, y: Operand) -> Tensor:
     """`x` to the power `y`. For integers a negative power truncates, to 0 unless `x` is 1 or
     -1."""
 def pow_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `pow` into `x`, and returns an alias of `x`."""
-def prod(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """Writes the result of `pow` into `x`, and returns an alias of it."""
+def prod(x: Operand, axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Tensor:
     """The product along `axis`, or of everything. Integers and `bool` give 64 bits."""
+def random_normal(seed: Operand, shape: ShapeLike, mean: Real = 0.0, std: Real = 1.0, dtype: DTypeLike = ...) -> Tensor:
+    """Random floats from a normal distribution."""
+def random_uniform(seed: Operand, shape: ShapeLike, low: Real = 0.0, high: Real = 1.0, dtype: DTypeLike = ...) -> Tensor:
+    """Random floats, from `low` up to but without `high`."""
+def real(x: Operand) -> Tensor:
+    """Another name for `positive`."""
+def real_(x: Operand) -> Tensor:
+    """Another name for `positive_`."""
 def reciprocal(x: Operand) -> Tensor:
     """`1 / x`."""
 def reciprocal_(x: Operand) -> Tensor:
-    """Writes the result of `reciprocal` into `x`, and returns an alias of `x`."""
+    """Writes the result of `reciprocal` into `x`, and returns an alias of it."""
 def relu(x: Operand) -> Tensor:
     """`maximum(x, 0)`, which keeps NaN, and an integer dtype."""
 def relu_(x: Operand) -> Tensor:
-    """Writes the result of `relu` into `x`, and returns an alias of `x`."""
+    """Writes the result of `relu` into `x`, and returns an alias of it."""
 def remainder(x: Operand, y: Operand) -> Tensor:
     """Python's `x % y`, with the sign of `y`."""
 def remainder_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `remainder` into `x`, and returns an alias of `x`."""
+    """Writes the result of `remainder` into `x`, and returns an alias of it."""
+def rename(x: Operand, output_name: str | None = None) -> Tensor:
+    """Another name for `identity`."""
+def repeat_interleave(x: Operand, repeats: Operand, axis: SupportsIndex | None = None, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+    """NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row. If
+    that is a tensor, a graph needs `size`, to which the result is cut, or padded with
+    `fill_value`."""
 @overload
-def reshape(x: Operand, shape: ShapeLike) -> Tensor:
+def reshape(x: Operand, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The elements of `x`, in row-major order, in a new shape. One extent may be -1, and is
     inferred."""
 @overload
@@ -342,47 +637,76 @@ def reshape_(x: Operand, first: SupportsIndex | str, second: SupportsIndex | str
     """As `reshape`, but the result is an alias of `x`."""
 def rms_norm(x: Operand, weight: Operand | None = None, eps: Real = 1e-05, axis: SupportsIndex = -1) -> Tensor:
     """`x / sqrt(mean(x * x) + eps) * weight`, over `axis` and all later axes."""
+def roi_align(x: Operand, rois: Operand, batch_index: Operand, output_size: Ints, spatial_scale: Real = 1.0, sampling_ratio: SupportsIndex = 0) -> Tensor:
+    """Pools each of `rois`, whose rows are x1, y1, x2, y2, from its image `batch_index` of `x`
+    into `output_size` bins, as ONNX's `RoiAlign` of opset 10 does. A bin is the mean of
+    `sampling_ratio` bilinear samples each way, or with 0, of about one for each pixel."""
+def roll(x: Operand, shift: ShapeLike, axis: Ints | None = None) -> Tensor:
+    """Moves the elements `shift` places along `axis`, or in row-major order, wrapping round."""
 def round(x: Operand) -> Tensor:
     """Rounds to the nearest whole number, and halves to the even one."""
 def round_(x: Operand) -> Tensor:
-    """Writes the result of `round` into `x`, and returns an alias of `x`."""
+    """Writes the result of `round` into `x`, and returns an alias of it."""
 def rsqrt(x: Operand) -> Tensor:
     """`1 / sqrt(x)`."""
 def rsqrt_(x: Operand) -> Tensor:
-    """Writes the result of `rsqrt` into `x`, and returns an alias of `x`."""
+    """Writes the result of `rsqrt` into `x`, and returns an alias of it."""
+def scaled_add(x: Operand, y: Operand, a: Operand = 1, b: Operand = 1) -> Tensor:
+    """`a * x + b * y`."""
+def scaled_add_(x: Operand, y: Operand, a: Operand = 1, b: Operand = 1) -> Tensor:
+    """Writes the result of `scaled_add` into `x`, and returns an alias of it."""
+def scatter(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0, reduction: str = 'none') -> Tensor:
+    """`x` with each of `values` at its own position, but moved along `axis` to its index.
+    `indices` has the rank of `x`. With `reduction` \"none\" the last write wins; \"sum\",
+    \"prod\", \"max\" and \"min\" combine with what is there."""
+def scatter_(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0, reduction: str = 'none') -> Tensor:
+    """Writes the result of `scatter` into `x`, and returns an alias of it."""
+def scatter_reduce(data: Operand, indices: Operand, reduction: str, initial_values: Operand | None = None, axis: SupportsIndex = 0, axis_size: Operand | None = None) -> Tensor:
+    """Scatters `data` with `reduction` into `initial_values`, or else into `axis_size` empty
+    places, which give 0 (1 for \"prod\") if nothing reaches them. `indices` has the shape of
+    `data`, or is a vector along `axis`."""
+def searchsorted(x: Operand, values: Operand, side: str = 'left', sorter: Operand | None = None) -> Tensor:
+    """Where each of `values` would go in the ascending vector `x`: on the \"left\" or the
+    \"right\" of equal elements. With `sorter`, it is `x[sorter]` that ascends."""
 def select(x: Operand, index: ShapeLike, axis: Ints | None = None) -> Tensor:
     """Python's integer subscripts: the position `index` on each of `axis`, which defaults to
     the leading axes and which the result lacks."""
 def select_(x: Operand, index: ShapeLike, axis: Ints | None = None) -> Tensor:
     """As `select`, but the result is an alias of `x`."""
+def shaped_dropout(x: Operand, seed: Operand, shape: ShapeLike, ratio: Real = 0.5) -> Tensor:
+    """`dropout` with probability `ratio` and a mask of `shape`, which broadcasts to `x`."""
 def shift_left(x: Operand, y: Operand) -> Tensor:
     """`x << y`. A count that is negative or too large gives 0."""
 def shift_left_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `shift_left` into `x`, and returns an alias of `x`."""
+    """Writes the result of `shift_left` into `x`, and returns an alias of it."""
 def shift_right(x: Operand, y: Operand) -> Tensor:
     """`x >> y`. A count that is negative or too large gives 0, or -1 for a negative `x`."""
 def shift_right_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `shift_right` into `x`, and returns an alias of `x`."""
+    """Writes the result of `shift_right` into `x`, and returns an alias of it."""
 def sigmoid(x: Operand) -> Tensor:
     """`1 / (1 + exp(-x))`."""
 def sigmoid_(x: Operand) -> Tensor:
-    """Writes the result of `sigmoid` into `x`, and returns an alias of `x`."""
+    """Writes the result of `sigmoid` into `x`, and returns an alias of it."""
 def sign(x: Operand) -> Tensor:
     """-1, 0 or 1, or NaN for NaN."""
 def sign_(x: Operand) -> Tensor:
-    """Writes the result of `sign` into `x`, and returns an alias of `x`."""
+    """Writes the result of `sign` into `x`, and returns an alias of it."""
+def signbit(x: Operand) -> Tensor:
+    """Whether the sign of `x` is set, as for -0."""
+def signbit_(x: Operand) -> Tensor:
+    """Writes the result of `signbit` into `x`, and returns an alias of it."""
 def silu(x: Operand) -> Tensor:
     """`x * sigmoid(x)`."""
 def silu_(x: Operand) -> Tensor:
-    """Writes the result of `silu` into `x`, and returns an alias of `x`."""
+    """Writes the result of `silu` into `x`, and returns an alias of it."""
 def sin(x: Operand) -> Tensor:
     """The sine, of radians."""
 def sin_(x: Operand) -> Tensor:
-    """Writes the result of `sin` into `x`, and returns an alias of `x`."""
+    """Writes the result of `sin` into `x`, and returns an alias of it."""
 def sinh(x: Operand) -> Tensor:
     """The hyperbolic sine."""
 def sinh_(x: Operand) -> Tensor:
-    """Writes the result of `sinh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `sinh` into `x`, and returns an alias of it."""
 def slice(x: Operand, start: Bounds | None = None, stop: Bounds | None = None, step: Ints | None = None, axis: Ints | None = None) -> Tensor:
     """Python's `start:stop:step` on each of `axis`, which defaults to the leading axes.
     Negative bounds count from the end, and bounds are clamped."""
@@ -393,20 +717,26 @@ def softmax(x: Operand, axis: SupportsIndex = -1) -> Tensor:
 def softplus(x: Operand) -> Tensor:
     """`log(1 + exp(x))`, without overflow."""
 def softplus_(x: Operand) -> Tensor:
-    """Writes the result of `softplus` into `x`, and returns an alias of `x`."""
+    """Writes the result of `softplus` into `x`, and returns an alias of it."""
+def sort(x: Operand, axis: SupportsIndex = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """`x` in the order that `argsort` gives."""
+def sparse_accumulate_(t: Operand, update: Operand, indices: Operand, axis: SupportsIndex = 0, f: Operand | None = None) -> Tensor:
+    """`index_add_(t, indices, f * update, axis)`."""
 def split(x: Operand, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
     """Cuts `x` along `axis`. `splits` is the number of equal parts, or the size of each
     part."""
 def split_(x: Operand, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
     """As `split`, but the result is an alias of `x`."""
+def split_random_seed(seed: Operand, n: SupportsIndex = 2) -> list[Tensor]:
+    """`create_random_seed` with the modifiers from 0 to `n - 1`."""
 def sqrt(x: Operand) -> Tensor:
     """The square root."""
 def sqrt_(x: Operand) -> Tensor:
-    """Writes the result of `sqrt` into `x`, and returns an alias of `x`."""
+    """Writes the result of `sqrt` into `x`, and returns an alias of it."""
 def square(x: Operand) -> Tensor:
     """`x * x`."""
 def square_(x: Operand) -> Tensor:
-    """Writes the result of `square` into `x`, and returns an alias of `x`."""
+    """Writes the result of `square` into `x`, and returns an alias of it."""
 @overload
 def squeeze(x: Operand, axis: Ints | None = None) -> Tensor:
     """Drops `axis`, whose extent must be 1. Without it, drops every axis whose extent is
@@ -423,29 +753,71 @@ def squeeze_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: 
     """As `squeeze`, but the result is an alias of `x`."""
 def stack(tensors: Sequence[Operand], axis: SupportsIndex = 0) -> Tensor:
     """Joins `tensors`, all of one shape, along a new axis."""
+def std(x: Operand, axis: Ints | None = None, keepdims: bool = False, correction: Real = 0.0) -> Tensor:
+    """The square root of `var`."""
 def sub(x: Operand, y: Operand) -> Tensor:
     """`x - y`. Integers wrap."""
 def sub_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `sub` into `x`, and returns an alias of `x`."""
-def sum(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """Writes the result of `sub` into `x`, and returns an alias of it."""
+@overload
+def subsample(x: Operand, strides: Ints) -> Tensor:
+    """Every `strides[k]`th element of each axis k."""
+@overload
+def subsample(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+    """Every `strides[k]`th element of each axis k."""
+@overload
+def subsample_(x: Operand, strides: Ints) -> Tensor:
+    """As `subsample`, but the result is an alias of `x`."""
+@overload
+def subsample_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
+    """As `subsample`, but the result is an alias of `x`."""
+def subtract(x: Operand, y: Operand) -> Tensor:
+    """Another name for `sub`."""
+def subtract_(x: Operand, y: Operand) -> Tensor:
+    """Another name for `sub_`."""
+def sum(x: Operand, axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Tensor:
     """The sum along `axis`, or of everything. Integers and `bool` give 64 bits."""
+def sumsquare(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The sum of the squares along `axis`."""
+def swish(x: Operand) -> Tensor:
+    """Another name for `silu`."""
+def swish_(x: Operand) -> Tensor:
+    """Another name for `silu_`."""
+def take(x: Operand, indices: Operand, axis: SupportsIndex | None = None) -> Tensor:
+    """`index_select`, which without `axis` picks from the flattened tensor."""
 def take_along_axis(x: Operand, indices: Operand, axis: SupportsIndex = -1) -> Tensor:
     """Picks one element along `axis` for each of `indices`, which has the rank of `x`. The
     other axes broadcast."""
 def tan(x: Operand) -> Tensor:
     """The tangent, of radians."""
 def tan_(x: Operand) -> Tensor:
-    """Writes the result of `tan` into `x`, and returns an alias of `x`."""
+    """Writes the result of `tan` into `x`, and returns an alias of it."""
 def tanh(x: Operand) -> Tensor:
     """The hyperbolic tangent."""
 def tanh_(x: Operand) -> Tensor:
-    """Writes the result of `tanh` into `x`, and returns an alias of `x`."""
+    """Writes the result of `tanh` into `x`, and returns an alias of it."""
+@overload
+def tensordot(x: Operand, y: Operand, axes: Ints = 2, y_axes: Ints | None = None) -> Tensor:
+    """Sums products over the last `axes` axes of `x` and the first of `y`, or over `axes` of
+    `x` and `y_axes` of `y`. In Python, `axes` may be the pair of those lists."""
+@overload
+def tensordot(x: Operand, y: Operand, axes: tuple[Ints, Ints]) -> Tensor:
+    """Sums products over the last `axes` axes of `x` and the first of `y`, or over `axes` of
+    `x` and `y_axes` of `y`. In Python, `axes` may be the pair of those lists."""
+def threefry(key: Operand, counter: Operand) -> Tensor:
+    """The `uint64` block that Threefry-2x32-20 gives for `key` and `counter`, whose low halves
+    are their first words. It uses no hidden counter."""
+def tied_gather(x: Operand, indices: Operand, axis: SupportsIndex = 0, zero_OOR: bool = False) -> Tensor:
+    """Another name for `gather`."""
 @overload
 def tile(x: Operand, repeats: ShapeLike) -> Tensor:
     """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
 @overload
 def tile(x: Operand, first: SupportsIndex | str, second: SupportsIndex | str, /, *rest: SupportsIndex | str) -> Tensor:
     """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
+def topk(x: Operand, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
+    """The `k` greatest or least elements along `axis`, and their positions, in the order that
+    `argsort` gives, whatever `sorted` says."""
 @overload
 def transpose(x: Operand, permutation: Ints | None = None) -> Tensor:
     """Axis k of the result is axis `permutation[k]` of `x`. Without `permutation`, reverses the
@@ -467,11 +839,23 @@ def triu(x: Operand, diagonal: SupportsIndex = 0) -> Tensor:
 def true_divide(x: Operand, y: Operand) -> Tensor:
     """Python's `x / y`: integers give `float32`."""
 def true_divide_(x: Operand, y: Operand) -> Tensor:
-    """Writes the result of `true_divide` into `x`, and returns an alias of `x`."""
+    """Writes the result of `true_divide` into `x`, and returns an alias of it."""
 def trunc(x: Operand) -> Tensor:
     """Rounds towards zero."""
 def trunc_(x: Operand) -> Tensor:
-    """Writes the result of `trunc` into `x`, and returns an alias of `x`."""
+    """Writes the result of `trunc` into `x`, and returns an alias of it."""
+def unique_all(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
+    A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
+def unique_counts(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
+    which the result is cut, or padded with `fill_value`."""
+def unique_inverse(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
+    `size`, to which the result is cut, or padded with `fill_value`."""
+def unique_values(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+    """The distinct elements of `x`, in ascending order. Each NaN is distinct. A graph needs
+    `size`, to which the result is cut, or padded with `fill_value`."""
 @overload
 def unsqueeze(x: Operand, axis: Ints) -> Tensor:
     """Adds axes of extent 1, at the positions `axis` of the result."""
@@ -484,11 +868,34 @@ def unsqueeze_(x: Operand, axis: Ints) -> Tensor:
 @overload
 def unsqueeze_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
     """As `unsqueeze`, but the result is an alias of `x`."""
+def unstack(x: Operand, axis: SupportsIndex = 0) -> list[Tensor]:
+    """The slices along `axis`, whose extent must be static."""
+def unstack_(x: Operand, axis: SupportsIndex = 0) -> list[Tensor]:
+    """As `unstack`, but the result is an alias of `x`."""
 def var(x: Operand, axis: Ints | None = None, keepdims: bool = False, correction: Real = 0.0) -> Tensor:
     """The variance along `axis`: the squared deviations over their count less `correction`."""
+def vecdot(x: Operand, y: Operand, axis: SupportsIndex = -1) -> Tensor:
+    """The dot product along `axis`. The other axes broadcast."""
 def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
     """`x` where `condition` is nonzero, and `y` elsewhere."""
-def zeros(shape: ShapeLike, dtype: DTypeLike = ...) -> Tensor:
+def where_(condition: Operand, x: Operand, y: Operand) -> Tensor:
+    """Writes the result of `where` into `x`, and returns an alias of it."""
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = ..., *, device: str | None = None) -> Tensor:
     """A tensor of zeros."""
-def zeros_like(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
+def zeros_like(x: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """Zeros with the shape and dtype of `x`."""
+class var_updates:
+    accumulate_ = staticmethod(accumulate_)
+    accumulate_mean_ = staticmethod(accumulate_mean_)
+    accumulate_moving_average_ = staticmethod(accumulate_moving_average_)
+    accumulate_moving_average_square_ = staticmethod(accumulate_moving_average_square_)
+    accumulate_square_ = staticmethod(accumulate_square_)
+    accumulator_scale_ = staticmethod(accumulator_scale_)
+    accumulator_zero_ = staticmethod(accumulator_zero_)
+    adam_updater = staticmethod(adam_updater)
+    adam_var_update = staticmethod(adam_var_update)
+    adam_var_update_ = staticmethod(adam_var_update_)
+    adamax_updater = staticmethod(adamax_updater)
+    copy_var_update_ = staticmethod(copy_var_update_)
+    lamb_updater = staticmethod(lamb_updater)
+    sparse_accumulate_ = staticmethod(sparse_accumulate_)

@@ -87,8 +87,12 @@ void build(const Case& one, Program& program);
 // The families.
 Cases elementwise_cases();
 Cases structure_cases();
+Cases write_cases();
+Cases ordering_cases();
+Cases control_cases();
 Cases reduction_cases();
 Cases network_cases();
+Cases library_cases();
 Cases known_answers();
 Cases random_graphs();
 

@@ -8,7 +8,9 @@
 #include <cmath>
 #include <cstdlib>
 #include <iterator>
+#include <set>
 
+#include "plait/passes/plan.h"
 #include "plait/plait.h"
 #include "tests/conformance/runner.h"
 
@@ -35,12 +37,31 @@ void expect_conforms(const Cases& cases, const std::string& device) {
 
 TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
   Cases cases;
-  for (const auto family : {elementwise_cases, structure_cases, reduction_cases, network_cases}) {
+  for (const auto family : {elementwise_cases, structure_cases, write_cases, ordering_cases,
+                            control_cases, reduction_cases, network_cases, library_cases}) {
     std::ranges::move(sample(family()), std::back_inserter(cases));
   }
   EXPECT_THAT(missing_from(cases), testing::IsEmpty());
   std::erase_if(cases, [](const Case& one) { return one.name.starts_with("Atanh float16"); });
   EXPECT_THAT(missing_from(cases), testing::ElementsAre("Atanh float16"));
+}
+
+// No user's graph may hold an internal op, so these are looked for in what the passes make.
+TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
+  Program program;
+  for (const auto family : {write_cases, ordering_cases}) {
+    for (const Case& one : sample(family())) {
+      if (one.name.ends_with("int32") || one.name.starts_with("large")) build(one, program);
+    }
+  }
+  const std::vector<passes::Target> targets = {{"cpu", &open_device("cpu")}};
+  std::set<std::string> reached = {"Blank"};  // It gets no kernel, so no device ever sees it.
+  for (const passes::Step& step : passes::compile(program.ir.main_graph(), targets).steps) {
+    if (step.region == nullptr) continue;
+    for (const Node& node : step.region->nodes()) reached.insert(node.op->name());
+  }
+  for (const OpDef* op : all_ops())
+    EXPECT_TRUE(!op->is_internal() || reached.contains(op->name())) << op->name();
 }
 
 TEST(Suite, NoticesWhatIsOutOfBounds) {
@@ -69,8 +90,12 @@ class Conformance : public testing::TestWithParam<std::string> {};
 
 TEST_P(Conformance, Elementwise) { expect_conforms(elementwise_cases(), GetParam()); }
 TEST_P(Conformance, Structure) { expect_conforms(structure_cases(), GetParam()); }
+TEST_P(Conformance, Writes) { expect_conforms(write_cases(), GetParam()); }
+TEST_P(Conformance, Ordering) { expect_conforms(ordering_cases(), GetParam()); }
+TEST_P(Conformance, Control) { expect_conforms(control_cases(), GetParam()); }
 TEST_P(Conformance, Reductions) { expect_conforms(reduction_cases(), GetParam()); }
 TEST_P(Conformance, Networks) { expect_conforms(network_cases(), GetParam()); }
+TEST_P(Conformance, Library) { expect_conforms(library_cases(), GetParam()); }
 TEST_P(Conformance, RandomGraphs) { expect_conforms(random_graphs(), GetParam()); }
 
 // These need no oracle, so the reference takes them too.

@@ -15,11 +15,11 @@ Bound bound_of(const OpDef& op) {
   // These add 1 to something near -1, which leaves an error that is not relative to the result.
   constexpr Bound kCancelling = {.relative = 8, .absolute = 8, .signed_zeros = false};
   static const std::map<std::string, Bound> kBounds = {
-      {"Div", {1}},          {"TrueDivide", {1}},      {"Reciprocal", {1}},
-      {"Sqrt", {1}},         {"Rsqrt", {2}},           {"LeakyRelu", {1}},
+      {"Div", {1}},      {"TrueDivide", {1}},        {"Reciprocal", {1}},      {"Sqrt", {1}},
+      {"Rsqrt", {2}},    {"LeakyRelu", {1}},
 
-      {"Sigmoid", {4}},      {"Silu", {4, 1e-28}},     {"Softplus", {4}},
-      {"Gelu", kCancelling}, {"GeluTanh", kCancelling}};
+      {"Hypot", {2}},    {"Logaddexp", kCancelling}, {"Sigmoid", {4}},         {"Silu", {4, 1e-28}},
+      {"Softplus", {4}}, {"Gelu", kCancelling},      {"GeluTanh", kCancelling}};
   if (const auto found = kBounds.find(op.name()); found != kBounds.end()) return found->second;
   const auto scalar = op.scalar_op();
   return {.relative = scalar && loops::is_transcendental(*scalar) ? 4.0 : 0.0};
@@ -31,6 +31,10 @@ struct Subject {
   // An operand that cannot have the dtype is a condition.
   DType dtype_at(size_t k) const {
     return accepts(op->operand_at(k).dtypes, dtype) ? dtype : DType::kBool;
+  }
+  // A sum of products may be fused, which is exact only for numbers with few digits.
+  Samples samples(int position = 0) const {
+    return op->name() == "ScaledAdd" && dtype.is_float() ? whole(-9, 9) : special(position);
   }
   std::vector<Tensor> operands(const std::function<Tensor(int, DType)>& make) const {
     std::vector<Tensor> result;
@@ -54,20 +58,20 @@ void add_shapes(const Subject& s, Cases& cases) {
   const auto vectors = [s](int64_t largest) {
     return [s, largest](Builder& b) {
       const Dim n = b.dimension({kPairs, 0, 1, largest});
-      s.check(b, [&](int k, DType dtype) { return b.input({n}, dtype, special(k)); });
+      s.check(b, [&](int k, DType dtype) { return b.input({n}, dtype, s.samples(k)); });
     };
   };
   cases.push_back({s.name, vectors(37)});
   cases.push_back({s.name + " on threads", vectors(200'003), 48});
   cases.push_back({s.name + " of rank 0",
                    [s](Builder& b) {
-                     s.check(b, [&](int, DType dtype) { return b.input({}, dtype, special()); });
+                     s.check(b, [&](int, DType dtype) { return b.input({}, dtype, s.samples()); });
                    },
                    16});
   cases.push_back({s.name + " of constants",
                    [s](Builder& b) {
                      const Shape shape = {b.random().pick<int64_t>({0, 1, 19, kPairs})};
-                     s.check(b, [&](int k, DType t) { return b.constant(shape, t, special(k)); });
+                     s.check(b, [&](int k, DType t) { return b.constant(shape, t, s.samples(k)); });
                    },
                    8});
   if (s.arity() == 1) return;
@@ -77,7 +81,7 @@ void add_shapes(const Subject& s, Cases& cases) {
                      const int64_t shift = b.random().between(0, 2);
                      const int64_t fixed = b.random().between(0, 3);
                      s.check(b, [&](int k, DType dtype) {
-                       return b.operand(k == fixed, shapes[(k + shift) % 3], dtype, special());
+                       return b.operand(k == fixed, shapes[(k + shift) % 3], dtype, s.samples());
                      });
                    },
                    8});
@@ -86,7 +90,8 @@ void add_shapes(const Subject& s, Cases& cases) {
                      const Dim n = b.dimension({37, 1, 0, 20});
                      const Dim m = b.dimension({37, 19, 1, 1});
                      const std::vector<Shape> shapes = {{2, n}, {m}, {2, 1}};
-                     s.check(b, [&](int k, DType t) { return b.input(shapes[k], t, special()); });
+                     s.check(
+                         b, [&](int k, DType t) { return b.input(shapes[k % 3], t, s.samples()); });
                    },
                    16});
 }
@@ -107,7 +112,7 @@ void add_literals(const Subject& s, Cases& cases) {
                        [s, side, literal](Builder& b) {
                          s.check(b, [&](int k, DType dtype) {
                            return k == side ? constant(scalar_tensor(literal, dtype))
-                                            : b.input({kPairs}, dtype, special());
+                                            : b.input({kPairs}, dtype, s.samples());
                          });
                        },
                        common ? 3 : 32});
@@ -125,9 +130,9 @@ bool keeps_dtype(const Subject& s) {
 // Writes every other element of a value, from operands that lie beside them.
 Case twin_case(const Subject& s) {
   return {s.name + " in place", [s](Builder& b) {
-            const Tensor whole = ops::clone(b.input({2, 45}, s.dtype_at(0), special()));
+            const Tensor whole = ops::clone(b.input({2, 47}, s.dtype_at(0), s.samples()));
             const auto operands = s.operands([&](int k, DType dtype) {
-              if (dtype != whole.dtype()) return b.input({22}, dtype, special());
+              if (dtype != whole.dtype()) return b.input({22}, dtype, s.samples());
               return ops::slice_(whole, k, 43 + k, 2, 1);
             });
             record(*s.op->inplace(), operands, s.attributes);

@@ -39,6 +39,9 @@ void run_matmul(const Step& step);
 void run_scan(const Step& step, loops::ScalarOp op);
 void run_argsort(const Step& step);
 void run_searchsorted(const Step& step);
+void run_copysign(const Step& step);
+void run_nextafter(const Step& step);
+void run_threefry(const Step& step);
 
 // `region` is one node, for which there is a primitive.
 std::unique_ptr<CompiledKernel> compile_primitive(const Graph& region);

@@ -25,6 +25,8 @@ class Case:
     scale: float = 0
     # Whether either of two zeros may win a comparison.
     ties: bool = False
+    # Whether the shapes must be known when the graph is built.
+    static: bool = False
 
 
 def call(*arguments, **keywords):

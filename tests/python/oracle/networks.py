@@ -98,8 +98,8 @@ def conv_calls(dtype):
     ]
 
 
-def max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False):
-    windows = Windows(x.shape[2:], kernel_size, stride or kernel_size, padding, dilation, ceil_mode)
+def max_pool(x, kernel_size, stride=1, padding=0, dilation=1, ceil_mode=False):
+    windows = Windows(x.shape[2:], kernel_size, stride, padding, dilation, ceil_mode)
     lowest = -np.inf if is_float(x.dtype) else x.dtype != BOOL and np.iinfo(x.dtype).min
     result = exact(np.full((*x.shape[:2], *windows.shape), lowest, x.dtype))
     for place, _, position, inside, _ in windows:
@@ -109,9 +109,9 @@ def max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False
 
 
 def average_pool(
-    x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, count_include_pad=False
+    x, kernel_size, stride=1, padding=0, dilation=1, ceil_mode=False, count_include_pad=False
 ):
-    windows = Windows(x.shape[2:], kernel_size, stride or kernel_size, padding, dilation, ceil_mode)
+    windows = Windows(x.shape[2:], kernel_size, stride, padding, dilation, ceil_mode)
     total, count = np.zeros((*x.shape[:2], *windows.shape), x.dtype), np.zeros(windows.shape)
     for place, _, position, inside, padded in windows:
         count[place] += padded if count_include_pad else inside
@@ -123,8 +123,9 @@ def average_pool(
 def pool_calls(dtype, make=sample):
     return [
         call(make(dtype, 2, 2, 5, 4), 2),
+        call(make(dtype, 2, 2, 5, 4), 2, 2),
         call(make(dtype, 1, 2, 5, 6), (3, 2), (2, 1), (1, 0, 2, 1)),
-        call(make(dtype, 1, 2, 8), 2, 1, 1, 3),
+        call(make(dtype, 1, 2, 8), 2, 1, 1, dilation=3),
         call(make(dtype, 1, 1, 6, 5), 3, 2, 1, ceil_mode=True),
         call(make(dtype, 1, 1, 3), 2, 2, 1, ceil_mode=True),
         call(make(dtype, 1, 1, 2, 3, 4), (1, 2, 3), 2, ceil_mode=True),

@@ -20,10 +20,10 @@ def single_axes(dtype):
     x = sample(dtype, 2, 3, 4)
     return [
         call(x),
-        call(x, keepdims=True),
+        call(x, None, keepdims=True),
         call(x, 0),
         call(x, -2, keepdims=True),
-        call(sample(dtype)),
+        call(sample(dtype), None),
         call(sample(dtype, 0, 3), 1),
         call(awkward(dtype), 1),
     ]
@@ -57,7 +57,7 @@ def extreme(function, highest):
 
 
 def positions(function):
-    def oracle(x, axis=None, keepdims=False):
+    def oracle(x, axis=0, keepdims=False):
         return function(x.astype(np.float64) if is_float(x.dtype) else x, axis, keepdims=keepdims)
 
     return oracle

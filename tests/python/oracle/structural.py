@@ -94,8 +94,6 @@ def triangles(dtype):
     return [call(square), *each(((2, 3, 4), 1), ((4, 3), -1), ((2, 2), 9), ((0, 3), 0))(dtype)]
 
 
-INDEX_SELECT = Case(lambda x, indices, axis=0: np.take(x, indices, axis), index_select_calls)
-
 # Those whose twins alias.
 VIEWS = {
     "reshape": Case(
@@ -136,6 +134,10 @@ VIEWS = {
     "split": Case(
         split, each(((6, 2), 3), ((2, 6), (1, 0, 5), -1), ((0, 2), 2), ((3,), 1), ((4,), (4,)))
     ),
+    "concat": Case(
+        np.concatenate,
+        joins(([(2, 3), (1, 3), (0, 3), (4, 3)], 0), ([(2, 1), (2, 5)], -1), ([(0, 2)], 1)),
+    ),
 }
 
 CASES = VIEWS | {
@@ -152,10 +154,6 @@ CASES = VIEWS | {
         lambda *bounds, step, dtype: np.arange(*bounds, step=step).astype(dtype),
         lambda dtype: arange_calls(dtype if dtype in NUMBERS else np.dtype(np.int32)),
     ),
-    "concat": Case(
-        np.concatenate,
-        joins(([(2, 3), (1, 3), (0, 3), (4, 3)], 0), ([(2, 1), (2, 5)], -1), ([(0, 2)], 1)),
-    ),
     "stack": Case(np.stack, joins(([(2, 3)] * 3, 1), ([()] * 2, 0), ([(0,)] * 2, -1))),
     "tile": Case(
         np.tile, each(((2, 3), (2, 2)), ((2, 3), 2), ((3,), (2, 1, 2)), ((), ()), ((2,), (0,)))
@@ -171,8 +169,7 @@ CASES = VIEWS | {
     ),
     "tril": Case(np.tril, triangles),
     "triu": Case(np.triu, triangles),
-    "index_select": INDEX_SELECT,
-    "gather": INDEX_SELECT,
+    "index_select": Case(lambda x, indices, axis=0: np.take(x, indices, axis), index_select_calls),
     "take_along_axis": Case(
         lambda x, indices, axis=-1: np.take_along_axis(x, indices.astype(np.int64), axis),
         take_along_axis_calls,

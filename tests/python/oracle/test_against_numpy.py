@@ -5,18 +5,37 @@ import numpy as np
 import pytest
 
 import plait
-from plait import ops
-from tests.python.oracle import elementwise, networks, reductions, structural
+from plait import _control, _plait, ops
+from tests.python.oracle import (
+    elementwise,
+    library,
+    networks,
+    ordering,
+    reductions,
+    resampling,
+    structural,
+    training,
+    writes,
+)
 from tests.python.oracle.case import is_float
 from tests.python.support import BOOL, DTYPES, raises
 
 CASES = elementwise.CASES | structural.CASES | reductions.CASES | networks.CASES
+CASES |= writes.CASES | ordering.CASES | library.CASES | resampling.CASES | training.CASES
+VIEWS = structural.VIEWS | writes.VIEWS | library.VIEWS
 TWINS = [name + "_" for name in CASES if hasattr(ops, name + "_")]
 DEVICE = "reference"
 
 
+# These are in test_random.py.
+RANDOM = """create_random_seed dropout dropout_ random_normal random_uniform shaped_dropout
+    split_random_seed threefry"""
+
+
 def test_every_function_has_a_case():
-    assert sorted([*CASES, *TWINS]) == sorted(ops.__all__)
+    other_names = [function.name for function in _plait.all_functions() if function.same_as]
+    elsewhere = [*other_names, *RANDOM.split(), *_control.OPS]
+    assert sorted([*CASES, *TWINS, *elsewhere]) == sorted(ops.__all__)
 
 
 def category(dtype):
@@ -44,9 +63,10 @@ class Checks:
     """Gathers many calls of one function into one graph."""
 
     def __init__(self, name, dynamic):
-        self.name, self.dynamic = name, dynamic
         self.case = CASES.get(name) or CASES[name[:-1]]
-        self.writes = name.endswith("_") and name[:-1] not in structural.VIEWS
+        self.name, self.dynamic = name, dynamic and not self.case.static
+        self.writes = name.endswith("_") and name[:-1] not in VIEWS
+        self.target = 1 if name == "where_" else 0
         self.ir, self.inputs, self.expected = plait.Ir(), {}, []
 
     def declare(self, argument):
@@ -62,7 +82,7 @@ class Checks:
     def apply(self, arguments, keywords):
         arguments = [self.declare(argument) for argument in arguments]
         keywords = {key: self.declare(value) for key, value in keywords.items()}
-        return arguments[0], getattr(ops, self.name)(*arguments, **keywords)
+        return arguments[self.target], getattr(ops, self.name)(*arguments, **keywords)
 
     def add(self, arguments, keywords):
         label = f"{self.name}{arguments} {keywords}"
@@ -70,8 +90,8 @@ class Checks:
             expected = self.case.oracle(*arguments, **keywords)
         expected = list(map(np.asarray, expected if isinstance(expected, list) else [expected]))
         if self.writes:
-            target = np.broadcast_to(arguments[0], expected[0].shape)
-            arguments = (target, *arguments[1:])
+            target = np.broadcast_to(arguments[self.target], expected[0].shape)
+            arguments = (*arguments[: self.target], target, *arguments[self.target + 1 :])
             if category(expected[0].dtype) > category(target.dtype):
                 self.refuse(arguments, keywords)
                 return

@@ -127,7 +127,7 @@ LEAST = np.iinfo(np.int32).min
         (lambda x: x.sum(), [1] * 4096, "float16", 4096),
         (lambda x: x.mean(), [1] * 70_000, "float16", 1),
         (
-            lambda x: x[None, None].pad((0, 0, 1), (0, 0, 0)).max_pool(2),
+            lambda x: x[None, None].pad((0, 0, 1), (0, 0, 0)).max_pool(2, 2),
             [-3, -2, -1],
             "float32",
             [[[0, -1]]],
@@ -153,7 +153,7 @@ def test_numbers(device, constant, function, x, dtype, expected):
         (ops.matmul, [(2, 3), (4, 5)], "matmul.*3.*4"),
         (ops.matmul, [(2, 1), (4, 5)], "matmul.*1.*4"),
         (ops.matmul, [(), (4,)], "matmul"),
-        (ops.argmax, [(2, 0)], "argmax.*empty"),
+        (ops.argmax, [(0, 2)], "argmax.*empty"),
         (lambda x: x.reshape(4, -1), [(2, 3)], r"reshape.*\(4, -1\)"),
         (lambda x: x.sum(2), [(2, 3)], "sum.*axis 2"),
         (lambda x: x.sum((0, -2)), [(2, 3)], "sum.*twice"),

@@ -1,0 +1,132 @@
+"""Ways of calling an op that PopXL or the Array API standard has, and C++ cannot."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from . import _plait
+from ._errors import InvalidValueError
+
+Builder: TypeAlias = Callable[..., Any]
+
+
+def _loose_tensors(builder: Builder, name: str) -> Builder:
+    """`f(a, b)` for `f([a, b])`."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        lists = [isinstance(argument, list | tuple) for argument in arguments]
+        if "tensors" in keywords or lists == [True]:
+            return builder(*arguments, **keywords)
+        if len(arguments) == 2 and lists[0] and isinstance(arguments[1], str):
+            return builder(*arguments, **keywords)
+        return builder(arguments, **keywords)
+
+    return call
+
+
+def _any_number(builder: Builder, name: str) -> Builder:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if keywords or not arguments:
+            return builder(*arguments, **keywords)
+        return functools.reduce(builder, arguments * 2 if len(arguments) == 1 else arguments)
+
+    return call
+
+
+def _pair_of_axes(builder: Builder, name: str) -> Builder:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        axes = arguments[2] if len(arguments) == 3 else keywords.get("axes")
+        if "y_axes" in keywords or not isinstance(axes, list | tuple) or len(axes) != 2:
+            return builder(*arguments, **keywords)
+        return builder(*arguments[:2], **keywords | {"axes": axes[0], "y_axes": axes[1]})
+
+    return call
+
+
+def _flattening(builder: Builder, name: str) -> Builder:
+    """`axis=None` joins the flattened tensors."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if list(keywords) != ["axis"] or keywords["axis"] is not None or len(arguments) != 1:
+            return builder(*arguments, **keywords)
+        from . import ops
+
+        return builder([ops.flatten(tensor) for tensor in arguments[0]])
+
+    return call
+
+
+def _with_device(builder: Builder, name: str) -> Builder:
+    def call(*arguments: Any, device: str | None = None, **keywords: Any) -> Any:
+        if device is not None and _plait.is_recording():
+            raise InvalidValueError(f"{name}: in a graph, the session chooses the device")
+        result = builder(*arguments, **keywords)
+        return result if device is None else result.to(device)
+
+    return call
+
+
+def _with_copy(builder: Builder, name: str) -> Builder:
+    """The result is always independent, which for a cast `copy=False` allows."""
+
+    def call(*arguments: Any, copy: bool | None = None, **keywords: Any) -> Any:
+        if name == "reshape" and copy is not None and not copy:
+            raise InvalidValueError("reshape: copy=False asks for an alias, which reshape_ gives")
+        return builder(*arguments, **keywords)
+
+    return call
+
+
+_CREATING = """arange astype empty empty_like eye full full_like linspace ones ones_like zeros
+    zeros_like"""
+
+_CONVENTIONS = {
+    _loose_tensors: ["broadcast_arrays", "meshgrid"],
+    _any_number: ["maximum", "minimum"],
+    _pair_of_axes: ["tensordot"],
+    _flattening: ["concat"],
+    _with_device: _CREATING.split(),
+    _with_copy: ["astype", "reshape"],
+}
+
+# For the stubs: the keywords that these add, and the other forms that they allow.
+KEYWORDS = {_with_device: "device: str | None = None", _with_copy: "copy: bool | None = None"}
+FORMS = {
+    "broadcast_arrays": ["*tensors: Operand"],
+    "concat": ["tensors: Sequence[Operand]", "/", "*", "axis: None"],
+    "meshgrid": ["*tensors: Operand", "indexing: str = 'xy'"],
+    "maximum": ["x: Operand", "/", "*others: Operand"],
+    "minimum": ["x: Operand", "/", "*others: Operand"],
+    "tensordot": ["x: Operand", "y: Operand", "axes: tuple[Ints, Ints]"],
+}
+
+# What PopXL keeps in `ops.var_updates`.
+VAR_UPDATES = [
+    "accumulate_",
+    "accumulate_mean_",
+    "accumulate_moving_average_",
+    "accumulate_moving_average_square_",
+    "accumulate_square_",
+    "accumulator_scale_",
+    "accumulator_zero_",
+    "adam_updater",
+    "adam_var_update",
+    "adam_var_update_",
+    "adamax_updater",
+    "copy_var_update_",
+    "lamb_updater",
+    "sparse_accumulate_",
+]
+
+
+def adapt(builder: Builder, name: str) -> Builder:
+    for convention, names in _CONVENTIONS.items():
+        if name in names:
+            builder = convention(builder, name)
+    return builder
+
+
+def added_keywords(name: str) -> list[str]:
+    return [text for convention, text in KEYWORDS.items() if name in _CONVENTIONS[convention]]
