@@ -34,7 +34,8 @@ bool is_loop_variable(const Dim& symbol) { return symbol.atom()->kind == Atom::K
 
 Footprints::Footprints(Footprints& outer, const Graph& body, std::vector<const Value*> arguments)
     : outer_(&outer) {
-  for (size_t i = 0; i < arguments.size(); ++i) arguments_.emplace(body.inputs()[i], arguments[i]);
+  for (size_t i = 0; i < arguments.size(); ++i)
+    arguments_.emplace(body.inputs()[i], Argument{arguments[i], outer.roots(*arguments[i])});
 }
 
 const ViewFootprint& Footprints::of(const Value& value) {
@@ -54,7 +55,7 @@ std::vector<const Value*> Footprints::roots(const Value& value) const {
   for (const Value* root : own) {
     const auto argument = arguments_.find(root);
     for (const Value* found :
-         argument == arguments_.end() ? std::vector{root} : outer_->roots(*argument->second)) {
+         argument == arguments_.end() ? std::vector{root} : argument->second.roots) {
       if (seen.insert(found).second) all.push_back(found);
     }
   }
@@ -104,7 +105,7 @@ const Piece& Footprints::link(const Value& value) {
 // The operands' links are known.
 const Piece& Footprints::derive_link(const Value& value) {
   if (const auto found = arguments_.find(&value); found != arguments_.end()) {
-    const Value& argument = *found->second;
+    const Value& argument = *found->second.value;
     const Piece& passed = outer_->link(argument);
     if (argument.shape() == value.shape()) return passed;
     return pieces_.emplace_back(

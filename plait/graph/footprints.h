@@ -33,6 +33,11 @@ class Footprints {
   bool may_repeat(const Value& value, std::vector<const Value*>& cleared);
 
  private:
+  struct Argument {
+    const Value* value;
+    std::vector<const Value*> roots;
+  };
+
   // The piece that `value` is, whose base may be a join.
   const Piece& link(const Value& value);
   const Piece& derive_link(const Value& value);
@@ -43,7 +48,7 @@ class Footprints {
   std::string new_name();
 
   Footprints* outer_ = nullptr;
-  std::unordered_map<const Value*, const Value*> arguments_;
+  std::unordered_map<const Value*, Argument> arguments_;
   std::deque<Base> bases_;
   std::deque<Piece> pieces_;
   std::unordered_map<const Value*, const Piece*> links_;

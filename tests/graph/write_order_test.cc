@@ -144,6 +144,19 @@ TEST(StrictAliasing, SeesThroughBodies) {
   }
 }
 
+TEST(StrictAliasing, CopesWithJoinsInNestedBodies) {
+  // At each level both arguments show both of those of the level above.
+  const std::function<void(const Tensor&, const Tensor&, int)> nest =
+      [&](const Tensor& a, const Tensor& b, int levels) {
+        if (levels == 0) return void((ops::neg_(a), ops::neg_(b)));
+        const Tensors joined = {ops::concat_({low(a), low(b)}), ops::concat_({high(a), high(b)})};
+        ops::call(create_graph([&](const Tensors& in) { nest(in[0], in[1], levels - 1); }, joined),
+                  joined);
+      };
+  EXPECT_FALSE(refused([&](const Tensor& w) { nest(w, w + 1, 30); }));
+  EXPECT_TRUE(refused([&](const Tensor& w) { nest(w, ops::flip_(w), 30); }));
+}
+
 TEST(StrictAliasing, CopesWithLargeGraphs) {
   constexpr int kCount = 5000;
   const auto step = [](bool last_is_ordered) {
