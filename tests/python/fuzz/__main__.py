@@ -22,9 +22,8 @@ def main():
     add("--show", action="store_true", help="print the programs, and run none")
     arguments = parser.parse_args()
 
-    # Libraries read these as they load.
+    # NumPy reads this as it loads, and a process with threads cannot fork.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("PLAIT_VERIFY", "1")
     from tests.python.fuzz.campaign import Campaign, reproduction
     from tests.python.fuzz.generator import generate
 

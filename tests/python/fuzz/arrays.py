@@ -182,7 +182,7 @@ class Array:
     __floordiv__, __ifloordiv__ = pure(np.floor_divide), twin(np.floor_divide)
     __xor__, __ixor__ = pure(np.bitwise_xor), twin(np.bitwise_xor)
     __lt__, __gt__ = pure(np.less), pure(np.greater)
-    __neg__ = pure(np.negative)
+    __rmul__ = __mul__
 
     def __matmul__(self, other):
         left, right = read_alike(self, other)

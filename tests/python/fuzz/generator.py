@@ -31,6 +31,7 @@ LARGE_SHAPES = [
     (3, 9001),
     (28, 28, 28),
     (6, 64, 65),
+    (3, 16, 20, 21),
 ]
 
 
@@ -39,7 +40,7 @@ def _first_tensor(p):
     if p.large:
         sizes = p.choose(LARGE_SHAPES)
     else:
-        sizes = [p.choose((1, 2, 3, 3, 4, 4, 5, 6)) for _ in range(p.choose((1, 2, 2, 2, 3)))]
+        sizes = [p.choose((1, 2, 3, 3, 4, 4, 5, 6)) for _ in range(p.choose((1, 1, 2, 2, 2, 2, 3, 3)))]
         sizes = [p.between(4, 20)] if len(sizes) == 1 else sizes
     shape = [p.static(size) for size in sizes]
     if p.runs == 1 or p.chance(0.4):
@@ -47,14 +48,9 @@ def _first_tensor(p):
     for name, axis in zip("nm"[: p.choose((1, 1, 2))], p.shuffled(range(len(shape))), strict=False):
         size = sizes[axis]
         others = [p.choose((0, 1, size + 1, p.between(2, size + 2))) for _ in range(p.runs - 1)]
-        shape[axis] = p.dimensions[name] = Extent(tuple(p.shuffled([size, *others])), name)
+        shape[axis] = Extent(tuple(p.shuffled([size, *others])), name)
         p.features.update(f"named dimension of {size}" for size in others if size < 2)
-    first = operands.new_input(p, shape, p.dtype)
-    for axis, extent in enumerate(shape):
-        if not extent.is_static:
-            p.declarations.append(f"{extent} = {first}.shape[{axis}]")
-    p.features.add("named dimension")
-    return first
+    return operands.new_input(p, shape, p.dtype)
 
 
 def _output(p, x):

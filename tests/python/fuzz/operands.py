@@ -22,9 +22,23 @@ def random_data(p, shape, dtype):
 
 
 def new_input(p, shape, dtype):
+    """An extent that is neither a number nor a name gets a name of its own, as do a few others."""
     name, roots = p.new_name("x"), None
+    renames = p.dimensions and p.chance(0.25)
+    shape = [
+        Extent(extent.sizes, p.new_name("d"))
+        if not extent.text.isalnum() or (renames and p.chance(0.7))
+        else extent
+        for extent in shape
+    ]
     extents = [extent if extent.is_static else f'"{extent}"' for extent in shape]
     p.declarations.append(f'{name} = plait.input({as_tuple(extents)}, "{dtype}", "{name}")')
+    for axis, extent in enumerate(shape):
+        if not extent.is_static and extent.text not in p.dimensions:
+            p.dimensions[extent.text] = extent
+            p.declarations.append(f"{extent} = {name}.shape[{axis}]")
+            p.features.add("named dimension")
+    p.features.update(["extents that only a run shows to be equal"] * bool(renames))
     if p.chance(0.12):
         p.layouts[name] = p.choose(list(LAYOUTS)[1:])
         p.features.add("strided input")
@@ -44,7 +58,7 @@ def new(p, shape, dtype):
         made = f'variable({values}, name="{name}")' if is_variable else f"constant({values})"
         p.declarations.append(f"{name} = plait.{made}")
         return p.value(name, dtype, shape, writable=is_variable)
-    if all(extent.text.isalnum() for extent in shape):
+    if all(extent.text.isalnum() for extent in shape) or p.chance(0.5):
         return new_input(p, shape, dtype)
     count = f'ops.cast(ops.arange({p.product(shape)}, dtype="int32") % 11, "{dtype}")'
     return p.let(f"ops.reshape({count}, {as_tuple(shape)})", dtype, shape)
@@ -115,21 +129,18 @@ def of_shape(p, shape, dtype, near=None):
 def for_shape(p, shape, dtype, near=None):
     """A tensor that broadcasts to this shape."""
     if shape and p.chance(0.3):
-        shape = [_broadcasting(p, extent) for extent in shape[p.between(0, len(shape)) :]]
+        shape = shape[p.between(0, len(shape)) :]
+        shape = [p.static(1) if p.chance(0.3) else extent for extent in shape]
         p.features.add("operand that broadcasts")
+    elif shape and p.dimensions and p.chance(0.06):
+        p.features.add("named dimension that broadcasts")
+        axis = p.between(0, len(shape) - 1)
+        sizes = tuple(p.choose((1, size)) for size in shape[axis].sizes)
+        return new_input(p, replaced(shape, axis, Extent(sizes, "")), dtype)
     y = of_shape(p, shape, dtype, near)
     if p.chance(0.2):
         return p.let(f"{y} {p.choose('+-*')} {number(p, dtype)}", dtype, y.shape, "arithmetic")
     return y
-
-
-def _broadcasting(p, extent):
-    for other in p.dimensions.values():
-        pairs = zip(other.sizes, extent.sizes, strict=True)
-        if other.sizes != extent.sizes and all(size in (1, full) for size, full in pairs):
-            p.features.add("named dimension that broadcasts")
-            return other
-    return p.static(1) if p.chance(0.3) else extent
 
 
 def operand_for(p, shape, dtype, near=None):

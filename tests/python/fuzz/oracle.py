@@ -69,6 +69,14 @@ def _summable(x, axis):
     return values
 
 
+def _taps(values, window, stride, padding, filler):
+    """For each place in a window over the axes after the first two: what lies there."""
+    padded = np.pad(values, [(0, 0)] * 2 + [(padding, padding)] * len(window), constant_values=filler)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, window, range(2, values.ndim))
+    windows = windows[:, :, *[slice(None, None, stride)] * len(window)]
+    return [(tap, windows[..., *tap]) for tap in np.ndindex(window)]
+
+
 def _places(x):
     return np.arange(x.size).reshape(x.shape)
 
@@ -241,6 +249,22 @@ class Ops:
     def min(self, x, axis=None, keepdims=False):
         return fresh(x.read().min(axis, keepdims=keepdims, initial=_ends(x.dtype)[1]))
 
+    def sort(self, x, axis):
+        return fresh(np.sort(x.read(), axis))
+
+    def conv(self, x, weight, stride, padding):
+        values, weights = read_alike(x, weight)
+        total = 0
+        for tap, moved in _taps(values, weights.shape[2:], stride, padding, 0):
+            total = total + np.moveaxis(moved, 1, -1).astype(np.float64) @ weights[..., *tap].T
+        # A convolution may take any algebraically equal method, so leave it much room.
+        exact(np.abs(values).max(initial=0) * np.abs(weights).sum() * 16)
+        return fresh(np.moveaxis(total, -1, 1).astype(x.dtype))
+
+    def max_pool(self, x, width, stride, padding):
+        taps = _taps(x.read(), (width,) * (x.ndim - 2), stride, padding, _ends(x.dtype)[0])
+        return fresh(np.max([moved for _, moved in taps], 0))
+
     def softmax(self, x, axis):
         """Programs only compare this with 0.3, so it is exact enough if it is not near that."""
         powers = np.exp((x - self.max(x, axis, True)).read().astype(np.float64))
@@ -267,7 +291,8 @@ class Ops:
         return self.call(else_branch, *else_inputs)
 
     def _loop(self, goes_on, body, arguments):
-        state = list(arguments)
+        # New objects, so that a capture or another argument is never taken for this one.
+        state = [argument[...] for argument in arguments]
         for _ in range(MOST_TURNS):
             if not goes_on(*state):
                 # With no turns the count of results is unknown, so programs drop the extra ones.

@@ -137,7 +137,7 @@ def assign_through_a_mask(p, x):
 
 def assign_computed(p, x):
     """Overwrites `x` with what a kernel computes from it."""
-    result = p.choose((rows, rows, cumsum, square_product, elementwise_value))(p, x)
+    result = p.choose((rows, rows, cumsum, sort, square_product, elementwise_value, *[neighbours] * 3))(p, x)
     if result is None:
         return None
     return _apply(p, p.choose(("copy", "copy", "add")), "_", x, result)
@@ -232,6 +232,27 @@ def square_product(p, x):
     return _product(p, x, x.shape[-1]) if x.rank else None
 
 
+def sort(p, x):
+    if x.rank == 0:
+        return None
+    return p.let(f"ops.sort({x}, {p.between(-x.rank, x.rank - 1)})", x.dtype, x.shape, "sort")
+
+
+def neighbours(p, x):
+    """A convolution or a pool that keeps the shape. A device may ask for another layout."""
+    if x.rank < 3 or not x.is_float or not all(min(extent.sizes) for extent in x.shape[1:]):
+        return None
+    channels = x.shape[1]
+    if p.chance(0.3) or not channels.is_static or channels.sizes[0] > 32:
+        return p.let(f"ops.max_pool({x}, 3, 1, 1)", x.dtype, x.shape, "max_pool")
+    width = p.choose((1, 3))
+    weights = of_shape(p, (channels, channels, *[p.static(width)] * (x.rank - 2)), x.dtype, x)
+    expression = f"ops.conv({x}, {weights}, 1, {width // 2})"
+    if p.chance(0.4):
+        expression = f"ops.relu({expression} + {for_shape(p, x.shape, x.dtype, x)})"
+    return p.let(expression, x.dtype, x.shape, "conv")
+
+
 def pad(p, x):
     before, after = ([p.choose((0, 0, 1, 2)) for _ in x.shape] for _ in range(2))
     shape = [
@@ -270,7 +291,8 @@ COMPUTATIONS = [
     *(_with_suffix(statement, "") for statement in _TWINNED),
     *[_with_suffix(views.rearranged, "")] * 6,
     *[_with_suffix(views.concat, ""), clone, reduce, matmul, gather] * 2,
-    *[cast, where, rows, cumsum, pad],
+    *[neighbours] * 6,
+    *[cast, where, rows, cumsum, sort, pad],
 ]
 
 

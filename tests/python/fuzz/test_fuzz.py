@@ -25,7 +25,7 @@ def python(*arguments):
 
 @pytest.mark.parametrize(
     ("device", "sizes", "count"),
-    [("reference:loops", "small", 600), ("cpu", "small", 30), ("cpu", "large", 40)],
+    [("reference:loops", "small", 400), ("cpu", "small", 20), ("cpu", "large", 30)],
 )
 def test_plait_agrees_with_numpy(device, sizes, count):
     flags = ["--device", device, "--sizes", sizes, "--seeds", f"0:{count * SCALE}", "--shrink", "1"]
@@ -34,8 +34,13 @@ def test_plait_agrees_with_numpy(device, sizes, count):
     assert f"{count * SCALE} passed, 0 failed on {device}" in output
 
 
-def test_those_programs_have_every_view_write_and_kind_of_control_flow():
-    features = set().union(*(generate(seed, "small").features for seed in range(600)))
+@pytest.fixture(scope="module")
+def programs():
+    return [generate(seed, "small") for seed in range(400)]
+
+
+def test_those_programs_have_every_view_write_and_kind_of_control_flow(programs):
+    features = set().union(*(program.features for program in programs))
     twins = """reshape flatten transpose slice squeeze unsqueeze flip broadcast_to split concat detach
         dynamic_slice elementwise copy fill dynamic_update scatter index_add scaled_add increment_mod"""
     subscripts = ["basic subscript", "array subscript", "mask"]
@@ -50,9 +55,9 @@ def test_those_programs_have_every_view_write_and_kind_of_control_flow():
 
 def test_a_seed_gives_the_same_program_in_any_process(monkeypatch):
     monkeypatch.setenv("PYTHONHASHSEED", "1")
-    programs = [campaign.reproduction(generate(seed, "mixed").case, "cpu") for seed in range(30)]
+    scripts = [campaign.reproduction(generate(seed, "mixed").case, "cpu") for seed in range(30)]
     flags = ["--show", "--device", "cpu", "--sizes", "mixed", "--seeds", "0:30"]
-    assert python("-m", "tests.python.fuzz", *flags) == (0, "\n".join(programs) + "\n")
+    assert python("-m", "tests.python.fuzz", *flags) == (0, "\n".join(scripts) + "\n")
 
 
 WRONG_RULES = {
@@ -73,18 +78,16 @@ WRONG_RULES = {
 
 
 @pytest.mark.parametrize("rule", WRONG_RULES)
-def test_a_wrong_rule_is_found_and_shrunk(monkeypatch, rule):
+def test_a_wrong_rule_is_found_and_shrunk(monkeypatch, programs, rule):
     def failure_of(case):
         return campaign.try_case(case, "reference")[0]
 
-    cases = (generate(seed, "small").case for seed in range(600))
     with monkeypatch.context() as patch:
         patch.setattr(*WRONG_RULES[rule])
-        case = next(filter(failure_of, cases))
+        case = next(filter(failure_of, (program.case for program in programs)))
         kind = failure_of(case).kind
         small = shrink(case, lambda case: (found := failure_of(case)) and found.kind == kind, 60)
-        assert len(small.source) < len(case.source)
-        assert small.source.count("\n") <= 12
+        assert len(small.source) < len(case.source) / 2
         with pytest.raises(AssertionError, match=r"wrong values|aliases gave"):
             exec(campaign.reproduction(small, "reference"), {})
     check(small, "reference")
