@@ -8,6 +8,9 @@
 
 namespace plait::passes {
 
+// As `partition`, but with no copy and so with no expansion. False if some composite is left.
+bool place_nodes(Graph& graph, Targets targets);
+
 // Gives each group a step with a portable kernel, and each stored value a buffer: its own, unless
 // its op overwrites another.
 Plan lower(const Graph& graph, const std::vector<Group>& groups);

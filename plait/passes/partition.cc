@@ -7,7 +7,7 @@
 #include "plait/graph/op.h"
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
-#include "plait/passes/passes.h"
+#include "plait/passes/lower.h"
 
 namespace plait::passes {
 namespace {
@@ -73,7 +73,8 @@ class Offers {
 };
 
 // Places what it can and expands the rest by one level.
-GraphPtr place_or_expand(const Graph& graph, Offers& offers) {
+GraphPtr place_or_expand(const Graph& graph, Targets targets) {
+  Offers offers(targets);
   Rewriter rewriter(graph);
   return rewriter.run([&](const Node& node) {
     if (const Placement placement = offers.place(node); placement.device >= 0) {
@@ -88,15 +89,17 @@ GraphPtr place_or_expand(const Graph& graph, Offers& offers) {
 
 }  // namespace
 
-GraphPtr partition(const Graph& graph, Targets targets) {
-  GraphPtr result = std::const_pointer_cast<Graph>(graph.shared_from_this());
+bool place_nodes(Graph& graph, Targets targets) {
   Offers offers(targets);
-  while (!std::ranges::all_of(result->nodes(), is_placed)) {
-    result = place_or_expand(*result, offers);
-    // Nothing else holds the new graph, so its new nodes can be placed without another copy.
-    offers = Offers(targets);
-    for (const Node& node : result->nodes()) result->set_placement(node, offers.place(node));
+  for (const Node& node : graph.nodes()) {
+    if (!is_placed(node)) graph.set_placement(node, offers.place(node));
   }
+  return std::ranges::all_of(graph.nodes(), is_placed);
+}
+
+GraphPtr partition(const Graph& graph, Targets targets) {
+  GraphPtr result = place_or_expand(graph, targets);
+  while (!place_nodes(*result, targets)) result = place_or_expand(*result, targets);
   return result;
 }
 

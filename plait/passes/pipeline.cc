@@ -35,30 +35,29 @@ bool any_node(const Graph& graph, Test test) {
   return std::ranges::any_of(graph.nodes(), test);
 }
 
-std::vector<const OpDef*> ops_of(const Graph& graph) {
-  std::vector<const OpDef*> ops(graph.nodes().size());
-  std::ranges::transform(graph.nodes(), ops.begin(), &Node::op);
-  return ops;
-}
-
 // Gives a graph with every node placed, in which each write can happen in place.
-Body optimize(Body graph, Targets targets) {
+Body optimize(Body source, Targets targets) {
+  GraphPtr graph;
   const auto then = [&](GraphPtr next) { graph = verified(std::move(next)); };
-  if (are_literal(targets)) {
+  // Tells whether some composite had to expand.
+  const auto then_partition = [&] {
+    if (place_nodes(*graph, targets)) return false;
     then(partition(*graph, targets));
+    return true;
+  };
+  then(are_literal(targets) ? partition(*source, targets) : simplify(*source));
+  source = nullptr;
+  if (are_literal(targets)) {
     then(remove_dead_code(*graph));
   } else {
-    then(simplify(*graph));
-    const std::vector<const OpDef*> offered = ops_of(*graph);
-    then(partition(*graph, targets));
-    if (ops_of(*graph) != offered) {
-      then(simplify(*graph));  // What composites expanded to.
-      then(partition(*graph, targets));
+    if (then_partition()) {
+      then(simplify(*graph));
+      then_partition();
     }
     if (any_node(*graph, [](const Node& node) { return node.placement.channels_last; })) {
       then(choose_layouts(*graph));
       then(simplify(*graph));
-      then(partition(*graph, targets));
+      then_partition();
     }
   }
   if (has_writes(*graph)) {
@@ -69,7 +68,7 @@ Body optimize(Body graph, Targets targets) {
   if (any_node(*graph, [](const Node& node) { return node.is("Concat"); }))
     then(split_concats(*graph));
   then(order_writes(*graph));
-  then(partition(*graph, targets));
+  then_partition();
   return graph;
 }
 

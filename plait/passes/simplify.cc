@@ -56,6 +56,7 @@ class Simplifier {
         uses_(count_uses(graph)),
         versions_(graph),
         is_target_(graph.values().size()) {
+    known_.reserve(graph.values().size());
     for (const Output& output : graph.outputs()) {
       if (output.target != nullptr) is_target_[output.target->id] = true;
     }
@@ -116,7 +117,7 @@ class Simplifier {
       const std::optional<Tensor> data = fold(node);
       result = data ? rewriter_.graph().add_constant(*data) : node.output();
     }
-    return known_[key] = result;
+    return known_[std::move(key)] = result;
   }
 
   const Value* add(std::string_view op, Values operands, const Attributes& attributes = {}) {
