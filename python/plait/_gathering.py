@@ -44,6 +44,21 @@ def moved(rank: int, axes: list[int], position: int) -> list[int]:
     return others[:position] + axes + others[position:]
 
 
+def with_extent(x: Any, axis: int, extent: Any, views: Views) -> Any:
+    """`x`, whose axis each run checks to have that extent, as a split into one part does."""
+    return x if str(x.shape[axis]) == str(extent) else views.split(x, [extent], axis)[0]
+
+
+def is_packed(x: Tensor) -> bool:
+    """Whether `x` is data that ops take at once as it lies, with no copy."""
+    found = _plait.span_of(x, False) if x.has_data and not _plait.is_recording() else None
+    extents: Any = x.shape
+    return found is not None and all(
+        extents[k] == 1 or stride == math.prod(extents[k + 1 :])
+        for k, stride in enumerate(found[2])
+    )
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.generic | Number)
 
@@ -110,18 +125,14 @@ class Pick(NamedTuple):
         x, arrays, position, views = self
         if _plait.is_recording() or not x.has_data:
             return self
+        if is_packed(x) and (len(arrays) == 1 or max(arrays) < len(arrays)):
+            return self
         found = _plait.span_of(x, for_writing)
         if found is None:
             return self
-        span, first, strides = found
-        extents = [int(extent) for extent in x.shape]
-        packed = all(
-            n == 1 or strides[k] == math.prod(extents[k + 1 :]) for k, n in enumerate(extents)
-        )
-        if packed and (len(arrays) == 1 or max(arrays) < len(arrays)):
-            return self
 
-        steps = [np.arange(n) * stride for n, stride in zip(extents, strides, strict=True)]
+        span, first, strides = found
+        steps = [np.arange(int(n)) * stride for n, stride in zip(x.shape, strides, strict=True)]
         offsets: Any = first
         for axis, indices in arrays.items():
             offsets = offsets + ops.index_select(steps[axis], indices)

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import _plait, ops
 from ._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
-from ._gathering import Pick, Views
+from ._gathering import Pick, Views, is_packed, with_extent
 from ._masks import Mask, Selection, known_mask
 from ._symbolic import Dim, is_symbolic
 
@@ -218,16 +218,16 @@ def _lay_out_mask(x: Tensor, axis: int, mask: Any, views: Views) -> tuple[Tensor
         raise OutOfRangeError(
             f"a mask of shape {shape} was given for axes whose extents are {extents}"
         )
-    # Splitting an axis into one part makes each run check its extent.
-    unproven = [k for k, (a, b) in enumerate(pairs) if str(a) != str(b)]
     known = known_mask(mask)
     if known is not None:
-        for k in unproven:
-            [x] = views.split(x, [shape[k]], axis + k)
+        for k, extent in enumerate(shape):
+            x = with_extent(x, axis + k, extent, views)
+        if is_packed(x):
+            return views.merge(x, axis, len(shape)), [np.flatnonzero(known)]
         return x, list(np.nonzero(known.reshape(shape)))
 
     checked = mask
-    for k in unproven:
-        [checked] = ops.split(checked, [extents[k]], k)
+    for k in range(mask.ndim):
+        checked = with_extent(checked, k, extents[k], Views(alias=False))
     merged = views.merge(x, axis, len(shape))
     return merged, [Mask(mask, ops.reshape(checked, [merged.shape[axis]]))]

@@ -16,7 +16,7 @@ import numpy as np
 
 from . import _functions, _plait, _trees, _ufuncs, ops
 from ._errors import UnsupportedError
-from ._gathering import Pick, Views, as_array, at_most_rank, is_number, moved
+from ._gathering import Pick, Views, as_array, at_most_rank, is_number, moved, with_extent
 from ._symbolic import Guard, tracing
 
 if TYPE_CHECKING:
@@ -77,9 +77,10 @@ class Mask:
         `depth` axes follow the selected one. A list takes `dtype`.
         """
         if isinstance(value, Selection) and value._packed is None and value._depth == depth:
+            axis = value.ndim - 1 - depth
             if self._selects_as(value._mask):
-                return value._values
-            flat, axis = value._mask.flat, value.ndim - 1 - depth
+                return with_extent(value._values, axis, self.flat.shape[0], _VALUES)
+            flat = value._mask.flat
             [positions] = ops.nonzero(flat, size=flat.shape[0])
             packed = ops.index_select(value._values, positions, axis)
             return self._spread(packed, axis, ops.sum(flat))

@@ -312,6 +312,15 @@ def test_an_augmented_assignment_writes_once():
     assert [op.type for op in ir.main_graph.ops] == ["SliceInplace", "AddInplace"]
 
 
+def test_a_masked_assignment_is_one_kernel():
+    def update(x, y):
+        mask = x > 0
+        x[mask] = y[mask] * 2
+
+    ir = build(update, x=(("a", "b"), "float32"), y=(("c", "d"), "float32"))
+    assert plait.Session(ir, require_inplace=True).report()["kernels"] == 1
+
+
 def test_writes_through_arrays_copy_nothing():
     def update(x, i, mask):
         x[i] = 1
