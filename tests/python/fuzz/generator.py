@@ -40,7 +40,9 @@ def _first_tensor(p):
     if p.large:
         sizes = p.choose(LARGE_SHAPES)
     else:
-        sizes = [p.choose((1, 2, 3, 3, 4, 4, 5, 6)) for _ in range(p.choose((1, 1, 2, 2, 2, 2, 3, 3)))]
+        sizes = [
+            p.choose((1, 2, 3, 3, 4, 4, 5, 6)) for _ in range(p.choose((1, 1, 2, 2, 2, 2, 3, 3)))
+        ]
         sizes = [p.between(4, 20)] if len(sizes) == 1 else sizes
     shape = [p.static(size) for size in sizes]
     if p.runs == 1 or p.chance(0.4):

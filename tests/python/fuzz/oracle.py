@@ -71,7 +71,9 @@ def _summable(x, axis):
 
 def _taps(values, window, stride, padding, filler):
     """For each place in a window over the axes after the first two: what lies there."""
-    padded = np.pad(values, [(0, 0)] * 2 + [(padding, padding)] * len(window), constant_values=filler)
+    padded = np.pad(
+        values, [(0, 0)] * 2 + [(padding, padding)] * len(window), constant_values=filler
+    )
     windows = np.lib.stride_tricks.sliding_window_view(padded, window, range(2, values.ndim))
     windows = windows[:, :, *[slice(None, None, stride)] * len(window)]
     return [(tap, windows[..., *tap]) for tap in np.ndindex(window)]
@@ -101,6 +103,8 @@ def _copies(tensors):
 
 
 class Ops:
+    """Each op takes just the arguments that programs give it."""
+
     def __init__(self):
         for name, function in ELEMENTWISE.items():
             setattr(self, name, pure(function))

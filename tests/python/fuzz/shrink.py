@@ -136,7 +136,13 @@ def _without_parameter(tree, name, position):
 
 
 # Each gives cases, or syntax trees that last until the next is asked for.
-EDITS = [_simpler_settings, _without_statements, _with_other_names, _with_operands, _without_parameters]
+EDITS = [
+    _simpler_settings,
+    _without_statements,
+    _with_other_names,
+    _with_operands,
+    _without_parameters,
+]
 
 
 def shrink(case, still_fails, seconds):

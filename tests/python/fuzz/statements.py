@@ -137,7 +137,9 @@ def assign_through_a_mask(p, x):
 
 def assign_computed(p, x):
     """Overwrites `x` with what a kernel computes from it."""
-    result = p.choose((rows, rows, cumsum, sort, square_product, elementwise_value, *[neighbours] * 3))(p, x)
+    result = p.choose(
+        (rows, rows, cumsum, sort, square_product, elementwise_value, *[neighbours] * 3)
+    )(p, x)
     if result is None:
         return None
     return _apply(p, p.choose(("copy", "copy", "add")), "_", x, result)

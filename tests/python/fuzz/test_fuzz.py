@@ -41,8 +41,9 @@ def programs():
 
 def test_those_programs_have_every_view_write_and_kind_of_control_flow(programs):
     features = set().union(*(program.features for program in programs))
-    twins = """reshape flatten transpose slice squeeze unsqueeze flip broadcast_to split concat detach
-        dynamic_slice elementwise copy fill dynamic_update scatter index_add scaled_add increment_mod"""
+    twins = """reshape flatten transpose slice squeeze unsqueeze flip broadcast_to split concat
+        detach dynamic_slice elementwise copy fill dynamic_update scatter index_add scaled_add
+        increment_mod"""
     subscripts = ["basic subscript", "array subscript", "mask"]
     assert features >= {
         *(name + "_" for name in twins.split()),

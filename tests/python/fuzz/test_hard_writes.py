@@ -11,7 +11,8 @@ from tests.python.support import assert_same
 
 DEVICES = ["reference:loops", "cpu:generated", "cpu"]
 
-# `a` is square, and `k` is 0 in some form that the compiler may or may not know.
+# `a` is square. `k` is 0, which the compiler can know only if `a` comes from a constant.
+ZERO = "k = ops.cast(a[0, 0] > 100, 'int32')"
 WRITES = {
     "shifts": "f = ops.flatten_(a); f[1:] = f[:-1]; a[:-1] += a[1:]; a[:, 1:] -= a[:, :-1]",
     "other steps": "f = ops.flatten_(a); f[::2] = f[: (f.shape[0] + 1) // 2]; f -= f[::-1]",
@@ -25,9 +26,9 @@ WRITES = {
     "a place that data chose": "a[0] = 1; a[k] = 2; a[1] += a[0]",
 }
 TARGETS = {
-    "an input": "a = plait.input(('n', 'n'), 'float32', 'x1'); k = plait.input((), 'int32', 'x2') % 1",
-    "a variable": "a = plait.variable(data(1, (N, N), 'float32'), name='w'); k = a[0, 0] * 0",
-    "a constant's clone": "a = ops.clone(plait.constant(data(1, (N, N), 'float32'))); k = a[0, 0] * 0",
+    "an input": "a = plait.input(('n', 'n'), 'float32', 'x1')",
+    "a variable": "a = plait.variable(data(1, (N, N), 'float32'), name='w')",
+    "a constant's clone": "a = ops.clone(plait.constant(data(1, (N, N), 'float32')))",
 }
 
 
@@ -36,7 +37,7 @@ TARGETS = {
 def test_an_op_reads_all_its_operands_before_it_writes(write, target):
     is_dynamic = "'n'" in TARGETS[target]
     for size in [141] if is_dynamic else [2, 141]:
-        lines = [f"N = {size}", TARGETS[target], "k = ops.cast(k, 'int32')", WRITES[write]]
+        lines = [f"N = {size}", TARGETS[target], ZERO, WRITES[write]]
         # A variable and an input are seen without an output, which could hide a fault.
         lines.append("plait.output(a, 'y3')" if "clone" in target else "")
         runs = ({"n": 2}, {"n": size}) if is_dynamic else ({},)
