@@ -2,14 +2,80 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from . import _plait
-from ._errors import InvalidValueError
+from ._errors import InvalidTypeError, InvalidValueError
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
 
 Builder: TypeAlias = Callable[..., Any]
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+_NAMED_TUPLES = {
+    "topk": TopK,
+    "unique_all": UniqueAll,
+    "unique_counts": UniqueCounts,
+    "unique_inverse": UniqueInverse,
+}
+_TUPLES = """broadcast_arrays meshgrid nll_loss_with_softmax_grad nonzero split_random_seed unstack
+    unstack_"""
+
+
+def _as_tuple(builder: Builder, name: str) -> Builder:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        results = builder(*arguments, **keywords)
+        return _NAMED_TUPLES[name](*results) if name in _NAMED_TUPLES else tuple(results)
+
+    return call
+
+
+def _asking_extent(builder: Builder, name: str) -> Builder:
+    """The number of results is an extent, which a trace can ask for and a graph must have."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return builder(*arguments, **keywords)
+        except InvalidValueError:
+            x, axis, *_ = *arguments, *keywords.values(), 0
+            with contextlib.suppress(InvalidTypeError, IndexError):
+                if isinstance(x, _plait.TensorHandle) and not isinstance(x.shape[axis], int):
+                    shape = list(x.shape)
+                    shape[axis] = operator.index(shape[axis])
+                    from . import ops
+
+                    reshape: Builder = ops.reshape_ if name.endswith("_") else ops.reshape
+                    return builder(reshape(x, shape), axis)
+            raise
+
+    return call
 
 
 def _loose_tensors(builder: Builder, name: str) -> Builder:
@@ -49,7 +115,8 @@ def _flattening(builder: Builder, name: str) -> Builder:
     """`axis=None` joins the flattened tensors."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if list(keywords) != ["axis"] or keywords["axis"] is not None or len(arguments) != 1:
+        given = (*arguments, *keywords.values())
+        if not arguments or len(given) != 2 or given[1] is not None or keywords.keys() - {"axis"}:
             return builder(*arguments, **keywords)
         from . import ops
 
@@ -89,6 +156,8 @@ _CONVENTIONS = {
     _flattening: ["concat"],
     _with_device: _CREATING.split(),
     _with_copy: ["astype", "reshape"],
+    _asking_extent: ["unstack", "unstack_"],
+    _as_tuple: [*_NAMED_TUPLES, *_TUPLES.split()],
 }
 
 # For the stubs: the keywords that these add, and the other forms that they allow.
@@ -126,6 +195,14 @@ def adapt(builder: Builder, name: str) -> Builder:
         if name in names:
             builder = convention(builder, name)
     return builder
+
+
+def result_annotation(function: _plait.Function) -> str:
+    if function.name in _NAMED_TUPLES:
+        return f"_conventions.{_NAMED_TUPLES[function.name].__name__}"
+    if function.name in _CONVENTIONS[_as_tuple]:
+        return "tuple[Tensor, ...]"
+    return "list[Tensor]" if function.returns_list else "Tensor"
 
 
 def added_keywords(name: str) -> list[str]:

@@ -66,7 +66,7 @@ def _signature(function: _plait.Function) -> inspect.Signature:
         )
         for name, kind, accepts_none, *default in function.parameters
     ]
-    result = "list[Tensor]" if function.returns_list else "Tensor"
+    result = _conventions.result_annotation(function)
     return inspect.Signature(parameters, return_annotation=result)
 
 

@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _plait
+from . import _conventions, _plait
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 
@@ -475,7 +475,7 @@ class OpMethods(_plait.TensorHandle):
         """The float next to `x` on the way to `y`."""
     def nextafter_(self, y: Operand) -> Tensor:
         """Writes the result of `nextafter` into `x`, and returns an alias of it."""
-    def nonzero(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    def nonzero(self, size: Operand | None = None, fill_value: Operand = 0) -> tuple[Tensor, ...]:
         """For each axis, the positions along it of the elements that are not zero, in row-major
         order. A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
     def not_equal(self, y: Operand) -> Tensor:
@@ -718,7 +718,7 @@ class OpMethods(_plait.TensorHandle):
     @overload
     def tile(self, first: SupportsIndex | str, second: SupportsIndex | str, /, *rest: SupportsIndex | str) -> Tensor:
         """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
-    def topk(self, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
+    def topk(self, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> _conventions.TopK:
         """The `k` greatest or least elements along `axis`, and their positions, in the order that
         `argsort` gives, whatever `sorted` says."""
     @overload
@@ -747,13 +747,13 @@ class OpMethods(_plait.TensorHandle):
         """Rounds towards zero."""
     def trunc_(self) -> Tensor:
         """Writes the result of `trunc` into `x`, and returns an alias of it."""
-    def unique_all(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    def unique_all(self, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueAll:
         """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
         A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
-    def unique_counts(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    def unique_counts(self, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueCounts:
         """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
         which the result is cut, or padded with `fill_value`."""
-    def unique_inverse(self, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+    def unique_inverse(self, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueInverse:
         """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
         `size`, to which the result is cut, or padded with `fill_value`."""
     def unique_values(self, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
@@ -771,9 +771,9 @@ class OpMethods(_plait.TensorHandle):
     @overload
     def unsqueeze_(self, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
         """As `unsqueeze`, but the result is an alias of `x`."""
-    def unstack(self, axis: SupportsIndex = 0) -> list[Tensor]:
+    def unstack(self, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
         """The slices along `axis`, whose extent must be static."""
-    def unstack_(self, axis: SupportsIndex = 0) -> list[Tensor]:
+    def unstack_(self, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
         """As `unstack`, but the result is an alias of `x`."""
     def var(self, axis: Ints | None = None, keepdims: bool = False, correction: Real = 0.0) -> Tensor:
         """The variance along `axis`: the squared deviations over their count less `correction`."""

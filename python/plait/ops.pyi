@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _plait
+from . import _conventions, _plait
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 from ._control import call as call, conditional as conditional, repeat as repeat, while_loop as while_loop
@@ -131,10 +131,10 @@ def bitwise_xor(x: Operand, y: Operand) -> Tensor:
 def bitwise_xor_(x: Operand, y: Operand) -> Tensor:
     """Writes the result of `bitwise_xor` into `x`, and returns an alias of it."""
 @overload
-def broadcast_arrays(tensors: Sequence[Operand]) -> list[Tensor]:
+def broadcast_arrays(tensors: Sequence[Operand]) -> tuple[Tensor, ...]:
     """Each of `tensors`, broadcast to one shape."""
 @overload
-def broadcast_arrays(*tensors: Operand) -> list[Tensor]:
+def broadcast_arrays(*tensors: Operand) -> tuple[Tensor, ...]:
     """Each of `tensors`, broadcast to one shape."""
 @overload
 def broadcast_to(x: Operand, shape: ShapeLike) -> Tensor:
@@ -501,11 +501,11 @@ def median(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tens
     """The middle element along `axis`, or the lower of the middle two, or NaN if there is
     one."""
 @overload
-def meshgrid(tensors: Sequence[Operand], indexing: str = 'xy') -> list[Tensor]:
+def meshgrid(tensors: Sequence[Operand], indexing: str = 'xy') -> tuple[Tensor, ...]:
     """Each of the vectors, repeated along the axes of the others. `indexing` is `ij`, or `xy`
     to swap the first two axes."""
 @overload
-def meshgrid(*tensors: Operand, indexing: str = 'xy') -> list[Tensor]:
+def meshgrid(*tensors: Operand, indexing: str = 'xy') -> tuple[Tensor, ...]:
     """Each of the vectors, repeated along the axes of the others. `indexing` is `ij`, or `xy`
     to swap the first two axes."""
 def min(x: Operand, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
@@ -551,9 +551,9 @@ def nll_loss(probs: Operand, labels: Operand, ignore_index: SupportsIndex | None
     """`-log(probs[..., label])` for each of `labels`, or without the logarithm if `log_prob`.
     `reduction` is `mean`, `sum` or `none`. A label that equals `ignore_index` gives 0 and is
     not counted, and the mean of no labels is 0."""
-def nll_loss_with_softmax_grad(probs: Operand, labels: Operand, loss_grad: Operand = 1, ignore_index: SupportsIndex | None = None, reduction: str = 'mean') -> list[Tensor]:
+def nll_loss_with_softmax_grad(probs: Operand, labels: Operand, loss_grad: Operand = 1, ignore_index: SupportsIndex | None = None, reduction: str = 'mean') -> tuple[Tensor, ...]:
     """`nll_loss`, and `loss_grad` times its gradient by the `x` of `probs = softmax(x)`."""
-def nonzero(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+def nonzero(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> tuple[Tensor, ...]:
     """For each axis, the positions along it of the elements that are not zero, in row-major
     order. A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
 def not_equal(x: Operand, y: Operand) -> Tensor:
@@ -727,7 +727,7 @@ def split(x: Operand, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
     part."""
 def split_(x: Operand, splits: Ints, axis: SupportsIndex = 0) -> list[Tensor]:
     """As `split`, but the result is an alias of `x`."""
-def split_random_seed(seed: Operand, n: SupportsIndex = 2) -> list[Tensor]:
+def split_random_seed(seed: Operand, n: SupportsIndex = 2) -> tuple[Tensor, ...]:
     """`create_random_seed` with the modifiers from 0 to `n - 1`."""
 def sqrt(x: Operand) -> Tensor:
     """The square root."""
@@ -815,7 +815,7 @@ def tile(x: Operand, repeats: ShapeLike) -> Tensor:
 @overload
 def tile(x: Operand, first: SupportsIndex | str, second: SupportsIndex | str, /, *rest: SupportsIndex | str) -> Tensor:
     """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
-def topk(x: Operand, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
+def topk(x: Operand, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> _conventions.TopK:
     """The `k` greatest or least elements along `axis`, and their positions, in the order that
     `argsort` gives, whatever `sorted` says."""
 @overload
@@ -844,13 +844,13 @@ def trunc(x: Operand) -> Tensor:
     """Rounds towards zero."""
 def trunc_(x: Operand) -> Tensor:
     """Writes the result of `trunc` into `x`, and returns an alias of it."""
-def unique_all(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+def unique_all(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueAll:
     """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
     A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
-def unique_counts(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+def unique_counts(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueCounts:
     """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
     which the result is cut, or padded with `fill_value`."""
-def unique_inverse(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> list[Tensor]:
+def unique_inverse(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueInverse:
     """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
     `size`, to which the result is cut, or padded with `fill_value`."""
 def unique_values(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
@@ -868,9 +868,9 @@ def unsqueeze_(x: Operand, axis: Ints) -> Tensor:
 @overload
 def unsqueeze_(x: Operand, first: SupportsIndex, second: SupportsIndex, /, *rest: SupportsIndex) -> Tensor:
     """As `unsqueeze`, but the result is an alias of `x`."""
-def unstack(x: Operand, axis: SupportsIndex = 0) -> list[Tensor]:
+def unstack(x: Operand, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
     """The slices along `axis`, whose extent must be static."""
-def unstack_(x: Operand, axis: SupportsIndex = 0) -> list[Tensor]:
+def unstack_(x: Operand, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
     """As `unstack`, but the result is an alias of `x`."""
 def var(x: Operand, axis: Ints | None = None, keepdims: bool = False, correction: Real = 0.0) -> Tensor:
     """The variance along `axis`: the squared deviations over their count less `correction`."""

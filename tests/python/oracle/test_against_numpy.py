@@ -99,7 +99,7 @@ class Checks:
 
         with self.ir.main_graph:
             x, results = self.apply(arguments, keywords)
-            results = results if isinstance(results, list) else [results]
+            results = results if isinstance(results, list | tuple) else [results]
             for result, value in zip(results, expected, strict=True):
                 assert self.writes or result.is_aliased == self.name.endswith("_")
                 plait.output(result, f"y{len(self.expected)}")

@@ -176,6 +176,8 @@ def test_an_array_api_call_gives_what_numpy_gives(name, text):
     results = [getattr(module, name)(*arguments, **keywords) for module in (ops, np)]
     if name == "unique_values":
         results[1].sort()
+    assert getattr(results[0], "_fields", None) == getattr(results[1], "_fields", None)
+    assert isinstance(results[0], tuple) == isinstance(results[1], tuple)
     lists = [result if isinstance(result, list | tuple) else [result] for result in results]
     for actual, expected in zip(*lists, strict=True):
         np.testing.assert_allclose(np.asarray(actual), expected, rtol=1e-6, strict=True)
@@ -185,6 +187,14 @@ def test_the_rest_of_the_array_api_is_accounted_for():
     assert set(ARRAY_API_OTHERS.split()) <= LEFT_OUT
     assert_same(ops.concat([X, Y[0]], axis=None), np.concat([X, Y[0]], axis=None))
     assert_same(ops.repeat_interleave(X, 2, axis=1), np.repeat(X, 2, axis=1))
+
+
+def test_unstack_needs_an_extent_that_a_trace_can_ask_for():
+    compiled = plait.compile(lambda x: ops.stack(ops.unstack(x, axis=-1)))
+    for x in (X, X.T):
+        assert_same(compiled(x), x.T)
+    with raises(ValueError, "unstack: axis 0 needs a static extent"):
+        run(ops.unstack, X, dynamic=True)
 
 
 def test_popxl_names_and_defaults():
