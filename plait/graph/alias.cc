@@ -40,7 +40,7 @@ Overlap compare(const Tensor& a, const Tensor& b, bool find_identical) {
   if (before_writes(a) == before_writes(b)) return Overlap::kIdentical;
   if (a.has_data())
     return compare(footprint_of(a.held()), footprint_of(b.held()), find_identical && one_type);
-  Footprints footprints;
+  Footprints footprints({a.value(), b.value()});
   return compare(footprints.of(*a.value()), footprints.of(*b.value()), find_identical && one_type);
 }
 

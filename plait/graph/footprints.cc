@@ -1,6 +1,8 @@
 #include "plait/graph/footprints.h"
 
 #include <algorithm>
+#include <iterator>
+#include <map>
 #include <ranges>
 #include <span>
 #include <unordered_set>
@@ -31,6 +33,31 @@ bool can_add_repeats(const Node& node) {
 bool is_loop_variable(const Dim& symbol) { return symbol.atom()->kind == Atom::Kind::kIndex; }
 
 }  // namespace
+
+Footprints::Footprints(const std::vector<const Value*>& values) {
+  std::map<int, const Value*> pending;
+  std::unordered_map<const Value*, int> by_root;  // Null stands for any join, which may show all.
+  const auto root_of = [](const Value& value) {
+    return is_alias(*value.root) ? nullptr : value.root;
+  };
+  const auto reach = [&](const Value* value) {
+    if (pending.emplace(value->id, value).second) ++by_root[root_of(*value)];
+  };
+  std::ranges::for_each(values, reach);
+  // Latest first, so that every way to a value has been followed by the time that it is looked at.
+  while (!pending.empty()) {
+    const Value& value = *pending.extract(std::prev(pending.end())).mapped();
+    const Value* root = root_of(value);
+    const bool last_of_root = --by_root[root] == 0;
+    const bool alone =
+        pending.empty() || (root != nullptr && last_of_root && by_root[nullptr] == 0);
+    if (is_alias(value) && (value.repeats || !alone)) {
+      std::ranges::for_each(shown_by(*value.producer), reach);
+    } else {
+      links_.emplace(&value, &link_to_itself(value));
+    }
+  }
+}
 
 Footprints::Footprints(Footprints& outer, const Graph& body, std::vector<const Value*> arguments)
     : outer_(&outer) {
@@ -72,7 +99,11 @@ bool Footprints::may_repeat(const Value& value, std::vector<const Value*>& clear
     if (!path.back()->repeats) break;
   }
   const auto proves = [&](size_t step) {
-    if (path[step]->repeats && plait::may_repeat(of(*path[step]))) return false;
+    const Value& view = *path[step];
+    if (view.repeats && plait::may_repeat(of(view)) &&
+        plait::may_repeat(Footprints({&view}).of(view))) {
+      return false;
+    }
     cleared.insert(cleared.end(), path.begin(), path.begin() + static_cast<int64_t>(step) + 1);
     return true;
   };
@@ -111,8 +142,7 @@ const Piece& Footprints::derive_link(const Value& value) {
     return pieces_.emplace_back(
         compose({nullptr, index_over(value.shape(), "i")}, passed, argument.shape(), new_name()));
   }
-  if (!is_alias(value))
-    return pieces_.emplace_back(Piece::all_of(bases_.emplace_back(value.shape(), &value)));
+  if (!is_alias(value)) return link_to_itself(value);
   const Node& node = *value.producer;
   if (node.op->effect() == Effect::kWrite) return *links_.at(node.inputs.front());
   if (shown_by(node).size() == 1) return link_through(node);
@@ -123,6 +153,10 @@ const Piece& Footprints::derive_link(const Value& value) {
     base.add_part(steps[i], *links_.at(&part), part.shape(), new_name());
   }
   return pieces_.emplace_back(Piece::all_of(base));
+}
+
+const Piece& Footprints::link_to_itself(const Value& value) {
+  return pieces_.emplace_back(Piece::all_of(bases_.emplace_back(value.shape(), &value)));
 }
 
 const Piece& Footprints::link_through(const Node& node) {

@@ -17,6 +17,9 @@ class Footprints {
  public:
   // For a graph whose inputs share nothing.
   Footprints() = default;
+  // For comparing `values` with each other alone. A view that repeats nothing, and through which
+  // they all reach its memory, then counts as that memory, however hard its own map is.
+  explicit Footprints(const std::vector<const Value*>& values);
   // For one use of `body`, whose inputs are `arguments`, which are values of `outer`'s graph.
   Footprints(Footprints& outer, const Graph& body, std::vector<const Value*> arguments);
   Footprints(const Footprints&) = delete;
@@ -41,6 +44,7 @@ class Footprints {
   // The piece that `value` is, whose base may be a join.
   const Piece& link(const Value& value);
   const Piece& derive_link(const Value& value);
+  const Piece& link_to_itself(const Value& value);
   const Piece& link_through(const Node& node);
   // For each operand that a view shows, the piece of it.
   std::vector<Piece> steps_of(const Node& node);

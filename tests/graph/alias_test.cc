@@ -220,6 +220,18 @@ Tensor shuffled(Tensor x, int rounds) {
   return x;
 }
 
+TEST_F(InGraph, PartsOfOneViewAreComparedWithinIt) {
+  const Tensor other = input({3}, kInt);
+  const Tensor named = ops::slice_(ops::reshape_(input({"n", 4}, kInt), {4, "n"}), 1, 5, 2, 1);
+  for (const Tensor& hard : {named, shuffled(input({60}, kInt), 500)}) {
+    const Tensor flat = ops::flatten_(hard);
+    const Tensors halves = ops::split_(flat, 2);
+    EXPECT_FALSE(aliases(halves[0], halves[1]));
+    EXPECT_TRUE(accepts_write(ops::concat_({halves[1], other, halves[0]})));
+    EXPECT_FALSE(accepts_write(ops::concat_({halves[1], other, flat})));
+  }
+}
+
 // The same in a graph and with data.
 void check_long_chains(const Tensor& x) {
   const Tensor even = ops::slice_(x, 0, {}, 2);
