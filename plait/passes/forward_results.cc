@@ -11,7 +11,7 @@ namespace {
 
 bool only_moves_elements(const Graph& region) {
   return std::ranges::all_of(region.nodes(), [](const Node& node) {
-    return node.op->view_map() || node.op->is_internal();
+    return node.op->view_map() || node.op->is_internal() || node.is("Clone");
   });
 }
 
@@ -60,7 +60,13 @@ void forward_results(Plan& plan) {
     if (std::ranges::any_of(step.inputs,
                             [&](int input) { return overwritten_at[input] <= position; }))
       continue;
-    step.window = {in_graph(shift->offset, copy) * type.dtype.bytes(), type.nbytes()};
+    const Step::Window window{in_graph(shift->offset, copy) * type.dtype.bytes(), type.nbytes()};
+    // The plan must show by itself that the window lies within its buffer.
+    const Dim& room = plan.buffers[plan.values[copy.outputs.front()].buffer].bytes;
+    if (!provably_at_most(0, window.offset) ||
+        !provably_at_most(window.offset + window.bytes, room))
+      continue;
+    step.window = window;
     step.outputs = copy.outputs;
     step.overwrites = copy.overwrites;
     step.provenance.sequence = copy.provenance.sequence;

@@ -154,7 +154,7 @@ class Orderer {
         return ops::clone(base);
       const std::string reason = cat(describe(node), " overwrites it, but ",
                                      describe_reader(view, node), " needs the old value");
-      rewriter_.map(view, snapshot(rewriter_[view], reason));
+      rewriter_.map(view, snapshot(rewriter_[view], view->shape().numel() == 0 ? "" : reason));
     }
     return base;
   }

@@ -131,12 +131,14 @@ TEST(InPlace, FusionNeverMovesAReadPastAWrite) {
 TEST(InPlace, OptimisingForcesNoCopy) {
   const std::vector<std::function<Tensor(const Tensor&)>> keepers = {
       [](const Tensor& x) { return ops::clone(x); }, [](const Tensor& x) { return x * 1; },
+      [](const Tensor& x) { return ops::copy_(ops::zeros({64}), x); },
       [](const Tensor& x) { return ops::exp(x); }};
   for (const auto& keep : keepers) {
     EXPECT_THAT(copies_of(plan_of([&] {
                   const Tensor x = floats({64});
                   const Tensor a = keep(x);
                   const Tensor b = keep(x);
+                  output(keep(x));
                   ops::fill_(ops::select_(a, {0}), 1);
                   ops::fill_(ops::select_(x, {1}), 2);
                   output(a + b + x);
