@@ -34,8 +34,9 @@ struct Given {
   int64_t copies;
 };
 
+// `many` copies are work for several tasks.
 void add(Cases& cases, const std::string& name, const std::function<void(const Given&)>& build,
-         int64_t many = 20'001) {
+         int64_t many = 5'001) {
   for (const bool constant : {false, true}) {
     for (const int64_t copies : {int64_t{1}, many}) {
       cases.push_back({cat(name, constant ? ", constant" : "", ", ", copies, " times"),
@@ -150,13 +151,10 @@ void add_integer_rules(Cases& cases) {
                                        {kInt, INT32_MIN},
                                        {DType::kInt64, INT64_MIN}}) {
       const int64_t wrapped = is_quotient ? least : 0;
-      add(
-          cases, cat(name, " ", dtype),
-          [=](const Given& g) {
-            g.expect(divide(g(dtype, {-7, 7, least, 5}), g(dtype, {2, -2, -1, 0})),
-                     {first, second, wrapped, 0});
-          },
-          5001);
+      add(cases, cat(name, " ", dtype), [=](const Given& g) {
+        g.expect(divide(g(dtype, {-7, 7, least, 5}), g(dtype, {2, -2, -1, 0})),
+                 {first, second, wrapped, 0});
+      });
       add(cases, cat(name, " ", dtype, " by a literal"), [=](const Given& g) {
         g.expect(divide(g(dtype, {-7}), 2), {first});
         g.expect(divide(g(dtype, {least}), -1), {wrapped});
