@@ -106,9 +106,9 @@ def refusal(ir, device, option):
 def check_require_inplace(case, ir, device, copied):
     message = refusal(ir, device, "require_inplace")
     is_dense = not case.overlaps and set(case.layouts.values()) <= {"dense"}
-    # The option concerns writes, and a pure update may need a copy too.
-    has_pure_update = re.search(r"(update|scatter|index_add|index_copy)\(", case.source)
-    if message is None and is_dense and not has_pure_update and any(copied):
+    # The option concerns writes, but a pure update or a loop's new state may need a copy too.
+    has_other_copies = re.search(r"(update|scatter|index_add|index_copy|repeat|loop)\(", case.source)
+    if message is None and is_dense and not has_other_copies and any(copied):
         raise Mismatch(f"require_inplace allowed a copy\nof {copied} bytes")
     # A copy in a body, or of a dynamic size, may come to nothing in these runs.
     always_copies = not case.runs[0] and "create_graph" not in case.source
