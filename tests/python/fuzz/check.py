@@ -106,8 +106,10 @@ def refusal(ir, device, option):
 def check_require_inplace(case, ir, device, copied):
     message = refusal(ir, device, "require_inplace")
     is_dense = not case.overlaps and set(case.layouts.values()) <= {"dense"}
-    # The option concerns writes, but a pure update or a loop's new state may need a copy too.
-    has_other_copies = re.search(r"(update|scatter|index_add|index_copy|repeat|loop)\(", case.source)
+    # The option concerns writes, but a pure update or a loop's new state may be copied too.
+    has_other_copies = re.search(
+        r"(update|scatter|index_add|index_copy|repeat|loop)\(", case.source
+    )
     if message is None and is_dense and not has_other_copies and any(copied):
         raise Mismatch(f"require_inplace allowed a copy\nof {copied} bytes")
     # A copy in a body, or of a dynamic size, may come to nothing in these runs.
