@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "plait/graph/op.h"
@@ -28,19 +27,6 @@ bool op_overwrites(const Graph& region, size_t slot) {
   return operand >= 0 && node.inputs[operand] == input && count_uses(region)[input->id] == 1;
 }
 
-// The points that `start` leads to, itself included.
-std::unordered_set<Dim> reachable(const std::unordered_multimap<Dim, Dim>& edges,
-                                  const Dim& start) {
-  std::unordered_set<Dim> reached = {start};
-  for (std::vector<Dim> open = {start}; !open.empty();) {
-    auto [edge, end] = edges.equal_range(open.back());
-    for (open.pop_back(); edge != end; ++edge) {
-      if (reached.insert(edge->second).second) open.push_back(edge->second);
-    }
-  }
-  return reached;
-}
-
 class Checker {
  public:
   explicit Checker(const Plan& plan)
@@ -56,7 +42,6 @@ class Checker {
       check_step(step);
     }
     step_ = nullptr;
-    check_windows();
     check_ending();
   }
 
@@ -118,7 +103,7 @@ class Checker {
     for (size_t i = 0; i < step.outputs.size(); ++i) store(step.outputs[i], step.overwrites[i]);
     if (step.control != Control::kNone) return check_control(step);
 
-    if (step.window) windows_[buffer_of(step.outputs.at(0))].push_back(&step);
+    if (step.window) check_window(*step.window, buffer_of(step.outputs.at(0)));
     for (size_t slot = 0; slot < step.inputs.size(); ++slot) {
       // Only an input that was just overwritten is gone from its buffer.
       const int output = held_[buffer_of(step.inputs[slot])];
@@ -197,28 +182,11 @@ class Checker {
     is_arena_[step.arena] = true;
   }
 
-  // The size of a tensor is never negative, though its formula may be at sizes that a run refuses.
-  // So a window is also within bounds if other windows reach from it to each end without a gap.
-  void check_windows() {
-    for (const auto& [buffer, steps] : windows_) {
-      std::unordered_multimap<Dim, Dim> up, down;
-      for (const Step* step : steps) {
-        up.emplace(step->window->offset, step->window->offset + step->window->bytes);
-        down.emplace(step->window->offset + step->window->bytes, step->window->offset);
-      }
-      const Dim& room = plan_.buffers[buffer].bytes;
-      const std::unordered_set<Dim> above_start = reachable(up, 0);
-      const std::unordered_set<Dim> below_end = reachable(down, room);
-      for (const Step* step : steps) {
-        step_ = step;
-        const auto& [offset, bytes] = *step->window;
-        const Dim end = offset + bytes;
-        require((above_start.contains(offset) || provably_at_most(0, offset)) &&
-                    (below_end.contains(end) || provably_at_most(end, room)),
-                "writes bytes ", offset, " to ", end, " of a buffer of ", room);
-      }
-    }
-    step_ = nullptr;
+  void check_window(const Step::Window& window, int buffer) const {
+    const Dim end = window.offset + window.bytes;
+    const Dim& room = plan_.buffers[buffer].bytes;
+    require(provably_at_most(0, window.offset) && provably_at_most(end, room), "writes bytes ",
+            window.offset, " to ", end, " of a buffer of ", room);
   }
 
   void check_ending() const {
@@ -245,11 +213,10 @@ class Checker {
   }
 
   const Plan& plan_;
-  const Step* step_ = nullptr;                                 // For messages.
-  std::vector<int> held_;                                      // By buffer: a value, or -1.
-  std::vector<bool> made_;                                     // By value.
-  std::vector<bool> is_arena_;                                 // By buffer.
-  std::unordered_map<int, std::vector<const Step*>> windows_;  // By buffer.
+  const Step* step_ = nullptr;  // For messages.
+  std::vector<int> held_;       // By buffer: a value, or -1.
+  std::vector<bool> made_;      // By value.
+  std::vector<bool> is_arena_;  // By buffer.
 };
 
 }  // namespace

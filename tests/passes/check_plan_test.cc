@@ -168,9 +168,8 @@ TEST(CheckPlan, CatchesAResultThatIsOverwrittenOrMisplaced) {
 }
 
 TEST(CheckPlan, AWindowMustLieWithinItsBufferAtEverySize) {
-  // At the sizes that a run accepts, no part's size is negative.
-  const Dim first = Dim("n") - 2;
-  const Dim second = Dim("m") - 2;
+  const Dim first = "n";
+  const Dim second = "m";
   PlanBuilder builder;
   builder.result(
       {builder.overwrite(builder.overwrite(builder.given(Kind::kTemporary, first + second)))});
