@@ -95,16 +95,19 @@ def check_runs(session, runs):
     return copied
 
 
-def refusal(ir, device, option):
+def refusal(ir, device, option, runs=()):
+    """A run may be refused too, if an extent broadcasts in it and so it compiles a variant."""
     try:
-        plait.Session(ir, device, **{option: True})
+        check_runs(plait.Session(ir, device, **{option: True}), runs)
     except plait.InvalidValueError as error:
         return str(error)
     return None
 
 
-def check_require_inplace(case, ir, device, copied):
-    message = refusal(ir, device, "require_inplace")
+def check_require_inplace(case, ir, device, runs, copied):
+    message = refusal(ir, device, "require_inplace", runs)
+    if message is not None and "needs a copy" not in message:
+        raise Mismatch(f"require_inplace gave another error\n{message}")
     is_dense = not case.overlaps and set(case.layouts.values()) <= {"dense"}
     # The option concerns writes, but a pure update or a loop's new state may be copied too.
     has_other_copies = re.search(
@@ -145,7 +148,7 @@ def find_failure(case, device, code, runs):
             options = {"debug_memory": True} if "debug_memory" in case.options else {}
             copied = check_runs(plait.Session(loaded, device, threads=THREADS, **options), runs)
             if "require_inplace" in case.options:
-                check_require_inplace(case, loaded, device, copied)
+                check_require_inplace(case, loaded, device, runs, copied)
             if "strict_aliasing" in case.options:
                 check_strict_aliasing(code, ir, device, runs)
     except Mismatch as mismatch:
