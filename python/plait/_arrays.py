@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ._results import Unstackable, not_one_tensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,6 +41,12 @@ def literal_array(data: Any, dtype: DType | None, what: str) -> tuple[NDArray[An
     Python's integers get `dtype` if that is an integer, and else the first that fits of `int32`,
     `int64` and `uint64`. Lists of NumPy's own arrays and scalars keep their dtype.
     """
+    first = data
+    while isinstance(first, _SEQUENCES) and not isinstance(first, Unstackable) and len(first) > 0:
+        first = first[0]
+    if isinstance(first, Unstackable):
+        raise not_one_tensor(first, what if first is data else f"an item of {what}")
+
     try:
         array = np.asarray(data)
     except InvalidTypeError:
@@ -47,9 +54,6 @@ def literal_array(data: Any, dtype: DType | None, what: str) -> tuple[NDArray[An
     except ValueError as error:
         raise InvalidValueError(f"{what} has lists of unequal lengths") from error
 
-    first = data
-    while isinstance(first, _SEQUENCES) and len(first) > 0:
-        first = first[0]
     if hasattr(first, "dtype") or array.dtype.kind == "b":
         return array, False
     if array.dtype.kind in "iu":

@@ -17,6 +17,8 @@ import numpy as np
 from . import _functions, _plait, _trees, ops
 from ._captures import Captures, check_counted
 from ._errors import InvalidTypeError, InvalidValueError
+from ._mismatches import explaining_call, naming_inputs
+from ._results import Results, Unstackable, not_one_tensor
 from ._spec import TensorSpec
 from ._symbolic import Dim, Float, Number, Trace, tracing
 
@@ -138,9 +140,9 @@ def create_graph(self: _plait.Ir, fn: Body, /, *args: Any, **kwargs: Any) -> _pl
         with contextlib.suppress(TypeError, ValueError):
             bound = inspect.signature(function).bind(*args, **kwargs)
             args, kwargs = bound.args, bound.kwargs
-    return _trace(
-        self, function, args, kwargs, lambda x: isinstance(x, _plait.TensorHandle | TensorSpec), {}
-    )
+    kinds = (_plait.TensorHandle, TensorSpec)
+    with explaining_call("create_graph: fn", function, args, kwargs):
+        return _trace(self, function, args, kwargs, lambda x: isinstance(x, kinds), {})
 
 
 class _Site:
@@ -165,10 +167,13 @@ class _Site:
                 f"{self._name}: {role} is a function, which has no tensors for a dict of inputs to "
                 "name: give its inputs by position, or make it a graph with create_graph"
             )
+        is_branch = role.endswith("_branch")
+        advice = f"its arguments are {role.removesuffix('branch')}inputs" if is_branch else ""
         outer = tracing.current
         trace = tracing.current = self._own_trace or outer
         try:
-            graph = _trace(None, function, inputs, {}, _is_data, self._orders)
+            with explaining_call(f"{self._name}: {role}", function, inputs, {}, advice):
+                graph = _trace(None, function, inputs, {}, _is_data, self._orders)
         finally:
             tracing.current = outer
         if self._loops and trace is not None:
@@ -240,6 +245,8 @@ def _to_argument(given: Any, parameter: Tensor, written: bool) -> Any:
 
 
 def _scalar(given: Any, what: str) -> Any:
+    if isinstance(given, Unstackable):
+        raise not_one_tensor(given, what)
     if not _is_data(given):
         raise InvalidTypeError(
             f"{what} must be a tensor or a number, but is of type {type(given).__name__}"
@@ -247,9 +254,9 @@ def _scalar(given: Any, what: str) -> Any:
     return given if isinstance(given, int | float | Dim) else _to_tensor(given)
 
 
-def _results(graph: _plait.Graph, tensors: tuple[Tensor, ...]) -> Any:
+def _results(graph: _plait.Graph, tensors: tuple[Tensor, ...]) -> Results:
     structure = _nesting(graph).results
-    return tensors if structure is None else _trees.unflatten(structure, iter(tensors))
+    return Results(tensors if structure is None else _trees.unflatten(structure, iter(tensors)))
 
 
 def call(graph: Body, *inputs: Any, inputs_dict: InputsDict = None) -> Any:
@@ -281,7 +288,9 @@ def call_program(self: _plait.Ir, /, *inputs: Any, **named: Any) -> dict[str, Te
 
 def _call_program(ir: _plait.Ir, inputs: Sequence[Any], by_key: InputsDict) -> dict[str, Tensor]:
     graph = ir.main_graph
-    results = _plait.call(graph, _Site("call").arguments("the program", [graph], inputs, by_key))
+    arguments = _Site("call").arguments("the program", [graph], inputs, by_key)
+    with naming_inputs(list(ir.inputs)):
+        results = _plait.call(graph, arguments)
     return dict(zip(ir.outputs, results, strict=True))
 
 
@@ -293,11 +302,16 @@ def repeat(
     The count is an integer, a `Dim` or a tensor. A result that is its own argument stays the
     caller's tensor, so writes to it reach the caller on every turn; any other is a new tensor.
     """
+    if _is_data(graph) or isinstance(graph, list | tuple):
+        raise InvalidTypeError(
+            "repeat: graph must be a graph or a function, but is data: this op is a loop, and "
+            "NumPy's repeat is ops.repeat_interleave"
+        )
     site = _Site("repeat", loops=True)
     body = site.graph("graph", graph, inputs, inputs_dict)
     count = _scalar(repeat_count, "repeat: repeat_count")
     arguments = site.arguments("graph", [body], inputs, inputs_dict)
-    return tuple(_results(body, _plait.repeat(body, count, arguments)))
+    return _results(body, _plait.repeat(body, count, arguments))
 
 
 def while_loop(cond: Body, body: Body, *inputs: Any) -> tuple[Any, ...]:
@@ -306,7 +320,7 @@ def while_loop(cond: Body, body: Body, *inputs: Any) -> tuple[Any, ...]:
     step = site.graph("body", body, inputs, None)
     test = site.graph("cond", cond, inputs, None)
     arguments = site.arguments("body and cond each", [step, test], inputs, None)
-    return tuple(_results(step, _plait.while_loop(test, step, arguments)))
+    return _results(step, _plait.while_loop(test, step, arguments))
 
 
 def conditional(
@@ -341,7 +355,7 @@ def conditional(
             f"conditional: the branches give their results in different orders: {a} and {b}"
         )
     tensors = _plait.conditional(answer, then_graph, else_graph, *arguments)
-    return tuple(_results(then_graph, tensors))
+    return _results(then_graph, tensors)
 
 
 @contextlib.contextmanager

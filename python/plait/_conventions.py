@@ -6,38 +6,13 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from . import _plait
 from ._errors import InvalidTypeError, InvalidValueError
-
-if TYPE_CHECKING:
-    from ._tensor import Tensor
+from ._results import TopK, UniqueAll, UniqueCounts, UniqueInverse
 
 Builder: TypeAlias = Callable[..., Any]
-
-
-class TopK(NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-
-class UniqueAll(NamedTuple):
-    values: Tensor
-    indices: Tensor
-    inverse_indices: Tensor
-    counts: Tensor
-
-
-class UniqueCounts(NamedTuple):
-    values: Tensor
-    counts: Tensor
-
-
-class UniqueInverse(NamedTuple):
-    values: Tensor
-    inverse_indices: Tensor
-
 
 _NAMED_TUPLES = {
     "topk": TopK,
@@ -125,6 +100,51 @@ def _flattening(builder: Builder, name: str) -> Builder:
     return call
 
 
+def _scanning_flat(builder: Builder, name: str) -> Builder:
+    """`axis=None` runs along the flattened tensor."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        tensors = [*arguments[:1], *(keywords[key] for key in keywords.keys() & {"x", "t"})]
+        axes = [*arguments[1:], *(keywords[key] for key in keywords.keys() & {"axis", "dim"})]
+        if not (len(tensors) == len(axes) == 1 and axes[0] is None):
+            return builder(*arguments, **keywords)
+        from . import ops
+
+        others = {key: keywords[key] for key in keywords.keys() - {"x", "t", "axis", "dim"}}
+        return builder(ops.flatten(tensors[0]), **others)
+
+    return call
+
+
+def _several_levels(builder: Builder, name: str) -> Builder:
+    """To NumPy a bare number is a count of bins, so it is not taken for one level."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        levels = arguments[1] if len(arguments) > 1 else keywords.get("levels")
+        if isinstance(levels, int | float) or getattr(levels, "ndim", None) == 0:
+            raise InvalidTypeError(
+                f"{name}: levels must be a sequence of the edges between bins, but is the number "
+                f"{levels}"
+            )
+        return builder(*arguments, **keywords)
+
+    return call
+
+
+def _seed_first(builder: Builder, name: str) -> Builder:
+    """Two integers are a seed as well as a shape, so a swap shows only in what follows them."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if [isinstance(argument, list | tuple) for argument in arguments[:2]] == [True, False]:
+            raise InvalidTypeError(
+                f"{name}: the seed comes before the shape, but {arguments[0]} looks like a shape: "
+                "swap the two, or name them with seed= and shape="
+            )
+        return builder(*arguments, **keywords)
+
+    return call
+
+
 def _with_device(builder: Builder, name: str) -> Builder:
     def call(*arguments: Any, device: str | None = None, **keywords: Any) -> Any:
         if device is not None and _plait.is_recording():
@@ -154,6 +174,9 @@ _CONVENTIONS = {
     _any_number: ["maximum", "minimum"],
     _pair_of_axes: ["tensordot"],
     _flattening: ["concat"],
+    _scanning_flat: ["cumprod", "cumsum"],
+    _several_levels: ["histogram"],
+    _seed_first: ["random_normal", "random_uniform"],
     _with_device: _CREATING.split(),
     _with_copy: ["astype", "reshape"],
     _asking_extent: ["unstack", "unstack_"],
@@ -165,6 +188,8 @@ KEYWORDS = {_with_device: "device: str | None = None", _with_copy: "copy: bool |
 FORMS = {
     "broadcast_arrays": ["*tensors: Operand"],
     "concat": ["tensors: Sequence[Operand]", "/", "*", "axis: None"],
+    "cumprod": ["x: Operand", "axis: SupportsIndex | None"],
+    "cumsum": ["x: Operand", "axis: SupportsIndex | None"],
     "meshgrid": ["*tensors: Operand", "indexing: str = 'xy'"],
     "maximum": ["x: Operand", "/", "*others: Operand"],
     "minimum": ["x: Operand", "/", "*others: Operand"],
@@ -199,7 +224,7 @@ def adapt(builder: Builder, name: str) -> Builder:
 
 def result_annotation(function: _plait.Function) -> str:
     if function.name in _NAMED_TUPLES:
-        return f"_conventions.{_NAMED_TUPLES[function.name].__name__}"
+        return f"_results.{_NAMED_TUPLES[function.name].__name__}"
     if function.name in _CONVENTIONS[_as_tuple]:
         return "tuple[Tensor, ...]"
     return "list[Tensor]" if function.returns_list else "Tensor"

@@ -88,7 +88,8 @@ def _parse_entry(entry: Any) -> Any:
     if type(entry) in (int, slice, Dim) or entry is None or entry is Ellipsis:
         return entry
     if isinstance(entry, bool | np.bool_ | list | tuple | range):
-        entry = _from_literal(entry)
+        # Within a subscript NumPy stacks any tuple, an op's results too.
+        entry = _from_literal(tuple(entry) if isinstance(entry, tuple) else entry)
     elif not _is_array(entry):
         if getattr(entry, "ndim", 0) == 0 and hasattr(entry, "__index__"):
             return operator.index(entry)

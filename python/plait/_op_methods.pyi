@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _conventions, _plait
+from . import _plait, _results
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 
@@ -158,9 +158,17 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `cosh` into `x`, and returns an alias of it."""
     def count_nonzero(self, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """How many elements along `axis` are not zero, as `int64`."""
+    @overload
     def cumprod(self, dim: SupportsIndex = 0) -> Tensor:
         """The running product along `dim`. Integers and `bool` give 64 bits."""
+    @overload
+    def cumprod(self, axis: SupportsIndex | None) -> Tensor:
+        """The running product along `dim`. Integers and `bool` give 64 bits."""
+    @overload
     def cumsum(self, dim: SupportsIndex = 0) -> Tensor:
+        """The running sum along `dim`. Integers and `bool` give 64 bits."""
+    @overload
+    def cumsum(self, axis: SupportsIndex | None) -> Tensor:
         """The running sum along `dim`. Integers and `bool` give 64 bits."""
     def cumulative_prod(self, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
         """`cumprod` in `dtype`, which starts with 1 if `include_initial`. Only a vector needs no
@@ -718,7 +726,7 @@ class OpMethods(_plait.TensorHandle):
     @overload
     def tile(self, first: SupportsIndex | str, second: SupportsIndex | str, /, *rest: SupportsIndex | str) -> Tensor:
         """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
-    def topk(self, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> _conventions.TopK:
+    def topk(self, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> _results.TopK:
         """The `k` greatest or least elements along `axis`, and their positions, in the order that
         `argsort` gives, whatever `sorted` says."""
     @overload
@@ -747,13 +755,13 @@ class OpMethods(_plait.TensorHandle):
         """Rounds towards zero."""
     def trunc_(self) -> Tensor:
         """Writes the result of `trunc` into `x`, and returns an alias of it."""
-    def unique_all(self, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueAll:
+    def unique_all(self, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueAll:
         """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
         A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
-    def unique_counts(self, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueCounts:
+    def unique_counts(self, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueCounts:
         """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
         which the result is cut, or padded with `fill_value`."""
-    def unique_inverse(self, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueInverse:
+    def unique_inverse(self, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueInverse:
         """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
         `size`, to which the result is cut, or padded with `fill_value`."""
     def unique_values(self, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:

@@ -19,6 +19,7 @@ import numpy as np
 
 from . import _plait, _trees, _ufuncs, ops
 from ._errors import InvalidTypeError
+from ._results import Unstackable
 
 if TYPE_CHECKING:
     from ._captures import Captures
@@ -162,7 +163,8 @@ def is_symbolic(data: Any) -> bool:
 
 def record_list(items: Any) -> tuple[Tensor, bool] | None:
     """Stacks symbolic items in the open graph, and says whether they are Python's floats."""
-    if not is_symbolic(items):
+    # What is not stacked here is read as data, which refuses an op's results.
+    if isinstance(items, Unstackable) or not is_symbolic(items):
         return None
     leaves: list[Any] = []
     _trees.flatten(items, leaves)

@@ -13,7 +13,7 @@ from ._errors import InvalidTypeError, InvalidValueError
 from ._functions import Deferred
 from ._op_methods import OpMethods
 from ._spec import TensorSpec
-from ._symbolic import Number, is_symbolic, tracing
+from ._symbolic import Dim, Number, is_symbolic, tracing
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -146,6 +146,28 @@ class Tensor(OpMethods):
     def T(self) -> Tensor:
         """An alias with the axes reversed."""
         return ops.transpose_(self)
+
+    @property
+    def T_(self) -> Tensor:
+        """PopXL's name for the alias that `T` gives."""
+        return self.T
+
+    @property
+    def mT(self) -> Tensor:
+        """An alias with the last two axes swapped."""
+        if self.ndim < 2:
+            raise InvalidValueError(f"mT needs two axes or more, but this tensor is {self._type()}")
+        return ops.transpose_(self, [*range(self.ndim - 2), self.ndim - 1, self.ndim - 2])
+
+    @property
+    def rank(self) -> int:
+        """PopXL's name for `ndim`."""
+        return self.ndim
+
+    @property
+    def nelms(self) -> int | Dim:
+        """PopXL's name for `size`."""
+        return self.size
 
     def __getitem__(self, key: Any) -> Tensor:
         item: Tensor = _indexing.get_item(self, key)

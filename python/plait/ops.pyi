@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _conventions, _plait
+from . import _plait, _results
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 from ._control import call as call, conditional as conditional, repeat as repeat, while_loop as while_loop
@@ -209,9 +209,17 @@ def count_nonzero(x: Operand, axis: Ints | None = None, keepdims: bool = False) 
     """How many elements along `axis` are not zero, as `int64`."""
 def create_random_seed(seed: Operand, modifier: Operand) -> Tensor:
     """Another seed, `uint32[2]`, for each integer `modifier`. It is the same in every run."""
+@overload
 def cumprod(x: Operand, dim: SupportsIndex = 0) -> Tensor:
     """The running product along `dim`. Integers and `bool` give 64 bits."""
+@overload
+def cumprod(x: Operand, axis: SupportsIndex | None) -> Tensor:
+    """The running product along `dim`. Integers and `bool` give 64 bits."""
+@overload
 def cumsum(x: Operand, dim: SupportsIndex = 0) -> Tensor:
+    """The running sum along `dim`. Integers and `bool` give 64 bits."""
+@overload
+def cumsum(x: Operand, axis: SupportsIndex | None) -> Tensor:
     """The running sum along `dim`. Integers and `bool` give 64 bits."""
 def cumulative_prod(x: Operand, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
     """`cumprod` in `dtype`, which starts with 1 if `include_initial`. Only a vector needs no
@@ -815,7 +823,7 @@ def tile(x: Operand, repeats: ShapeLike) -> Tensor:
 @overload
 def tile(x: Operand, first: SupportsIndex | str, second: SupportsIndex | str, /, *rest: SupportsIndex | str) -> Tensor:
     """`x` repeated `repeats[k]` times along each axis k, as in NumPy."""
-def topk(x: Operand, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> _conventions.TopK:
+def topk(x: Operand, k: Operand, axis: SupportsIndex = -1, largest: bool = True, sorted: bool = True) -> _results.TopK:
     """The `k` greatest or least elements along `axis`, and their positions, in the order that
     `argsort` gives, whatever `sorted` says."""
 @overload
@@ -844,13 +852,13 @@ def trunc(x: Operand) -> Tensor:
     """Rounds towards zero."""
 def trunc_(x: Operand) -> Tensor:
     """Writes the result of `trunc` into `x`, and returns an alias of it."""
-def unique_all(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueAll:
+def unique_all(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueAll:
     """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
     A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
-def unique_counts(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueCounts:
+def unique_counts(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueCounts:
     """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
     which the result is cut, or padded with `fill_value`."""
-def unique_inverse(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _conventions.UniqueInverse:
+def unique_inverse(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueInverse:
     """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
     `size`, to which the result is cut, or padded with `fill_value`."""
 def unique_values(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:

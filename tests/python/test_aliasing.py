@@ -264,6 +264,23 @@ def test_data_flows_through_an_augmented_assignment():
     assert (y.tolist(), z.tolist(), total.tolist()) == ([1, 4, 9], [0, 2, 3], [2, 4, 6])
 
 
+@pytest.mark.parametrize("key", [0, slice(1, None), [0, 2]])
+def test_strict_aliasing_needs_a_sequence_after_a_subscript_assignment(key):
+    def assign(x):
+        x[key] = 7
+        return x * 2
+
+    def add(x):
+        x[key] += 1
+        return x * 2
+
+    for program in (assign, add):
+        with raises(ValueError, "^Inplacing ambiguity detected.*in_sequence"):
+            plait.compile(program, "reference", strict_aliasing=True)(floats(3))
+        pinned = plait.compile(plait.in_sequence()(program), "reference", strict_aliasing=True)
+        assert_same(pinned(floats(3)), program(floats(3)))
+
+
 def test_an_augmented_assignment_keeps_the_tensor():
     ir = plait.Ir()
     with ir.main_graph:

@@ -11,7 +11,7 @@ from plait import _plait, ops
 from tests.python.support import assert_same, build, floats, raises
 
 IMAGE = (("n", "c", "h", "w"), plait.float32)
-FILLERS = {"tensors": [], "dtype": "float32", "float": 1.0, "string": ""}
+FILLERS = {"tensors": [], "dtype": "float32", "float": 1.0, "floats": [1.0], "string": ""}
 
 
 def calls(*kinds):

@@ -1,5 +1,6 @@
 """Subgraphs, loops, branches and programs within programs, against Python's own control flow."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -322,6 +323,28 @@ def test_an_exception_leaves_the_scopes_sound():
         (lambda g, x: ops.repeat(g, 1.5, x), TypeError, "integer"),
         (lambda g, x: ops.repeat(g, None, x), TypeError, "repeat_count"),
         (lambda g, x: ops.repeat(lambda a: (a, a), 2, x), ValueError, "2 results"),
+        (lambda g, x: ops.repeat(x, 2), TypeError, "repeat_interleave"),
+        (lambda g, x: ops.repeat([1, 2], 2), TypeError, "repeat_interleave"),
+        (
+            lambda g, x: ops.while_loop(lambda i, a: i < 3, lambda i, a: (i + 1, a), (0, 0.0)),
+            TypeError,
+            r"while_loop: body takes \(i, a\), but was given 1 argument: a tuple of 2; .* write \*",
+        ),
+        (
+            lambda g, x: ops.while_loop(lambda i: i < 3, lambda i, a: i + 1, 0, x),
+            TypeError,
+            r"while_loop: cond takes \(i\), but was given 2 arguments: 0, float32\[3\]$",
+        ),
+        (
+            lambda g, x: ops.conditional(True, lambda a: a, lambda a: -a, [x]),
+            TypeError,
+            r"else_branch takes \(a\), but was given 0 arguments; .* else_inputs",
+        ),
+        (
+            lambda g, x: plait.Ir().create_graph(lambda a: a, x.spec, b=2),
+            TypeError,
+            r"create_graph: fn takes \(a\), but was given 2 arguments: float32\[3\], b=2",
+        ),
         (lambda g, x: ops.while_loop(g, g, x), TypeError, "bool"),
         (lambda g, x: ops.conditional(x > 0, g, g, [x], [x]), ValueError, "one bool"),
         (lambda g, x: ops.conditional(True, g, lambda: None, [x]), ValueError, "results"),
@@ -338,6 +361,27 @@ def test_wrong_uses_are_refused(use, builtin, message):
         g = ir.create_graph(ops.neg, x)
         with raises(builtin, message):
             use(g, x)
+
+
+def test_a_bodys_own_type_error_is_left_as_it_is():
+    with pytest.raises(TypeError, match="has no len") as caught:
+        ops.call(lambda a: len(3), 1)
+    assert not isinstance(caught.value, plait.Error)
+
+
+@pytest.mark.parametrize("recording", [False, True])
+def test_a_program_names_the_input_that_does_not_fit(recording):
+    program = build(lambda a, b: a + b, a=(("n", 3), "float32"), b=(("n", 1), "float32"))
+    for a, b, builtin, message in [
+        (floats(2, 4), floats(2, 1), ValueError, r"'a' is f32\[2, 4\], but the program takes"),
+        (floats(2, 3), floats(5, 1), ValueError, r"'b' is f32\[5, 1\], but the program takes"),
+        (floats(2, 3), floats(2), ValueError, r"'b' is f32\[2\], but the program takes"),
+        (np.zeros((2, 3)), floats(2, 1), TypeError, r"'a' is f64\[2, 3\], but the program takes"),
+    ]:
+        scope = plait.Ir().main_graph if recording else contextlib.nullcontext()
+        with scope, raises(builtin, "call: input " + message) as caught:
+            program(b=b, a=a)
+        assert "argument" not in str(caught.value)
 
 
 def test_ctrl_c_ends_an_endless_loop():

@@ -171,6 +171,20 @@ def test_a_tensor_acts_as_a_python_value():
             wrong()
 
 
+def test_transposes_alias_and_sizes_have_popxls_names():
+    array = floats(2, 3, 4)
+    x = plait.from_dlpack(array)
+    for view, expected in ((x.T_, array.T), (x.mT, array.swapaxes(1, 2))):
+        assert_same(view, expected)
+        assert np.shares_memory(view.numpy(), array)
+    assert (x.rank, x.nelms) == (3, 24)
+    with plait.Ir().main_graph:
+        rows = plait.input(("n", 3))
+        assert (rows.mT.shape, rows.nelms) == (rows.shape[::-1], rows.shape[0] * 3)
+    with raises(ValueError, r"mT needs two axes.*\[4\]"):
+        _ = x[0, 0].mT
+
+
 def test_numpys_functions_take_tensors():
     x = plait.tensor(floats(2, 3))
     assert_same(np.sqrt(x), np.sqrt(floats(2, 3)))

@@ -189,6 +189,31 @@ def test_the_rest_of_the_array_api_is_accounted_for():
     assert_same(ops.repeat_interleave(X, 2, axis=1), np.repeat(X, 2, axis=1))
 
 
+@pytest.mark.parametrize("name", ["cumsum", "cumprod"])
+def test_a_scan_without_an_axis_flattens(name):
+    ours, theirs = getattr(ops, name), getattr(np, name)
+    for x in (X, X[0, 0], X[:0]):
+        for result in (ours(x, None), ours(x, axis=None), ours(t=x, dim=None)):
+            assert_same(result, theirs(x))
+    assert_same(plait.compile(lambda x: ours(x, axis=None), "reference")(X), theirs(X))
+    assert_same(ours(X), theirs(X, axis=0))
+    with raises(TypeError, "no parameter"):
+        ours(X, axis=None, reverse=True)
+
+
+def test_arguments_in_numpys_manner_are_not_misread():
+    for levels in (3, 0.5, np.int64(3), plait.tensor(3)):
+        with raises(TypeError, "histogram: levels must be a sequence"):
+            ops.histogram(X, levels=levels)
+    with raises(TypeError, "histogram: levels must be a sequence"):
+        plait.tensor(X).histogram(3)
+    for draw in (ops.random_uniform, ops.random_normal):
+        with raises(TypeError, r"seed comes before the shape, but \(2, 3\)"):
+            draw((2, 3), 1)
+        for result in (draw((2, 3), (4,)), draw((2, 3), shape=4), draw(np.uint32([2, 3]), 4)):
+            assert result.shape == (4,)
+
+
 def test_unstack_needs_an_extent_that_a_trace_can_ask_for():
     compiled = plait.compile(lambda x: ops.stack(ops.unstack(x, axis=-1)))
     for x in (X, X.T):
