@@ -37,7 +37,8 @@ Json outline(const Graph& graph) {
   for (const Graph* part : graphs) {
     nodes += part->nodes().size();
     for (const Node& node : part->nodes()) ++ops[node.op->name()];
-    for (const Value* constant : part->constants()) constant_bytes += constant->type.nbytes().value();
+    for (const Value* constant : part->constants())
+      constant_bytes += constant->type.nbytes().value();
   }
   const std::vector<std::string> dimensions = dimension_names(graph);
   return Json::object({

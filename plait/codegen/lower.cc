@@ -200,7 +200,9 @@ class LoweredElement : public Element {
     out_.emit({.opcode = loops::Opcode::kFault,
                .operands = {out_.apply(ScalarOp::kNot, {checked.valid}), checked.given, limit},
                .site = node().id});
-    if (provably_at_most(size, extent)) return value(checked.variable);
+    // A view has been required to fit.
+    if (node().op->is_rearranging() || provably_at_most(size, extent))
+      return value(checked.variable);
     Register inner;
     const Register result = when(
         out_.apply(ScalarOp::kLessEqual, {out_.index(size), limit}),

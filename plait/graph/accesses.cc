@@ -49,7 +49,7 @@ class Recorder : public Element {
                       const std::function<Register(const Dim&)>& value) override {
     Register result;
     within({0, {}, context_.loops, context_.conditional, true},
-           [&] { result = value(bind(start, extent - size + 1)); });
+           [&] { result = value(bind(start, max(extent - size + 1, 0))); });
     return result;
   }
 

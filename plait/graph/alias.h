@@ -20,13 +20,14 @@ enum class Overlap : uint8_t {
 };
 
 // Tensors with data are compared by their addresses, whatever their dtypes and storages. A graph's
-// tensor shares nothing with one that has data, nor with one of another graph.
+// tensor shares nothing with one that has data, nor with one of another graph, except that while a
+// subgraph is being traced its inputs are the tensors that it is traced with or captures.
 Overlap overlap(const Tensor& a, const Tensor& b);
 
 // Whether the two may share an element.
 bool aliases(const Tensor& a, const Tensor& b);
 
-// The next two take a graph whose calls are inlined, and look into its loops and conditionals.
+// The next two look into the bodies of calls, loops and conditionals.
 
 // Throws if a write and another access to the same elements are ordered only by the order written:
 // neither by data flow nor by `in_sequence`.

@@ -23,7 +23,17 @@ using Body = std::shared_ptr<const Graph>;
 using Attribute = std::variant<bool, int64_t, double, std::string, DType, Dim, Ints, Shape, Body>;
 
 // Names the alternatives of `Attribute`, in the same order.
-enum class AttributeKind : uint8_t { kBool, kInt, kFloat, kString, kDType, kDim, kInts, kShape, kBody };
+enum class AttributeKind : uint8_t {
+  kBool,
+  kInt,
+  kFloat,
+  kString,
+  kDType,
+  kDim,
+  kInts,
+  kShape,
+  kBody
+};
 
 inline AttributeKind kind_of(const Attribute& value) {
   return static_cast<AttributeKind>(value.index());

@@ -53,9 +53,9 @@ struct Value {
   // The value whose memory this one shows: itself, unless an alias. A view of several values is
   // its own root, and `roots_of` looks through it.
   const Value* root = nullptr;
-  bool repeats = false;         // False of a view that is known to show no element twice.
+  bool repeats = false;    // False of a view that is known to show no element twice.
   bool has_views = false;  // Set on a root that has an alias.
-  bool written = false;  // Set on a root that some node writes.
+  bool written = false;    // Set on a root that some node writes.
 };
 
 // Where and how a node runs, as the partition pass decided.
@@ -67,9 +67,9 @@ struct Placement {
 
 // Where a node comes from. Whatever a pass makes of the node keeps this.
 struct Provenance {
-  std::string origin;  // Such as "model.py:14", or an ONNX node. May be empty.
+  std::string origin;             // Such as "model.py:14", or an ONNX node. May be empty.
   const OpDef* source = nullptr;  // The op as the user wrote it. Never null on a node.
-  int sequence = 0;  // Nodes that share one other than 0 run in the order written.
+  int sequence = 0;               // Nodes that share one other than 0 run in the order written.
 };
 
 struct Node : Provenance {
@@ -84,7 +84,7 @@ struct Node : Provenance {
   Attributes attributes;
   std::vector<Requirement> requirements;
   std::vector<size_t> written;  // The positions of the operands that it writes.
-  int id = 0;          // The position in `Graph::nodes()`.
+  int id = 0;                   // The position in `Graph::nodes()`.
   Placement placement;
 };
 
@@ -131,7 +131,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   const std::vector<const Value*>& variables() const { return variables_; }
   const std::vector<Output>& outputs() const { return outputs_; }
 
- // How deep bodies nest within it, and how many nodes it has once each body counts at each use.
+  // How deep bodies nest within it, and how many nodes it has once each body counts at each use.
   int depth() const { return depth_; }
   int64_t expanded_size() const { return expanded_size_; }
   // Whether an input or a variable has this name.

@@ -37,6 +37,43 @@ const Value* before_writes(const Value* value) {
   return value;
 }
 
+int returned_input(const Graph& body, size_t output);
+
+// The argument that a result of control flow is, whichever way that goes, or null.
+const Value* passed_through(const Value& result) {
+  const Node& node = *result.producer;
+  const auto position = static_cast<size_t>(result.id - node.outputs.front()->id);
+  const std::vector<Body> bodies = bodies_of(node.attributes);
+  const int input = returned_input(*bodies.back(), position);
+  const Control control = node.op->control();
+  const bool always =
+      control == Control::kCall ||
+      (control == Control::kConditional ? returned_input(*bodies.front(), position) == input
+                                        : std::cmp_equal(input, position));
+  return input >= 0 && always ? node.inputs[node.op->first_argument() + input] : nullptr;
+}
+
+// The position of the input that an output is, as that input is left at the end; or -1.
+int returned_input(const Graph& body, size_t output) {
+  size_t taken = body.outputs()[output].position;
+  const Value* value = before_writes(body.outputs()[output].value);
+  while (value->producer != nullptr) {
+    if (value->producer->op->control() == Control::kNone || value->written) return -1;
+    taken = value->producer->id + 1;
+    value = passed_through(*value);
+    if (value == nullptr) return -1;
+    value = before_writes(value);
+  }
+  if (value->kind != Value::Kind::kInput) return -1;
+  for (size_t i = taken; value->written && i < body.nodes().size(); ++i) {
+    const Node& node = body.nodes()[i];
+    for (const size_t operand : node.written) {
+      if (std::ranges::count(roots_of(*node.inputs[operand]), value) > 0) return -1;
+    }
+  }
+  return static_cast<int>(std::ranges::find(body.inputs(), value) - body.inputs().begin());
+}
+
 class Inliner {
  public:
   Inliner(const Graph& graph, const std::vector<Tensor>& sources, const Inlining& inlining)
@@ -133,10 +170,9 @@ std::vector<Tensor> inline_graph(const Graph& graph, const std::vector<Tensor>& 
 }
 
 std::vector<bool> returned_arguments(const Graph& body) {
-  const std::vector<bool> outdated = written_afterwards(body);
-  std::vector<bool> returned(outdated.size());
-  for (size_t i = 0; i < std::min(returned.size(), body.inputs().size()); ++i)
-    returned[i] = !outdated[i] && before_writes(body.outputs()[i].value) == body.inputs()[i];
+  std::vector<bool> returned(body.outputs().size());
+  for (size_t i = 0; i < returned.size(); ++i)
+    returned[i] = std::cmp_equal(returned_input(body, i), i);
   return returned;
 }
 

@@ -25,8 +25,9 @@ struct Inlining {
 std::vector<Tensor> inline_graph(const Graph& graph, const std::vector<Tensor>& sources,
                                  const Inlining& inlining = {});
 
-// For each output of `body`, whether it is the input at the same position: itself, or an alias made
-// by writes alone, and not written afterwards. A loop's argument then stays the caller's tensor.
+// For each output of `body`, whether it is the input at the same position, and that is not written
+// afterwards. It may have passed through writes, and through control flow that returns it in turn.
+// A loop's argument then stays the caller's tensor.
 std::vector<bool> returned_arguments(const Graph& body);
 
 std::vector<TensorType> input_types(const Graph& graph);

@@ -1,8 +1,8 @@
 // One definition per op. Everything that any layer knows about an op, it reads from here.
 //
 // A *primitive* has an element rule, which gives one element of the result in the loop IR, or a
-// procedure, which stores the elements itself. A *composite* has a decomposition into other ops. The
-// in-place twin of an op is derived from it.
+// procedure, which stores the elements itself. A *composite* has a decomposition into other ops.
+// The in-place twin of an op is derived from it.
 #pragma once
 
 #include <cstdint>
@@ -29,12 +29,13 @@ enum class DTypes : uint8_t { kAny, kBools, kIntegers, kFloats, kNumbers, kInteg
 bool accepts(DTypes set, DType dtype);
 
 enum class Effect : uint8_t {
-  kPure,  // But for what its bodies write, which `Node::written` tells.
+  kPure,   // But for what its bodies write, which `Node::written` tells.
   kView,   // The result is an alias of the first operand, or of all if they are a list.
   kWrite,  // The pure twin's result overwrites the first operand, and the result is its alias.
 };
 
-// How a node runs its bodies. Each body takes all the node's arguments, which are its last operands.
+// How a node runs its bodies. Each body takes all the node's arguments, which are its last
+// operands.
 enum class Control : uint8_t {
   kNone,
   kCall,         // Call(arguments...) body=
@@ -93,7 +94,7 @@ struct Domain {
 // A write to some elements of a tensor.
 struct Patch {
   Tensor positions;  // Which elements: what a rearrangement or a gather makes of their positions.
-  Tensor values;  // Broadcast to `positions`.
+  Tensor values;     // Broadcast to `positions`.
   // The axes of `positions` along which one may repeat. The writes take effect in row-major order.
   Ints ordered_axes{};
   std::optional<loops::ScalarOp> combine{};  // With the old element: add, mul, max or min.

@@ -50,11 +50,19 @@ std::vector<Tensor> first_values(const Graph& model) {
 }  // namespace
 
 struct SubgraphScope::State {
-  explicit State(std::string name) : graph(std::make_shared<Graph>(std::move(name))) {}
+  explicit State(std::string name)
+      : graph(std::make_shared<Graph>(std::move(name))), outer(std::exchange(innermost, this)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { innermost = outer; }
+
+  static inline thread_local State* innermost = nullptr;
 
   GraphPtr graph;
   std::optional<GraphScope> scope{std::in_place, *graph};
   std::vector<Tensor> parameters;
+  std::unordered_map<const Value*, Tensor> arguments;
+  State* outer;
 };
 
 SubgraphScope::SubgraphScope(std::string name, const std::vector<TensorType>& parameters)
@@ -84,6 +92,24 @@ Subgraph SubgraphScope::finish() {
   if (!inputs.empty() && std::cmp_not_equal(inputs.back()->id + 1, inputs.size()))
     subgraph.body = copy_graph(*subgraph.body);
   return subgraph;
+}
+
+void SubgraphScope::note_argument(const Tensor& parameter, const Tensor& argument) {
+  PLAIT_CHECK(State::innermost != nullptr);
+  State::innermost->arguments[parameter.value()] = argument;
+}
+
+const Value* SubgraphScope::outer_value(const Value& input) {
+  const State* state = State::innermost;
+  while (state != nullptr && state->graph.get() != input.graph) state = state->outer;
+  if (state == nullptr || !state->scope) return nullptr;
+  if (const auto found = state->arguments.find(&input); found != state->arguments.end())
+    return found->second.value();
+  const std::vector<const Value*>& inputs = state->graph->inputs();
+  const std::vector<Tensor>& captures = state->scope->captures_;
+  const auto from_end = static_cast<size_t>(inputs.end() - std::ranges::find(inputs, &input));
+  return from_end > 0 && from_end <= captures.size() ? captures[captures.size() - from_end].value()
+                                                     : nullptr;
 }
 
 Subgraph trace_subgraph(std::string name, const std::vector<TensorType>& parameters,

@@ -39,6 +39,11 @@ class SubgraphScope {
   // The graph as it stands, with the outputs that were added. Nothing may be added after this.
   Subgraph finish();
 
+  // Notes the argument that a parameter of the innermost open subgraph is being traced with.
+  static void note_argument(const Tensor& parameter, const Tensor& argument);
+  // That argument, or the tensor that a capture is, while the input's graph is open. Else null.
+  static const Value* outer_value(const Value& input);
+
  private:
   struct State;
   std::unique_ptr<State> state_;
@@ -57,18 +62,22 @@ template <typename Example>
 constexpr bool kIsList = std::is_same_v<Example, std::vector<Tensor>> ||
                          std::is_same_v<Example, std::vector<TensorType>>;
 
+// `arguments` gets an entry for each type, which is undefined unless a tensor gave it.
 template <typename Example>
-void append_types(std::vector<TensorType>& types, const Example& example) {
+void append_types(std::vector<TensorType>& types, std::vector<Tensor>& arguments,
+                  const Example& example) {
   if constexpr (kIsList<Example>) {
-    for (const auto& one : example) append_types(types, one);
+    for (const auto& one : example) append_types(types, arguments, one);
   } else if constexpr (std::is_arithmetic_v<Example>) {
     types.push_back(
         {std::is_floating_point_v<Example> ? DType::kFloat32 : DType::of<Example>(), {}});
   } else if constexpr (std::is_same_v<Example, Tensor>) {
     types.push_back(example.type());
+    arguments.push_back(example);
   } else {
     types.push_back(example);
   }
+  arguments.resize(types.size());
 }
 
 template <typename Function, typename... Parameters>
@@ -104,8 +113,11 @@ constexpr bool takes_tensors_singly() {
 template <typename Function, typename... Examples>
 Subgraph create_graph(Function&& function, const Examples&... examples) {
   std::vector<TensorType> types;
-  (internal::append_types(types, examples), ...);
+  std::vector<Tensor> arguments;
+  (internal::append_types(types, arguments, examples), ...);
   return trace_subgraph("subgraph", types, [&](std::vector<Tensor> parameters) {
+    for (size_t i = 0; i < arguments.size(); ++i)
+      SubgraphScope::note_argument(parameters[i], arguments[i]);
     if constexpr (internal::takes_tensors_singly<Function, Examples...>()) {
       return [&]<size_t... kPositions>(std::index_sequence<kPositions...>) {
         return internal::results_of(function, parameters[kPositions]...);

@@ -156,6 +156,16 @@ bool Tensor::may_overlap(const Tensor& other) const {
   });
 }
 
+std::pair<int64_t, int64_t> Tensor::span() const {
+  std::pair<int64_t, int64_t> span = {INT64_MAX, INT64_MIN};
+  for (const TensorData* leaf : leaves_of(held())) {
+    const Range bytes = bytes_of(*leaf);
+    if (bytes.low > bytes.high) continue;
+    span = {std::min<int64_t>(span.first, bytes.low), std::max<int64_t>(span.second, bytes.high)};
+  }
+  return span;
+}
+
 Tensor Tensor::copy() const {
   Tensor result = empty(held().type);
   copy_elements(*data_, *result.data_);

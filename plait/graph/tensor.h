@@ -95,6 +95,8 @@ class Tensor {
   bool is_writable() const;
   // Whether the spans of bytes that hold the two tensors meet. `aliases` answers per element.
   bool may_overlap(const Tensor& other) const;
+  // The addresses of its first and last bytes. The first is the greater if it is empty.
+  std::pair<int64_t, int64_t> span() const;
 
   // A contiguous copy in memory of its own.
   Tensor copy() const;

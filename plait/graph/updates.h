@@ -1,8 +1,8 @@
 // The ops in which passes express writes. All are pure, and none may stand in a user's graph.
 //
 // There is one partial write, `Put`. To write through a view, the same views are taken of the
-// *positions* of the root's elements, so any chain of views, and any scatter after it, is one `Put`.
-// Fusion folds the positions back into the address of the store.
+// *positions* of the root's elements, so any chain of views, and any scatter after it, is one
+// `Put`. Fusion folds the positions back into the address of the store.
 #pragma once
 
 #include <optional>

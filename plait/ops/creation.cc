@@ -63,8 +63,7 @@ static const OpDef& copy_op = define(
         .operand("x")
         .operand("source")
         .elementwise()
-        .decompose(
-            [](const Application& in) { return clone(broadcast_to(in[1], in.result.shape)); }));
+        .decompose([](const Application& in) { return broadcast_to(in[1], in.result.shape); }));
 
 Tensor copy_(const Operand& x, const Operand& source) {
   return apply_op(*copy_op.inplace(), {x, with_dtype(source, x.dtype())});

@@ -117,8 +117,8 @@ std::string twin_doc(const std::string& name, Effect effect,
 // The default of a parameter that accepts None.
 inline constexpr std::monostate kNone;
 
-// Adds a builder to the table of functions. A first parameter `x` may also be called `t`, and `x` and
-// `y` together `lhs` and `rhs`, as in PopXL.
+// Adds a builder to the table of functions. A first parameter `x` may also be called `t`, and `x`
+// and `y` together `lhs` and `rhs`, as in PopXL.
 template <typename Result, typename... Parameters>
 const Function& expose(std::string name, Result (*function)(Parameters...), std::string doc,
                        std::vector<Parameter> parameters) {

@@ -39,7 +39,8 @@ Tensor eye(const Operand& n_rows, const OptionalOperand& n_cols = {}, int64_t k 
 Tensor init(const Shape& shape, DType dtype, const std::optional<std::string>& name = {},
             const std::string& init_type = "zero");
 // Each of the vectors, repeated along the others' axes. `indexing` is "xy" or "ij".
-std::vector<Tensor> meshgrid(const std::vector<Tensor>& tensors, const std::string& indexing = "xy");
+std::vector<Tensor> meshgrid(const std::vector<Tensor>& tensors,
+                             const std::string& indexing = "xy");
 Tensor clone(const Operand& x);
 // A clone that a graph shows under `output_name`.
 Tensor identity(const Operand& x, const std::optional<std::string>& output_name = {});

@@ -21,7 +21,8 @@ Tensor random_normal(const Operand& seed, const Shape& shape, double mean = 0, d
 Tensor dropout(const Operand& x, const Operand& seed, double p);
 Tensor dropout_(const Operand& x, const Operand& seed, double p);
 // The same with a mask of `shape`, which broadcasts to `x`.
-Tensor shaped_dropout(const Operand& x, const Operand& seed, const Shape& shape, double ratio = 0.5);
+Tensor shaped_dropout(const Operand& x, const Operand& seed, const Shape& shape,
+                      double ratio = 0.5);
 
 // These use no counter: the same arguments give the same result.
 

@@ -15,7 +15,7 @@ namespace {
 
 struct Anchor {
   const Output* update;
-  const Value* memory;  // The last version of the target before the chain.
+
   const Value* start;
   const Value* link;  // What follows `start` in the chain, or null.
   bool adopts;        // All later readers of `start` read it in the target.
@@ -27,12 +27,9 @@ class Anchorer {
       : graph_(graph),
         versions_(graph),
         claimed_(graph.values().size()),
-        last_reader_(graph.values().size(), -1),
-        next_version_(graph.values().size()) {
+        last_reader_(graph.values().size(), -1) {
     for (const Node& node : graph.nodes()) {
       for (const Value* input : node.inputs) last_reader_[versions_.owner(input)->id] = node.id;
-      if (node.source->effect() == Effect::kPure && node.op->control() == Control::kNone) continue;
-      for (const Tie& tie : ties_of(node)) next_version_[holder_of(tie.base)->id] = tie.result;
     }
     std::vector<const Output*> loose;
     for (const Output& update : graph.outputs()) {
@@ -82,14 +79,17 @@ class Anchorer {
   static bool is_written_directly(const Anchor& anchor) {
     const Node* node = anchor.start->producer;
     return node != nullptr && node->source->effect() == Effect::kWrite &&
-           (anchor.link != nullptr ||
-            (node->source == anchor.update->source && node->origin == anchor.update->origin));
+           (anchor.link != nullptr || node->source == anchor.update->source);
   }
 
   static Tensor add_overwrite(const Anchor& anchor, Rewriter& rewriter) {
     const OriginScope origin(is_written_directly(anchor) ? Provenance(*anchor.start->producer)
                                                          : Provenance(*anchor.update));
-    const Tensor memory = rewriter[anchor.memory];
+    const Tensor memory = rewriter[anchor.update->target];
+    // A loop that carries the target's own value on may as well start from the target.
+    const Node* maker = anchor.start->producer;
+    if (maker != nullptr && maker->is("Clone") && maker->inputs.front() == anchor.update->target)
+      return memory;
     const Tensor value = rewriter[anchor.start];
     return overwrite(memory.shape() == value.shape() ? memory : ops::reshape(memory, value.shape()),
                      value);
@@ -120,19 +120,12 @@ class Anchorer {
     const bool adopts =
         !claimed_[start->id] && start->producer != nullptr && !start->producer->op->view_map();
     if (adopts) claimed_[start->id] = true;
-    Anchor anchor{&update, update.target, start, link, adopts};
+    const Anchor anchor{&update, start, link, adopts};
     const int latest =
         link != nullptr ? link->producer->id : static_cast<int>(graph_.nodes().size());
-    // Earlier writes to the target happen in its memory too.
-    for (const Value* next = next_version_[anchor.memory->id];
-         next != nullptr && !claimed_[next->id] && next->producer->id < latest;
-         next = next_version_[next->id]) {
-      claimed_[next->id] = true;
-      anchor.memory = next;
-    }
-    int position = std::max(position_after(start), position_after(anchor.memory));
+    int position = position_after(start);
     if (!is_written_directly(anchor))
-      position = std::max(position, last_reader_[anchor.memory->id] + 1);
+      position = std::max(position, last_reader_[update.target->id] + 1);
     anchors_.emplace(std::min(position, latest), anchor);
   }
 
@@ -141,7 +134,6 @@ class Anchorer {
   // By value.
   std::vector<bool> claimed_;  // It is in the memory of some target.
   std::vector<int> last_reader_;
-  std::vector<const Value*> next_version_;
 
   std::multimap<int, Anchor> anchors_;  // By the node that each stands before.
 };

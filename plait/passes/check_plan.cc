@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "plait/graph/op.h"
@@ -33,7 +34,12 @@ class Checker {
       : plan_(plan),
         held_(plan.buffers.size(), -1),
         made_(plan.values.size()),
-        is_arena_(plan.buffers.size()) {}
+        is_arena_(plan.buffers.size()) {
+    for (const Requirement& checked : plan.requirements) {
+      if (checked.relation != Requirement::Relation::kEqualOrOne)
+        bounds_[checked.left].insert(checked.right);
+    }
+  }
 
   void run() {
     for (int value = 0; std::cmp_less(value, plan_.values.size()); ++value) check_value(value);
@@ -77,15 +83,19 @@ class Checker {
     return plan_.values[value].buffer;
   }
 
+  // By algebra, or because each run checks it.
+  bool is_at_most(const Dim& a, const Dim& b) const {
+    const auto bounds = bounds_.find(a);
+    return (bounds != bounds_.end() && bounds->second.contains(b)) || provably_at_most(a, b);
+  }
+
   void check_value(int value) {
     const Stored& stored = plan_.values[value];
     require(stored.buffer >= 0 && std::cmp_less(stored.buffer, plan_.buffers.size()), named(value),
             " has no buffer");
     const Dim& room = plan_.buffers[stored.buffer].bytes;
-    const Requirement checked{Requirement::Relation::kEqual, stored.type.nbytes(), room};
-    require(
-        provably_at_most(checked.left, room) || std::ranges::count(plan_.requirements, checked) > 0,
-        named(value), " is ", stored.type, ", which does not fit in ", room, " bytes");
+    require(is_at_most(stored.type.nbytes(), room), named(value), " is ", stored.type,
+            ", which does not fit in ", room, " bytes");
     if (!stored.given) return;
     require(held_[stored.buffer] < 0, named(value), " and ", named(held_[stored.buffer]),
             " both start in buffer ", stored.buffer);
@@ -185,8 +195,10 @@ class Checker {
   void check_window(const Step::Window& window, int buffer) const {
     const Dim end = window.offset + window.bytes;
     const Dim& room = plan_.buffers[buffer].bytes;
-    require(provably_at_most(0, window.offset) && provably_at_most(end, room), "writes bytes ",
-            window.offset, " to ", end, " of a buffer of ", room);
+    const Dim any = min(window.bytes, 1);  // An empty one may start anywhere.
+    require((is_at_most(0, window.offset) && is_at_most(end, room)) ||
+                (is_at_most(0, any * window.offset) && is_at_most(any * end, room)),
+            "writes bytes ", window.offset, " to ", end, " of a buffer of ", room);
   }
 
   void check_ending() const {
@@ -213,10 +225,11 @@ class Checker {
   }
 
   const Plan& plan_;
-  const Step* step_ = nullptr;  // For messages.
-  std::vector<int> held_;       // By buffer: a value, or -1.
-  std::vector<bool> made_;      // By value.
-  std::vector<bool> is_arena_;  // By buffer.
+  std::unordered_map<Dim, std::unordered_set<Dim>> bounds_;  // What each is at most.
+  const Step* step_ = nullptr;                               // For messages.
+  std::vector<int> held_;                                    // By buffer: a value, or -1.
+  std::vector<bool> made_;                                   // By value.
+  std::vector<bool> is_arena_;                               // By buffer.
 };
 
 }  // namespace

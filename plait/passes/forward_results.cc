@@ -11,7 +11,7 @@ namespace {
 
 bool only_moves_elements(const Graph& region) {
   return std::ranges::all_of(region.nodes(), [](const Node& node) {
-    return node.op->view_map() || node.op->is_internal() || node.is("Clone");
+    return node.op->view_map() || node.op->is_internal();
   });
 }
 
@@ -61,11 +61,12 @@ void forward_results(Plan& plan) {
                             [&](int input) { return overwritten_at[input] <= position; }))
       continue;
     const Step::Window window{in_graph(shift->offset, copy) * type.dtype.bytes(), type.nbytes()};
-    // The plan must show by itself that the window lies within its buffer.
+    // This follows from the copy's own bounds. An empty window may start anywhere.
     const Dim& room = plan.buffers[plan.values[copy.outputs.front()].buffer].bytes;
-    if (!provably_at_most(0, window.offset) ||
-        !provably_at_most(window.offset + window.bytes, room))
-      continue;
+    const Dim any = min(window.bytes, 1);
+    plan.requirements.push_back({Requirement::Relation::kAtMost, 0, any * window.offset});
+    plan.requirements.push_back(
+        {Requirement::Relation::kAtMost, any * (window.offset + window.bytes), room});
     step.window = window;
     step.outputs = copy.outputs;
     step.overwrites = copy.overwrites;

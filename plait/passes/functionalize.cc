@@ -1,46 +1,18 @@
-// Follows the graph with a *place* for each value: a root, which holds a pure value that each write
-// replaces, or a view of other places, which is taken again whenever a write has outdated it.
-//
-// A body works on its caller's places, so arguments that overlap need no care. The roots that it
-// writes become the state of its node.
+// Follows the graph with a place for each value. A body works on its caller's places, so arguments
+// that overlap need no care, and the roots that it writes become the state of its node.
 #include <algorithm>
-#include <deque>
-#include <memory>
-#include <ranges>
-#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "plait/graph/inlining.h"
 #include "plait/graph/rewriter.h"
 #include "plait/graph/subgraph.h"
-#include "plait/graph/updates.h"
 #include "plait/ops/ops.h"
 #include "plait/passes/passes.h"
+#include "plait/passes/places.h"
 
 namespace plait::passes {
 namespace {
-
-struct Place;
-using Places = std::vector<Place*>;
-
-struct Place {
-  const Shape& shape() const {
-    return view != nullptr ? view->output()->shape() : contents.shape();
-  }
-
-  Tensor contents;
-  int64_t time = 0;  // When `contents` was written, or taken.
-  std::shared_ptr<const Places> roots{};
-
-  // Of a view.
-  const Node* view = nullptr;
-  Places parts{};
-  std::vector<Tensor> indices{};  // Its other operands, as they were when it was made.
-
-  // Of a root.
-  bool patched = false;  // Some write may change it in part.
-  Provenance last_write{};
-};
 
 // The roots that a write may change in part.
 std::unordered_set<const Value*> find_patched(const Graph& graph) {
@@ -59,161 +31,6 @@ std::unordered_set<const Value*> find_patched(const Graph& graph) {
   return patched;
 }
 
-// Whether the view shows all of its operand, in the same order.
-bool keeps_order(const Node& view) {
-  const OpDef& op = view.op->pure();
-  if (op.is_keeping_bytes()) return true;
-  const Shape& source = view.inputs.front()->shape();
-  const Shape& shape = view.output()->shape();
-  if (!op.view_map() || source.numel() != shape.numel()) return false;
-  const Index index = index_over(shape, "i");
-  return flatten_index(op.view_map()({index, source, shape, view.attributes}), source) ==
-         flatten_index(index, shape);
-}
-
-Tensor with_shape(const Tensor& tensor, const Shape& shape) {
-  return tensor.shape() == shape ? tensor : ops::reshape(tensor, shape);
-}
-
-// Calls `finish` for each place from `start` up that is not `done`, parts first.
-template <typename Done, typename Finish>
-void complete(Place& start, const Done& done, const Finish& finish) {
-  for (Places stack = {&start}; !stack.empty();) {
-    Place& place = *stack.back();
-    const size_t height = stack.size();
-    if (!done(place)) {
-      std::ranges::copy_if(place.parts, std::back_inserter(stack),
-                           [&](Place* part) { return !done(*part); });
-      if (stack.size() > height) continue;
-      finish(place);
-    }
-    stack.pop_back();
-  }
-}
-
-// The place's view, of what `part` gives for each of its parts.
-template <typename Part>
-Tensor take_view(const Place& place, const Part& part) {
-  std::vector<Tensor> operands;
-  for (Place* each : place.parts) operands.push_back(part(each));
-  operands.insert(operands.end(), place.indices.begin(), place.indices.end());
-  return record(place.view->op->pure(), operands, place.view->attributes).front();
-}
-
-// Where each of the target's elements lies in `root`, or -1 if it lies in another.
-Tensor positions_within(const Place& root, Place& target) {
-  std::unordered_map<const Place*, Tensor> positions;
-  complete(
-      target, [&](const Place& place) { return positions.contains(&place); },
-      [&](const Place& place) {
-        positions[&place] = place.view != nullptr
-                                ? take_view(place, [&](Place* part) { return positions.at(part); })
-                            : &place == &root ? positions_in(root.shape())
-                                              : ops::full(place.shape(), -1, DType::kInt64);
-      });
-  return positions.at(&target);
-}
-
-// The places of a whole program, bodies included.
-class Memory {
- public:
-  Place* add_root(Tensor contents, bool patched) {
-    Place& place = places_.emplace_back(std::move(contents));
-    place.roots = std::make_shared<const Places>(1, &place);
-    place.patched = patched;
-    return &place;
-  }
-
-  Place* add_view(const Node& view, const Places& operands) {
-    Place place{.view = &view};
-    const size_t shown = view.op->shown_operands(operands.size());
-    place.parts.assign(operands.begin(), operands.begin() + static_cast<ptrdiff_t>(shown));
-    for (Place* index : std::span(operands).subspan(shown)) place.indices.push_back(read(*index));
-    place.roots = shown == 1 ? operands.front()->roots
-                             : std::make_shared<const Places>(roots_under(place.parts));
-    return &places_.emplace_back(std::move(place));
-  }
-
-  static Places roots_under(const Places& places) {
-    Places roots;
-    std::unordered_set<const Place*> seen;
-    for (const Place* place : places)
-      std::ranges::copy_if(*place->roots, std::back_inserter(roots),
-                           [&](Place* root) { return seen.insert(root).second; });
-    return roots;
-  }
-
-  Tensor read(Place& wanted) {
-    const auto is_current = [](const Place& place) {
-      if (place.view == nullptr) return true;
-      return place.contents.defined() && place.contents.value()->graph == GraphScope::current() &&
-             std::ranges::all_of(*place.roots,
-                                 [&](const Place* root) { return root->time <= place.time; });
-    };
-    complete(wanted, is_current, [&](Place& place) {
-      const OriginScope origin(*place.view);
-      place.contents = take_view(place, [](const Place* part) { return part->contents; });
-      place.time = time_;
-    });
-    return wanted.contents;
-  }
-
-  void set(Place& root, Tensor contents) {
-    root.contents = std::move(contents);
-    root.time = ++time_;
-    root.last_write = OriginScope::provenance();
-  }
-
-  // `operands` are those of `node`, already read.
-  void write(const Node& node, Place& target, const std::vector<Tensor>& operands) {
-    const OpDef& op = node.op->pure();
-    if (op.patch_rule()) {
-      return patch(target, [&](const Tensor& positions) {
-        return op.patch_rule()({operands, node.attributes, node.output()->type}, positions);
-      });
-    }
-    std::vector<std::pair<Place*, std::vector<Tensor>>> pending = {{&target, operands}};
-    while (!pending.empty()) {
-      const auto [place, read] = std::move(pending.back());
-      pending.pop_back();
-      if (place->view == nullptr || !place->view->is("ConcatInplace")) {
-        assign(*place, record(op, read, node.attributes).front());
-        continue;
-      }
-      // The parts do not overlap, so each is written alone, where it lies.
-      const auto axis = place->view->attributes.get<int64_t>("axis");
-      Shape sizes;
-      for (const Place* part : place->parts) sizes.push_back(part->shape()[axis]);
-      const size_t first = pending.size();
-      for (Place* part : place->parts) pending.push_back({part, {this->read(*part)}});
-      for (const Tensor& operand : std::span(read).subspan(1)) {
-        const std::vector<Tensor> pieces =
-            ops::split(ops::broadcast_to(operand, place->shape()), sizes, axis);
-        for (size_t i = 0; i < pieces.size(); ++i) pending[first + i].second.push_back(pieces[i]);
-      }
-    }
-  }
-
- private:
-  void assign(Place& target, const Tensor& values) {
-    Place* whole = &target;
-    while (whole->parts.size() == 1 && keeps_order(*whole->view)) whole = whole->parts.front();
-    if (whole->view != nullptr)
-      return patch(target, [&](const Tensor& positions) { return Patch{positions, values}; });
-    const Tensor contents = with_shape(values, whole->shape());
-    set(*whole, whole->patched ? ops::clone(contents) : contents);
-  }
-
-  template <typename Rule>
-  void patch(Place& target, const Rule& rule) {
-    for (Place* root : *target.roots)
-      set(*root, put(root->contents, rule(positions_within(*root, target))));
-  }
-
-  std::deque<Place> places_;
-  int64_t time_ = 0;
-};
-
 // One graph, added to the one that is open.
 class Frame {
  public:
@@ -225,7 +42,8 @@ class Frame {
 
   void bind(const Value* source, Place* place) { places_[source->id] = place; }
   Place* bind(const Value* source, const Tensor& contents) {
-    return places_[source->id] = memory_.add_root(contents, patched_.contains(source));
+    const bool lasting = source->producer == nullptr;
+    return places_[source->id] = memory_.add_root(contents, {patched_.contains(source), lasting});
   }
 
   // Gives the outputs' values.
@@ -291,34 +109,46 @@ class Frame {
                                operands.end());
     Places targets;
     for (const size_t operand : node.written) targets.push_back(operands[operand]);
-    interface.written = Memory::roots_under(targets);
+    interface.written = roots_under(targets);
     const std::unordered_set<const Place*> written(interface.written.begin(),
                                                    interface.written.end());
     std::unordered_set<const Place*> seen = written;
+    const bool is_loop = node.op->control() != Control::kConditional;
+    const std::vector<bool> returned =
+        is_loop ? returned_arguments(*bodies_of(node.attributes).back()) : std::vector<bool>();
     for (size_t i = 0; i < interface.arguments.size(); ++i) {
       Place& argument = *interface.arguments[i];
-      if (node.op->control() != Control::kConditional && i < node.outputs.size() &&
+      if (i < returned.size() && !returned[i] &&
           std::ranges::none_of(
               *argument.roots, [&](const Place* root) { return written.contains(root); })) {
         interface.carried.push_back(i);
         interface.state.push_back(ops::clone(memory_.read(argument)));
-        continue;
+      } else {
+        collect_ingredients(argument, seen, interface.shared);
       }
-      complete(
-          argument, [&](const Place& place) { return seen.contains(&place); },
-          [&](const Place& place) {
-            seen.insert(&place);
-            if (place.view == nullptr) interface.shared.push_back(place.contents);
-            interface.shared.insert(interface.shared.end(), place.indices.begin(),
-                                    place.indices.end());
-          });
     }
     for (const Place* root : interface.written) interface.state.push_back(root->contents);
     return interface;
   }
 
+  struct PureBody {
+    Subgraph subgraph;
+    Places shown;  // By output: an argument that has its value at the end, or null.
+  };
+
+  // The argument whose present value `output` is, or null.
+  static Place* find_shown(const Tensor& output, const Places& arguments) {
+    const Value* value = GraphScope::value_of(output);
+    while (value->producer != nullptr && value->producer->is("Clone"))
+      value = value->producer->inputs.front();
+    const auto found = std::ranges::find_if(arguments, [&](const Place* argument) {
+      return argument->view == nullptr && GraphScope::value_of(argument->contents) == value;
+    });
+    return found == arguments.end() ? nullptr : *found;
+  }
+
   // A loop's step gives its outputs as the new values of the carried arguments.
-  Subgraph make_pure(const Graph& body, const Interface& interface, bool is_step) {
+  PureBody make_pure(const Graph& body, const Interface& interface, bool is_step) {
     std::vector<TensorType> types;
     for (const Tensor& first : interface.state) types.push_back(first.type());
     SubgraphScope scope(body.name(), types);
@@ -329,15 +159,28 @@ class Frame {
     for (const Tensor& tensor : interface.shared) GraphScope::value_of(tensor);
 
     Frame frame(body, memory_);
-    for (size_t i = 0; i < interface.arguments.size(); ++i)
-      frame.bind(body.inputs()[i], interface.arguments[i]);
+    std::vector<std::pair<Place*, Place::Role>> outer_roles;
+    for (Place* root : interface.written)
+      outer_roles.emplace_back(root, std::exchange(root->role, {.lasting = true}));
+    for (size_t i = 0; i < interface.arguments.size(); ++i) {
+      Place& argument = *interface.arguments[i];
+      const Value* input = body.inputs()[i];
+      frame.bind(input, &argument);
+      if (!input->written || (argument.view == nullptr && !frame.patched_.contains(input)))
+        continue;
+      for (Place* root : *argument.roots) root->role.patched = true;
+    }
     for (size_t i = 0; i < carried; ++i) frame.bind(body.inputs()[interface.carried[i]], state[i]);
     for (size_t i = carried; i < state.size(); ++i)
       memory_.set(*interface.written[i - carried], state[i]);
     const std::vector<Tensor> outputs = frame.run();
+    for (const auto& [root, role] : outer_roles) root->role = role;
 
-    for (size_t i = 0; !is_step && i < outputs.size(); ++i)
+    Places shown;
+    for (size_t i = 0; !is_step && i < outputs.size(); ++i) {
       pure.add_output(GraphScope::value_of(outputs[i]), body.outputs()[i].name, body.outputs()[i]);
+      if (carried == 0) shown.push_back(find_shown(outputs[i], interface.arguments));
+    }
     for (size_t i = 0; is_step && i < carried; ++i) {
       const size_t result = interface.carried[i];
       pure.add_update(state[i].value(), GraphScope::value_of(outputs[result]),
@@ -347,7 +190,7 @@ class Frame {
       const Place& root = *interface.written[i - carried];
       pure.add_update(state[i].value(), GraphScope::value_of(root.contents), root.last_write);
     }
-    return scope.finish();
+    return {scope.finish(), std::move(shown)};
   }
 
   void visit_control(const Node& node, const Places& operands) {
@@ -359,11 +202,13 @@ class Frame {
     const Interface interface = find_interface(node, operands);
     Attributes attributes = node.attributes;
     std::vector<Tensor> captures;
+    std::vector<Places> shown;
     for (auto& [name, value] : attributes) {
       const bool is_step = is_loop && &value == &attributes.back().second;
-      Subgraph pure = make_pure(*std::get<Body>(value), interface, is_step);
-      value = std::move(pure.body);
-      captures = std::move(pure.captures);
+      PureBody pure = make_pure(*std::get<Body>(value), interface, is_step);
+      value = std::move(pure.subgraph.body);
+      captures = std::move(pure.subgraph.captures);
+      shown.push_back(std::move(pure.shown));
     }
     inputs.insert(inputs.end(), interface.state.begin(), interface.state.end());
     inputs.insert(inputs.end(), captures.begin(), captures.end());
@@ -374,7 +219,10 @@ class Frame {
     auto next = results.begin();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const bool computed = !is_loop || std::ranges::binary_search(interface.carried, i);
-      define(node.outputs[i], computed ? *next++ : memory_.read(*interface.arguments[i]));
+      const Tensor result = computed ? *next++ : memory_.read(*interface.arguments[i]);
+      // What both branches leave in an argument need not be copied out of them.
+      Place* same = !is_loop && shown[0][i] == shown[1][i] ? shown[0][i] : nullptr;
+      define(node.outputs[i], same != nullptr ? same->contents : result);
     }
   }
 

@@ -164,6 +164,7 @@ class Fuser {
     if (reason.empty() && demands.empty()) return;  // Libraries took it, or nothing reads it.
     if (reason.empty()) reason = try_fusing(node, demands);
     if (reason.empty()) return;
+    if (node.is("Blank")) return;
     if (node.op->is_keeping_bytes()) return store(node.inputs.front(), std::move(reason));
 
     Kernel& kernel = kernels_.emplace_back();
@@ -227,7 +228,7 @@ class Fuser {
 
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
     if (node.op->is_procedure() || (node.op->is_internal() && node.op->cost() != Cost::kFree))
-      return "it is a kernel of its own";
+      return "its op stores its elements itself";
     if (demands.size() > kMostFreeDemands) return "it is read in too many places";
     for (const Demand& demand : demands) {
       const Kernel& kernel = kernels_[demand.kernel];
@@ -318,10 +319,10 @@ class Fuser {
     Kernel& kernel = kernels_[demand.kernel];
     if (kernel.group.nodes.empty() || kernel.group.nodes.back() != &node)
       kernel.group.nodes.push_back(&node);
-    std::vector<bool> read(node.inputs.size());
+
     for (Access& access : accesses_of(node, demand.index)) {
       const Value* operand = node.inputs[access.operand];
-      read[access.operand] = true;
+
       ++kernel.accesses;
       if (operand->producer == nullptr) continue;
       Demand next{demand.kernel,
@@ -345,10 +346,6 @@ class Fuser {
       };
       if (demands.size() <= kMostFreeDemands && std::ranges::none_of(demands, same))
         demands.push_back(std::move(next));
-    }
-    // The region names every operand, even one of which no element is read.
-    for (size_t i = 0; i < read.size(); ++i) {
-      if (!read[i]) store(node.inputs[i], "its user names it but reads none of it");
     }
   }
 

@@ -23,10 +23,10 @@ struct Group {
 
 inline constexpr int kFusionDepth = 128;
 
-// Gives the groups in an order in which they can run. A stored reshape is in none, because it
-// shares its operand's memory. Every node must be placed, and no read moves past a write of what it
-// reads. No node joins a generated kernel from more than `depth` steps above its result, which
-// bounds the recursion of lowering.
+// Gives the groups in an order in which they can run. A blank is in none, nor is a stored reshape,
+// which shares its operand's memory. Every node must be placed, and no read moves past a write of
+// what it reads. No node joins a generated kernel from more than `depth` steps above its result,
+// which bounds the recursion of lowering.
 std::vector<Group> fuse(const Graph& graph, Targets targets, int depth = kFusionDepth);
 
 // The groups of the nodes that libraries claimed, each grown as far as its device accepts: along

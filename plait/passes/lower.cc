@@ -7,7 +7,6 @@
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
 #include "plait/graph/updates.h"
-#include "plait/passes/versions.h"
 
 namespace plait::passes {
 namespace {
@@ -38,10 +37,7 @@ class Lowerer {
     const Node& root = *group.nodes.back();
     Step step{
         .device = group.device, .claim = group.claim, .provenance = root, .reason = group.reason};
-    if (root.is("Blank")) {
-      add_given(root.output(), Buffer::Kind::kTemporary);
-      return;
-    }
+
     if (root.op->control() != Control::kNone) {
       lower_control(root, step);
     } else {
@@ -113,14 +109,28 @@ class Lowerer {
                      true);
   }
 
-  // A result that no step stores is a reshape of a value that has a buffer.
+  // A reshape is its operand, and a blank is memory that no step fills. Gives -1 for any other
+  // result that no step stores.
   int find(const Value* value) {
-    while (stored_[value->id] < 0 && !value->is_constant()) {
-      PLAIT_CHECK(value->producer->op->is_keeping_bytes(), value->producer->op->name(),
-                  " is not stored");
+    // A library may have stored the reshape itself.
+    while (stored_[value->id] < 0 && value->producer != nullptr &&
+           value->producer->op->is_keeping_bytes())
       value = value->producer->inputs.front();
-    }
-    return stored_[value->id] < 0 ? add_given(value, Buffer::Kind::kConstant) : stored_[value->id];
+    if (stored_[value->id] >= 0) return stored_[value->id];
+    if (value->is_constant()) return add_given(value, Buffer::Kind::kConstant);
+    return value->producer->is("Blank") ? add_given(value, Buffer::Kind::kTemporary) : -1;
+  }
+
+  // Stands for an operand that a kernel names, but of which it reads no element.
+  int add_placeholder(const Step& step) {
+    const int slot = static_cast<int>(step.inputs.size());
+    loops::walk(step.loops.value().body, [&](const loops::Instruction& instruction) {
+      PLAIT_CHECK(instruction.buffer != slot, "a kernel reads a value that is not stored");
+    });
+    const Tensor nothing = Tensor::empty({DType::kUInt8, {0}});
+    plan_.values.push_back(
+        {nothing.type(), "", add_buffer({Buffer::Kind::kConstant, 0, 0, nothing}), true});
+    return static_cast<int>(plan_.values.size()) - 1;
   }
 
   void lower_kernel(const Group& group, Step& step) {
@@ -131,10 +141,14 @@ class Lowerer {
     step.region = region.graph;
     step.sizes = std::move(region.sizes);
     step.turns = root.op->domain(root).extents.numel();
-    for (const Value* input : region.inputs) step.inputs.push_back(find(input));
+
     if (!library)
       step.loops =
           codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);
+    for (const Value* input : region.inputs) {
+      const int stored = find(input);
+      step.inputs.push_back(stored >= 0 ? stored : add_placeholder(step));
+    }
     if (root.is("Snapshot")) {
       const auto& reason = root.attributes.get<std::string>("reason");
       step.forced = !reason.empty();
@@ -146,10 +160,6 @@ class Lowerer {
     step.control = node.op->control();
     for (const Value* input : node.inputs) step.inputs.push_back(find(input));
     step.arena = add_buffer({});
-    step.region = std::make_shared<Graph>();
-    Attributes attributes = node.attributes;
-    for (auto& [name, value] : attributes) value = with_constants(*std::get<Body>(value), node);
-    step.region->add_inferred_node(*node.op, {}, std::move(attributes), {});
   }
 
   const Graph& graph_;
@@ -165,13 +175,14 @@ Plan lower(const Graph& graph, const std::vector<Group>& groups) {
   return lowerer.finish();
 }
 
-void plan_bodies(Plan& plan, const CompileBody& compile_body) {
-  for (Step& step : plan.steps) {
+void plan_bodies(Plan& plan, const std::vector<Group>& groups, const CompileBody& compile_body) {
+  for (size_t i = 0; i < groups.size(); ++i) {
+    Step& step = plan.steps[i];
+    const Node& node = *groups[i].nodes.back();
     if (step.control == Control::kNone) continue;
     Dim& arena_bytes = plan.buffers[step.arena].bytes;
-    for (const Body& body :
-         bodies_of(std::exchange(step.region, nullptr)->nodes().front().attributes)) {
-      const Plan& inner = step.bodies.emplace_back(compile_body(body));
+    for (const Body& body : bodies_of(node.attributes)) {
+      const Plan& inner = step.bodies.emplace_back(compile_body(with_constants(*body, node)));
       arena_bytes = max(arena_bytes, inner.typical_arena_bytes);
       plan.requirements.insert(plan.requirements.end(), inner.requirements.begin(),
                                inner.requirements.end());

@@ -8,16 +8,13 @@
 
 namespace plait::passes {
 
-// As `partition`, but with no copy and so with no expansion. False if some composite is left.
-bool place_nodes(Graph& graph, Targets targets);
-
 // Gives each group a step with a portable kernel, and each stored value a buffer: its own, unless
 // its op overwrites another.
 Plan lower(const Graph& graph, const std::vector<Group>& groups);
 
-// Gives each step of control flow its bodies, in place of the region that `lower` left it.
+// Gives each step of control flow its bodies. `plan` is what `lower` made of `groups`.
 using CompileBody = std::function<Plan(Body)>;
-void plan_bodies(Plan& plan, const CompileBody& compile_body);
+void plan_bodies(Plan& plan, const std::vector<Group>& groups, const CompileBody& compile_body);
 
 // Null unless some kernel reads elements that it also overwrites. Then gives the graph with what
 // those kernels read stored first. `plan` is what `lower` made of `groups`.

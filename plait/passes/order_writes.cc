@@ -150,8 +150,7 @@ class Orderer {
     const Tensor base = rewriter_[tie.base];
     for (const Value* view : owner_state(tie.base).views) {
       if (values_[view->id].reads_left == 0 && values_[view->id].output == nullptr) continue;
-      if (!values_[tie.result->id].in_target && node.source->effect() != Effect::kWrite)
-        return ops::clone(base);
+      if (!values_[tie.result->id].in_target && !is_users_write(node)) return ops::clone(base);
       const std::string reason = cat(describe(node), " overwrites it, but ",
                                      describe_reader(view, node), " needs the old value");
       rewriter_.map(view, snapshot(rewriter_[view], view->shape().numel() == 0 ? "" : reason));

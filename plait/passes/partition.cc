@@ -7,7 +7,7 @@
 #include "plait/graph/op.h"
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
-#include "plait/passes/lower.h"
+#include "plait/passes/passes.h"
 
 namespace plait::passes {
 namespace {

@@ -1,5 +1,5 @@
-// The passes over graphs. Each is a function that gives a new graph; pipeline.cc lists them in
-// order.
+// The passes over graphs. Each is a function that gives a new graph, or the same one if nothing
+// changes; pipeline.cc lists them in order.
 #pragma once
 
 #include <span>
@@ -44,9 +44,16 @@ GraphPtr remove_dead_code(const Graph& graph);
 // its parts are offered in turn.
 GraphPtr partition(const Graph& graph, Targets targets);
 
+// As `partition`, but with no copy and so with no expansion. False if some composite is left.
+bool place_nodes(Graph& graph, Targets targets);
+
 // Gives channels-last operands to the nodes that asked for them, and carries that layout through
 // elementwise ops, so that `simplify` can cancel the transposes in between.
 GraphPtr choose_layouts(const Graph& graph);
+
+// Drops a conditional's unused results, and has it update an argument in place where both branches
+// give that argument with some elements changed.
+GraphPtr simplify_branches(const Graph& graph);
 
 // Drops each clone of a value that has no other use, and so has memory to spare.
 GraphPtr drop_needless_clones(const Graph& graph);

@@ -60,6 +60,9 @@ Body optimize(Body source, Targets targets) {
       then_partition();
     }
   }
+  if (any_node(*graph,
+               [](const Node& node) { return node.op->control() == Control::kConditional; }))
+    then(simplify_branches(*graph));
   if (has_writes(*graph)) {
     if (any_node(*graph, [](const Node& node) { return node.is("Clone"); }))
       then(drop_needless_clones(*graph));
@@ -74,11 +77,9 @@ Body optimize(Body source, Targets targets) {
 
 void refuse_forced_copies(const Plan& plan) {
   for (const Step& step : plan.steps) {
-    const OpDef& source = *step.provenance.source;
-    if (!step.forced || (source.effect() != Effect::kWrite && source.control() == Control::kNone))
-      continue;
-    fail(ErrorKind::kValue, "require_inplace: ", source.function_name(), " needs a copy of ",
-         plan.values[step.outputs.front()].type, ": ", step.reason);
+    if (!step.forced || !is_users_write(step.provenance)) continue;
+    fail(ErrorKind::kValue, "require_inplace: ", step.provenance.source->function_name(),
+         " needs a copy of ", plan.values[step.outputs.front()].type, ": ", step.reason);
   }
 }
 
@@ -89,22 +90,23 @@ void stop_fusing(const Error& error, int& depth) {
 
 Plan plan_pure(Body graph, Targets targets, const CompileOptions& options, int fusion_depth) {
   graph = optimize(std::move(graph), targets);
-  const CompileBody compile_body = [&](Body body) {
-    return plan_pure(std::move(body), targets, options, fusion_depth);
-  };
   Plan plan;
-  for (int depth = fusion_depth; graph != nullptr;) {
+  std::vector<Group> groups;
+  for (int depth = fusion_depth;;) {
     try {
-      const std::vector<Group> groups = fuse(*graph, targets, depth);
+      groups = fuse(*graph, targets, depth);
       plan = lower(*graph, groups);
       const GraphPtr separated = separate_hazards(*graph, groups, plan);
-      graph = separated == nullptr ? nullptr : verified(partition(*separated, targets));
+      if (separated == nullptr) break;
+      graph = verified(partition(*separated, targets));
     } catch (const Error& error) {
       stop_fusing(error, depth);
     }
   }
   if (options.require_inplace) refuse_forced_copies(plan);
-  plan_bodies(plan, compile_body);
+  plan_bodies(plan, groups, [&](Body body) {
+    return plan_pure(std::move(body), targets, options, fusion_depth);
+  });
   if (options.reuse_memory) forward_results(plan);
   schedule(plan);
   if (options.reuse_memory) reuse_memory(plan);

@@ -47,9 +47,9 @@ struct Step {
   };
 
   // A kernel, unless this is set. Then the first inputs are the op's own (a count or a condition),
-  // and the rest are the inputs of each of `bodies`, which work on them in place. The outputs are the
-  // results of the branch that is taken, if any, and then the new values of the inputs written. The
-  // first body of a `kWhile` has one result, which is the condition and no output.
+  // and the rest are the inputs of each of `bodies`, which work on them in place. The outputs are
+  // the results of the branch that is taken, if any, and then the new values of the inputs written.
+  // The first body of a `kWhile` has one result, which is the condition and no output.
   Control control = Control::kNone;
   std::vector<Plan> bodies{};
   // The temporary in which the bodies have their arenas. Its `bytes` are only typical: at given
@@ -115,13 +115,13 @@ struct Arena {
 // wastes memory this packs again, and checks the result. Throws if the arena's size overflows.
 Arena arena_at(const Plan& plan, std::span<const int64_t> bytes);
 
-// The memory that temporaries take during each step, given each buffer's size. A buffer is live from
-// the first step that touches it to the last.
+// The memory that temporaries take during each step, given each buffer's size. A buffer is live
+// from the first step that touches it to the last.
 std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes);
 
 // Fails a check unless every read finds the value that it is meant to, at any sizes: between steps,
-// within each kernel that works in place, and in the arena. Bodies are checked as plans of their own.
-// Kernels must still be portable. It shares no logic with the passes that it checks.
+// within each kernel that works in place, and in the arena. Bodies are checked as plans of their
+// own. Kernels must still be portable. It shares no logic with the passes that it checks.
 void check_plan(const Plan& plan);
 // The same for the offsets of one arena.
 void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& arena);

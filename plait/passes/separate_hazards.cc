@@ -83,10 +83,8 @@ void choose_cuts(const Group& group, std::map<Edge, Cut>& cuts) {
 
 GraphPtr separate_hazards(const Graph& graph, const std::vector<Group>& groups, const Plan& plan) {
   std::map<Edge, Cut> cuts;
-  auto step = plan.steps.begin();
-  for (const Group& group : groups) {
-    if (group.nodes.back()->is("Blank")) continue;
-    if (has_hazard(*step++, *group.nodes.back())) choose_cuts(group, cuts);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (has_hazard(plan.steps[i], *groups[i].nodes.back())) choose_cuts(groups[i], cuts);
   }
   if (cuts.empty()) return nullptr;
 

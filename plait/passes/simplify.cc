@@ -171,6 +171,7 @@ class Simplifier {
 
     if (node.is("Reshape") && made_by(x, "Reshape") != nullptr)
       return reshape(x->producer->inputs.front(), shape);
+    if (node.is("Slice") && made_by(x, "Slice") != nullptr) return merge_slices(node, *x->producer);
     if (node.is("Transpose")) {
       const Ints& permutation = node.attributes.get<Ints>("permutation");
       if (const Node* inner = made_by(x, "Transpose")) {
@@ -180,6 +181,19 @@ class Simplifier {
       }
     }
     return nullptr;
+  }
+
+  const Value* merge_slices(const Node& outer, const Node& inner) {
+    const Shape& sizes = outer.output()->shape();
+    if (!sizes.is_static() || sizes.numel() == 0 || !inner.inputs.front()->shape().is_static())
+      return nullptr;
+    Shape starts = inner.attributes.get<Shape>("starts");
+    Ints steps = inner.attributes.get<Ints>("steps");
+    for (size_t axis = 0; axis < steps.size(); ++axis) {
+      starts[axis] += outer.attributes.get<Shape>("starts")[axis] * steps[axis];
+      steps[axis] = sizes[axis] == 1 ? 1 : steps[axis] * outer.attributes.get<Ints>("steps")[axis];
+    }
+    return add(*outer.op, inner.inputs, {{"starts", starts}, {"sizes", sizes}, {"steps", steps}});
   }
 
   const Value* concat_in_groups(const Node& node) {

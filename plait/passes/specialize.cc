@@ -49,7 +49,7 @@ GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones) {
     if (facts.empty()) return unchanged;
     return copy_graph(graph, [&](const Dim& atom) { return facts.apply(atom); });
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kValue) throw;
+    if (error.kind() != ErrorKind::kValue && error.kind() != ErrorKind::kIndex) throw;
     // No run has these sizes, or they expose a corner that the general graph handles.
     return unchanged;
   }

@@ -38,6 +38,11 @@ const Value* previous_version(const Value* value) {
   return operand < 0 ? nullptr : node->inputs[operand];
 }
 
+bool is_users_write(const Provenance& provenance) {
+  return provenance.source->effect() == Effect::kWrite ||
+         provenance.source->control() != Control::kNone;
+}
+
 std::string describe(const Provenance& provenance) {
   return cat(provenance.source->name(), provenance.origin.empty() ? "" : " at ", provenance.origin);
 }

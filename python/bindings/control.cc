@@ -134,6 +134,9 @@ bool written_since(const TensorHandle& handle, size_t position) {
 
 void bind_control(nb::module_& module) {
   module.def("trace_body", trace_body, nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  module.def("note_argument", [](const TensorHandle& parameter, const TensorHandle& argument) {
+    SubgraphScope::note_argument(parameter.tensor, argument.tensor);
+  });
   module.def("call", call);
   module.def("repeat", repeat);
   module.def("while_loop", while_loop);

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -94,6 +94,9 @@ def _trace(
     nesting = _Nesting(orders)
 
     def record(parameters: tuple[Tensor, ...]) -> list[Tensor]:
+        for parameter, example in zip(parameters, filter(is_parameter, examples), strict=True):
+            if isinstance(example, _plait.TensorHandle):
+                _plait.note_argument(parameter, cast("Tensor", example))
         unused = iter(parameters)
 
         def replace(tree: Any) -> Any:

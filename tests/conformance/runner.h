@@ -21,7 +21,8 @@ std::vector<Failure> run_cases(std::span<const Case> cases, const std::string& d
 // The cases of a quick run: always the same ones.
 Cases sample(Cases cases);
 
-// Each op that a user's graph may hold, and each dtype that its first operand accepts, that none of `cases` has.
+// Each op that a user's graph may hold, and each dtype that its first operand accepts, that none of
+// `cases` has.
 std::vector<std::string> missing_from(std::span<const Case> cases);
 
 }  // namespace plait::conformance

@@ -138,10 +138,11 @@ const std::map<std::string, Program> kPrograms = {
        return g.flow.repeat(g.count, 1, {g.x},
                             [](const Tensors& a) { return Tensors{(a[0] += 1) * 2}; });
      }},
-    {"ResultOfACallIsNoLongerTheArgument",
+    {"WrittenResultOfACallIsNoLongerTheArgument",
      [](const Given& g) {
        return g.flow.repeat(g.count, 1, {g.x}, [&](const Tensors& a) {
-         return g.flow.call([](const Tensors& b) { return Tensors{b[0] += 3}; }, a);
+         return Tensors{g.flow.call([](const Tensors& b) { return Tensors{b[0] += 3}; }, a)[0] *=
+                        2};
        });
      }},
     {"ReplacedArgumentAliasesAWrittenOne",

@@ -36,7 +36,7 @@ TEST(Functionalize, AWriteThroughAViewUpdatesItsRootAndSparesEarlierReads) {
         %written = NegInplace(%flat)
         output after = %x
       })");
-  EXPECT_EQ(ops_of(graph), "Reshape Neg Reshape Clone");
+  EXPECT_EQ(ops_of(graph), "Reshape Neg Reshape Overwrite");
   ASSERT_EQ(graph->outputs().size(), 3U);
   EXPECT_EQ(graph->outputs()[0].value, graph->inputs()[0]);
   EXPECT_EQ(graph->outputs()[1].value, graph->nodes().back().output());
@@ -231,13 +231,12 @@ TEST(Layouts, KeepChannelsLastFromOneConvToTheNext) {
 TEST(AnchorUpdates, PutsAChainThatStartsElsewhereInItsTarget) {
   const GraphPtr graph = after(anchor_updates, R"(
       graph main(%x: f32[4], %at: i64[1], %y: f32[1]) {
-        %first = Put(%x, %at, %y)
-        %doubled = Add(%first, %first)
-        %second = Put(%doubled, %at, %y)
-        update %x = %second
+        %doubled = Add(%x, %x)
+        %patched = Put(%doubled, %at, %y)
+        update %x = %patched
       })");
-  ASSERT_EQ(ops_of(graph), "Put Add Overwrite Put");
-  EXPECT_EQ(graph->nodes()[3].inputs[0], graph->nodes()[2].output());
+  ASSERT_EQ(ops_of(graph), "Add Overwrite Put");
+  EXPECT_EQ(graph->nodes()[2].inputs[0], graph->nodes()[1].output());
 }
 
 TEST(OrderWrites, RunsAReaderFirstIfItCanAndElseCopiesWhatItReads) {

@@ -184,8 +184,78 @@ TEST(InPlace, ProducersWriteStraightIntoAConcatOrAVariable) {
   const Plan assigned = plan_of([] {
     ops::copy_(ops::slice_(floats({100, 64}), 10, 20), ops::matmul(floats({10, 64}), weight()));
   });
+  const Plan prefilled = plan_of([] {
+    const Tensor rows = floats({"n", 64});
+    ops::copy_(ops::select_(floats({"b", "n", 64}), {-1}), ops::matmul(rows, weight()));
+  });
+  EXPECT_THAT(prefilled.arena, IsEmpty());
   EXPECT_EQ(assigned.steps.size(), 1U);
   EXPECT_THAT(assigned.arena, IsEmpty());
+}
+
+TEST(InPlace, StateThatPassesThroughInnerControlFlowStaysWhereItIs) {
+  using Pass = std::function<Tensor(const Subgraph&, const Tensor&)>;
+  const std::vector<Pass> passes = {
+      [](const Subgraph& write, const Tensor& x) { return ops::call(write, {x})[0]; },
+      [](const Subgraph& write, const Tensor& x) { return ops::repeat(write, 3, {x})[0]; },
+      [](const Subgraph& write, const Tensor& x) {
+        const Subgraph keep = create_graph([](const Tensor& same) { return same; }, x);
+        return ops::conditional(ops::select_(x, {0, 0}) > 0, write, keep, {x}, {x})[0];
+      }};
+  for (const Pass& pass : passes) {
+    const Plan plan = plan_of([&] {
+      const Tensor x = floats({1000, 8});
+      const Subgraph write = create_graph(
+          [](const Tensor& a) {
+            ops::select_(a, {1}) += 1;
+            return a;
+          },
+          x);
+      ops::repeat(create_graph([&](const Tensor& a) { return pass(write, a); }, x), 5, {x});
+    });
+    EXPECT_THAT(turns_of(plan), testing::Contains(8).Times(1));
+    EXPECT_THAT(turns_of(plan), testing::Not(testing::Contains(8000)));
+  }
+}
+
+TEST(InPlace, ABranchPatchesCarriedStateInPlace) {
+  const Plan plan = plan_of([] {
+    const Tensor x = floats({1000, 8});
+    const Tensor at = input({1}, DType::kInt32);
+    const Subgraph add = create_graph([&](const Tensor& a) { return ops::index_add(a, at, 1); }, x);
+    const Subgraph keep = create_graph([](const Tensor& a) { return a; }, x);
+    const auto turn = [&](const Tensor& a) {
+      return ops::conditional(at > 0, add, keep, {a}, {a});
+    };
+    output(ops::repeat(create_graph(turn, x), 5, {x})[0]);
+  });
+  EXPECT_THAT(turns_of(plan.steps.back().bodies.at(0)), testing::Not(testing::Contains(8000)));
+  EXPECT_THAT(turns_of(plan.steps.back().bodies.at(0)), testing::Contains(8));
+}
+
+TEST(InPlace, ACopyThroughAJointViewIsCounted) {
+  EXPECT_THAT(copies_of(plan_of([] {
+                const Tensor x = floats({100});
+                ops::copy_(ops::concat_({ops::slice_(x, 2), ops::slice_(x, 0, 2)}), x);
+              })),
+              testing::Contains(HasSubstr("f32[98]")));
+}
+
+TEST(InPlace, WholeAndPartialWritesInTurnNeedNoOtherMemory) {
+  const Plan plan = plan_of([] {
+    const Tensor x = floats({1000, 8});
+    x *= 0.5;
+    ops::fill_(ops::select_(x, {0}), 0);
+    ops::maximum_(x, 0);
+  });
+  EXPECT_THAT(turns_of(plan), ElementsAre(8000, 8, 8000));
+  EXPECT_THAT(plan.arena, IsEmpty());
+}
+
+TEST(InPlace, APartOfAJointViewCostsItsOwnElements) {
+  const Plan plan =
+      plan_of([] { ops::select_(ops::concat_({floats({1000, 8}), floats({1000, 8})}), {5}) += 1; });
+  EXPECT_THAT(turns_of(plan), testing::Each(8));
 }
 
 TEST(InPlace, EachPartOfAJointViewIsWrittenWhereItLies) {
