@@ -5,6 +5,7 @@
 // bytes, in linear time whatever the data.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "plait/graph/element.h"
 #include "plait/ops/definition.h"
@@ -344,7 +345,7 @@ static const Function& isin_function =
 Tensor histogram(const Operand& x, const Floats& levels, bool absolute_of_input) {
   const CallSite site(x);
   for (size_t k = 0; k < levels.size(); ++k) {
-    if (k == 0 ? levels[k] == levels[k] : levels[k - 1] < levels[k]) continue;
+    if (k == 0 ? !std::isnan(levels[k]) : levels[k - 1] < levels[k]) continue;
     refuse(ErrorKind::kValue, "histogram",
            cat("the levels must increase, but level ", k, " is ", Scalar(levels[k])), x);
   }

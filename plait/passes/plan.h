@@ -51,7 +51,7 @@ struct Step {
   // the results of the branch that is taken, if any, and then the new values of the inputs written.
   // The first body of a `kWhile` has one result, which is the condition and no output.
   Control control = Control::kNone;
-  std::vector<Plan> bodies{};
+  std::vector<Plan> bodies;
   // The temporary in which the bodies have their arenas. Its `bytes` are only typical: at given
   // sizes it is as large as the largest of those arenas.
   int arena = -1;

@@ -44,6 +44,7 @@ def _run(p, expression, results, *features, skipped=()):
     names = [p.new_name("v") for _ in results]
     targets = f"{listed([*skipped, *names])}, *_ = " if names else ""
     p.emit(targets + expression, *features)
+    p.subgraph_results.update(names)
     for name, result in zip(names, results, strict=True):
         p.value(name, result.dtype, result.shape)
 
@@ -84,7 +85,10 @@ def _next_state(p, parameters):
             results.append(p.choose(kinds)(p, x, suffix) or x)
             p.features.add("carried new value")
         else:
-            results.append(operands.of_shape(p, x.shape, x.dtype, x))
+            # Whether an inner subgraph's result is still `x` depends on branches that NumPy skips.
+            other = operands.of_shape(p, x.shape, x.dtype, x)
+            is_result = str(other) in p.subgraph_results
+            results.append(statements.clone(p, other) if is_result else other)
             p.features.add("carried new value")
     return results
 

@@ -88,6 +88,7 @@ class Program:
         self.scope = []
         self.inputs = []
         self.written = set()
+        self.subgraph_results = set()
         self.layouts, self.overlaps = {}, {}
         self.features = set()
 
