@@ -115,8 +115,9 @@ def check_require_inplace(case, ir, device, runs, copied):
     )
     if message is None and is_dense and not has_other_copies and any(copied):
         raise Mismatch(f"require_inplace allowed a copy\nof {copied} bytes")
-    # A copy in a body, or of a dynamic size, may come to nothing in these runs.
-    always_copies = not case.runs[0] and "create_graph" not in case.source
+    # A copy in a body, or of a dynamic size, may come to nothing in these runs. A run on inputs
+    # that overlap may go op by op, and so not use the plan at all.
+    always_copies = not case.runs[0] and not case.overlaps and "create_graph" not in case.source
     if message is not None and always_copies and not all(copied):
         raise Mismatch(f"require_inplace refused a graph that copies nothing\n{message}")
 
