@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 import cases
+import graphs
 import memory
 import onnxruntime
 import scaling
@@ -27,6 +28,12 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size]]] = {
         memory.arena,
         memory.memory,
         scaling.passes,
+        graphs.relabel,
+        graphs.id_bits,
+        graphs.spmm,
+        graphs.index_select,
+        graphs.graphsage,
+        graphs.eager,
     )
 }
 ROW = "{:<27} {:>15} {:>15}  {:<20} {:<18} {}"
@@ -37,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench",
         description="Times Plait and its peers in turn, and checks their outputs.",
         epilog="benchmarks:\n"
-        + "\n".join(f"  {name:<12}{each.__doc__}" for name, each in BENCHMARKS.items()),
+        + "\n".join(f"  {name:<14}{each.__doc__}" for name, each in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
@@ -92,7 +99,7 @@ def show(result: Result | Size) -> str:
         show_time(result.peer_seconds),
         result.peer,
         f"{speed.median:.2f}x ({speed.low:.2f}-{speed.high:.2f})",
-        "" if goal is None else f"{goal:.1f}x {'met' if speed.median >= goal else 'MISSED'}",
+        "" if goal is None else f"{goal:g}x {'met' if speed.median >= goal else 'MISSED'}",
     ).rstrip()
 
 

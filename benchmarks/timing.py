@@ -1,8 +1,8 @@
 """Times Plait beside its peers.
 
 A machine's speed drifts, so the contenders take short turns, round after round, and each ratio is
-taken within a round. Both Plait's and ONNX Runtime's threads spin for a while after a run, so a
-turn starts only once this process is idle.
+taken within a round. Both Plait's threads and its peers' spin for a while after a run, so a turn
+starts only once all their processes are idle.
 """
 
 import statistics
@@ -15,6 +15,9 @@ LEAST_SAMPLES = 3
 
 # Does the work once, and returns the seconds that it took.
 Timer = Callable[[], float]
+
+# Each reads the CPU time of a process that a contender runs in.
+CPU_CLOCKS: list[Callable[[], float]] = [time.process_time]
 
 
 @dataclass
@@ -76,9 +79,9 @@ def timer(work: Callable[[], object], repeats: int = 1) -> Timer:
 def wait_until_idle() -> None:
     pause = 0.02
     for _ in range(250):
-        before = time.process_time()
+        before = sum(clock() for clock in CPU_CLOCKS)
         time.sleep(pause)
-        if time.process_time() - before < pause / 20:
+        if sum(clock() for clock in CPU_CLOCKS) - before < pause / 20:
             return
     raise RuntimeError("a thread is still spinning 5 s after its turn, and would slow the next")
 

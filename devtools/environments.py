@@ -13,7 +13,7 @@ from pathlib import Path
 from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
-CONDA_SETS = ("build", "clang")
+CONDA_SETS = ("build", "clang", "geometric")
 PYPI_SETS = ("python", "test", "bench", "lint")
 CHANNEL_FLAGS = ("--override-channels", "--channel", "conda-forge")
 _RATTLER = "py-rattler==0.28.0"
@@ -60,6 +60,12 @@ def python(name: str) -> Path:
             (_site_packages(folder) / "base.pth").write_text(f"{_site_packages(base)}\n")
 
     return _installed(name, [str(base or interpreter), *pins], install) / "bin" / "python"
+
+
+def geometric_python() -> tuple[list[str], dict[str, str]]:
+    """The command and variables of a Python with DGL and PyTorch Geometric, and without Plait."""
+    command = [str(conda_prefix("geometric") / "bin" / "python"), "-I"]
+    return command, caller_environment() | {"DGLBACKEND": "pytorch"}
 
 
 def caller_environment() -> dict[str, str]:

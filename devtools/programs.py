@@ -33,4 +33,6 @@ def python(arguments: list[str]) -> NoReturn:
 
 def bench(names: list[str]) -> NoReturn:
     bazel.build(bazel.PACKAGE, bazel.LIBRARIES, bazel.TOOL, bazel.EXAMPLES, bazel.BENCHMARKS)
-    become([environments.python("bench"), ROOT / "benchmarks" / "run.py", *names], environment())
+    env = environment()
+    env["PYTHONPATH"] += f"{os.pathsep}{ROOT}"  # For `examples` and `devtools`.
+    become([environments.python("bench"), ROOT / "benchmarks" / "run.py", *names], env)

@@ -14,3 +14,4 @@
 #include "plait/ops/control.h"      // IWYU pragma: export
 #include "plait/ops/ops.h"          // IWYU pragma: export
 #include "plait/runtime/session.h"  // IWYU pragma: export
+#include "plait/sparse/sparse.h"    // IWYU pragma: export

@@ -111,6 +111,10 @@ Json copy_json(const Explanation::Copy& copy) {
   return Json::object({{"of", copy.of}, {"bytes", or_null(copy.bytes)}, {"reason", copy.reason}});
 }
 
+Json wait_json(const Explanation::Wait& wait) {
+  return Json::object({{"size", wait.size}, {"value", or_null(wait.value)}});
+}
+
 Json result_json(const Explanation::Result& result) {
   Json::Members members = members_of(result.type);
   members.emplace(members.begin(), "name", result.name);
@@ -131,7 +135,8 @@ Json step_json(const Explanation::Step& step) {
                                    {"ops", strings(step.ops)},
                                    {"part_of", strings(step.part_of)},
                                    {"stored_because", or_null(step.stored_because)},
-                                   {"copy", step.copy ? copy_json(*step.copy) : Json()}});
+                                   {"copy", step.copy ? copy_json(*step.copy) : Json()},
+                                   {"wait", step.wait ? wait_json(*step.wait) : Json()}});
     return Json::object(members);
   }
   Json::Members bodies;

@@ -8,6 +8,7 @@
 
 #include "plait/core/error.h"
 #include "plait/formats/numpy.h"
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
 
 namespace plait::tool {
@@ -73,7 +74,12 @@ TensorMap read_inputs(const Graph& graph, const Options& options) {
 // The sizes that `--dim` and the given inputs fix.
 Sizes learn_sizes(const Graph& graph, const TensorMap& inputs, const Sizes& flags) {
   const std::vector<std::string> names = dimension_names(graph);
-  for (const auto& [name, size] : flags) check_known(name, names, "dimension", "--dim");
+  const std::vector<Dim> found = sizes_found_within(graph);
+  for (const auto& [name, size] : flags) {
+    if (std::ranges::count(found, Dim(name)) > 0)
+      fail(ErrorKind::kValue, "--dim: ", Dim(name), " depends on the data, so each run finds it");
+    check_known(name, names, "dimension", "--dim");
+  }
   Sizes sizes = flags;
   for (const Value* input : graph.inputs()) {
     const auto given = inputs.find(input->name);
@@ -113,14 +119,18 @@ void check_sizes_known(const std::vector<const Value*>& inputs, const Sizes& siz
        join(unknown, " ", flag));
 }
 
-// Whether integers that come from `input` pick along an axis on which only 0 is a valid index.
+// Whether integers that come from `input` pick along an axis on which 0 may be the only valid
+// index.
 bool indexes_single_row(const Graph& graph, const Value* input, const Sizes& sizes) {
   std::vector<bool> derived(graph.values().size());
   derived[input->id] = true;
   for (const Node& node : graph.nodes()) {
     if ((node.is("IndexSelect") || node.is("TakeAlongAxis")) && derived[node.inputs[1]->id]) {
       const Dim& extent = node.inputs[0]->shape()[node.attributes.get<int64_t>("axis")];
-      if (extent.evaluate(sizes) == 1) return true;
+      const auto is_known = [&](const Dim& name) { return sizes.contains(name.atom()->name); };
+      // An extent that depends on data may turn out to be 1.
+      if (!std::ranges::all_of(extent.symbols(), is_known) || extent.evaluate(sizes) == 1)
+        return true;
     }
     const auto is_derived = [&](const Value* value) -> bool { return derived[value->id]; };
     for (const Value* result : node.outputs) {

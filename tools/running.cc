@@ -125,6 +125,10 @@ std::string counted(int64_t count, std::string_view noun) {
 std::string describe(const Difference& difference) {
   const std::string error = cat("largest error ", std::setprecision(2), difference.error);
   if (difference.count == 0) return cat("agrees, ", error);
+  if (difference.shapes) {
+    return cat("differs in shape: got ", difference.shapes->got, ", expected ",
+               difference.shapes->expected);
+  }
   return cat("differs in ", counted(difference.count, "element"), ", ", error, " at ",
              difference.index, ": got ", difference.got.to_string(difference.dtype), ", expected ",
              difference.expected.to_string(difference.dtype));
@@ -132,7 +136,10 @@ std::string describe(const Difference& difference) {
 
 Json to_json(const Difference& difference) {
   Json::Members members = {{"elements", difference.count}, {"largest_error", difference.error}};
-  if (difference.count > 0) {
+  if (difference.shapes) {
+    members.emplace_back("got_shape", tool::to_json(difference.shapes->got));
+    members.emplace_back("expected_shape", tool::to_json(difference.shapes->expected));
+  } else if (difference.count > 0) {
     members.emplace_back("index", tool::to_json(Shape(difference.index)));
     members.emplace_back("got", Json(difference.got, difference.dtype));
     members.emplace_back("expected", Json(difference.expected, difference.dtype));

@@ -53,7 +53,8 @@ bool reads_own_elements(const Site& load, const Site& store) {
   if (address == store.access->index) return true;
   if (load.loops.size() != store.loops.size()) return false;
   for (size_t i = 0; i < load.loops.size(); ++i) {
-    if (load.loops[i]->end != store.loops[i]->end) return false;
+    if (load.loops[i]->begin != store.loops[i]->begin || load.loops[i]->end != store.loops[i]->end)
+      return false;
     address = address.substitute(load.loops[i]->variable, store.loops[i]->variable);
   }
   return address == store.access->index;

@@ -32,14 +32,14 @@ class Lowering {
     }
     const Node& root = region.nodes().back();
     const Value& result = *root.output();
-    const int output = result_buffer_ =
-        add_buffer(Buffer::Role::kOutput, result.dtype(), result.shape());
+    for (const Value* output : root.outputs)
+      buffers_[output->id] = add_buffer(Buffer::Role::kOutput, output->dtype(), output->shape());
     const Domain domain = root.op->domain(root);
     const auto turn = [&](const Index& in_order) {
       const Index index = turn_ = in_order.select(inverse_permutation(nest.order));
       const Register element = compute(result, index);
       if (!root.op->is_procedure())
-        out_.store(output, flatten_index(index, result.shape()),
+        out_.store(buffer_of(result), flatten_index(index, result.shape()),
                    out_.cast(element, result.dtype()));
     };
     const Ints ordered = Shape(inverse_permutation(nest.order)).select(domain.ordered_axes).sizes();
@@ -48,7 +48,7 @@ class Lowering {
   }
 
   NestEmitter& out() { return out_; }
-  int result_buffer() const { return result_buffer_; }
+  int buffer_of(const Value& result) const { return buffers_[result.id]; }
 
   // The domain's axes in the order in which the stores walk memory, if that is plain.
   std::optional<Ints> order_of_stores() {
@@ -83,6 +83,12 @@ class Lowering {
   Checked check(Register start, const Dim& size, const Dim& extent) {
     for (const Checked& known : checked_) {
       if (known.source == start.id && known.size == size && known.extent == extent) return known;
+    }
+    if (const std::optional<Dim> checked = out_.extent_checked_for(start);
+        checked && size == 1 && provably_at_most(*checked, extent)) {
+      const Register given = out_.cast(start, DType::kInt64);
+      const Register any = out_.apply(ScalarOp::kLessEqual, {out_.index(1), out_.index(extent)});
+      return checked_.emplace_back(start.id, size, extent, given, any, out_.bind(given, extent));
     }
     const Register bounded =
         start.dtype == DType::kUInt64
@@ -161,9 +167,9 @@ class Lowering {
 
   const Nest& nest_;
   NestEmitter out_;
-  std::vector<int> buffers_;  // By value: an input's buffer, or a staged value's scratch.
-  int result_buffer_ = -1;
-  Index turn_;  // The variables over the domain.
+  std::vector<int>
+      buffers_;  // By value: an input's or a result's buffer, or a staged value's scratch.
+  Index turn_;   // The variables over the domain.
   std::vector<Checked> checked_;
 };
 
@@ -213,7 +219,7 @@ class LoweredElement : public Element {
     return result;
   }
 
-  int result_buffer() override { return lowering_.result_buffer(); }
+  int result_buffer(size_t result) override { return lowering_.buffer_of(*node().outputs[result]); }
 
   int scratch(DType dtype, const Dim& elements) override {
     return lowering_.add_buffer(Buffer::Role::kScratch, dtype, {elements});
@@ -221,6 +227,10 @@ class LoweredElement : public Element {
 
   void loop(const Shape& extents, const std::function<void(const Index&)>& body) override {
     out_.loop(extents, Loop::kSerial, body);
+  }
+
+  void loop_over(const Range& range, const std::function<void(const Dim&)>& body) override {
+    out_.loop_between(range.begin, range.end, range.extent, range.typical, body);
   }
 
   void only_if(Register condition, const std::function<void()>& body) override {

@@ -9,6 +9,7 @@ namespace plait::codegen {
 using loops::Instruction;
 using loops::Opcode;
 using loops::Register;
+using loops::ScalarOp;
 
 size_t NestEmitter::depth_of(const Dim& dim) const {
   size_t depth = 0;
@@ -36,7 +37,37 @@ Register NestEmitter::emit(Instruction instruction) {
   if (opcode == Opcode::kIndex) note_index(instruction.result, instruction.index);
   if (opcode == Opcode::kConstant && instruction.result.dtype == DType::kInt64)
     note_index(instruction.result, instruction.constant.as<int64_t>());
+  note_check(instruction);
   return scopes_[depth].block.emplace_back(std::move(instruction)).result;
+}
+
+NestEmitter::Integer NestEmitter::integer_in(Register value) const {
+  const auto found = integers_.find(value.id);
+  return found != integers_.end() ? found->second : Integer{value.id, std::nullopt};
+}
+
+// Follows `u64(x) < u64(extent) ? x : 0` through casts that widen.
+void NestEmitter::note_check(const Instruction& instruction) {
+  const Register result = instruction.result;
+  const std::vector<Register>& operands = instruction.operands;
+  if (instruction.opcode == Opcode::kConstant && instruction.constant.as<double>() == 0)
+    zeros_.insert(result.id);
+  if (instruction.opcode != Opcode::kScalar || !operands.back().dtype.is_integer()) return;
+  const Integer first = integer_in(operands[0]);
+  if (instruction.op == ScalarOp::kCast && result.dtype.is_integer() && result.dtype.bits() == 64) {
+    integers_[result.id] = first;
+  } else if (instruction.op == ScalarOp::kLess && operands[0].dtype == DType::kUInt64) {
+    const auto extent = indices_.find(integer_in(operands[1]).source);
+    if (extent != indices_.end() && provably_at_most(0, extent->second))
+      integers_[result.id] = {first.source, extent->second};
+  } else if (instruction.op == ScalarOp::kSelect && zeros_.contains(operands[2].id) &&
+             first.source == integer_in(operands[1]).source) {
+    integers_[result.id] = {result.id, first.extent};
+  }
+}
+
+std::optional<Dim> NestEmitter::extent_checked_for(Register value) const {
+  return integer_in(value).extent;
 }
 
 std::optional<Dim> NestEmitter::index_in(Register value) const {
@@ -81,6 +112,23 @@ void NestEmitter::loop(const Shape& extents, Loop kind,
          });
   };
   open(0);
+}
+
+void NestEmitter::loop_between(Register begin, Register end, const Dim& extent, const Dim& typical,
+                               const std::function<void(const Dim&)>& body) {
+  if (extent == 0) return;
+  const Dim first = bind(begin, extent + 1);
+  const Dim last = bind(end, extent + 1);
+  const Dim variable = new_variable(extent, scopes_.size());
+  nest({.opcode = Opcode::kFor,
+        .variable = variable,
+        .begin = first,
+        .end = last,
+        .typical = typical},
+       [&] {
+         scopes_.back().may_not_run = true;
+         body(variable);
+       });
 }
 
 void NestEmitter::when(Register condition, const std::function<void()>& body) {

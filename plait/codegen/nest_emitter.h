@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "plait/graph/loops/emitter.h"
@@ -31,6 +32,9 @@ class NestEmitter : public loops::Emitter {
   // serial, whatever `kind` says.
   void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body,
             const Ints& ordered = {});
+  // A serial loop from `begin` up to `end`, which lie within [0, extent].
+  void loop_between(Register begin, Register end, const Dim& extent, const Dim& typical,
+                    const std::function<void(const Dim&)>& body);
   void when(Register condition, const std::function<void()>& body);
   // A variable that holds `value`, which must lie in [0, extent) wherever the variable is used.
   Dim bind(Register value, const Dim& extent);
@@ -38,6 +42,9 @@ class NestEmitter : public loops::Emitter {
   // The index that an `int64` register is known to hold, if its variables are in scope.
   std::optional<Dim> index_in(Register value) const;
   void note_index(Register value, const Dim& index) { indices_[value.id] = index; }
+
+  // The extent that an integer has been checked against, if it was replaced by 0 where it failed.
+  std::optional<Dim> extent_checked_for(Register value) const;
 
   // `compute()`, emitted in the outermost scope that knows `index`, unless an earlier call with
   // the same `key` and `index` is still in scope. Nothing leaves the condition that guards it.
@@ -59,6 +66,14 @@ class NestEmitter : public loops::Emitter {
     std::multimap<int, Known> known;
   };
 
+  // What a register says about the integer in the register `source`, which may be itself.
+  struct Integer {
+    int source;                 // It has that one's value, or is whether that lies in [0, extent).
+    std::optional<Dim> extent;  // For an integer, it is 0 or lies in [0, extent).
+  };
+
+  Integer integer_in(Register value) const;
+  void note_check(const loops::Instruction& instruction);
   size_t depth_of(const Dim& dim) const;
   void nest(loops::Instruction header, const std::function<void()>& body);
   Dim new_variable(const Dim& extent, size_t depth);
@@ -66,7 +81,9 @@ class NestEmitter : public loops::Emitter {
   std::vector<Scope> scopes_;
   bool speculating_ = false;
   std::vector<size_t> register_depths_;
-  std::unordered_map<int, Dim> indices_;  // By register.
+  std::unordered_map<int, Dim> indices_;       // By register.
+  std::unordered_map<int, Integer> integers_;  // By register.
+  std::unordered_set<int> zeros_;
   std::unordered_map<std::string, size_t> variable_depths_;
 };
 

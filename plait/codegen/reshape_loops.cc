@@ -1,6 +1,7 @@
 #include <optional>
 #include <utility>
 
+#include "plait/codegen/loop_facts.h"
 #include "plait/codegen/schedule.h"
 
 namespace plait::codegen {
@@ -10,7 +11,8 @@ using loops::Block;
 using loops::Instruction;
 using loops::Opcode;
 
-// Loops are whole here, so only addresses and index values hold variables.
+// Loops are whole here, or have bound variables for bounds, so only addresses and index values hold
+// variables.
 void substitute(Block& block, const Dim& variable, const Dim& value) {
   loops::walk(block, [&](Instruction& instruction) {
     instruction.index = instruction.index.substitute(variable, value);
@@ -60,7 +62,7 @@ bool split(Instruction& loop) {
 void merge(Instruction& loop) {
   if (loop.body.size() != 1) return;
   const Instruction& inner = loop.body.front();
-  if (inner.opcode != Opcode::kFor || inner.parallel != loop.parallel) return;
+  if (!is_loop(inner) || is_ragged(inner) || inner.parallel != loop.parallel) return;
   const Dim both = Dim::index(loop.variable.atom()->name + 'm', loop.end * inner.end);
   Block body = inner.body;
   substitute(body, loop.variable, both / inner.end);
@@ -72,11 +74,11 @@ void merge(Instruction& loop) {
 void reshape(Block& block) {
   constexpr int kMostSplits = 4;
   for (Instruction& instruction : block) {
-    const bool is_loop = instruction.opcode == Opcode::kFor;
-    for (int i = 0; is_loop && i < kMostSplits && split(instruction); ++i) {
+    const bool whole = is_loop(instruction) && !is_ragged(instruction);
+    for (int i = 0; whole && i < kMostSplits && split(instruction); ++i) {
     }
     reshape(instruction.body);
-    if (is_loop) merge(instruction);
+    if (whole) merge(instruction);
   }
 }
 

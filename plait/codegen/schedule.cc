@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "plait/codegen/loop_facts.h"
 #include "plait/codegen/math.h"
 #include "plait/graph/loops/emitter.h"
 
@@ -19,37 +20,10 @@ using loops::Register;
 constexpr int64_t kTaskWork = 8192;
 constexpr int64_t kSumBlock = 2048;
 
-bool is_loop(const Instruction& instruction) { return instruction.opcode == Opcode::kFor; }
-
-std::string name_of(const Dim& variable) { return variable.atom()->name; }
-
-// Loops run over their whole extent here, since nothing has been tiled yet.
-Dim work_of(const Block& block) {
-  constexpr int kTranscendentalWork = 20;
-  Dim work = 0;
-  for (const Instruction& instruction : block) {
-    const bool heavy =
-        instruction.opcode == Opcode::kScalar && loops::is_transcendental(instruction.op);
-    work += is_loop(instruction) ? instruction.end * work_of(instruction.body)
-                                 : work_of(instruction.body) + (heavy ? kTranscendentalWork : 1);
-  }
-  return work;
-}
-
-bool has_loop(const Instruction& instruction) {
-  return is_loop(instruction) || std::ranges::any_of(instruction.body, has_loop);
-}
-
 // Whether `block` is a parallel loop after some code that is cheap enough to repeat in each task.
 bool ends_in_parallel_loop(const Block& block) {
   return !block.empty() && is_loop(block.back()) && block.back().parallel &&
          std::none_of(block.begin(), block.end() - 1, has_loop);
-}
-
-// `loop` over its block number `tile` alone.
-void restrict_to_tile(Instruction& loop, const Dim& tile, const Dim& size) {
-  loop.begin = tile * size;
-  loop.end = min(loop.end, loop.begin + size);
 }
 
 // One of a kernel's outer loops, and how many of its iterations a task takes.
@@ -59,6 +33,7 @@ struct Level {
 };
 
 // Goes inwards until an iteration is small enough for a task to take several, or runs in lanes.
+// A segment is not shared out, since each part would walk all its entries.
 std::vector<Level> choose_tiles(loops::Kernel& kernel, int vector_bytes) {
   constexpr size_t kMostLevels = 5;  // Each lengthens the expressions for a task's indices.
   std::vector<Level> levels;
@@ -67,7 +42,7 @@ std::vector<Level> choose_tiles(loops::Kernel& kernel, int vector_bytes) {
     const Dim work = work_of(loop.body);
     const int64_t lanes = preferred_lanes(kernel, loop, vector_bytes);
     levels.push_back({&loop, max(kTaskWork / lanes / work, 1) * lanes});
-    if (lanes > 1) break;
+    if (lanes > 1 || inner_bounds_vary(loop)) break;
     block = &loop.body;
   }
   return levels;
@@ -96,14 +71,21 @@ void tile_transposes(std::vector<Level>& levels) {
 
 // The accumulation that a nest of serial loops ends in, if it is a sum of floats.
 const Instruction* float_sum_of(const Instruction& loop) {
-  if (!is_loop(loop) || loop.parallel) return nullptr;
+  if (!is_loop(loop) || loop.parallel || loop.body.empty()) return nullptr;
   const Instruction& last = loop.body.back();
-  if (last.opcode != Opcode::kAccumulate) return float_sum_of(last);
+  if (last.opcode != Opcode::kAccumulate)
+    return is_ragged(loop) || is_ragged(last) ? nullptr : float_sum_of(last);
+  // A running sum that the loop also reads cannot be regrouped.
+  const auto uses_total = [&](const Instruction& other) {
+    return &other != &last && !other.operands.empty() &&
+           other.operands[0].id == last.operands[0].id;
+  };
+  if (any_within(loop.body, uses_total)) return nullptr;
   return last.op == loops::ScalarOp::kAdd && last.operands[0].dtype.is_float() ? &last : nullptr;
 }
 
 Dim count_terms(const Instruction& loop) {
-  return is_loop(loop) ? loop.end * count_terms(loop.body.back()) : Dim(1);
+  return is_loop(loop) ? loop.variable.atom()->left * count_terms(loop.body.back()) : Dim(1);
 }
 
 // Has the nest's innermost loop add each block on its own, and then into `total`.
@@ -128,6 +110,40 @@ void sum_in_blocks(Instruction loop, Register total, loops::BlockEmitter& out) {
   out.emit({.opcode = Opcode::kFor, .variable = tile, .end = count, .body = std::move(body)});
 }
 
+// The same for bounds from data. Most segments are one block, and those never touch the wide total.
+void sum_segment_in_blocks(Instruction loop, loops::BlockEmitter& out) {
+  const Register total = loop.body.back().operands[0];
+  const Register wide = out.local(out.constant(0, DType::kFloat64));
+  const Register several =
+      out.apply(loops::ScalarOp::kLess, {out.index(kSumBlock), out.index(loop.end - loop.begin)});
+  const auto if_several = [&](const std::function<void()>& body) {
+    out.emit({.opcode = Opcode::kIf, .operands = {several}, .body = out.collect(body)});
+  };
+  const Dim start = Dim::index(name_of(loop.variable) + "_block", loop.variable.atom()->left);
+  Instruction blocks{.opcode = Opcode::kFor,
+                     .variable = start,
+                     .begin = loop.begin,
+                     .end = loop.end,
+                     .step = kSumBlock,
+                     .typical = Dim(1)};
+  blocks.body = out.collect([&] {
+    // Bound, so that the bounds of a vector loop stay short expressions.
+    const Dim stop = Dim::index(name_of(start) + "_end", loop.variable.atom()->left + 1);
+    out.emit({.opcode = Opcode::kBind,
+              .operands = {out.index(min(loop.end, start + kSumBlock))},
+              .variable = stop});
+    loop.begin = start;
+    loop.end = stop;
+    out.emit(std::move(loop));
+    if_several([&] {
+      out.accumulate(loops::ScalarOp::kAdd, wide, out.cast(out.read(total), wide.dtype));
+      out.assign(total, out.constant(0, total));
+    });
+  });
+  out.emit(std::move(blocks));
+  if_several([&] { out.assign(total, out.cast(out.read(wide), total.dtype)); });
+}
+
 Block block_sums(Block block, loops::BlockEmitter& out) {
   return out.collect([&] {
     for (Instruction& instruction : block) {
@@ -135,6 +151,10 @@ Block block_sums(Block block, loops::BlockEmitter& out) {
       if (sum == nullptr || provably_at_most(count_terms(instruction), 2 * kSumBlock)) {
         instruction.body = block_sums(std::move(instruction.body), out);
         out.emit(std::move(instruction));
+        continue;
+      }
+      if (is_ragged(instruction)) {
+        sum_segment_in_blocks(std::move(instruction), out);
         continue;
       }
       const Register total = sum->operands[0];
@@ -182,10 +202,14 @@ void block_sums(loops::Kernel& kernel) {
 }
 
 void schedule_for_vectors(loops::Kernel& kernel, int vector_bytes) {
-  reshape_loops(kernel);
-  distribute(kernel, vector_bytes);
-  block_sums(kernel);
-  vectorize(kernel, vector_bytes);
+  assuming_nonempty(kernel, [&] {
+    reshape_loops(kernel);
+    distribute(kernel, vector_bytes);
+    block_sums(kernel);
+    share_serial_loop(kernel);
+    prefetch_rows(kernel);
+    vectorize(kernel, vector_bytes);
+  });
   expand_math(kernel);
 }
 

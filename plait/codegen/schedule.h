@@ -2,6 +2,8 @@
 // Each step is a function of a kernel, and keeps its meaning up to the grouping of reductions.
 #pragma once
 
+#include <functional>
+
 #include "plait/graph/loops/kernel.h"
 
 namespace plait::codegen {
@@ -9,6 +11,8 @@ namespace plait::codegen {
 // All the steps below, in order, and then `expand_math`.
 void schedule_for_vectors(loops::Kernel& kernel, int vector_bytes);
 
+// Runs `schedule` on the kernel as it is when no axis that it gathers from is empty.
+void assuming_nonempty(loops::Kernel& kernel, const std::function<void()>& schedule);
 // Splits a loop whose variable is divided in addresses, and merges loops that walk memory as one.
 // Afterwards inner loops are as long as they can be with addresses that are affine.
 void reshape_loops(loops::Kernel& kernel);
@@ -17,6 +21,10 @@ void reshape_loops(loops::Kernel& kernel);
 void distribute(loops::Kernel& kernel, int vector_bytes);
 // Adds long float sums in blocks, and the blocks in `float64`, so that the error stops growing.
 void block_sums(loops::Kernel& kernel);
+// Makes tasks of a kernel that has none, if it is one long reduction or a scatter of rows.
+void share_serial_loop(loops::Kernel& kernel);
+// Asks for the rows that indices from data will pick a few turns later.
+void prefetch_rows(loops::Kernel& kernel);
 // In each nest, runs the loop for which that is cheapest in vector lanes.
 void vectorize(loops::Kernel& kernel, int vector_bytes);
 

@@ -1,10 +1,11 @@
 // Chooses which loop of each nest runs in lanes, by building each candidate and estimating its
 // cost.
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <set>
 #include <utility>
 
+#include "plait/codegen/loop_facts.h"
 #include "plait/codegen/schedule.h"
 #include "plait/codegen/widen.h"
 
@@ -19,31 +20,26 @@ using loops::ScalarOp;
 
 // What a loop's body does, as far as it bears on running it in lanes.
 struct Survey {
-  explicit Survey(const Instruction& loop) {
-    std::set<int> own_locals;
-    std::vector<Dim> own_variables = {loop.variable};
+  explicit Survey(const Instruction& loop)
+      : possible(!inner_bounds_vary(loop)), totals(uses_of_outer_locals(loop)) {
+    for (const Instruction* use : totals) possible = possible && use->opcode == Opcode::kAccumulate;
     loops::walk(loop.body, [&](const Instruction& instruction) {
       const Opcode opcode = instruction.opcode;
-      if (opcode == Opcode::kLocal) own_locals.insert(instruction.result.id);
-      if (opcode == Opcode::kBind) own_variables.push_back(instruction.variable);
-      const bool uses_local =
-          opcode == Opcode::kRead || opcode == Opcode::kAssign || opcode == Opcode::kAccumulate;
-      if (uses_local && !own_locals.contains(instruction.operands[0].id)) {
-        possible = possible && opcode == Opcode::kAccumulate;
-        totals.push_back(&instruction);
-      }
-      const auto bounds_vary = [&](const Dim& variable) {
-        return instruction.begin.contains(variable) || instruction.end.contains(variable);
-      };
       // Lanes would share a worker's scratch.
-      const bool stores_inside = opcode == Opcode::kStore &&
-                                 (!loop.parallel || !instruction.index.contains(loop.variable));
-      if (stores_inside || std::ranges::any_of(own_variables, bounds_vary)) possible = false;
+      if (opcode == Opcode::kStore &&
+          (!loop.parallel || !instruction.index.contains(loop.variable)))
+        possible = false;
+      if (opcode == Opcode::kAccumulate && !accumulates)
+        term_bytes = instruction.operands[0].dtype.bytes();
       accumulates = accumulates || opcode == Opcode::kAccumulate;
+      along_row = along_row || is_ragged(instruction) ||
+                  (opcode == Opcode::kPrefetch && instruction.index.contains(loop.variable));
       ++length;
       if (opcode == Opcode::kScalar && loops::is_transcendental(instruction.op)) ++functions;
       if (instruction.result.defined()) widest = std::max(widest, instruction.result.dtype.bytes());
     });
+    // Halves take no mask, which a condition that differs from lane to lane would need.
+    along_row = along_row && loop.parallel && totals.empty() && !conditions_vary(loop);
   }
 
   // How many registers to run side by side. Each step of a reduction or of a polynomial waits for
@@ -54,8 +50,19 @@ struct Survey {
     return functions == 1 ? 2 : accumulates ? 4 : 1;
   }
 
-  bool possible = true;
+  // The same along a row. Each pass walks the segment's entries again, so it takes as many totals
+  // as leave the processor some registers for the terms.
+  int row_chains() const {
+    if (functions > 0) return 2;
+    return accumulates && term_bytes <= 4 ? 8 : 4;
+  }
+
+  bool possible;
   bool accumulates = false;
+  // The loop runs along rows that data picks, or around a segment. Rows are short, so its end
+  // matters.
+  bool along_row = false;
+  int term_bytes = 0;
   int length = 0;
   int functions = 0;
   int widest = 1;
@@ -77,14 +84,13 @@ class Vectorizer {
     const Survey survey(loop);
     if (!survey.possible) return inner;
     const int lanes = vector_bytes_ / std::min(survey.widest, 4);
-    const int widest = lanes * survey.chains();
-    const auto whole_vectors = [&](int width) {
-      return loop.begin + (loop.end - loop.begin) / width * width;
-    };
+    if (is_ragged(loop)) return choose_for_segment(loop, survey, lanes, std::move(inner));
+    const int widest = lanes * (survey.along_row ? survey.row_chains() : survey.chains());
     Block outer = out_.collect([&] {
-      const Dim rest = widest > lanes ? whole_vectors(widest) : loop.begin;
+      if (survey.along_row) return emit_row(loop, lanes, widest);
+      const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
       emit_range(loop, survey, widest, {loop.begin, rest, rest});
-      emit_range(loop, survey, lanes, {rest, whole_vectors(lanes), loop.end});
+      emit_range(loop, survey, lanes, {rest, whole_vectors(loop, lanes), loop.end});
     });
     return cost(outer) < cost(inner.code) ? Choice{std::move(outer), widest} : std::move(inner);
   }
@@ -107,6 +113,90 @@ class Vectorizer {
     Dim begin, tail, end;
   };
 
+  static Dim whole_vectors(const Instruction& loop, int lanes) {
+    const Dim turns = loop.end - loop.begin;
+    return loop.begin + (is_ragged(loop) ? max(turns, 0) : turns) / lanes * lanes;
+  }
+
+  void emit_loop(const Instruction& loop, const Dim& begin, const Dim& end, int lanes,
+                 const std::function<void()>& body) {
+    out_.emit({.opcode = Opcode::kFor,
+               .variable = loop.variable,
+               .begin = begin,
+               .end = end,
+               .step = lanes,
+               .typical = loop.typical,
+               .parallel = loop.parallel,
+               .body = out_.collect(body)});
+  }
+
+  // A segment of any length may come, so lanes must win by far. Its rest takes one loop under a
+  // mask, which most segments leave after one turn, unless the lanes would be loaded one by one.
+  Choice choose_for_segment(const Instruction& loop, const Survey& survey, int lanes,
+                            Choice inner) {
+    const Block sample = out_.collect([&] { emit_range(loop, survey, lanes, {0, lanes, lanes}); });
+    const Block& turn = std::ranges::find_if(sample, is_loop)->body;
+    if (2 * cost(turn) > lanes * cost(inner.code.front().body)) return inner;
+    const bool gathers =
+        any_within(turn, [](const Instruction& load) { return load.opcode == Opcode::kGather; });
+    const int widest = lanes * (gathers ? 2 : survey.chains());
+    Block code = out_.collect([&] {
+      const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
+      emit_range(loop, survey, widest, {loop.begin, rest, rest});
+      if (!gathers) return emit_range(loop, survey, lanes, {rest, rest, loop.end});
+      inner.code.front().begin = rest;
+      out_.emit(std::move(inner.code.front()));
+    });
+    return {std::move(code), widest};
+  }
+
+  // Rows that data picks need the caches more than a result does that is written once, in order.
+  void stream_stores(Block& body) {
+    for (Instruction& store : body) {
+      if (store.opcode != Opcode::kStore) continue;
+      const auto reads_it = [&](const Instruction& other) {
+        return other.buffer == store.buffer && other.opcode != Opcode::kStore;
+      };
+      store.streaming = out_.kernel().buffers[store.buffer].role == loops::Buffer::Role::kOutput &&
+                        !any_within(out_.kernel().body, reads_it);
+    }
+  }
+
+  // Passes of `widest` lanes, and one for the rest: the narrowest whose two halves cover it.
+  void emit_row(Instruction loop, int lanes, int widest) {
+    stream_stores(loop.body);
+    const auto emit_passes = [&](const Dim& begin, const Dim& end, int count, const Dim& upper) {
+      emit_loop(loop, begin, end, count, [&] {
+        widen_body(out_, loop,
+                   {count, {}, upper == count / 2 ? std::nullopt : std::optional(upper)}, {});
+      });
+    };
+    const Dim rest = whole_vectors(loop, widest);
+    const Dim left = loop.end - rest;
+    const auto emit_masked = [&] {
+      emit_loop(loop, rest, rest + 1, lanes,
+                [&] { widen_body(out_, loop, {lanes, first_lanes(left, lanes)}, {}); });
+    };
+    int half = widest / 2;
+    if (left.is_static()) {
+      if (rest != loop.begin) emit_passes(loop.begin, rest, widest, half);
+      if (left == 1) emit_masked();
+      if (left <= 1) return;
+      half = static_cast<int>(std::bit_ceil<uint64_t>(left.value()) / 2);
+      return emit_passes(rest, rest + 1, 2 * half, left - half);
+    }
+    const auto if_left_within = [&](int above, int most, const std::function<void()>& body) {
+      const Register within =
+          out_.apply(ScalarOp::kLess, {out_.cast(out_.index(left - above - 1), DType::kUInt64),
+                                       out_.constant(most - above, DType::kUInt64)});
+      out_.emit({.opcode = Opcode::kIf, .operands = {within}, .body = out_.collect(body)});
+    };
+    emit_passes(loop.begin, loop.end - half, widest, min(half, loop.end - half - loop.variable));
+    for (half /= 2; half >= lanes; half /= 2)
+      if_left_within(half, 2 * half, [&] { emit_passes(rest, rest + 1, 2 * half, left - half); });
+    if_left_within(0, lanes, emit_masked);
+  }
+
   void emit_range(const Instruction& loop, const Survey& survey, int lanes, const Range& range) {
     if (range.begin == range.end) return;
     const auto emit_loops = [&] {
@@ -120,17 +210,10 @@ class Vectorizer {
         const Dim& begin = masked ? range.tail : range.begin;
         const Dim& end = masked ? range.end : range.tail;
         if (begin == end) continue;
-        Block body = out_.collect([&] {
-          widen_body(out_, loop, lanes,
-                     masked ? first_lanes(end - loop.variable, lanes) : Register(), totals);
+        emit_loop(loop, begin, end, lanes, [&] {
+          const Dim left = is_ragged(loop) ? min(end - loop.variable, lanes) : end - loop.variable;
+          widen_body(out_, loop, {lanes, masked ? first_lanes(left, lanes) : Register()}, totals);
         });
-        out_.emit({.opcode = Opcode::kFor,
-                   .variable = loop.variable,
-                   .begin = begin,
-                   .end = end,
-                   .step = lanes,
-                   .parallel = loop.parallel,
-                   .body = std::move(body)});
       }
       for (const Instruction* step : survey.totals) {
         const Register total = step->operands[0];
@@ -157,6 +240,10 @@ class Vectorizer {
     const double registers = std::max(1, value.lanes * value.dtype.bytes() / vector_bytes_);
     switch (instruction.opcode) {
       case Opcode::kFor: {
+        constexpr int64_t kSegment = 16;
+        if (is_ragged(instruction))
+          return 2 + std::max<double>(1, 1.0 * kSegment / static_cast<double>(instruction.step)) *
+                         (1 + cost(instruction.body));
         const double trips =
             (instruction.end - instruction.begin + (instruction.step - 1)).estimate() /
             static_cast<double>(instruction.step);

@@ -14,14 +14,17 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
+constexpr int kCacheLine = 64;
+
 class Widener {
  public:
-  Widener(loops::BlockEmitter& out, Dim variable, int lanes, Register mask,
+  Widener(loops::BlockEmitter& out, Dim variable, const Lanes& lanes,
           std::map<int, Register> totals)
       : out_(out),
         variable_(std::move(variable)),
-        lanes_(lanes),
-        mask_(mask),
+        lanes_(lanes.count),
+        mask_(lanes.mask),
+        upper_half_(lanes.upper_half),
         registers_(std::move(totals)) {}
 
   void widen(const Block& block) {
@@ -62,12 +65,20 @@ class Widener {
     return strides ? std::optional(strides->front()) : std::nullopt;
   }
 
+  // How many iterations each lane is past the first.
+  Register lane_offsets() {
+    const Register ids = lane_ids(out_, DType::kInt64, lanes_);
+    if (!upper_half_) return ids;
+    const Register lower = apply(ScalarOp::kLess, ids, out_.constant(lanes_ / 2, ids));
+    return out_.select(lower, ids,
+                       apply(ScalarOp::kAdd, ids, wide(out_.index(*upper_half_ - lanes_ / 2))));
+  }
+
   // The value of `dim` in each lane.
   Register lanes_of(const Dim& dim) {
     if (!varies(dim)) return wide(out_.index(dim));
     if (const std::optional<Dim> stride = stride_of(dim)) {
-      const Register offsets =
-          apply(ScalarOp::kMul, lane_ids(out_, DType::kInt64, lanes_), lanes_of(*stride));
+      const Register offsets = apply(ScalarOp::kMul, lane_offsets(), lanes_of(*stride));
       return apply(ScalarOp::kAdd, wide(out_.index(dim)), offsets);
     }
     Dim uniform = 0;
@@ -120,10 +131,29 @@ class Widener {
     if (!loads) instruction.operands[0] = wide(instruction.operands[0]);
     instruction.mask = mask_;
     if (stride_of(instruction.index).value_or(0) != 1) {
+      instruction.streaming = false;
       instruction.opcode = loads ? Opcode::kGather : Opcode::kScatter;
       instruction.operands.push_back(lanes_of(std::exchange(instruction.index, 0)));
+    } else if (upper_half_) {
+      instruction.upper_half = instruction.index + *upper_half_;
     }
     return emit(std::move(instruction), lanes_);
+  }
+
+  // One for each cache line that the lanes span, wherever the first lies within its line.
+  Register prefetch(const Instruction& instruction) {
+    if (!varies(instruction.index)) return out_.emit(instruction);
+    if (stride_of(instruction.index).value_or(0) != 1) return {};
+    const auto ask_for = [&](int lane) {
+      Instruction line = instruction;
+      line.index +=
+          upper_half_ && lane >= lanes_ / 2 ? *upper_half_ + (lane - lanes_ / 2) : Dim(lane);
+      out_.emit(std::move(line));
+    };
+    const int step = kCacheLine / out_.kernel().buffers[instruction.buffer].dtype.bytes();
+    for (int lane = 0; lane < lanes_ - 1; lane += step) ask_for(lane);
+    ask_for(lanes_ - 1);
+    return {};
   }
 
   Register branch(Instruction instruction) {
@@ -164,6 +194,8 @@ class Widener {
       case Opcode::kLoad:
       case Opcode::kStore:
         return access(std::move(instruction));
+      case Opcode::kPrefetch:
+        return prefetch(instruction);
       case Opcode::kLocal:
         return out_.local(wide(operands[0]));
       case Opcode::kAssign:
@@ -201,15 +233,16 @@ class Widener {
   Dim variable_;  // In the widened body, its value in the first lane.
   int lanes_;
   Register mask_;
+  std::optional<Dim> upper_half_;
   std::map<int, Register> registers_;
   std::map<std::string, Register> bound_;  // Variables that are bound to vectors.
 };
 
 }  // namespace
 
-void widen_body(loops::BlockEmitter& out, const Instruction& loop, int lanes, Register mask,
+void widen_body(loops::BlockEmitter& out, const Instruction& loop, const Lanes& lanes,
                 const std::map<int, Register>& totals) {
-  Widener(out, loop.variable, lanes, mask, totals).widen(loop.body);
+  Widener(out, loop.variable, lanes, totals).widen(loop.body);
 }
 
 Register splat(loops::Emitter& out, Register value, int lanes) {

@@ -5,16 +5,27 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "plait/graph/loops/emitter.h"
 
 namespace plait::codegen {
 
-// Emits `loop`'s body for the iterations from its variable on. `mask`, if defined, tells which
-// lanes are live, and the first always is. `totals` maps the id of each outer local that the body
-// accumulates into to a local of `lanes` lanes that stands in for it.
-void widen_body(loops::BlockEmitter& out, const loops::Instruction& loop, int lanes,
-                loops::Register mask, const std::map<int, loops::Register>& totals);
+// Which iterations a widened body runs, counted from its loop's variable.
+struct Lanes {
+  int count;
+  // If defined, tells which are live. The first always is.
+  loops::Register mask{};
+  // If set, the upper half starts this far on, so that it overlaps the lower. That covers any
+  // number of iterations above a half with no mask. Every load of a lane precedes the stores that
+  // follow it in any lane, so an iteration that runs twice stores one value twice.
+  std::optional<Dim> upper_half{};
+};
+
+// `totals` maps the id of each outer local that the body accumulates into to a local with as many
+// lanes that stands in for it.
+void widen_body(loops::BlockEmitter& out, const loops::Instruction& loop, const Lanes& lanes,
+                const std::map<int, loops::Register>& totals);
 
 loops::Register splat(loops::Emitter& out, loops::Register value, int lanes);
 loops::Register lane_ids(loops::Emitter& out, DType dtype, int lanes);

@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kLargeBytes = size_t{128} << 10;  // From here, malloc would map fresh pages.
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kPoolBytes = size_t{512} << 20;
-constexpr size_t kPoolBlocks = 32;
+constexpr size_t kPoolBlocks = 128;
 constexpr size_t kMostBytes = size_t{1} << 60;
 
 // Eight classes to each power of two, so that sizes which differ a little share blocks. The excess
@@ -47,6 +47,11 @@ void* map_block(size_t bytes) {
   return block;
 }
 
+struct Block {
+  void* data;
+  size_t bytes;
+};
+
 // The large blocks most recently dropped.
 class Pool {
  public:
@@ -60,19 +65,26 @@ class Pool {
     return *pool;
   }
 
-  void* take(size_t bytes) {
+  // The smallest block that will do, and the warmest of those. One of up to twice the size will,
+  // since data of ever different sizes would seldom find its own class. `data` is null on failure.
+  Block take(size_t bytes) {
     const std::lock_guard lock(mutex_);
-    const auto found = std::find_if(blocks_.rbegin(), blocks_.rend(),
-                                    [&](const Block& block) { return block.bytes == bytes; });
-    if (found != blocks_.rend()) {
-      void* data = found->data;
-      bytes_ -= bytes;
-      blocks_.erase(std::next(found).base());
-      return data;
+    auto best = blocks_.end();
+    for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+      if (block->bytes >= bytes &&
+          block->bytes <= (best == blocks_.end() ? 2 * bytes : best->bytes))
+        best = block;
     }
-    if (void* data = map_block(bytes)) return data;
+    if (best != blocks_.end()) {
+      const Block block = *best;
+      bytes_ -= block.bytes;
+      blocks_.erase(best);
+      return block;
+    }
+    bytes = size_class(bytes);
+    if (void* data = map_block(bytes)) return {data, bytes};
     while (!blocks_.empty()) drop_oldest();
-    return map_block(bytes);
+    return {map_block(bytes), bytes};
   }
 
   void clear() {
@@ -80,23 +92,18 @@ class Pool {
     while (!blocks_.empty()) drop_oldest();
   }
 
-  void give(void* data, size_t bytes) {
-    if (bytes > kPoolBytes) {
-      munmap(data, bytes);
+  void give(Block block) {
+    if (block.bytes > kPoolBytes) {
+      munmap(block.data, block.bytes);
       return;
     }
     const std::lock_guard lock(mutex_);
-    while (bytes_ + bytes > kPoolBytes || blocks_.size() == kPoolBlocks) drop_oldest();
-    blocks_.push_back({data, bytes});
-    bytes_ += bytes;
+    while (bytes_ + block.bytes > kPoolBytes || blocks_.size() == kPoolBlocks) drop_oldest();
+    blocks_.push_back(block);
+    bytes_ += block.bytes;
   }
 
  private:
-  struct Block {
-    void* data;
-    size_t bytes;
-  };
-
   Pool() { blocks_.reserve(kPoolBlocks); }
 
   void drop_oldest() {
@@ -110,20 +117,62 @@ class Pool {
   size_t bytes_ = 0;
 };
 
+[[noreturn]] void fail_allocation(size_t bytes) {
+  fail(ErrorKind::kMemory, "cannot allocate ",
+       format_bytes(static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX))));
+}
+
+class PooledStorage : public Storage {
+ public:
+  explicit PooledStorage(size_t bytes) : PooledStorage(take(bytes), bytes) {}
+  ~PooledStorage() { Pool::instance().give(block_); }
+
+ private:
+  PooledStorage(Block block, size_t bytes) : Storage(block.data, bytes), block_(block) {}
+
+  static Block take(size_t bytes) {
+    const Block block = bytes < kMostBytes ? Pool::instance().take(bytes) : Block();
+    if (block.data == nullptr) fail_allocation(bytes);
+    return block;
+  }
+
+  Block block_;
+};
+
+// Puts `bytes` of aligned data behind the object, so that small storage is one plain `malloc`.
+template <typename T>
+struct WithData {
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name.
+
+  WithData(size_t bytes, void** data) : bytes(bytes), data(data) {}
+  template <typename Other>
+  explicit WithData(const WithData<Other>& other) : bytes(other.bytes), data(other.data) {}
+
+  T* allocate(size_t count) {
+    size_t room = bytes + kAlignment;
+    void* object = std::malloc(count * sizeof(T) + room);
+    if (object == nullptr) fail_allocation(bytes);
+    *data = static_cast<T*>(object) + count;
+    std::align(kAlignment, bytes, *data, room);
+    return static_cast<T*>(object);
+  }
+  void deallocate(T* object, size_t /*count*/) { std::free(object); }
+  template <typename Other>
+  bool operator==(const WithData<Other>& /*other*/) const {
+    return true;
+  }
+
+  size_t bytes;
+  void** data;
+};
+
 }  // namespace
 
 std::shared_ptr<Storage> Storage::allocate(size_t bytes) {
-  auto storage = std::make_shared<Storage>(nullptr, bytes);
-  if (bytes < kLargeBytes) {
-    storage->data_ = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
-  } else if (bytes < kMostBytes) {
-    storage->data_ = Pool::instance().take(size_class(bytes));
-  }
-  if (storage->data_ == nullptr) {
-    fail(ErrorKind::kMemory, "cannot allocate ",
-         format_bytes(static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX))));
-  }
-  storage->owned_ = true;
+  if (bytes >= kLargeBytes) return std::make_shared<PooledStorage>(bytes);
+  void* data = nullptr;
+  auto storage = std::allocate_shared<Storage>(WithData<Storage>(bytes, &data), nullptr, bytes);
+  storage->data_ = data;
   return storage;
 }
 
@@ -170,12 +219,6 @@ void Storage::release_pages() const {
 
 Storage::~Storage() {
   if (mapped_ && owner_ == nullptr) munmap(data_, bytes_);
-  if (!owned_) return;
-  if (bytes_ < kLargeBytes) {
-    std::free(data_);
-  } else {
-    Pool::instance().give(data_, size_class(bytes_));
-  }
 }
 
 }  // namespace plait

@@ -51,7 +51,6 @@ class Storage {
  private:
   void* data_;
   size_t bytes_;
-  bool owned_ = false;
   bool mapped_ = false;
   bool writable_ = true;
   std::atomic<bool> has_views_ = false;

@@ -258,7 +258,8 @@ void Folder::catch_up() {
 }
 
 std::optional<Elements> Folder::fold(const Node& node) {
-  if (node.outputs.size() != 1 || !is_small(node.output()->shape())) return std::nullopt;
+  if (node.outputs.size() != 1 || node.op->finds_sizes() || !is_small(node.output()->shape()))
+    return std::nullopt;
   std::vector<Elements> operands;
   for (const Value* input : node.inputs) {
     std::optional<Elements> elements = is_small(input->shape()) ? known(input) : std::nullopt;
@@ -269,7 +270,7 @@ std::optional<Elements> Folder::fold(const Node& node) {
     if (node.output()->dtype().is_float()) return std::nullopt;
     // Nothing uses the nodes that this adds, so `finish` drops them.
     const std::vector<Tensor> tensors(node.inputs.begin(), node.inputs.end());
-    return elements(decompose({tensors, node.attributes, node.output()->type}));
+    return elements(decompose({tensors, node.attributes, node.output()->type}).front());
   }
   return Evaluation(node, std::move(operands)).run();
 }

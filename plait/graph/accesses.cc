@@ -1,5 +1,6 @@
 #include "plait/graph/accesses.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -48,12 +49,12 @@ class Recorder : public Element {
   Register with_start(Register start, const Dim& size, const Dim& extent,
                       const std::function<Register(const Dim&)>& value) override {
     Register result;
-    within({0, {}, context_.loops, context_.conditional, true},
+    within({0, {}, context_.loops, context_.conditional, true, context_.share},
            [&] { result = value(bind(start, max(extent - size + 1, 0))); });
     return result;
   }
 
-  int result_buffer() override { return scratch(dtype(), 0); }
+  int result_buffer(size_t result) override { return scratch(node().outputs[result]->dtype(), 0); }
 
   int scratch(DType dtype, const Dim& elements) override {
     kernel_.buffers.push_back({loops::Buffer::Role::kScratch, dtype, elements});
@@ -69,8 +70,17 @@ class Recorder : public Element {
     within(std::move(inner), [&] { body(index); });
   }
 
+  void loop_over(const Range& range, const std::function<void(const Dim&)>& body) override {
+    if (range.extent == 0) return;
+    const Dim variable = Dim::index(new_name(), range.extent);
+    Access inner = context_;
+    inner.loops.push_back(variable);
+    inner.share *= std::min(1.0, range.typical.estimate() / std::max(range.extent.estimate(), 1.0));
+    within(std::move(inner), [&] { body(variable); });
+  }
+
   void only_if(Register /*condition*/, const std::function<void()>& body) override {
-    within({0, {}, context_.loops, true, true}, body);
+    within({0, {}, context_.loops, true, true, context_.share}, body);
   }
 
   void at(Register position, const Dim& extent,

@@ -16,6 +16,8 @@ struct Access {
   bool conditional;
   // The read cannot move out of the loops around it: it is guarded, or its index comes from data.
   bool pinned;
+  // What part of their extents those loops cover: less than 1 where their bounds come from data.
+  double share = 1;
 };
 
 // For the element of the result at `index`. New variables are named after the node.

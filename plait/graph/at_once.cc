@@ -10,18 +10,21 @@ namespace plait {
 
 std::vector<Tensor> run_at_once(const OpDef& op, const std::vector<Tensor>& operands,
                                 Attributes attributes) {
-  std::vector<TensorType> types;
   for (const Tensor& operand : operands) {
-    if (operand.value() != nullptr) {
-      fail(ErrorKind::kValue, op.function_name(), ": was given a graph's tensor (", operand.type(),
-           "), but no graph is open");
-    }
-    types.push_back(operand.type());
+    if (operand.value() == nullptr) continue;
+    fail(ErrorKind::kValue, op.function_name(), ": was given a graph's tensor (", operand.type(),
+         "), but no graph is open");
   }
-  const Inferred inferred = infer(op, types, std::move(attributes));
-  if (op.effect() == Effect::kView) return {view_at_once(op, operands, inferred)};
-  const std::string device = operands.empty() ? "cpu" : operands.front().device();
-  return Executor::installed().run(op, operands, inferred.attributes, device);
+  if (op.effect() == Effect::kView) {
+    std::vector<TensorType> types;
+    types.reserve(operands.size());
+    for (const Tensor& operand : operands) types.push_back(operand.type());
+    return {view_at_once(op, operands, infer(op, types, std::move(attributes)))};
+  }
+  // The executor infers, and only when it meets a new kind of call.
+  Executor& executor = Executor::installed();
+  return operands.empty() ? executor.run(op, operands, attributes, "cpu")
+                          : executor.run(op, operands, attributes, operands.front().device());
 }
 
 }  // namespace plait

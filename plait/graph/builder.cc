@@ -45,6 +45,14 @@ Graph* GraphScope::outermost() {
   return scope == nullptr ? nullptr : scope->graph_.get();
 }
 
+Dim GraphScope::new_size(std::string_view stem) {
+  open_graph("a size that depends on data");
+  const GraphScope* scope = open_scope;
+  while (scope->depth_ > 0 && scope->outer_ != nullptr && scope->outer_->graph_ != nullptr)
+    scope = scope->outer_;
+  return scope->graph_->new_size(stem);
+}
+
 bool GraphScope::is_within(const Graph* graph) const {
   for (const GraphScope* scope = this; scope->depth_ > 0 && scope->outer_ != nullptr;) {
     scope = scope->outer_;
@@ -172,6 +180,10 @@ std::vector<Tensor> record(const OpDef& op, const std::vector<Tensor>& operands,
   for (const Tensor& operand : operands) {
     inputs.push_back(GraphScope::value_of(operand));
     if (inputs.back()->graph != graph) check_within_reach(*inputs.back(), op.function_name());
+  }
+  for (const AttributeDef& attribute : op.attributes()) {
+    if (attribute.names_found_size && attributes.find(attribute.name) == nullptr)
+      attributes.set(attribute.name, GraphScope::new_size(op.function_name()));
   }
   const Node& node =
       graph->add_node(op, std::move(inputs), std::move(attributes), OriginScope::provenance());

@@ -33,6 +33,8 @@ class GraphScope {
   // The graph around all the open subgraphs, which holds the variables. Null if there is none, as
   // in a subgraph that is traced to run at once.
   static Graph* outermost();
+  // A name for a size that depends on data, which no open graph has yet.
+  static Dim new_size(std::string_view stem);
   // The value that stands for `tensor` in the open graph. A subgraph captures it if need be. A
   // value that is out of reach is given as it is, for the graph to refuse.
   static const Value* value_of(const Tensor& tensor);
@@ -107,7 +109,8 @@ Tensor variable(const Tensor& data, std::string name = "");
 void output(const Tensor& tensor, std::string name = "",
             std::source_location location = std::source_location::current());
 
-// Records or runs one op on exactly these operands, with no promotion.
+// Records or runs one op on exactly these operands, with no promotion. Each size that the op finds
+// gets a new name, unless `attributes` has one.
 std::vector<Tensor> record(const OpDef& op, const std::vector<Tensor>& operands,
                            Attributes attributes = {});
 

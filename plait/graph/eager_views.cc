@@ -35,6 +35,11 @@ Tensor view_at_once(const OpDef& op, const std::vector<Tensor>& operands,
   const Attributes& attributes = inferred.attributes;
   if (!shape.is_static())
     fail(ErrorKind::kValue, op.function_name(), ": named dimensions exist only in graphs");
+  if (op.pure().is_keeping_bytes() && source.is_contiguous()) {
+    source.storage()->note_view();
+    return Tensor(std::make_shared<const TensorData>(inferred.results.front(), source.storage(),
+                                                     Layout(), source.raw_data()));
+  }
   if (const OpDef::ViewMap& map = op.pure().view_map())
     return source.view(shape, map({index_over(shape, "i"), source.shape(), shape, attributes}));
   // A view with no map joins a list, or finds its place in its other operand.

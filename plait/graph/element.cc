@@ -20,6 +20,14 @@ Index broadcast_index(const Index& index, const Shape& from, const Shape& to) {
   return result;
 }
 
+loops::Register Element::reduce_range(loops::ScalarOp op, DType dtype, const Range& range,
+                                      const std::function<Register(const Dim&)>& term) {
+  loops::Emitter& out = emitter();
+  const Register total = out.local(out.constant(loops::identity_of(op, dtype), dtype));
+  loop_over(range, [&](const Dim& index) { out.accumulate(op, total, term(index)); });
+  return out.read(total);
+}
+
 loops::Register Element::when_within(const Index& index, const Shape& extents,
                                      const std::function<Register()>& value,
                                      const std::function<Register()>& otherwise) {

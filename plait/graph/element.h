@@ -41,6 +41,15 @@ class Element {
   // Combines `term(i)` with `op`, for every index i within `extents`.
   virtual Register reduce(loops::ScalarOp op, DType dtype, const Shape& extents,
                           const std::function<Register(const Index&)>& term) = 0;
+  // Indices whose bounds come from data. Both are `int64`, and 0 <= `begin`, `end` <= `extent`.
+  struct Range {
+    Register begin, end;
+    Dim extent;
+    Dim typical;  // About how many there are.
+  };
+  // As `reduce`, over a range.
+  Register reduce_range(loops::ScalarOp op, DType dtype, const Range& range,
+                        const std::function<Register(const Dim&)>& term);
   // `value()` where `condition` holds, and it is evaluated only there; else `otherwise`.
   virtual Register when(Register condition, const std::function<Register()>& value,
                         Register otherwise) = 0;
@@ -55,11 +64,14 @@ class Element {
 
   // For procedures, which load and store these two kinds of buffer through `emitter()`, by
   // row-major position and in the buffer's own dtype.
-  virtual int result_buffer() = 0;
+  virtual int result_buffer(size_t result) = 0;
+  int result_buffer() { return result_buffer(0); }
   // Uninitialised, and private to this turn of the domain.
   virtual int scratch(DType dtype, const Dim& elements) = 0;
   // Runs `body` for each index within `extents`, in order. They may not depend on other indices.
   virtual void loop(const Shape& extents, const std::function<void(const Index&)>& body) = 0;
+  // Runs `body` for each index of `range`, in order.
+  virtual void loop_over(const Range& range, const std::function<void(const Dim&)>& body) = 0;
   virtual void only_if(Register condition, const std::function<void()>& body) = 0;
   // Runs `body(position)` if the `int64` lies in [0, extent) and no index that led to it faulted.
   virtual void at(Register position, const Dim& extent,

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/footprints.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/ir.h"
@@ -72,6 +73,9 @@ void Graph::check_owns(const Value* value, std::string_view user) const {
 const Value* Graph::add_input(TensorType type, std::string name) {
   check_type(type, "input " + quote(name));
   name = claim_name(source_names_, std::move(name), "input", "an input or variable");
+  for (const Dim& extent : type.shape) {
+    if (const Atom* atom = extent.atom()) size_names_.insert(atom->name);
+  }
   return inputs_.emplace_back(&add_value(Value::Kind::kInput, std::move(type), std::move(name)));
 }
 
@@ -174,7 +178,25 @@ Node& Graph::add_inferred_node(const OpDef& op, std::vector<const Value*> inputs
     result.producer = &node;
     node.outputs.push_back(&result);
   }
+  note_sizes(node);
   return node;
+}
+
+void Graph::note_sizes(const Node& node) {
+  if (node.op->finds_sizes()) {
+    finds_sizes_ = true;
+    for (const Dim& size : sizes_found_by(node)) size_names_.insert(size.atom()->name);
+  }
+  if (node.op->control() == Control::kNone) return;
+  for (const Body& body : bodies_of(node.attributes)) {
+    if (!body->finds_sizes_) continue;
+    finds_sizes_ = true;
+    size_names_.insert(body->size_names_.begin(), body->size_names_.end());
+  }
+}
+
+Dim Graph::new_size(std::string_view stem) {
+  return claim_name(size_names_, "", std::string(stem).c_str(), "a dimension");
 }
 
 void Graph::add_output(const Value* value, std::string name, Provenance provenance) {

@@ -27,6 +27,7 @@ struct Node;
 struct Requirement {
   enum class Relation : uint8_t { kEqual, kAtMost, kEqualOrOne };
 
+  static bool holds(Relation relation, int64_t left, int64_t right);
   bool holds(const Sizes& sizes) const;
   friend bool operator==(const Requirement&, const Requirement&) = default;
 
@@ -73,7 +74,8 @@ struct Provenance {
 };
 
 struct Node : Provenance {
-  // Of a node that has exactly one, as all do but control flow.
+  // Of a node that has one. Control flow may have any number, and a composite or a procedure
+  // several.
   const Value* output() const { return outputs.front(); }
   // For matching patterns. To learn a property of a node, ask its op.
   bool is(std::string_view op_name) const;
@@ -137,7 +139,13 @@ class Graph : public std::enable_shared_from_this<Graph> {
   // Whether an input or a variable has this name.
   bool has_source(const std::string& name) const { return source_names_.contains(name); }
 
+  // A name for a size that depends on data, which nothing in the graph has yet.
+  Dim new_size(std::string_view stem);
+  // Whether a node, or one in a body, finds a size from data.
+  bool finds_sizes() const { return finds_sizes_; }
+
  private:
+  void note_sizes(const Node& node);
   void check_writable(const OpDef& op, const Value& target, const std::string& origin);
   void note_effects(Node& node);
   Value& add_value(Value::Kind kind, TensorType type, std::string name);
@@ -148,7 +156,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::deque<Node> nodes_;
   std::vector<const Value*> inputs_, constants_, variables_;
   std::vector<Output> outputs_;
-  std::unordered_set<std::string> source_names_, output_names_;
+  std::unordered_set<std::string> source_names_, output_names_, size_names_;
+  bool finds_sizes_ = false;
   int depth_ = 0;
   int64_t expanded_size_ = 0;
   std::shared_ptr<Footprints> footprints_;  // What checking writes has learnt of the views.

@@ -5,14 +5,17 @@
 #include <set>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
+
 namespace plait {
 namespace {
 
 using Relation = Requirement::Relation;
 
 // By `DTypes` and by `AttributeKind`.
-constexpr std::array kDTypesNames = {"any dtype", "bool",     "an integer",
-                                     "a float",   "a number", "an integer or bool"};
+constexpr std::array kDTypesNames = {"any dtype",     "bool",     "an integer",
+                                     "a float",       "a number", "an integer or bool",
+                                     "int32 or int64"};
 constexpr std::array kKindNames = {
     "a bool",      "an integer",         "a float", "a string", "a dtype",
     "a dimension", "a list of integers", "a shape", "a graph"};
@@ -40,6 +43,10 @@ void check_operands(const OpDef& op, const Call& call) {
   }
 }
 
+bool is_name(const Dim& dim) {
+  return dim.atom() != nullptr && dim.atom()->kind == Atom::Kind::kSize;
+}
+
 Attributes complete_attributes(const OpDef& op, Attributes given) {
   for (const auto& [name, value] : given) {
     if (op.find_attribute(name) == nullptr) {
@@ -65,6 +72,10 @@ Attributes complete_attributes(const OpDef& op, Attributes given) {
       fail(ErrorKind::kType, op.function_name(), ": ", attribute.name, " must be ", kind,
            ", but is ", to_string(*value));
     }
+    if (attribute.names_found_size && !is_name(std::get<Dim>(*value))) {
+      fail(ErrorKind::kValue, op.function_name(), ": ", attribute.name,
+           " must be a name for the size that it finds, but is ", to_string(*value));
+    }
     complete.emplace_back(attribute.name, *value);
   }
   return complete;
@@ -72,11 +83,13 @@ Attributes complete_attributes(const OpDef& op, Attributes given) {
 
 }  // namespace
 
+bool Requirement::holds(Relation relation, int64_t left, int64_t right) {
+  if (relation == Relation::kAtMost) return left <= right;
+  return left == right || (relation == Relation::kEqualOrOne && left == 1);
+}
+
 bool Requirement::holds(const Sizes& sizes) const {
-  const int64_t a = left.evaluate(sizes);
-  const int64_t b = right.evaluate(sizes);
-  return relation == Relation::kAtMost ? a <= b
-                                       : a == b || (relation == Relation::kEqualOrOne && a == 1);
+  return holds(relation, left.evaluate(sizes), right.evaluate(sizes));
 }
 
 int64_t Call::axis(std::string_view name) const {
@@ -116,8 +129,11 @@ void Call::require_at_most(const Dim& a, const Dim& b, std::string_view problem)
 }
 
 void Call::require_all_of(const Graph& body) {
-  for (const auto& [requirement, node] : requirements_of(body))
-    requirements_.push_back(requirement);
+  const FoundSizes found(body);
+  for (const auto& [requirement, node] : requirements_of(body)) {
+    if (op_.control() == Control::kCall || !found.occur_in(requirement))
+      requirements_.push_back(requirement);
+  }
 }
 
 void Call::require_broadcasts_to(const Shape& from, const Shape& to) {
@@ -242,12 +258,21 @@ std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& gr
 }
 
 void fail_requirement(const Node& node, const Sizes& sizes) {
+  const auto has_value = [&](const Dim& symbol) { return sizes.contains(symbol.atom()->name); };
   for (const Body& body : bodies_of(node.attributes)) {
     for (const auto& [requirement, inner] : requirements_of(*body)) {
-      if (!requirement.holds(sizes)) fail_requirement(*inner, sizes);
+      if (std::ranges::all_of(requirement.left.symbols(), has_value) &&
+          std::ranges::all_of(requirement.right.symbols(), has_value) && !requirement.holds(sizes))
+        fail_requirement(*inner, sizes);
     }
   }
-  const Dim::Replacement evaluate = [&](const Dim& atom) { return Dim(atom.evaluate(sizes)); };
+  // What the node finds, or a later one, stays a name.
+  const std::vector<Dim> own = sizes_found_by(node);
+  const Dim::Replacement evaluate = [&](const Dim& atom) -> std::optional<Dim> {
+    if (!is_name(atom) || !has_value(atom) || std::ranges::count(own, atom) > 0)
+      return std::nullopt;
+    return atom.evaluate(sizes);
+  };
   std::vector<TensorType> operands;
   for (const Value* input : node.inputs)
     operands.push_back({input->dtype(), input->shape().substitute(evaluate)});

@@ -37,7 +37,8 @@ class Call {
   void require_equal(const Dim& a, const Dim& b, std::string_view problem);
   void require_at_most(const Dim& a, const Dim& b, std::string_view problem);
   void require_broadcasts_to(const Shape& from, const Shape& to);
-  // What a body requires is checked with the rest, whether or not it comes to run.
+  // What a body requires is checked with the rest, whether or not it comes to run, unless it is
+  // about a size that only the body knows.
   void require_all_of(const Graph& body);
   Shape broadcast(const Shape& a, const Shape& b);
   // The shape to which all the operands broadcast.

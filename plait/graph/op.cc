@@ -35,6 +35,8 @@ bool accepts(DTypes set, DType dtype) {
       return dtype.is_float();
     case DTypes::kNumbers:
       return !dtype.is_bool();
+    case DTypes::kIds:
+      return dtype == DType::kInt32 || dtype == DType::kInt64;
     case DTypes::kIntegersOrBools:
       return !dtype.is_float();
     default:
@@ -96,7 +98,8 @@ OpDef& OpDef::patch(PatchRule rule) {
   });
 }
 
-OpDef& OpDef::fault(FaultRule rule) {
+OpDef& OpDef::fault(FaultRule rule, ErrorKind kind) {
+  fault_kind_ = kind;
   fault_rule_ = std::move(rule);
   return *this;
 }
@@ -107,7 +110,19 @@ OpDef& OpDef::control(Control kind) {
 }
 
 OpDef& OpDef::decompose(Decomposition decomposition) {
+  return decompose_list([decomposition = std::move(decomposition)](const Application& in) {
+    return std::vector{decomposition(in)};
+  });
+}
+
+OpDef& OpDef::decompose_list(ListDecomposition decomposition) {
   decomposition_ = std::move(decomposition);
+  return *this;
+}
+
+OpDef& OpDef::finds_size(std::string attribute) {
+  attributes_.push_back({std::move(attribute), AttributeKind::kDim, std::nullopt, true});
+  finds_sizes_ = true;
   return *this;
 }
 
@@ -166,13 +181,14 @@ OpDef& OpDef::keeps_bytes() {
 }
 
 std::string OpDef::function_name() const {
+  if (!function_name_.empty()) return function_name_;
+  if (effect_ != Effect::kPure) return pure().function_name() + '_';
   std::string name;
-  for (const char c : pure().name_) {
+  for (const char c : name_) {
     if (std::isupper(c) != 0 && !name.empty()) name += '_';
     name += static_cast<char>(std::tolower(c));
   }
-  if (!pure().function_name_.empty()) name = pure().function_name_;
-  return effect_ == Effect::kPure ? name : name + '_';
+  return name;
 }
 
 OpDef& OpDef::without_twin() {
@@ -201,6 +217,7 @@ const OpDef& define(const OpDef& op) {
       op.inference_ && (op.element_rule_ || op.decomposition_ || op.control_ != Control::kNone),
       op.name());
   OpDef& pure = insert(op);
+  pure.function_name_ = op.function_name();  // Builders ask for it on every call.
   if (!op.wants_twin_ || !(op.elementwise_ || op.rearranges_ || op.patch_rule_)) return pure;
 
   OpDef twin(op.name_ + "Inplace", op.doc_);

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/core/error.h"
 #include "plait/graph/attributes.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/loops/scalar_op.h"
@@ -24,8 +25,8 @@ namespace loops {
 struct Register;
 }
 
-// A set of dtypes that an operand accepts.
-enum class DTypes : uint8_t { kAny, kBools, kIntegers, kFloats, kNumbers, kIntegersOrBools };
+// A set of dtypes that an operand accepts. Ids are `int32` or `int64`.
+enum class DTypes : uint8_t { kAny, kBools, kIntegers, kFloats, kNumbers, kIntegersOrBools, kIds };
 bool accepts(DTypes set, DType dtype);
 
 enum class Effect : uint8_t {
@@ -62,6 +63,7 @@ struct AttributeDef {
   std::string name;
   AttributeKind kind;
   std::optional<Attribute> default_value;
+  bool names_found_size = false;
 };
 
 // What an op's decomposition and its patch rule are given.
@@ -74,7 +76,7 @@ struct Application {
 
   const std::vector<Tensor>& operands;
   const Attributes& attributes;
-  const TensorType& result;
+  const TensorType& result;  // The first, if there are several.
 };
 
 // What a view map is given.
@@ -109,6 +111,7 @@ class OpDef {
   using DomainRule = std::function<Domain(const Node&)>;
   using ElementRule = std::function<loops::Register(Element&)>;
   using Decomposition = std::function<Tensor(const Application&)>;
+  using ListDecomposition = std::function<std::vector<Tensor>(const Application&)>;
   // Gives the index of the operand's element that the result shows.
   using ViewMap = std::function<Index(const ViewSite&)>;
   // `positions` is `int64`, has the first operand's shape, and tells where each of its elements is.
@@ -126,15 +129,21 @@ class OpDef {
   OpDef& infer_list(ListInference inference);
   OpDef& element(ElementRule rule, Cost cost);
   // For a result whose elements are not found one by one, such as a scan's. `rule` runs at each
-  // index of the domain, and stores. Operands fuse into it, but it fuses into nothing.
+  // index of the domain, and stores. Operands fuse into it, but it fuses into nothing. It may have
+  // several results.
   OpDef& procedure(DomainRule domain, std::function<void(Element&)> rule);
   // The result is the first operand with some elements changed. Such an op is a composite, and has
   // a twin that writes those elements alone, through any view.
   OpDef& patch(PatchRule rule);
   OpDef& control(Control kind);
-  // For an op whose faults are not about an index. They are then errors of value.
-  OpDef& fault(FaultRule rule);
+  // For an op whose faults are not about an index that may count from the end.
+  OpDef& fault(FaultRule rule, ErrorKind kind = ErrorKind::kValue);
   OpDef& decompose(Decomposition decomposition);
+  OpDef& decompose_list(ListDecomposition decomposition);
+  // Adds an attribute that names a size which the node finds from its data (graph/data_sizes.h).
+  // `record` picks the name. Later nodes may use it if an extent of a result is it, or it plus
+  // what was known before.
+  OpDef& finds_size(std::string attribute);
   // The operands broadcast, and each element depends on theirs at the same index alone. Such an op
   // has a twin that writes.
   OpDef& elementwise();
@@ -181,6 +190,9 @@ class OpDef {
   bool is_overwriting() const { return overwrites_; }
   bool is_internal() const { return internal_; }
   bool is_procedure() const { return domain_ != nullptr; }
+  // Whether the host takes the result, an `int64` of rank 0, as the size that the op finds.
+  bool is_measuring() const { return finds_sizes_ && element_rule_ != nullptr; }
+  bool finds_sizes() const { return finds_sizes_; }
   Control control() const { return control_; }
   // Of a control op, the position of the operand that its bodies take first.
   size_t first_argument() const { return operands_.empty() ? 0 : operands_.size() - 1; }
@@ -193,9 +205,10 @@ class OpDef {
   // Each may be empty.
   const ListInference& inference() const { return inference_; }
   const ElementRule& element_rule() const { return element_rule_; }
-  const Decomposition& decomposition() const { return decomposition_; }
+  const ListDecomposition& decomposition() const { return decomposition_; }
   const ViewMap& view_map() const { return view_map_; }
   const FaultRule& fault_rule() const { return fault_rule_; }
+  ErrorKind fault_kind() const { return fault_kind_; }
   const PatchRule& patch_rule() const { return patch_rule_; }
 
  private:
@@ -212,6 +225,7 @@ class OpDef {
   bool repeats_ = false;
   bool overwrites_ = false;
   bool internal_ = false;
+  bool finds_sizes_ = false;
   bool wants_twin_ = true;
   Control control_ = Control::kNone;
   Cost cost_ = Cost::kCheap;
@@ -219,10 +233,11 @@ class OpDef {
   ListInference inference_;
   DomainRule domain_;
   ElementRule element_rule_;
-  Decomposition decomposition_;
+  ListDecomposition decomposition_;
   ViewMap view_map_;
   PatchRule patch_rule_;
   FaultRule fault_rule_;
+  ErrorKind fault_kind_ = ErrorKind::kValue;
 };
 
 // Registers `op` and its twin, while the library loads.

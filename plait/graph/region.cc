@@ -4,6 +4,8 @@
 #include <array>
 #include <unordered_map>
 
+#include "plait/graph/op.h"
+
 namespace plait {
 
 Dim size_symbol(size_t position) {
@@ -50,8 +52,11 @@ Region extract_region(std::span<const Node* const> nodes, KeepConstants keep) {
     }
     std::vector<TensorType> results;
     for (const Value* output : node->outputs) results.push_back(renamed(output));
-    Node& copy = graph.add_inferred_node(*node->op, std::move(inputs),
-                                         node->attributes.substitute(rename), results);
+    // The size that a node measures has no value when its kernel is launched.
+    Attributes attributes = node->op->is_measuring() ? Attributes{{"size", Dim("measured")}}
+                                                     : node->attributes.substitute(rename);
+    Node& copy =
+        graph.add_inferred_node(*node->op, std::move(inputs), std::move(attributes), results);
     static_cast<Provenance&>(copy) = *node;
     for (size_t i = 0; i < results.size(); ++i) inside[node->outputs[i]] = copy.outputs[i];
   }

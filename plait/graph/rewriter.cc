@@ -16,7 +16,7 @@ bool is_inferred_as_before(const Node& node, const std::vector<Tensor>& operands
     return value != nullptr && value->graph == &graph && value->type == input->type;
   };
   return node.op->effect() == Effect::kPure && node.op->control() == Control::kNone &&
-         std::ranges::equal(operands, node.inputs, is_alike);
+         node.outputs.size() == 1 && std::ranges::equal(operands, node.inputs, is_alike);
 }
 
 }  // namespace
@@ -62,8 +62,21 @@ void Rewriter::map(const Value* value, const Tensor& replacement) {
   }
 }
 
+Attributes Rewriter::attributes(const Node& node) const {
+  Attributes result = replacement_ ? node.attributes.substitute(replacement_) : node.attributes;
+  if (replaced_sizes_.empty()) return result;
+  return result.substitute([&](const Dim& atom) {
+    const auto found = replaced_sizes_.find(atom);
+    return found == replaced_sizes_.end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
+void Rewriter::replace_size(const Dim& size, const Dim& replacement) {
+  replaced_sizes_.emplace(size, replacement);
+}
+
 void Rewriter::copy(const Node& node, const std::vector<Tensor>& operands) {
-  if (!replacement_ && is_inferred_as_before(node, operands, *graph_)) {
+  if (!replacement_ && replaced_sizes_.empty() && is_inferred_as_before(node, operands, *graph_)) {
     std::vector<const Value*> inputs(operands.size());
     std::ranges::transform(operands, inputs.begin(), &Tensor::value);
     Node& copy = graph_->add_inferred_node(*node.op, std::move(inputs), node.attributes,
@@ -74,9 +87,7 @@ void Rewriter::copy(const Node& node, const std::vector<Tensor>& operands) {
     copy.placement = node.placement;
     return map(node.output(), Tensor(copy.output()));
   }
-  const std::vector<Tensor> results =
-      record(*node.op, operands,
-             replacement_ ? node.attributes.substitute(replacement_) : node.attributes);
+  const std::vector<Tensor> results = record(*node.op, operands, attributes(node));
   graph_->set_placement(graph_->nodes().back(), node.placement);
   for (size_t i = 0; i < results.size(); ++i) map(node.outputs[i], results[i]);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 #include <vector>
 
 #include "plait/graph/builder.h"
@@ -22,6 +23,10 @@ class Rewriter {
   std::vector<Tensor> operands(const Node& node);
   void map(const Value* value, const Tensor& replacement);
 
+  // The attributes that a copy of `node` gets.
+  Attributes attributes(const Node& node) const;
+  // From now on, `replacement` stands for the named dimension `size` in copied attributes.
+  void replace_size(const Dim& size, const Dim& replacement);
   // Adds `node` as it is, and maps its results.
   void copy(const Node& node) { copy(node, operands(node)); }
   void copy(const Node& node, const std::vector<Tensor>& operands);
@@ -37,6 +42,7 @@ class Rewriter {
  private:
   const Graph& source_;
   Dim::Replacement replacement_;
+  std::unordered_map<Dim, Dim> replaced_sizes_;
   GraphPtr graph_;
   GraphScope scope_;
   std::vector<const Value*> mapped_;

@@ -90,7 +90,7 @@ class Finder {
     std::vector<Tensor> operands;
     for (const Value* operand : node.inputs)
       operands.emplace_back(trial->add_input(operand->type, ""));
-    output(op.decomposition()({operands, node.attributes, node.output()->type}));
+    output(op.decomposition()({operands, node.attributes, node.output()->type}).front());
     if (count_uses(*trial).front() == 0) return false;
     reading_.insert(&op);
     return true;

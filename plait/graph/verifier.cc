@@ -1,7 +1,9 @@
 #include "plait/graph/verifier.h"
 
+#include <algorithm>
 #include <unordered_set>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/statements.h"
 
@@ -39,6 +41,45 @@ void verify_own_nodes(const Graph& graph) {
   }
 }
 
+// Whether a run can tell the size from the node's results, as it must when it goes op by op.
+bool reveals(const Node& node, const Dim& size) {
+  const auto shows = [&](const Dim& extent) {
+    const std::vector<Dim> rest = (extent - size).symbols();
+    return std::ranges::find_first_of(rest, sizes_found_by(node)) == rest.end();
+  };
+  return node.op->is_measuring() || std::ranges::any_of(node.outputs, [&](const Value* result) {
+           return std::ranges::any_of(result->shape(), shows);
+         });
+}
+
+// Each size is found before it is needed. `known` gains what the graph finds.
+void verify_order_of_sizes(const Graph& graph, std::unordered_set<Dim>& known) {
+  for (const Node& node : graph.nodes()) {
+    for (const Dim& size : sizes_needed_by(node)) {
+      if (known.contains(size)) continue;
+      fail(ErrorKind::kValue, describe(node), ": uses the dimension ", size,
+           ", which depends on data and has no value here: it is found later, or within a loop or "
+           "a branch");
+    }
+    for (const Body& body : bodies_of(node.attributes)) {
+      if (!body->finds_sizes()) continue;
+      const FoundSizes found(*body);
+      for (const Value* input : body->inputs()) {
+        if (!found.occur_in(input->shape())) continue;
+        fail(ErrorKind::kValue, describe(node), ": its argument ", quote(input->name), " is ",
+             input->type, ", but that size is found only within ", quote(body->name()));
+      }
+      verify_order_of_sizes(*body, known);
+      if (node.op->control() == Control::kCall) continue;
+      for (const Dim& size : sizes_found_within(*body)) known.erase(size);
+    }
+    if (!node.op->finds_sizes()) continue;
+    for (const Dim& size : sizes_found_by(node)) {
+      if (reveals(node, size)) known.insert(size);
+    }
+  }
+}
+
 }  // namespace
 
 void verify_dimensions(const Graph& graph) {
@@ -47,6 +88,19 @@ void verify_dimensions(const Graph& graph) {
     for (const Dim& dim : input->shape()) {
       if (dim.atom() != nullptr && dim.atom()->kind == Atom::Kind::kSize) known.insert(dim);
     }
+  }
+  std::unordered_set<Dim> given = known;
+  for (const Dim& size : sizes_found_within(graph)) {
+    if (known.insert(size).second) continue;
+    fail(ErrorKind::kValue, "the dimension ", size,
+         " depends on data, so one node must give it its value, but ",
+         given.contains(size) ? "it is also an extent of an input" : "two do");
+  }
+  const FoundSizes found(graph);
+  for (const Value* input : graph.inputs()) {
+    if (!found.occur_in(input->shape())) continue;
+    fail(ErrorKind::kValue, "input ", quote(input->name), " is ", input->type,
+         ", but an input's extents cannot depend on data");
   }
   const auto check = [&](const Shape& dims, const auto& describe_user) {
     for (const Dim& dim : dims) {
@@ -72,6 +126,7 @@ void verify_dimensions(const Graph& graph) {
       }
     }
   }
+  if (graph.finds_sizes()) verify_order_of_sizes(graph, given);
 }
 
 void verify_nodes(const Graph& graph) {

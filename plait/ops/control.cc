@@ -1,6 +1,7 @@
 // The control ops. Their builders are in control_builders.cc.
 #include <algorithm>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/ops/definition.h"
 
 namespace plait::ops {
@@ -27,7 +28,8 @@ void require_scalar(const Call& call, DType dtype, std::string_view name) {
 
 // Checks that the attribute `name` takes the operands from `first` on, and gives its results'
 // types.
-std::vector<TensorType> apply_body(Call& call, const char* name, size_t first) {
+std::vector<TensorType> apply_body(Call& call, const char* name, size_t first,
+                                   bool is_call = false) {
   call.check(call.get<Body>(name) != nullptr, cat(name, " is no graph"));
   const Graph& body = *call.get<Body>(name);
   if (!body.variables().empty()) {
@@ -46,10 +48,20 @@ std::vector<TensorType> apply_body(Call& call, const char* name, size_t first) {
   }
   call.require_all_of(body);
   std::vector<TensorType> results;
+  const FoundSizes found(body);
   for (const Output& output : body.outputs()) {
     results.push_back(output.value->type);
-    if (output.target == nullptr) continue;
-    require_type(call, results.back(), output.target->type, "an update", "its target is");
+    const bool is_inner = !is_call && found.occur_in(output.value->shape());
+    if (output.target == nullptr) {
+      if (!is_inner) continue;
+      call.fail(ErrorKind::kValue,
+                cat("result ", results.size() - 1, " of ", name, " is ", results.back(),
+                    ", but a size that depends on data is known only within the loop or branch "
+                    "that finds it; give a mask, or pad to a size from outside"));
+    }
+    // The body's own plan checks that an update fits its target's memory.
+    if (!is_inner)
+      require_type(call, results.back(), output.target->type, "an update", "its target is");
     results.back() = call.type(first + output.target->id);
   }
   return results;
@@ -107,12 +119,12 @@ std::vector<TensorType> infer_conditional(Call& call) {
   return results;
 }
 
-const OpDef& call_op =
-    define(OpDef("Call", "Runs `body` on the arguments.")
-               .control(Control::kCall)
-               .operand("arguments", DTypes::kAny, kAnyNumber)
-               .attribute("body", AttributeKind::kBody)
-               .infer_list([](Call& call) { return apply_body(call, "body", 0); }));
+const OpDef& call_op = define(
+    OpDef("Call", "Runs `body` on the arguments.")
+        .control(Control::kCall)
+        .operand("arguments", DTypes::kAny, kAnyNumber)
+        .attribute("body", AttributeKind::kBody)
+        .infer_list([](Call& call) { return apply_body(call, "body", 0, /*is_call=*/true); }));
 
 const OpDef& repeat_op = define(
     OpDef("Repeat", "Runs `body` `count` times. Its results replace the first arguments each time.")

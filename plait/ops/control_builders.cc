@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inlining.h"
 #include "plait/ops/control.h"
 #include "plait/ops/definition.h"
@@ -122,8 +123,9 @@ class NodeBuilder {
   }
 
   // `positions` are those of the graph's parameters. An answer is made a scalar.
-  void add_body(const char* name, const Subgraph& graph, std::vector<size_t> positions,
+  void add_body(const char* name, Subgraph graph, std::vector<size_t> positions,
                 bool is_answer = false) {
+    graph.body = with_own_sizes(graph.body);
     for (const Tensor& capture : graph.captures) check_capture(name, capture);
     std::vector<Tensor> given;
     given.reserve(positions.size());
@@ -154,6 +156,19 @@ class NodeBuilder {
     Dim::Replacement replacement;
     bool is_answer;
   };
+
+  // Each use of a body finds sizes of its own. One that runs at once has only its sibling to avoid.
+  Body with_own_sizes(const Body& body) const {
+    if (GraphScope::current() != nullptr) {
+      return with_renamed_sizes(body, [](const std::string& name) {
+        const size_t letter = name.find_last_not_of("_0123456789");
+        return GraphScope::new_size(letter == std::string::npos ? name
+                                                                : name.substr(0, letter + 1));
+      });
+    }
+    if (uses_.empty() || !uses_.front().body->finds_sizes()) return body;
+    return with_renamed_sizes(body, [](const std::string& name) { return Dim(name + "_other"); });
+  }
 
   void check_capture(const char* name, const Tensor& capture) const {
     if (capture.has_data() || (GraphScope::current() != nullptr &&

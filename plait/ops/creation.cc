@@ -131,7 +131,12 @@ Dim count_steps(const Operand& start, const Operand& stop, const Operand& step, 
     const auto to_dim = [](const Operand& bound) {
       return bound.if_dim() != nullptr ? *bound.if_dim() : Dim(bound.if_scalar()->as<int64_t>());
     };
-    return plait::max(-((to_dim(start) - to_dim(stop)) / to_dim(step)), 0);
+    // The distance between the bounds of an empty range may not fit in an `int64`.
+    const Dim first = to_dim(start), last = to_dim(stop), stride = to_dim(step);
+    if (first.is_static() && last.is_static() && stride.is_static() &&
+        (stride.value() > 0 ? last.value() <= first.value() : last.value() >= first.value()))
+      return 0;
+    return plait::max(-((first - last) / stride), 0);
   }
   if (start.if_scalar() == nullptr || stop.if_scalar() == nullptr || step.if_scalar() == nullptr) {
     fail(ErrorKind::kType, "arange: with a named dimension, the other bounds must be integers");

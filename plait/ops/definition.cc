@@ -1,6 +1,7 @@
 #include "plait/ops/definition.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
 #include <mutex>
@@ -66,16 +67,47 @@ bool overflows(const Operand& operand, DType dtype) {
   return number != nullptr && !number->is_float() && dtype.is_integer() && !number->fits(dtype);
 }
 
+// Of an elementwise op on `count` operands of `dtype`. Inference costs more than a small eager op,
+// so each thread remembers its last few answers.
+DType result_dtype(const OpDef& op, size_t count, DType dtype, const Attributes& attributes) {
+  struct Answer {
+    const OpDef* op = nullptr;
+    size_t count = 0;
+    DType dtype, result;
+  };
+  thread_local std::array<Answer, 8> answers;
+  for (const Answer& answer : answers) {
+    if (answer.op == &op && answer.count == count && answer.dtype == dtype && attributes.empty())
+      return answer.result;
+  }
+  const std::string* origin = OriginScope::current();
+  const std::vector<TensorType> scalars(count, {dtype, {}});
+  const DType result =
+      infer(op, scalars, attributes, origin == nullptr ? "" : *origin).results.front().dtype;
+  if (attributes.empty()) {
+    std::shift_right(answers.begin(), answers.end(), 1);
+    answers.front() = {&op, count, dtype, result};
+  }
+  return result;
+}
+
 }  // namespace
 
 CallSite::CallSite(const Operand& operand) {
   if (GraphScope::current() == nullptr || OriginScope::current() != nullptr) return;
   const std::string_view file = operand.location().file_name();
-  if (file.find("plait/ops/") != std::string_view::npos) return;
+  for (const std::string_view own : {"plait/ops/", "plait/sparse/"}) {
+    if (file.find(own) != std::string_view::npos) return;
+  }
   scope_.emplace(origin_at(operand.location()));
 }
 
 Tensor apply_op(const OpDef& op, const Operands& operands, Attributes attributes) {
+  return std::move(apply_list_op(op, operands, std::move(attributes)).front());
+}
+
+std::vector<Tensor> apply_list_op(const OpDef& op, const Operands& operands,
+                                  Attributes attributes) {
   std::optional<CallSite> site;
   if (!operands.empty()) site.emplace(operands.front());
   std::vector<Tensor> tensors;
@@ -84,7 +116,7 @@ Tensor apply_op(const OpDef& op, const Operands& operands, Attributes attributes
   if (op.effect() != Effect::kPure && operands.front().if_tensor() == nullptr) {
     fail_at_origin(ErrorKind::kType, op.function_name() + ": x must be a tensor, but is a number");
   }
-  return record(op, tensors, std::move(attributes)).front();
+  return record(op, tensors, std::move(attributes));
 }
 
 DType promoted_dtype(std::string_view function, const Operands& operands, Promotion promotion) {
@@ -127,7 +159,10 @@ Operands promote(std::string_view function, Operands operands, Promotion promoti
                operand.location()};
     dtype = DType::kFloat32;
   }
-  for (Operand& operand : operands) operand = with_dtype(operand, dtype);
+  for (Operand& operand : operands) {
+    if (operand.if_tensor() == nullptr || operand.dtype() != dtype)
+      operand = with_dtype(operand, dtype);
+  }
   return operands;
 }
 
@@ -143,11 +178,7 @@ Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
   const CallSite site(target);
   const std::string function = op.function_name() + '_';
   const DType common = promoted_dtype(function, operands, promotion);
-  const std::vector<TensorType> scalars(operands.size(), {common, {}});
-  const DType result =
-      infer(op, scalars, attributes, OriginScope::current() ? *OriginScope::current() : "")
-          .results.front()
-          .dtype;
+  const DType result = result_dtype(op, operands.size(), common, attributes);
   if (common == target.dtype() && result == common) {
     return apply_op(*op.inplace(), promote(function, std::move(operands), promotion),
                     std::move(attributes));

@@ -32,6 +32,10 @@ class CallSite {
 // Records `op` on the operands as they are; a number takes its own dtype.
 Tensor apply_op(const OpDef& op, const Operands& operands, Attributes attributes = {});
 
+// The same for an op with several results.
+std::vector<Tensor> apply_list_op(const OpDef& op, const Operands& operands,
+                                  Attributes attributes = {});
+
 // How operands come to one dtype.
 enum class Promotion : uint8_t {
   kCommon,      // The dtype that holds them all. A number takes the tensors' dtype where it can.
@@ -71,6 +75,8 @@ size_t choose(std::string_view function, std::string_view parameter, std::string
 OpDef::Decomposition widened(OpDef::Decomposition decomposition);
 // 0, 1, 2... along `axis` of `shape`, in a tensor that broadcasts against it.
 Tensor positions(const Shape& shape, int64_t axis);
+// A seed, in any form that ops/random.h allows, as a `uint64` of rank 0.
+Operand seed_block(std::string_view function, const Operand& seed);
 
 namespace internal {
 

@@ -39,7 +39,61 @@ Tensor index_select(const Operand& x, const Operand& indices, int64_t axis) {
 }
 
 static const Function& index_select_function = expose(
-    "index_select", index_select, index_select_op.doc(), {"x", "indices", {"axis", int64_t{0}}});
+    "index_select", static_cast<Tensor (*)(const Operand&, const Operand&, int64_t)>(index_select),
+    index_select_op.doc(), {"x", "indices", {"axis", int64_t{0}}});
+
+static TensorType infer_index_range(Call& call) {
+  const Dim& extent = call.shape(0)[call.axis()];
+  for (const char* name : {"start", "stop"}) {
+    const Dim& bound = call.get<Dim>(name);
+    const std::string problem =
+        cat("the range's ", name, ", ", bound, ", is out of range for an axis of extent ", extent);
+    const int64_t limit = extent.is_static() ? extent.value() : kMaxBytes - 1;
+    if (bound.is_static() && (bound.value() < -limit || bound.value() > limit))
+      call.fail(ErrorKind::kIndex, problem);
+    call.require_at_most(bound, extent, problem);
+    call.require_at_most(-extent, bound, problem);
+  }
+  const Dim span =
+      resolve_bound(call.get<Dim>("stop"), extent) - resolve_bound(call.get<Dim>("start"), extent);
+  const Dim count = provably_at_most(0, span) ? span : plait::max(span, 0);
+  return {call.dtype(0), call.shape(0).with(call.axis(), count)};
+}
+
+static const OpDef& index_range_op = define(
+    OpDef(
+        "IndexRange",
+        "The slices from `start` up to `stop` along `axis`. A negative bound counts from the end, "
+        "and one beyond the axis raises.")
+        .called("index_select")
+        .operand("x")
+        .attribute("start", AttributeKind::kDim)
+        .attribute("stop", AttributeKind::kDim)
+        .attribute("axis", int64_t{0})
+        .infer(infer_index_range)
+        .decompose([](const Application& in) {
+          const auto axis = in.get<int64_t>("axis");
+          const Shape& shape = in[0].shape();
+          const Dim first = resolve_bound(in.get<Dim>("start"), shape[axis]);
+          return apply_op(op_named("Slice"), {in[0]},
+                          {{"starts", Shape::filled(shape.size(), 0).with(axis, first)},
+                           {"sizes", in.result.shape},
+                           {"steps", Ints::filled(shape.size(), 1)}});
+        }));
+
+Tensor index_select(const Operand& x, const IndexRange& range, int64_t axis) {
+  const CallSite site(x);
+  axis = normalize_axis("index_select", axis, x);
+  const Dim& extent = x.shape()[axis];
+  // An op that runs at once would compile again for each negative bound.
+  const auto from_start = [&](const Dim& bound) {
+    const bool within = bound.is_static() && extent.is_static() && bound.value() >= -extent.value();
+    return within && bound.value() < 0 ? bound + extent : bound;
+  };
+  return apply_op(
+      index_range_op, {x},
+      {{"start", from_start(range.start)}, {"stop", from_start(range.stop)}, {"axis", axis}});
+}
 
 static const OpDef& take_along_axis_op = define(
     OpDef("TakeAlongAxis",

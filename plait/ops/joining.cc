@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "plait/graph/element.h"
+#include "plait/graph/layout.h"
 #include "plait/ops/definition.h"
 
 namespace plait::ops {
@@ -102,15 +103,18 @@ static const OpDef& concat_op =
 // kernel.
 static Tensor concat_by_copying(const Operands& operands, int64_t axis) {
   std::vector<TensorType> types;
-  for (const Operand& operand : operands) types.push_back(operand.to_tensor().type());
-  Tensor result = Tensor::empty(infer(concat_op, types, {{"axis", axis}}).results.front());
-  // Views of a borrowed twin leave the result itself unaliased.
-  const Tensor memory = borrow(result.raw_data(), result.type());
-  Dim start = 0;
-  for (const Operand& operand : operands) {
-    const Dim stop = start + operand.shape()[axis];
-    slice_(memory, start, stop, {}, axis).assign(operand.to_tensor());
-    start = stop;
+  types.reserve(operands.size());
+  for (const Operand& operand : operands) types.push_back(operand.if_tensor()->type());
+  Tensor result = Tensor::empty(std::move(infer(concat_op, types, {{"axis", axis}}).results[0]));
+  const Shape& shape = result.shape();
+  int64_t step = result.dtype().bytes();
+  for (int inner = shape.rank() - 1; inner > axis; --inner) step *= shape[inner].value();
+  TensorData part = {.origin = result.raw_data()};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    part.type = std::move(types[i]);
+    if (axis > 0) part.layout = Layout::strided(part.type.shape, shape.strides().sizes());
+    if (part.type.shape.numel() != 0) copy_elements(operands[i].if_tensor()->held(), part);
+    part.origin += part.type.shape[axis].value() * step;
   }
   return result;
 }
@@ -118,6 +122,7 @@ static Tensor concat_by_copying(const Operands& operands, int64_t axis) {
 Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
   if (tensors.empty()) fail(ErrorKind::kValue, "concat: needs at least one tensor");
   Operands operands;
+  operands.reserve(tensors.size());
   for (const Tensor& tensor : tensors) operands.push_back(tensor);
   operands = promote("concat", std::move(operands), Promotion::kCommon);
   axis = normalize_axis("concat", axis, tensors.front());

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "plait/ops/arguments.h"
+#include "plait/ops/ids.h"
 #include "plait/ops/ordering.h"
 #include "plait/ops/random.h"
+#include "plait/ops/segments.h"
 #include "plait/ops/training.h"
 #include "plait/ops/writes.h"
 

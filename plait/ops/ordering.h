@@ -40,15 +40,20 @@ Tensor onehot(const Operand& x, const Operand& num_classes, const OptionalOperan
 Tensor one_hot(const Operand& x, const Operand& num_classes, DType dtype = DType::kInt64,
                int64_t axis = -1);
 
-// The lengths of these results depend on the data. Run at once, they are exact. A graph needs
-// `size`, to which they are cut, or padded with `fill_value` (counts and positions with 0).
+// The lengths of these results depend on the data, and in a graph are new named dimensions. With
+// `size` they are cut to that instead, or padded with `fill_value` (counts and positions with 0).
 
-// `repeats` is one count, which needs no `size` unless it is a tensor, or one for each element.
+// `repeats` is one count, or one for each element.
 Tensor repeat_interleave(const Operand& x, const Operand& repeats, std::optional<int64_t> axis = {},
                          const OptionalOperand& size = {}, const Operand& fill_value = 0);
 // For each axis, the positions along it of the elements that are not zero, in row-major order.
 std::vector<Tensor> nonzero(const Operand& x, const OptionalOperand& size = {},
                             const Operand& fill_value = 0);
+// The same as one row for each such element.
+Tensor argwhere(const Operand& x, const OptionalOperand& size = {}, const Operand& fill_value = 0);
+// Their positions in the flattened `x`.
+Tensor flatnonzero(const Operand& x, const OptionalOperand& size = {},
+                   const Operand& fill_value = 0);
 // The distinct elements in ascending order. Each NaN is distinct.
 Tensor unique_values(const Operand& x, const OptionalOperand& size = {},
                      const Operand& fill_value = 0);
@@ -61,5 +66,15 @@ std::vector<Tensor> unique_inverse(const Operand& x, const OptionalOperand& size
 // The values, their first positions in the flattened `x`, the inverse and the counts.
 std::vector<Tensor> unique_all(const Operand& x, const OptionalOperand& size = {},
                                const Operand& fill_value = 0);
+
+// NumPy's spelling: `unique(x)` is `unique_values(x)`, and `unique(x, {.return_counts = true})`
+// gives those and then what is asked for, in the order of `unique_all`.
+struct UniqueExtras {
+  bool return_index = false;
+  bool return_inverse = false;
+  bool return_counts = false;
+};
+Tensor unique(const Operand& x);
+std::vector<Tensor> unique(const Operand& x, const UniqueExtras& extras);
 
 }  // namespace plait::ops

@@ -56,19 +56,6 @@ Operand as_block(const Operand& x) {
   return with_dtype(x.if_scalar() ? Operand(x.if_scalar()->cast(kBlock), x.location()) : x, kBlock);
 }
 
-Operand seed_block(std::string_view function, const Operand& seed) {
-  const bool pair = seed.shape() == Shape{2};
-  if (!seed.dtype().is_integer() || (!pair && seed.rank() != 0)) {
-    fail(seed.dtype().is_integer() ? ErrorKind::kValue : ErrorKind::kType,
-         with_origin(OriginScope::provenance().origin,
-                     cat(function, ": a seed must be one integer or two, but is ",
-                         TensorType{seed.dtype(), seed.shape()})));
-  }
-  if (!pair) return as_block(seed);
-  const Tensor words = cast(seed.to_tensor(kWord), kBlock);
-  return select(words, {0}) | shift_left(select(words, {1}), 32);
-}
-
 // No two draws see one count. The modifiers of derived seeds lie below 2^40, then comes a range of
 // that size for each counter of a graph, and the process counts from 2^63.
 Tensor next_count() {
@@ -230,6 +217,19 @@ const OpDef& dropout_op = define(
 Parameter seed_parameter() { return Parameter("seed").also("seed_tensor"); }
 
 }  // namespace
+
+Operand seed_block(std::string_view function, const Operand& seed) {
+  const bool pair = seed.shape() == Shape{2};
+  if (!seed.dtype().is_integer() || (!pair && seed.rank() != 0)) {
+    fail(seed.dtype().is_integer() ? ErrorKind::kValue : ErrorKind::kType,
+         with_origin(OriginScope::provenance().origin,
+                     cat(function, ": a seed must be one integer or two, but is ",
+                         TensorType{seed.dtype(), seed.shape()})));
+  }
+  if (!pair) return as_block(seed);
+  const Tensor words = cast(seed.to_tensor(kWord), kBlock);
+  return select(words, {0}) | shift_left(select(words, {1}), 32);
+}
 
 Tensor threefry(const Operand& key, const Operand& counter) {
   return apply_op(threefry_op, {as_block(key), as_block(counter)});

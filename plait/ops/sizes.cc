@@ -1,7 +1,10 @@
 #include "plait/ops/sizes.h"
 
 #include "plait/graph/builder.h"
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
+#include "plait/ops/definition.h"
+#include "plait/ops/ops.h"
 
 namespace plait::ops {
 
@@ -23,6 +26,31 @@ Dim size_from(std::string_view function, std::string_view parameter, const Opera
   if (number.as<double>() < 0 || number.as<double>() > kMaxBytes)
     refuse_size(ErrorKind::kValue, number);
   return number.as<int64_t>();
+}
+
+Dim measure(const Operand& count) {
+  const CallSite site(count);
+  const Dim elements = count.shape().numel();
+  if (!count.dtype().is_integer() || (elements.is_static() && elements != 1)) {
+    refuse(count.dtype().is_integer() ? ErrorKind::kValue : ErrorKind::kType, "measure",
+           "count must be one integer", count);
+  }
+  const Tensor* tensor = count.if_tensor();
+  if (tensor == nullptr || GraphScope::current() == nullptr)
+    return size_from("measure", "count", count);
+  // A count beyond `int64` would wrap, and be called negative.
+  const Tensor bounded = count.dtype() == DType::kUInt64 ? minimum(count, INT64_MAX) : *tensor;
+  const Tensor wide = Operand(bounded).to_tensor(DType::kInt64);
+  const Dim size = GraphScope::new_size("size");
+  measure_as(wide.rank() == 0 ? wide : reshape(wide, {}), size);
+  return size;
+}
+
+Tensor first_slices(const Tensor& x, const Dim& count) {
+  return apply_op(op_named("Slice"), {x},
+                  {{"starts", Shape::filled(x.rank(), 0)},
+                   {"sizes", x.shape().with(0, count)},
+                   {"steps", Ints::filled(x.rank(), 1)}});
 }
 
 }  // namespace plait::ops

@@ -10,4 +10,11 @@ namespace plait::ops {
 // Throws unless `size` is a `Dim`, or one integer that is known now and is not negative.
 Dim size_from(std::string_view function, std::string_view parameter, const Operand& size);
 
+// The first `count` slices of `x` along axis 0. Unlike `slice` it does not clamp, so the extent is
+// exactly `count`, and each run checks that there are as many.
+Tensor first_slices(const Tensor& x, const Dim& count);
+
+// A slice's bound on an axis of `extent`, counted from the start but not yet clamped.
+Dim resolve_bound(const Dim& bound, const Dim& extent);
+
 }  // namespace plait::ops

@@ -3,6 +3,7 @@
 
 #include "plait/graph/element.h"
 #include "plait/ops/definition.h"
+#include "plait/ops/sizes.h"
 
 namespace plait::ops {
 namespace {
@@ -35,14 +36,6 @@ Index sliced_index(const ViewSite& view) {
   const Ints& steps = view.attributes.get<Ints>("steps");
   for (size_t axis = 0; axis < index.size(); ++axis) index[axis] += view.index[axis] * steps[axis];
   return index;
-}
-
-// A bound that counts from the start, not yet clamped.
-Dim resolve_bound(const Dim& bound, const Dim& extent) {
-  if (bound.is_static() && bound.value() >= kMaxBytes) return extent;
-  if (bound.is_static() && bound.value() <= -kMaxBytes) return -1;
-  if (provably_at_most(0, bound)) return bound;
-  return bound + extent * plait::min(plait::max(-bound, 0), 1);
 }
 
 Attributes slice_attributes(const Operand& x, const Bounds& start, const Bounds& stop,
@@ -136,6 +129,13 @@ Attributes flip_attributes(const Operand& x, const Axes& axis) {
 }
 
 }  // namespace
+
+Dim resolve_bound(const Dim& bound, const Dim& extent) {
+  if (bound.is_static() && bound.value() >= kMaxBytes) return extent;
+  if (bound.is_static() && bound.value() <= -kMaxBytes) return -1;
+  if (provably_at_most(0, bound)) return bound;
+  return bound + extent * plait::min(plait::max(-bound, 0), 1);
+}
 
 static const OpDef& slice_op = define(
     OpDef("Slice",

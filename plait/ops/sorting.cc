@@ -4,7 +4,6 @@
 // comparison serves all dtypes, NaN and both directions, and a long line can be sorted by the keys'
 // bytes, in linear time whatever the data.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "plait/graph/element.h"
@@ -205,24 +204,30 @@ Tensor apply_to_lines(const OpDef& op, const Operand& x, int64_t axis, bool desc
                        : apply_op(op, {x}, attributes);
 }
 
+// At least the number of bits in an `int64` that is not negative, from its exponent as a float.
+Register bit_width_of(Emitter& out, Register value) {
+  const Register bits = out.bitcast(out.cast(value, DType::kFloat64), DType::kInt64);
+  const Register exponent = out.apply(kShiftRight, {bits, out.index(52)});
+  return out.apply(kMax, {out.apply(kSub, {exponent, out.index(1022)}), out.index(0)});
+}
+
 // Counts the elements that go before a value, one bit of the count at a time, without a branch.
 void search(Element& e) {
   Emitter& out = e.emitter();
   const Dim& length = e.shape(0)[0];
-  const int64_t bits = std::bit_width<uint64_t>(length.is_static() ? length.value() : kMaxBytes);
   const Register limit = out.index(length);
   const Register one = out.index(1);
   const Register key = key_of(out, e.load(1, e.index()));
   const Register before = out.local(out.index(0));
-  e.loop({bits}, [&](const Index& turn) {
-    const Register step = out.apply(kShiftLeft, {one, out.index(bits - 1 - turn[0])});
-    e.only_if(out.apply(kLessEqual, {step, limit}), [&] {
-      const Register known = out.read(before);
-      const Register trial = out.apply(kMin, {out.apply(kAdd, {known, step}), limit});
-      const Register last = key_of(out, e.load(0, {e.bind(out.apply(kSub, {trial, one}), length)}));
-      const Register holds = out.apply(e.get<bool>("right") ? kLessEqual : kLess, {last, key});
-      out.assign(before, out.select(holds, trial, known));
-    });
+  const Register bits = bit_width_of(out, limit);
+  const Register top = out.apply(kSub, {bits, one});
+  e.loop_over({out.index(0), bits, 64, 16}, [&](const Dim& turn) {
+    const Register step = out.apply(kShiftLeft, {one, out.apply(kSub, {top, out.index(turn)})});
+    const Register known = out.read(before);
+    const Register trial = out.apply(kMin, {out.apply(kAdd, {known, step}), limit});
+    const Register last = key_of(out, e.load(0, {e.bind(out.apply(kSub, {trial, one}), length)}));
+    const Register holds = out.apply(e.get<bool>("right") ? kLessEqual : kLess, {last, key});
+    out.assign(before, out.select(holds, trial, known));
   });
   out.store(e.result_buffer(), flatten_index(e.index(), e.shape(1)), out.read(before));
 }

@@ -22,7 +22,8 @@ void for_each_neighbours(const Plan& plan, const std::function<int64_t(int)>& he
     for (const int value : step.outputs) buffers.push_back(plan.values[value].buffer);
     if (step.arena >= 0) buffers.push_back(step.arena);
     std::erase_if(buffers, [&](int buffer) {
-      return plan.buffers[buffer].kind != Buffer::Kind::kTemporary || height(buffer) < 0;
+      return plan.buffers[buffer].kind != Buffer::Kind::kTemporary || plan.buffers[buffer].held ||
+             height(buffer) < 0;
     });
   };
   std::vector<int> touched;

@@ -113,6 +113,9 @@ class Checker {
     for (size_t i = 0; i < step.outputs.size(); ++i) store(step.outputs[i], step.overwrites[i]);
     if (step.control != Control::kNone) return check_control(step);
 
+    require(step.outputs.size() == 1 || (!step.window && std::ranges::count(step.overwrites, -1) ==
+                                                             std::ssize(step.outputs)),
+            "has several outputs, and works in place");
     if (step.window) check_window(*step.window, buffer_of(step.outputs.at(0)));
     for (size_t slot = 0; slot < step.inputs.size(); ++slot) {
       // Only an input that was just overwritten is gone from its buffer.
@@ -237,6 +240,7 @@ class Checker {
 void check_plan(const Plan& plan) {
   Checker(plan).run();
   check_relations(plan);
+  check_cuts(plan);
 }
 
 }  // namespace plait::passes

@@ -13,6 +13,9 @@ namespace plait::passes {
 // Temporaries that are live together lie one above the other.
 void check_relations(const Plan& plan);
 
+// Each size is measured once, before any step needs it, and no arena is used across a cut.
+void check_cuts(const Plan& plan);
+
 // With one memory behind the buffers `input` and `output` of a portable kernel, describes a load of
 // `input` that may see a store to `output`. Nothing means that it is proved that none does.
 std::optional<std::string> find_clobbered_load(const loops::Kernel& kernel, int input, int output);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/rewriter.h"
 #include "plait/passes/passes.h"
 
@@ -11,10 +12,13 @@ GraphPtr remove_dead_code(const Graph& graph) {
   const auto is_live = [&](const Node& node) {
     return std::ranges::any_of(node.outputs, [&](const Value* value) { return needed[value->id]; });
   };
+  const std::vector<std::vector<const Node*>> finders = finders_needed(graph);
   for (const Output& output : graph.outputs()) needed[output.value->id] = true;
   for (const Node& node : std::views::reverse(graph.nodes())) {
     if (!is_live(node)) continue;
     for (const Value* input : node.inputs) needed[input->id] = true;
+    if (finders.empty()) continue;
+    for (const Node* finder : finders[node.id]) needed[finder->output()->id] = true;
   }
   if (std::ranges::all_of(graph.nodes(), is_live) &&
       std::ranges::all_of(graph.constants(), [&](const Value* value) { return needed[value->id]; }))

@@ -38,7 +38,7 @@ void forward_results(Plan& plan) {
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       if (step.overwrites[i] >= 0) {
         overwritten_at[step.overwrites[i]] = position;
-      } else if (step.control == Control::kNone && !step.forced && step.provenance.sequence == 0) {
+      } else if (is_plain_kernel(step) && !step.forced && step.provenance.sequence == 0) {
         maker[step.outputs[i]] = position;
       }
     }

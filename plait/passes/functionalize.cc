@@ -88,8 +88,11 @@ class Frame {
       return bind(node.output(), memory_.add_view(node, operands));
     std::vector<Tensor> read;
     for (Place* operand : operands) read.push_back(memory_.read(*operand));
-    if (node.op->effect() == Effect::kPure)
-      return define(node.output(), record(*node.op, read, node.attributes).front());
+    if (node.op->effect() == Effect::kPure) {
+      const std::vector<Tensor> results = record(*node.op, read, node.attributes);
+      for (size_t i = 0; i < results.size(); ++i) define(node.outputs[i], results[i]);
+      return;
+    }
     memory_.write(node, *operands.front(), read);
     bind(node.output(), operands.front());
   }

@@ -28,6 +28,7 @@ struct Demand {
   double share = 1;        // How often the conditions around it hold.
   int depth = 0;
   int guard = 0;  // Tells apart the conditions and data indices around it, which share no code.
+  bool in_segment = false;  // One of the loops has bounds from data.
 };
 
 struct Kernel {
@@ -38,6 +39,7 @@ struct Kernel {
   std::optional<Ints> row_axes;
   std::vector<std::pair<const Node*, int>> staged;
   int accesses = 0;
+  bool scatters = false;  // Its turns may write the same element.
 };
 
 double extent_of(const Dim& variable) { return variable.atom()->left.estimate(); }
@@ -96,6 +98,89 @@ bool exceeds(double evaluations, const Node& node) {
   return evaluations > 1.01 * std::max(node.output()->shape().numel().estimate(), 1.0);
 }
 
+// The variables of all the loops around the demand.
+std::vector<Dim> loops_around(const Kernel& kernel, const Demand& demand) {
+  std::vector<Dim> loops = demand.loops;
+  std::ranges::copy_if(kernel.variables, std::back_inserter(loops),
+                       [](const Dim& variable) { return !variable.is_static(); });
+  return loops;
+}
+
+// Whether it is met once for each entry of a sparse structure, to be combined with others.
+bool is_per_entry(const Kernel& kernel, const Demand& demand) {
+  return demand.in_segment || kernel.scatters;
+}
+
+// Whether data picks the element, and the sizes do not tell how often each will be picked. It may
+// be a hundred times, as for a graph's edges, or for one in a million, as for a sample.
+bool is_picked_unknown_times(const Kernel& kernel, const Demand& demand) {
+  const std::vector<Dim> loops = loops_around(kernel, demand);
+  const auto is_named = [](const Dim& variable) { return !variable.atom()->left.is_static(); };
+  bool picked = false, named = false, repeats = false;
+  for (const Dim& dim : demand.index) {
+    for (const Dim& symbol : dim.symbols()) {
+      if (symbol.atom()->kind != Atom::Kind::kIndex || std::ranges::count(loops, symbol) > 0)
+        continue;
+      picked = true;
+      named = named || is_named(symbol);
+    }
+  }
+  for (const Dim& loop : loops) {
+    if (mentions(demand.index, loop)) continue;
+    repeats = true;
+    named = named || is_named(loop);
+  }
+  return picked && repeats && named;
+}
+
+// What part of its loops' turns an access within a segment takes. Segments seldom overlap, so all
+// the loops that pick one together reach each entry about once.
+double share_of_segments(const Kernel& kernel, const Demand& demand, const Access& access) {
+  std::vector<Dim> pickers = access.loops;
+  for (const Dim& loop : loops_around(kernel, demand)) {
+    if (mentions(demand.index, loop)) pickers.push_back(loop);
+  }
+  double share = 1;
+  for (const Dim& loop : pickers) {
+    if (!mentions(access.index, loop)) share /= std::max(extent_of(loop), 1.0);
+  }
+  return share;
+}
+
+// What a value's operands of its own size, and theirs, say of computing it again.
+struct Lineage {
+  bool follows_reduction = false;
+  // An element takes much work or several loads, or all of some operand is computed anyway.
+  bool heavy = false;
+  // It is made of gathered or repeated elements alone, so nothing as large need be stored.
+  bool spread = false;
+};
+
+std::vector<Lineage> trace_lineages(const Graph& graph) {
+  std::vector<Lineage> lineages(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    if (node.op->control() != Control::kNone) continue;
+    const Shape& shape = node.output()->shape();
+    const Cost cost = node.op->cost();
+    const bool whole = node.placement.library || cost == Cost::kReduction;
+    Lineage own{.follows_reduction = cost == Cost::kReduction,
+                .heavy = whole || (cost == Cost::kExpensive && !node.op->is_procedure()),
+                .spread = !whole && !node.op->is_procedure()};
+    const Value* first = nullptr;
+    for (const Value* input : node.inputs) {
+      if (input->shape().numel() != shape.numel()) continue;
+      const Lineage& other = lineages[input->id];
+      own.follows_reduction |= other.follows_reduction;
+      own.heavy |= other.heavy || (shape.rank() > 1 && first != nullptr && input != first);
+      own.spread &= other.spread;
+      first = input;
+    }
+    own.follows_reduction &= !node.placement.library;
+    lineages[node.output()->id] = own;
+  }
+  return lineages;
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, Targets targets, int depth)
@@ -104,17 +189,10 @@ class Fuser {
         most_depth_(depth),
         demands_(graph.values().size()),
         stored_(graph.values().size()),
-        follows_reduction_(graph.values().size()),
+        lineages_(trace_lineages(graph)),
         library_(grow_library_groups(graph, targets, versions_)) {
     for (const Node& node : graph.nodes()) {
-      if (node.op->control() != Control::kNone) continue;
-      const auto passes_on = [&](const Value* input) {
-        return follows_reduction_[input->id] &&
-               input->shape().numel() == node.output()->shape().numel();
-      };
-      follows_reduction_[node.output()->id] =
-          !node.placement.library &&
-          (node.op->cost() == Cost::kReduction || std::ranges::any_of(node.inputs, passes_on));
+      if (node.op->is_measuring()) store(node.output(), "the host reads it");
     }
     for (const Output& output : graph.outputs()) store(output.value, "it is an output");
   }
@@ -159,6 +237,11 @@ class Fuser {
   }
 
   void visit(const Node& node) {
+    // The results of a procedure are stored together.
+    for (const Value* other : node.outputs | std::views::drop(1)) {
+      if (!stored_[other->id].empty() || !demands_[other->id].empty())
+        store(node.output(), "its op stores its elements itself");
+    }
     const std::vector<Demand> demands = std::move(demands_[node.output()->id]);
     std::string reason = std::move(stored_[node.output()->id]);
     if (reason.empty() && demands.empty()) return;  // Libraries took it, or nothing reads it.
@@ -174,6 +257,7 @@ class Fuser {
     kernel.position = node.id;
     const Domain domain = node.op->domain(node);
     kernel.variables = index_over(domain.extents, "i");
+    kernel.scatters = node.op->is_overwriting() && !domain.ordered_axes.empty();
     if (node.op->is_overwriting()) store(node.inputs.front(), "a write changes it");
     // Only loops that are parallel, and have none within them, can be put in another order.
     if (node.op->cost() == Cost::kReduction || !domain.ordered_axes.empty() ||
@@ -186,7 +270,12 @@ class Fuser {
   std::string try_fusing(const Node& node, const std::vector<Demand>& demands) {
     std::string reason = check_limits(node, demands);
     if (!reason.empty()) return reason;
-    if (node.op->cost() != Cost::kFree) {
+    if (demands.size() > 1 && is_worth_repeating(node, demands)) {
+      for (const Demand& demand : demands) {
+        reason = check_count(node, demand, kernels_[demand.kernel].row_axes);
+        if (!reason.empty()) return reason;
+      }
+    } else if (node.op->cost() != Cost::kFree) {
       if (std::ranges::any_of(demands, [&](const Demand& demand) {
             return demand.kernel != demands.front().kernel;
           })) {
@@ -207,6 +296,18 @@ class Fuser {
     }
     for (const Demand& demand : demands) join(node, demand);
     return "";
+  }
+
+  // A row for each entry of a sparse structure is far larger than what it is made from or reduced
+  // to, so each of a few users computes it afresh.
+  bool is_worth_repeating(const Node& node, const std::vector<Demand>& demands) const {
+    const Cost cost = node.op->cost();
+    return (cost == Cost::kCheap ||
+            (cost == Cost::kExpensive && lineages_[node.output()->id].spread)) &&
+           node.output()->shape().rank() > 1 && demands.size() <= kMostCheapDemands &&
+           std::ranges::any_of(demands, [&](const Demand& demand) {
+             return is_per_entry(kernels_[demand.kernel], demand);
+           });
   }
 
   // A view is not free if its index map divides by what changes in a reduction's loop, as when a
@@ -257,15 +358,35 @@ class Fuser {
       // A single row is a single task, so the rest of the kernel would lose its threads.
       const bool fixes_rows =
           is_per_row(demand) && (!axes.empty() || all_axes <= 1) &&
-          (reduces || (follows_reduction_[node.output()->id] && axes.size() < all_axes));
+          (reduces || (lineages_[node.output()->id].follows_reduction && axes.size() < all_axes));
       if (!row_axes && fixes_rows) row_axes = axes;
       if (reduces && (!is_per_row(demand) || row_axes != axes))
         return "it reduces, and not along its user's rows";
-      if (exceeds(count_evaluations(kernel, demand, row_axes), node))
-        return "its user would compute each element many times";
+      if (std::string reason = check_count(node, demand, row_axes); !reason.empty()) return reason;
     }
     kernel.row_axes = std::move(row_axes);
     return "";
+  }
+
+  std::string check_count(const Node& node, const Demand& demand,
+                          const std::optional<Ints>& row_axes) const {
+    const Kernel& kernel = kernels_[demand.kernel];
+    const bool cheap = node.op->cost() == Cost::kCheap;
+    if (is_picked_unknown_times(kernel, demand)) {
+      // Light work costs a gather little however often it is done, whereas storing it could cost a
+      // sample without limit.
+      const bool combined = is_per_entry(kernel, demand) || !demand.loops.empty();
+      const bool named = !node.output()->shape().is_static();
+      if (combined ? lineages_[node.output()->id].heavy : named && !cheap)
+        return "a gather might compute each element many times";
+      if (named) return "";
+    }
+    double evaluations = count_evaluations(kernel, demand, row_axes);
+    // The lanes along a row share what its segment's entries have for all of it.
+    if (cheap && demand.in_segment && kernel.variables.rank() > 1 &&
+        !kernel.variables.back().is_static() && !mentions(demand.index, kernel.variables.back()))
+      evaluations /= std::max(extent_of(kernel.variables.back()), 1.0);
+    return exceeds(evaluations, node) ? "its user would compute each element many times" : "";
   }
 
   // A value that several passes over a row need is computed once for the row, into scratch.
@@ -325,13 +446,16 @@ class Fuser {
 
       ++kernel.accesses;
       if (operand->producer == nullptr) continue;
+      const bool in_segment = access.share != 1;
+      const double share = in_segment ? share_of_segments(kernel, demand, access) : 1;
       Demand next{demand.kernel,
                   std::move(access.index),
                   demand.loops,
                   demand.pinned || access.pinned,
-                  demand.share,
+                  demand.share * share,
                   demand.depth + 1,
-                  access.pinned ? ++guards_ : demand.guard};
+                  access.pinned ? ++guards_ : demand.guard,
+                  demand.in_segment || in_segment};
       hoist(demand, next.loops);
       next.loops.insert(next.loops.end(), access.loops.begin(), access.loops.end());
       hoist(next, next.loops);
@@ -369,7 +493,7 @@ class Fuser {
   // By value.
   std::vector<std::vector<Demand>> demands_;
   std::vector<std::string> stored_;  // Why it must be stored, if it must.
-  std::vector<bool> follows_reduction_;
+  std::vector<Lineage> lineages_;
   std::vector<Group> library_;
   std::vector<Kernel> kernels_;  // The last to run comes first.
 };

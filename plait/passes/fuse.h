@@ -30,7 +30,7 @@ inline constexpr int kFusionDepth = 128;
 std::vector<Group> fuse(const Graph& graph, Targets targets, int depth = kFusionDepth);
 
 // The groups of the nodes that libraries claimed, each grown as far as its device accepts: along
-// the sole users of its result, then over the views that make its operands.
+// the sole users of its result, then over the casts or views that make its operands.
 std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
                                        const Versions& versions);
 

@@ -46,10 +46,12 @@ std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
 
     const auto available = [&](const Node* node) {
       return node != nullptr && !taken[node->id] && !node->placement.library &&
-             !node->op->is_internal() && node->op->control() == Control::kNone;
+             !node->op->is_internal() && node->op->control() == Control::kNone &&
+             !node->op->finds_sizes() && node->outputs.size() == 1;
     };
     int deadline = versions.deadline(anchor);
-    for (const Value* result = anchor.output(); uses[result->id] == 1;) {
+    const bool may_grow = anchor.outputs.size() == 1 && !anchor.op->finds_sizes();
+    for (const Value* result = anchor.output(); may_grow && uses[result->id] == 1;) {
       const Node* user = last_user[result->id];
       if (!available(user) || user->id > deadline || !try_adding(group, user, device)) break;
       taken[user->id] = true;
@@ -57,6 +59,11 @@ std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
       result = user->output();
     }
     for (const Value* operand : anchor.inputs) {
+      const Node* cast = operand->producer;
+      if (available(cast) && uses[operand->id] == 1 &&
+          cast->op->scalar_op() == loops::ScalarOp::kCast &&
+          group.nodes.back()->id <= versions.deadline(*cast) && try_adding(group, cast, device))
+        continue;
       while (available(operand->producer) && versions.is_folded_view(*operand->producer) &&
              (std::ranges::count(group.nodes, operand->producer) > 0 ||
               try_adding(group, operand->producer, device))) {

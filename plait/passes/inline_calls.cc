@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inlining.h"
 #include "plait/graph/op.h"
 #include "plait/graph/rewriter.h"
@@ -27,7 +28,7 @@ Tensors prepended(const Tensor& first, Tensors rest) {
 struct Loop {
   explicit Loop(const Attributes& attributes)
       : body(*attributes.get<Body>("body")),
-        condition(attributes.find("condition") ? attributes.get<Body>("condition").get() : nullptr),
+        condition(attributes.find("condition") ? attributes.get<Body>("condition") : nullptr),
         returned(returned_arguments(body)) {
     for (size_t i = 0; i < std::min(returned.size(), body.inputs().size()); ++i) {
       if (!returned[i]) replaced.push_back(i);
@@ -40,7 +41,7 @@ struct Loop {
   }
 
   const Graph& body;
-  const Graph* condition;  // Null for a `Repeat`.
+  Body condition;  // Null for a `Repeat`.
   std::vector<bool> returned;
   std::vector<size_t> replaced;  // The carried arguments that are not returned as they are.
 };
@@ -191,7 +192,10 @@ class CallInliner {
   // The condition moves to the end of the body, where it may write the body's results, and the loop
   // carries its answer as a first argument.
   Tensors peel_while(const OpDef& op, const Loop& loop, Tensors arguments) {
-    Tensor go = expand(*loop.condition, arguments).front();
+    // This copy of the condition stands around the others, so its sizes need other names.
+    const Body first = with_renamed_sizes(
+        loop.condition, [](const std::string& name) { return Dim(name + "_first"); });
+    Tensor go = expand(*first, arguments).front();
     arguments = first_turn_if(go, loop, std::move(arguments));
     arguments = prepended(go, std::move(arguments));
     std::vector<size_t> values = {0};

@@ -1,8 +1,11 @@
 #include "plait/passes/lower.h"
 
+#include <algorithm>
+#include <iterator>
 #include <unordered_set>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
@@ -141,6 +144,10 @@ class Lowerer {
     step.region = region.graph;
     step.sizes = std::move(region.sizes);
     step.turns = root.op->domain(root).extents.numel();
+    // A library has work to do while any of its results has an element.
+    for (size_t i = 1; !root.op->is_procedure() && i < root.outputs.size(); ++i)
+      step.turns += root.outputs[i]->shape().numel();
+    if (root.op->is_measuring()) step.measures = sizes_found_by(root).front();
 
     if (!library)
       step.loops =
@@ -184,8 +191,10 @@ void plan_bodies(Plan& plan, const std::vector<Group>& groups, const CompileBody
     for (const Body& body : bodies_of(node.attributes)) {
       const Plan& inner = step.bodies.emplace_back(compile_body(with_constants(*body, node)));
       arena_bytes = max(arena_bytes, inner.typical_arena_bytes);
-      plan.requirements.insert(plan.requirements.end(), inner.requirements.begin(),
-                               inner.requirements.end());
+      const FoundSizes found(*body);
+      std::ranges::copy_if(
+          inner.requirements, std::back_inserter(plan.requirements),
+          [&](const Requirement& requirement) { return !found.occur_in(requirement); });
     }
   }
 }

@@ -20,6 +20,11 @@ void plan_bodies(Plan& plan, const std::vector<Group>& groups, const CompileBody
 // those kernels read stored first. `plan` is what `lower` made of `groups`.
 GraphPtr separate_hazards(const Graph& graph, const std::vector<Group>& groups, const Plan& plan);
 
+// Whether the step is a kernel with one output, which the passes below may put elsewhere.
+inline bool is_plain_kernel(const Step& step) {
+  return step.control == Control::kNone && step.outputs.size() == 1 && !step.measures;
+}
+
 // Where a step only copies another's result into part of a buffer, has that step write it there.
 void forward_results(Plan& plan);
 

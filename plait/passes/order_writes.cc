@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/rewriter.h"
 #include "plait/graph/updates.h"
 #include "plait/ops/ops.h"
@@ -31,6 +32,10 @@ class Orderer {
     }
     for (const Value& value : graph.values())
       values_[versions_.owner(&value)->id].views.push_back(&value);
+    const std::vector<std::vector<const Node*>> finders = finders_needed(graph);
+    for (size_t id = 0; id < finders.size(); ++id) {
+      for (const Node* finder : finders[id]) add_edge(finder->id, static_cast<int>(id));
+    }
     std::unordered_map<int, int> last_of_sequence;
     for (const Node& node : graph.nodes()) {
       for (const Value* input : node.inputs) {
@@ -148,11 +153,16 @@ class Orderer {
   // Gives the operand for a tie, once no one else needs the memory.
   Tensor take_over(const Node& node, const Tie& tie) {
     const Tensor base = rewriter_[tie.base];
+    std::unordered_set<const Value*> copied;
     for (const Value* view : owner_state(tie.base).views) {
       if (values_[view->id].reads_left == 0 && values_[view->id].output == nullptr) continue;
       if (!values_[tie.result->id].in_target && !is_users_write(node)) return ops::clone(base);
       const std::string reason = cat(describe(node), " overwrites it, but ",
                                      describe_reader(view, node), " needs the old value");
+      // A view that still waits for a size will be taken of the copy.
+      while (view->producer != nullptr && !nodes_[view->producer->id].done)
+        view = view->producer->inputs.front();
+      if (!copied.insert(view).second) continue;
       rewriter_.map(view, snapshot(rewriter_[view], view->shape().numel() == 0 ? "" : reason));
     }
     return base;

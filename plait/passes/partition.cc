@@ -15,6 +15,8 @@ namespace {
 // With a device of -1 if none claims the node, and then `reasons` has their answers.
 Placement offer(const Node& node, Targets targets, std::vector<std::string>& reasons) {
   if (node.op->control() != Control::kNone) return {.device = 0};  // It runs on the host.
+  if (node.op->finds_sizes() && !node.op->is_measuring())
+    return {};  // Its results have no size yet.
   const Region region = extract_region(std::array{&node}, KeepConstants::kAll);
   for (size_t i = 0; i < targets.size(); ++i) {
     const Claim claim = targets[i].device->claim(*region.graph);
@@ -81,8 +83,10 @@ GraphPtr place_or_expand(const Graph& graph, Targets targets) {
       rewriter.copy(node);
       rewriter.graph().set_placement(rewriter.graph().nodes().back(), placement);
     } else {
-      rewriter.map(node.output(), node.op->decomposition()({rewriter.operands(node),
-                                                            node.attributes, node.output()->type}));
+      const std::vector<Tensor> results =
+          node.op->decomposition()({rewriter.operands(node), node.attributes, node.output()->type});
+      PLAIT_CHECK(results.size() == node.outputs.size(), node.op->name());
+      for (size_t i = 0; i < results.size(); ++i) rewriter.map(node.outputs[i], results[i]);
     }
   });
 }

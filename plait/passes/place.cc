@@ -2,6 +2,7 @@
 // give a valid arena at any sizes.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "plait/core/storage.h"
 #include "plait/passes/packing.h"
@@ -48,16 +49,60 @@ class Stacker {
   const Arena& arena() const { return arena_; }
 
  private:
-  // In `Dim`s, whose arithmetic throws where it would overflow.
-  int64_t end_of(int buffer) const {
-    return ceil_div(Dim(arena_.offsets[buffer]) + bytes_[buffer], kAlignment) * kAlignment;
-  }
+  int64_t end_of(int buffer) const { return aligned_end(arena_.offsets[buffer], bytes_[buffer]); }
 
   std::span<const int64_t> bytes_;
   Arena arena_;
 };
 
+// Adds the blocks of one segment to the plan's arena. Returns their height.
+double stack_up(Plan& plan, std::vector<Block> blocks) {
+  if (plan.shares_memory) {
+    blocks = pack(blocks);
+  } else {
+    for (Block& block : blocks) block.first = block.last = 0;
+  }
+  const std::vector<std::vector<int>> supports = supports_of(blocks);
+  std::vector<double> ends(blocks.size());
+  double height = 0;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    for (const int lower : supports[i]) {
+      plan.buffers[blocks[i].buffer].below.push_back(blocks[lower].buffer);
+      ends[i] = std::max(ends[i], ends[lower]);
+    }
+    height = std::max(height, ends[i] += blocks[i].bytes);
+    plan.arena.push_back(blocks[i].buffer);
+  }
+  return height;
+}
+
 }  // namespace
+
+bool measures(const Plan& plan) {
+  return std::ranges::any_of(plan.steps, [](const Step& step) {
+    return step.measures.has_value() || has_measuring_body(step);
+  });
+}
+
+bool has_measuring_body(const Step& step) { return std::ranges::any_of(step.bodies, measures); }
+
+std::vector<size_t> segment_ends(const Plan& plan) {
+  std::vector<size_t> ends;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const bool stands_alone = has_measuring_body(plan.steps[i]);
+    if (stands_alone && i > (ends.empty() ? 0 : ends.back())) ends.push_back(i);
+    if (stands_alone || plan.steps[i].measures) ends.push_back(i + 1);
+  }
+  // What is required of the last size is checked on entering the segment after it.
+  if (plan.steps.empty() || !has_measuring_body(plan.steps.back()))
+    ends.push_back(plan.steps.size());
+  return ends;
+}
+
+// In `Dim`s, whose arithmetic throws where it would overflow.
+int64_t aligned_end(int64_t offset, int64_t bytes) {
+  return ceil_div(Dim(offset) + bytes, kAlignment) * kAlignment;
+}
 
 std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes) {
   return load_of(find_blocks(plan, [&](int buffer) { return bytes[buffer]; }), plan.steps.size());
@@ -66,28 +111,29 @@ std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes) 
 void place(Plan& plan, bool share) {
   // Typical sizes may be absurd where the real ones are not, and must still add up.
   constexpr double kMostBytes = 0x1p60;
-  std::vector<Block> blocks = find_blocks(plan, [&](int buffer) {
+  for (Step& step : plan.steps) {
+    if (has_measuring_body(step)) step.arena = -1;
+  }
+  const std::vector<Block> blocks = find_blocks(plan, [&](int buffer) {
     return padded(std::fmin(plan.buffers[buffer].bytes.estimate(), kMostBytes));
   });
-  if (share) {
-    blocks = pack(blocks);
-  } else {
-    for (Block& block : blocks) block.first = block.last = 0;
-  }
   plan.shares_memory = share;
   plan.arena.clear();
-  const std::vector<std::vector<int>> supports = supports_of(blocks);
-  std::vector<double> ends(blocks.size());
   double height = 0;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    std::vector<int>& below = plan.buffers[blocks[i].buffer].below;
-    below.clear();
-    for (const int lower : supports[i]) {
-      below.push_back(blocks[lower].buffer);
-      ends[i] = std::max(ends[i], ends[lower]);
+  auto block = blocks.begin();
+  int start = 0;
+  for (const size_t end : segment_ends(plan)) {
+    std::vector<Block> within;
+    for (; block != blocks.end() && std::cmp_less(block->first, end); ++block) {
+      Buffer& buffer = plan.buffers[block->buffer];
+      buffer.below.clear();
+      buffer.held =
+          std::cmp_greater_equal(block->last, end) || has_measuring_body(plan.steps[block->first]);
+      if (!buffer.held)
+        within.push_back({block->buffer, block->first - start, block->last - start, block->bytes});
     }
-    height = std::max(height, ends[i] += blocks[i].bytes);
-    plan.arena.push_back(blocks[i].buffer);
+    height = std::max(height, stack_up(plan, std::move(within)));
+    start = static_cast<int>(end);
   }
   plan.typical_arena_bytes = static_cast<int64_t>(std::min(height, kMostBytes));
 }

@@ -28,6 +28,8 @@ struct Buffer {
   bool written = false;  // An input or a variable that steps overwrite.
   // A temporary starts where the highest of these ends.
   std::vector<int> below{};
+  // A temporary that lives across a cut between segments. It has memory of its own, in no arena.
+  bool held = false;
 };
 
 struct Stored {
@@ -53,11 +55,11 @@ struct Step {
   Control control = Control::kNone;
   std::vector<Plan> bodies;
   // The temporary in which the bodies have their arenas. Its `bytes` are only typical: at given
-  // sizes it is as large as the largest of those arenas.
+  // sizes it is as large as the largest of those arenas. Bodies that measure need none.
   int arena = -1;
 
   int device = 0;
-  GraphPtr region{};                     // Of a kernel. Its last node makes the output.
+  GraphPtr region{};                     // Of a kernel. Its last node makes the outputs.
   std::optional<loops::Kernel> loops{};  // Unless a library runs the region.
   std::vector<Dim> sizes{};              // The values of the region's size symbols.
   Dim turns = 1;                         // Of a kernel's domain. With 0 it is not launched.
@@ -71,6 +73,9 @@ struct Step {
   // If set, the kernel's own result is this part of the step's one output.
   std::optional<Window> window{};
 
+  // If set, this size is the step's one output, an `int64` that the host reads. Every step that
+  // needs the size comes later.
+  std::optional<Dim> measures{};
   Provenance provenance{};  // Of the node that makes the outputs.
   std::string reason{};     // Why its result is stored.
   bool forced = false;      // It is a copy that a write forces, and `reason` says how.
@@ -84,25 +89,38 @@ struct Plan {
   std::vector<int> results;
   // Values: what each written input and variable must hold at the end.
   std::vector<int> updates;
-  // The temporary buffers, each after all that lie below it.
+  // The temporary buffers that are not held, each after all that lie below it.
   std::vector<int> arena;
   int64_t typical_arena_bytes = 0;
   bool shares_memory = true;  // Temporaries that are never live together may overlap.
 
   // What the kernels take for granted, those of bodies too. It follows from the source graph's
-  // requirements.
+  // requirements. One on a size that a body finds is that body's alone.
   std::vector<Requirement> requirements;
   // Of every value with a named dimension, stored or not. Indices into one that is too large would
   // wrap.
   std::vector<TensorType> dynamic_types;
 };
 
+// The named dimensions that must be known before `step` runs, each once: those of its kernel, of
+// the buffers that it touches and of its bodies, but for the ones that those bodies find
+// themselves.
+std::vector<Dim> sizes_needed(const Plan& plan, const Step& step);
+
 // Reorders the steps, if that lowers the peak of live memory. Every reader of a value stays before
-// the step that overwrites it, and steps of one sequence keep their order.
+// the step that overwrites it, a size is measured before it is needed, and steps of one sequence
+// keep their order.
 void schedule(Plan& plan);
 
-// Lays the temporaries out in one arena. With `share`, those that are never live together may take
-// the same memory.
+// Whether some step measures a size, at any depth.
+bool measures(const Plan& plan);
+bool has_measuring_body(const Step& step);
+// The host cuts a plan after each step that measures, and on both sides of one whose bodies do.
+// Gives the position at which each segment ends. The last segment may have no steps.
+std::vector<size_t> segment_ends(const Plan& plan);
+
+// Lays the temporaries out in one arena for each segment. With `share`, those that are never live
+// together may take the same memory.
 void place(Plan& plan, bool share = true);
 
 // Where the temporaries are, at some sizes.
@@ -111,8 +129,12 @@ struct Arena {
   int64_t bytes = 0;
 };
 
-// Follows `below`, given each buffer's size. No one layout is tight at all sizes, so where that
-// wastes memory this packs again, and checks the result. Throws if the arena's size overflows.
+// Where the next buffer may start. Throws if that overflows.
+int64_t aligned_end(int64_t offset, int64_t bytes);
+
+// For a plan of one segment. Follows `below`, given each buffer's size. No one layout is tight at
+// all sizes, so where that wastes memory this packs again, and checks the result. Throws if the
+// arena's size overflows.
 Arena arena_at(const Plan& plan, std::span<const int64_t> bytes);
 
 // The memory that temporaries take during each step, given each buffer's size. A buffer is live
@@ -120,7 +142,8 @@ Arena arena_at(const Plan& plan, std::span<const int64_t> bytes);
 std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes);
 
 // Fails a check unless every read finds the value that it is meant to, at any sizes: between steps,
-// within each kernel that works in place, and in the arena. Bodies are checked as plans of their
+// within each kernel that works in place, and in the arenas; and unless each size is measured
+// before it is needed. Bodies are checked as plans of their
 // own. Kernels must still be portable. It shares no logic with the passes that it checks.
 void check_plan(const Plan& plan);
 // The same for the offsets of one arena.

@@ -28,7 +28,7 @@ void reuse_memory(Plan& plan) {
   std::iota(merged_into.begin(), merged_into.end(), 0);
   std::vector<bool> used_later(plan.values.size());
   for (Step& step : std::views::reverse(plan.steps)) {
-    if (step.control == Control::kNone && step.overwrites.front() < 0) {
+    if (is_plain_kernel(step) && step.overwrites.front() < 0) {
       const Stored& output = plan.values[step.outputs.front()];
       const auto spare = std::ranges::find_if(step.inputs, [&](int input) {
         const Stored& value = plan.values[input];

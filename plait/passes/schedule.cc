@@ -57,6 +57,7 @@ class Scheduler {
     std::vector<int> makers(plan.values.size(), -1);
     Lists readers(plan.values.size());
     std::unordered_map<int, int> latest_of_sequence;
+    std::unordered_map<Dim, int> measurers;
     for (const int position : written_) {
       const Step& step = plan.steps[position];
       const auto follow = [&](int other) {
@@ -75,6 +76,11 @@ class Scheduler {
         int& latest = latest_of_sequence.try_emplace(sequence, -1).first->second;
         follow(std::exchange(latest, position));
       }
+      for (const Dim& size : measurers.empty() ? std::vector<Dim>() : sizes_needed(plan, step)) {
+        if (const auto found = measurers.find(size); found != measurers.end())
+          follow(found->second);
+      }
+      if (step.measures) measurers.emplace(*step.measures, position);
       for (const int value : step.outputs) makers[value] = position;
     }
   }

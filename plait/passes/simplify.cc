@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/op.h"
 #include "plait/graph/rewriter.h"
 #include "plait/ops/ops.h"
@@ -69,13 +70,14 @@ class Simplifier {
       if (node.op->is_internal()) return add_internal(node);
       Values operands;
       for (const Value* input : node.inputs) operands.push_back(carry_over(input));
+      if (node.outputs.size() != 1 || node.op->finds_sizes()) return add_or_merge(node, operands);
       const Value* result = nullptr;
       for (size_t side = 0; side < 2 && result == nullptr && (node.is("Add") || node.is("Mul"));
            ++side) {
         if (uses_[node.inputs[side]->id] == 1)
           result = fold_into_conv(node, operands[side], operands[1 - side]);
       }
-      if (result == nullptr) result = add(*node.op, operands, node.attributes);
+      if (result == nullptr) result = add(*node.op, operands, rewriter_.attributes(node));
       // `x + 0` keeps the old value of `x` as a clone does.
       const auto kept = std::ranges::find(operands, result);
       const bool keeps = node.op->is_elementwise() && kept != operands.end() &&
@@ -100,14 +102,43 @@ class Simplifier {
     rewriter_.map(node.output(), rewriter_[node.inputs.front()]);
   }
 
-  // The simplest value that equals the op's result.
-  const Value* add(const OpDef& op, Values operands, const Attributes& attributes = {}) {
+  // Equal for nodes that give the same results, whatever they call the sizes that they find.
+  std::string key_of(const OpDef& op, Values& operands, const Attributes& attributes) {
     std::string key = op.name();
     for (const Value*& operand : operands) {
       operand = merge_constant(operand);
       key += ' ' + std::to_string(operand->id);
     }
-    for (const auto& [name, value] : attributes) key += ' ' + name + to_string(value);
+    for (const auto& [name, value] : attributes) {
+      if (!op.finds_sizes() || !op.find_attribute(name)->names_found_size)
+        key += ' ' + name + to_string(value);
+    }
+    return key;
+  }
+
+  // For a node that has several results or finds sizes. No rule rewrites those.
+  void add_or_merge(const Node& node, Values operands) {
+    const Attributes attributes = rewriter_.attributes(node);
+    const std::string key = key_of(*node.op, operands, attributes);
+    const Value*& first = known_[key];
+    if (first == nullptr) {
+      first = rewriter_.graph()
+                  .add_node(*node.op, std::move(operands), attributes, OriginScope::provenance())
+                  .output();
+    }
+    const Node& kept = *first->producer;
+    for (size_t i = 0; i < kept.outputs.size(); ++i)
+      rewriter_.map(node.outputs[i], Tensor(kept.outputs[i]));
+    const std::vector<Dim> sizes = sizes_found_by(node);
+    const std::vector<Dim> kept_sizes = sizes_found_by(kept);
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] != kept_sizes[i]) rewriter_.replace_size(sizes[i], kept_sizes[i]);
+    }
+  }
+
+  // The simplest value that equals the op's result.
+  const Value* add(const OpDef& op, Values operands, const Attributes& attributes = {}) {
+    std::string key = key_of(op, operands, attributes);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
 
     const Node& node =

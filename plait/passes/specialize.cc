@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/rewriter.h"
 #include "plait/passes/passes.h"
@@ -40,8 +41,10 @@ GraphPtr specialize(const Graph& graph, std::span<const Requirement> ones) {
   try {
     Facts facts;
     for (const Requirement& one : ones) facts.assume_equal(one.left, 1);
+    // A size from data comes too late to choose a variant by.
+    const FoundSizes found(graph);
     for (const auto& [requirement, node] : requirements_of(graph)) {
-      if (requirement.relation == Requirement::Relation::kAtMost ||
+      if (requirement.relation == Requirement::Relation::kAtMost || found.occur_in(requirement) ||
           std::ranges::count(ones, requirement) > 0)
         continue;
       facts.assume_equal(requirement.left, requirement.right);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/runtime/ports.h"
+
 namespace plait {
 namespace {
 
@@ -46,16 +48,27 @@ bool is_entangled(const Graph& graph, std::span<const Tensor> inputs) {
 }
 
 Copies run_bound(const Graph& graph, const Instance& instance, std::span<const Tensor> inputs,
-                 std::span<const VariableState> variables, std::span<Tensor> outputs) {
+                 std::span<const VariableState> variables, std::span<Tensor> outputs,
+                 Trace* trace) {
+  const bool is_bound = std::ranges::any_of(outputs, &Tensor::defined);
+  const bool is_packed = std::ranges::all_of(inputs, &Tensor::is_contiguous);
+  if (is_packed && !is_bound) {
+    try {
+      return {.forced = instance.run(inputs, variables, outputs, trace)};
+    } catch (...) {
+      std::ranges::fill(outputs, Tensor());
+      throw;
+    }
+  }
+
   Copies copies;
   std::vector<Tensor> packed;
-  if (!std::ranges::all_of(inputs, &Tensor::is_contiguous)) {
+  if (!is_packed) {
     for (const Tensor& input : inputs) packed.push_back(input.contiguous());
   }
   const std::vector<bool> shared =
-      std::ranges::none_of(outputs, &Tensor::defined)
-          ? std::vector<bool>()
-          : find_shared(outputs, inputs, [&](size_t i) { return i < outputs.size(); });
+      !is_bound ? std::vector<bool>()
+                : find_shared(outputs, inputs, [&](size_t i) { return i < outputs.size(); });
   std::vector<Tensor> results;
   results.reserve(outputs.size());
   for (const Tensor& output : outputs) {
@@ -64,25 +77,31 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
       direct = false;
       copies.outputs += output.nbytes().value();
     }
-    results.push_back(direct ? output : Tensor::empty(instance.result_types()[results.size()]));
+    results.push_back(direct ? output : Tensor());
   }
 
-  copies.forced = instance.run(packed.empty() ? inputs : packed, variables, results);
+  copies.forced = instance.run(packed.empty() ? inputs : packed, variables, results, trace);
 
   for (size_t i = 0; i < packed.size(); ++i) {
     if (!graph.inputs()[i]->written || inputs[i].is_contiguous()) continue;
     inputs[i].assign(packed[i]);
     copies.inputs += 2 * packed[i].nbytes().value();
   }
-  for (size_t i = 0; i < outputs.size(); ++i) deliver(std::move(results[i]), outputs[i]);
+  deliver(graph, results, outputs);
   return copies;
 }
 
-void deliver(Tensor result, Tensor& output) {
-  if (!output.defined()) {
-    output = std::move(result);
-  } else if (output.identity() != result.identity()) {
-    output.assign(result);
+void deliver(const Graph& graph, std::span<Tensor> results, std::span<Tensor> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].defined())
+      check_tensor(outputs[i], results[i].type(), "output", graph.outputs()[i].name);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) {
+      outputs[i] = std::move(results[i]);
+    } else if (outputs[i].identity() != results[i].identity()) {
+      outputs[i].assign(results[i]);
+    }
   }
 }
 

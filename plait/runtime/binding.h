@@ -30,9 +30,11 @@ struct Copies {
 // Runs an instance of `graph` on inputs that are not entangled. An output that is undefined gets
 // memory of its own; the others are filled as if in order, after the inputs have been written.
 Copies run_bound(const Graph& graph, const Instance& instance, std::span<const Tensor> inputs,
-                 std::span<const VariableState> variables, std::span<Tensor> outputs);
+                 std::span<const VariableState> variables, std::span<Tensor> outputs,
+                 Trace* trace = nullptr);
 
-// Gives the caller an output, in the tensor that it bound if there is one.
-void deliver(Tensor result, Tensor& output);
+// Gives the caller the outputs of `graph`, each in the tensor that it bound if there is one. Throws
+// before it fills any if one is not of its result's type.
+void deliver(const Graph& graph, std::span<Tensor> results, std::span<Tensor> outputs);
 
 }  // namespace plait

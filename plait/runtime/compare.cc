@@ -111,8 +111,14 @@ std::optional<Difference> worst(const std::vector<Comparison::Result>& results) 
 }  // namespace
 
 Difference compare_tensors(const Tensor& got, const Tensor& expected, double tolerance) {
-  if (got.type() != expected.type()) {
+  if (got.dtype() != expected.dtype() || got.rank() != expected.rank()) {
     fail(ErrorKind::kValue, "cannot compare ", got.type(), " with ", expected.type());
+  }
+  if (got.shape() != expected.shape()) {
+    return {.count = std::max<int64_t>({got.numel(), expected.numel(), 1}),
+            .error = kInfinity,
+            .dtype = got.dtype(),
+            .shapes = Difference::Shapes{got.shape(), expected.shape()}};
   }
   const Tensor left = got.contiguous(), right = expected.contiguous();
   const double magnitude = right.dtype().is_float() ? median_magnitude(right) : 1;

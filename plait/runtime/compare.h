@@ -14,7 +14,7 @@
 
 namespace plait {
 
-// How two tensors of one type differ.
+// How two tensors of one dtype differ.
 struct Difference {
   int64_t count = 0;  // The elements that are out of tolerance.
   // The largest error, within tolerance or not, and the element that has it.
@@ -22,6 +22,12 @@ struct Difference {
   Ints index;
   Scalar got, expected;
   DType dtype;
+  // Set if the shapes differ, as those that depend on data can. The error is then infinite, every
+  // element counts, and none is singled out.
+  struct Shapes {
+    Shape got, expected;
+  };
+  std::optional<Shapes> shapes{};
 };
 
 // A float's error is |got - expected| / (|expected| + m), where m is the median magnitude of the

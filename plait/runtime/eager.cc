@@ -1,6 +1,10 @@
+// A call that has been seen before, at any sizes, costs a key on the stack and one probe of a table
+// that belongs to the thread. Inference runs only for a new kind of call, and to word an error.
 #include "plait/runtime/eager.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <utility>
 
 #include "plait/graph/builder.h"
@@ -10,124 +14,358 @@
 #include "plait/runtime/binding.h"
 #include "plait/runtime/program.h"
 #include "plait/runtime/replay.h"
+#include "plait/runtime/requirements.h"
 
 namespace plait {
 namespace {
 
-constexpr size_t kProgramsKept = 1024;
 constexpr size_t kCallsKept = 1024;
 // Few, since each keeps its bodies' constants alive.
 constexpr size_t kControlCallsKept = 16;
+constexpr size_t kCallsKeptByThread = 256;
+// Of a longer list, equal lengths share a name, lest the expressions for its sizes grow too long.
+constexpr size_t kMostLengths = 16;
 
-struct Signature {
-  // Equal for equal signatures. A body is told by its address, so what is kept under the key must
-  // keep the body alive.
-  std::string key(const OpDef& op, const EagerContext& context) const {
-    std::string key = op.name() + ' ' + std::to_string(context.threads);
-    for (const std::string& device : context.devices) key += ' ' + device;
-    for (const TensorType& type : operands) {
-      key += ' ' + type.dtype.short_name();
-      for (const Dim& dim : type.shape) key += ',' + dim.to_string();
-    }
-    for (const auto& [name, value] : attributes) {
-      const Body* body = std::get_if<Body>(&value);
-      key += ' ' + (body != nullptr ? cat(body->get()) : to_string(value));
-    }
-    return key;
-  }
-
-  GraphPtr graph(const OpDef& op) const {
-    auto graph = std::make_shared<Graph>();
-    std::vector<const Value*> inputs;
-    inputs.reserve(operands.size());
-    for (const TensorType& type : operands) inputs.push_back(graph->add_input(type, ""));
-    const Node& node = graph->add_node(op, std::move(inputs), attributes);
-    if (op.effect() == Effect::kWrite) return graph;
-    for (const Value* result : node.outputs) graph->add_output(result, "");
-    return graph;
-  }
-
-  // Gives a name to each distinct size above 1, so that one compilation serves other sizes too.
-  // Returns the sizes.
-  Ints generalize() {
-    Ints values;
-    const auto name = [&](Dim& dim) {
-      if (dim.value() <= 1) return;
-      if (!values.contains(dim.value())) values.push_back(dim.value());
-      dim = size_symbol(std::ranges::find(values, dim.value()) - values.begin());
-    };
-    for (TensorType& type : operands) std::ranges::for_each(type.shape, name);
-    for (auto& [attribute, value] : attributes) {
-      if (auto* dim = std::get_if<Dim>(&value)) name(*dim);
-      if (auto* shape = std::get_if<Shape>(&value)) std::ranges::for_each(*shape, name);
-    }
-    return values;
-  }
-
-  std::vector<TensorType> operands;
-  Attributes attributes;
+struct Request {
+  const OpDef& op;
+  const std::vector<Tensor>& operands;
+  const Attributes& attributes;
+  std::span<const std::string> devices;
+  int threads;
 };
 
-struct Compiled {
-  std::shared_ptr<Program> program;
-  std::shared_ptr<const Instance> instance;
-};
-
-class Cache {
+// A list that stays off the heap while it is short.
+class Words {
  public:
-  // Never destroyed: its kernels belong to plugins, whose own static objects may go first.
-  static Cache& instance() {
-    static Cache& cache = *new Cache();
-    return cache;
+  void add(int64_t word) {
+    if (size_ < few_.size()) [[likely]] {
+      few_[size_++] = word;
+      return;
+    }
+    if (many_.empty()) many_.assign(few_.begin(), few_.end());
+    many_.push_back(word);
+    ++size_;
   }
-
-  std::shared_ptr<const Compiled> find_or_compile(const OpDef& op, const Signature& signature,
-                                                  const EagerContext& context) {
-    auto& calls = op.control() == Control::kNone ? calls_ : control_calls_;
-    return calls.find_or_make(signature.key(op, context), [&] {
-      return std::make_shared<const Compiled>(compile(op, signature, context));
-    });
+  std::span<const int64_t> all() const {
+    return {many_.empty() ? few_.data() : many_.data(), size_};
   }
 
  private:
-  // A library has no code to compile, and does better when it knows the sizes.
-  static bool goes_to_library(const OpDef& op, const Signature& signature,
-                              const EagerContext& context) {
-    const Device& device = open_device(context.devices.front());
-    return op.effect() == Effect::kPure && !device.info().literal &&
-           device.claim(*signature.graph(op)).kind == Claim::Kind::kLibrary;
-  }
-
-  Compiled compile(const OpDef& op, Signature signature, const EagerContext& context) {
-    const bool has_bodies = op.control() != Control::kNone;
-    const Ints values =
-        has_bodies || goes_to_library(op, signature, context) ? Ints() : signature.generalize();
-    const auto make = [&] {
-      std::vector<std::string> symbols;
-      for (size_t i = 0; i < values.size(); ++i) symbols.push_back(size_symbol(i).to_string());
-      return std::make_shared<Program>(signature.graph(op), std::move(symbols), context.devices,
-                                       SessionOptions{.threads = context.threads});
-    };
-    std::shared_ptr<Program> program =
-        has_bodies ? make() : programs_.find_or_make(signature.key(op, context), make);
-    return {program, program->instance(values)};
-  }
-
-  Recent<std::string, const Compiled> calls_{kCallsKept}, control_calls_{kControlCallsKept};
-  Recent<std::string, Program> programs_{kProgramsKept};
+  std::array<int64_t, 32> few_;
+  size_t size_ = 0;
+  std::vector<int64_t> many_;
 };
 
-void check_writable(const OpDef& op, const Tensor& target) {
-  if (const char* obstacle = write_obstacle(target.held()))
-    fail(ErrorKind::kValue, op.function_name(), ": cannot write to ", obstacle);
+// Gives names to the extents of a call, so that one compilation serves other sizes too.
+//
+// A *length*, the extent of a vector, has a name of its own whatever its value, so that ids compile
+// nothing more when they happen to be empty, or as many as some others. Of the other extents, 0 and
+// 1 stay as they are and equal ones share a name, since that usually tells how the axes relate.
+class Naming {
+ public:
+  explicit Naming(bool exact) : exact_(exact) {}
+
+  // The extent itself if it keeps its value, or else a number that stands for its name.
+  int64_t code(int64_t extent, bool is_length) {
+    if (exact_ || (!is_length && extent < kFirstName)) return extent;
+    const std::span<const int64_t> known = values();
+    for (size_t i = 0; !is_length && i < known.size(); ++i) {
+      if (known[i] == extent && !has_length(i)) return kFirstName + static_cast<int64_t>(i);
+    }
+    if (is_length) lengths_.add(std::ssize(known));
+    values_.add(extent);
+    return kFirstName + std::ssize(known);
+  }
+  void rename(Dim& extent, bool is_length) {
+    const int64_t name = code(extent.value(), is_length);
+    if (!exact_ && name >= kFirstName) extent = size_symbol(name - kFirstName);
+  }
+  // By name.
+  std::span<const int64_t> values() const { return values_.all(); }
+
+ private:
+  static constexpr int64_t kFirstName = 2;
+
+  bool has_length(size_t name) const {
+    return std::ranges::count(lengths_.all(), static_cast<int64_t>(name)) > 0;
+  }
+
+  bool exact_;
+  Words values_, lengths_;
+};
+
+bool has_lengths(const Request& request, const Shape& shape) {
+  return shape.size() == 1 && request.operands.size() <= kMostLengths;
+}
+
+bool names_found_size(const OpDef& op, std::string_view attribute) {
+  const AttributeDef* declared = op.finds_sizes() ? op.find_attribute(attribute) : nullptr;
+  return declared != nullptr && declared->names_found_size;
+}
+
+// Equal for two requests that one program serves. A body is told by its address, so what is kept
+// under the key must keep the body alive.
+class Key {
+ public:
+  Key(const Request& request, bool exact) : exact_(exact), naming_(exact) {
+    add(reinterpret_cast<intptr_t>(&request.op));
+    add(request.threads * int64_t{2} + (exact ? 1 : 0));
+    add(std::ssize(request.devices));
+    for (const std::string& device : request.devices) add_value(device);
+    add(std::ssize(request.operands));
+    for (const Tensor& operand : request.operands) {
+      const TensorType& type = operand.type();
+      add_value(type.dtype);
+      add_extents(type.shape, has_lengths(request, type.shape));
+    }
+    for (const auto& [name, value] : request.attributes) {
+      if (names_found_size(request.op, name)) continue;
+      add_value(name);
+      add(static_cast<int64_t>(value.index()));
+      std::visit([this](const auto& held) { add_value(held); }, value);
+    }
+  }
+
+  bool is_exact() const { return exact_; }
+  std::span<const int64_t> words() const { return words_.all(); }
+  size_t hash() const { return hash_ >> 32; }
+  // The values of the names that the program has.
+  std::span<const int64_t> sizes() const { return naming_.values(); }
+
+ private:
+  void add(int64_t word) {
+    words_.add(word);
+    hash_ = (std::rotl(hash_, 23) ^ static_cast<uint64_t>(word)) * 0x9E3779B97F4A7C15U;
+  }
+  void add_extents(const Shape& shape, bool are_lengths) {
+    add(shape.rank());
+    for (const Dim& extent : shape) add(naming_.code(extent.value(), are_lengths));
+  }
+
+  void add_value(bool flag) { add(flag ? 1 : 0); }
+  void add_value(int64_t integer) { add(integer); }
+  void add_value(double number) { add(std::bit_cast<int64_t>(number)); }
+  void add_value(DType dtype) { add(dtype.bits() << 8 | static_cast<int>(dtype.kind())); }
+  void add_value(const Dim& extent) { add(naming_.code(extent.value(), false)); }
+  void add_value(const Shape& shape) { add_extents(shape, false); }
+  void add_value(const Body& body) { add(reinterpret_cast<intptr_t>(body.get())); }
+  void add_value(const Ints& integers) {
+    add(std::ssize(integers));
+    for (const int64_t integer : integers) add(integer);
+  }
+  void add_value(const std::string& text) {
+    add(std::ssize(text));
+    for (size_t first = 0; first < text.size(); first += sizeof(uint64_t)) {
+      uint64_t word = 0;
+      for (size_t i = first; i < std::min(first + sizeof(word), text.size()); ++i)
+        word = word << 8 | static_cast<uint8_t>(text[i]);
+      add(static_cast<int64_t>(word));
+    }
+  }
+
+  bool exact_;
+  Naming naming_;
+  Words words_;
+  uint64_t hash_ = 0;
+};
+
+// The request as a graph, whose extents have the names that its `Key` gives them. Throws what
+// inference does.
+GraphPtr graph_of(const Request& request, bool exact) {
+  const OpDef& op = request.op;
+  Naming naming(exact);
+  const auto rename = [&](Shape& shape, bool are_lengths) {
+    for (Dim& extent : shape) naming.rename(extent, are_lengths);
+  };
+  auto graph = std::make_shared<Graph>();
+  std::vector<const Value*> inputs;
+  for (const Tensor& operand : request.operands) {
+    TensorType type = operand.type();
+    rename(type.shape, has_lengths(request, type.shape));
+    inputs.push_back(graph->add_input(std::move(type), ""));
+  }
+  Attributes attributes = request.attributes;
+  for (auto& [name, value] : attributes) {
+    if (exact || names_found_size(op, name)) continue;
+    if (auto* extent = std::get_if<Dim>(&value)) naming.rename(*extent, false);
+    if (auto* shape = std::get_if<Shape>(&value)) rename(*shape, false);
+  }
+  for (const AttributeDef& attribute : op.attributes()) {
+    if (attribute.names_found_size) attributes.set(attribute.name, Dim("found_" + attribute.name));
+  }
+  const Node& node = graph->add_node(op, std::move(inputs), std::move(attributes));
+  if (op.effect() == Effect::kWrite) return graph;
+  for (const Value* result : node.outputs) graph->add_output(result, "");
+  return graph;
+}
+
+// What serves the requests that have one key.
+class Compiled {
+ public:
+  // Throws unless the request is valid at its own sizes.
+  Compiled(const Request& request, const Key& key) : key_(key.words().begin(), key.words().end()) {
+    const GraphPtr exact = graph_of(request, true);
+    const GraphPtr graph = key.is_exact() ? exact : general_graph(request);
+    if (graph == nullptr) return;
+    // A library has no code to compile, so it may have each size for itself if it needs that.
+    if (graph != exact && goes_to_library(request, *exact) && !goes_to_library(request, *graph))
+      return;
+
+    std::vector<Dim> symbols;
+    std::vector<std::string> names;
+    for (size_t i = 0; i < key.sizes().size(); ++i)
+      names.push_back(symbols.emplace_back(size_symbol(i)).to_string());
+    const auto is_given = [&](const Dim& dim) {
+      return std::ranges::all_of(dim.symbols(), [&](const Dim& symbol) {
+        return std::ranges::count(symbols, symbol) > 0;
+      });
+    };
+    for (const auto& [relation, left, right] : graph->nodes().front().requirements) {
+      if (is_given(left) && is_given(right))
+        conditions_.push_back({relation, {left, symbols}, {right, symbols}});
+    }
+    program_ = std::make_unique<Program>(
+        graph, std::move(names), std::vector(request.devices.begin(), request.devices.end()),
+        SessionOptions{.threads = request.threads});
+  }
+
+  bool is_for(const Key& key) const { return std::ranges::equal(key_, key.words()); }
+  // If not, the request needs a program for its exact sizes, unless it is an error.
+  bool takes(std::span<const int64_t> sizes) const {
+    return program_ != nullptr && std::ranges::all_of(conditions_, [&](const Condition& condition) {
+             return condition.holds(sizes);
+           });
+  }
+  Program& program() const { return *program_; }
+
+ private:
+  // Null if the op needs to know an extent.
+  static GraphPtr general_graph(const Request& request) {
+    try {
+      return graph_of(request, false);
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }
+
+  static bool goes_to_library(const Request& request, const Graph& graph) {
+    const Device& device = open_device(request.devices.front());
+    return request.op.effect() == Effect::kPure && !device.info().literal &&
+           device.claim(graph).kind == Claim::Kind::kLibrary;
+  }
+
+  std::vector<int64_t> key_;
+  std::vector<Condition> conditions_;
+  std::unique_ptr<Program> program_;
+};
+
+using CompiledPtr = std::shared_ptr<const Compiled>;
+
+// The calls that this thread has made lately, which it finds again without a lock.
+class ThreadCalls {
+ public:
+  // Null once the thread has begun to end, since a later destructor may still run an op.
+  static ThreadCalls* instance() {
+    if (ended) return nullptr;
+    thread_local const std::unique_ptr<ThreadCalls> calls = std::make_unique<ThreadCalls>();
+    return calls.get();
+  }
+  ~ThreadCalls() { ended = true; }
+
+  CompiledPtr find(const Key& key) {
+    for (const CompiledPtr& compiled : pair_for(key)) {
+      if (compiled != nullptr && compiled->is_for(key)) return compiled;
+    }
+    return nullptr;
+  }
+  void add(const Key& key, CompiledPtr compiled) {
+    auto& [newer, older] = pair_for(key);
+    older = std::exchange(newer, std::move(compiled));
+  }
+
+ private:
+  using Pair = std::array<CompiledPtr, 2>;
+
+  Pair& pair_for(const Key& key) { return pairs_[key.hash() % pairs_.size()]; }
+
+  static inline thread_local bool ended = false;
+  std::array<Pair, kCallsKeptByThread / 2> pairs_;
+};
+
+CompiledPtr find_or_compile(const Request& request, const Key& key) {
+  const bool has_bodies = request.op.control() != Control::kNone;
+  ThreadCalls* own = has_bodies ? nullptr : ThreadCalls::instance();
+  if (CompiledPtr compiled = own != nullptr ? own->find(key) : nullptr) return compiled;
+
+  // Never destroyed: their kernels belong to plugins, whose own static objects may go first.
+  using Calls = Recent<std::vector<int64_t>, const Compiled>;
+  static Calls& calls = *new Calls(kCallsKept);
+  static Calls& control_calls = *new Calls(kControlCallsKept);
+  CompiledPtr compiled = (has_bodies ? control_calls : calls)
+                             .find_or_make({key.words().begin(), key.words().end()}, [&] {
+                               return std::make_shared<Compiled>(request, key);
+                             });
+  if (own != nullptr) own->add(key, compiled);
+  return compiled;
+}
+
+std::vector<Tensor> run_program(const Request& request, Program& program,
+                                std::span<const int64_t> sizes, int64_t& copied_bytes) {
+  const std::vector<Tensor>& operands = request.operands;
+  const Graph& graph = program.graph();
+  for (const size_t written : graph.nodes().front().written) {
+    if (const char* obstacle = write_obstacle(operands[written].held()))
+      fail(ErrorKind::kValue, request.op.function_name(), ": cannot write to ", obstacle);
+  }
+
+  if (request.op.effect() == Effect::kWrite) {
+    // It reads all its operands before it writes. One that is packed is a copy already.
+    const Tensor& target = operands.front();
+    std::vector<Tensor> apart;
+    for (size_t i = 1; i < operands.size(); ++i) {
+      const Tensor& input = operands[i];
+      if (!target.may_overlap(input) || !target.is_contiguous() || !input.is_contiguous()) continue;
+      if (apart.empty()) apart = operands;
+      apart[i] = input.copy();
+      copied_bytes += input.nbytes().value();
+    }
+    program.run(sizes, apart.empty() ? operands : apart, {});
+    return {target};
+  }
+  if (is_entangled(graph, operands)) {
+    EagerContext context{{request.devices.begin(), request.devices.end()}, request.threads};
+    std::vector<Tensor> results = replay(graph, {}, operands, {}, context);
+    copied_bytes += context.copied_bytes;
+    return results;
+  }
+  std::vector<Tensor> results(graph.outputs().size());
+  program.run(sizes, operands, results);
+  return results;
+}
+
+std::vector<Tensor> serve(const Request& request, int64_t& copied_bytes) {
+  try {
+    if (request.op.control() == Control::kNone) {
+      const Key key(request, false);
+      const CompiledPtr compiled = find_or_compile(request, key);
+      if (compiled->takes(key.sizes()))
+        return run_program(request, compiled->program(), key.sizes(), copied_bytes);
+    }
+    const CompiledPtr compiled = find_or_compile(request, Key(request, true));
+    return run_program(request, compiled->program(), {}, copied_bytes);
+  } catch (const Error&) {
+    // If the sizes are at fault, inference says so as it does on a first call.
+    graph_of(request, true);
+    throw;
+  }
 }
 
 class EagerExecutor : public Executor {
  public:
   std::vector<Tensor> run(const OpDef& op, const std::vector<Tensor>& operands,
                           const Attributes& attributes, const std::string& device) override {
-    EagerContext context{{device}};
-    return run_eagerly(op, operands, attributes, context);
+    int64_t copied_bytes = 0;
+    return serve({op, operands, attributes, {&device, 1}, 0}, copied_bytes);
   }
 
   Tensor transfer(const Tensor& tensor, const std::string& device) override {
@@ -145,28 +383,7 @@ class EagerExecutor : public Executor {
 
 std::vector<Tensor> run_eagerly(const OpDef& op, const std::vector<Tensor>& operands,
                                 const Attributes& attributes, EagerContext& context) {
-  Signature signature{{}, attributes};
-  for (const Tensor& operand : operands) signature.operands.push_back(operand.type());
-  const auto compiled = Cache::instance().find_or_compile(op, signature, context);
-  const Graph& graph = compiled->program->graph();
-  for (const size_t written : graph.nodes().front().written) check_writable(op, operands[written]);
-
-  if (op.effect() == Effect::kWrite) {
-    // It reads all its operands before it writes. One that is packed is a copy already.
-    std::vector<Tensor> inputs = operands;
-    const Tensor& target = operands.front();
-    for (Tensor& input : std::span(inputs).subspan(1)) {
-      if (!target.is_contiguous() || !input.is_contiguous() || !target.may_overlap(input)) continue;
-      input = input.copy();
-      context.copied_bytes += input.nbytes().value();
-    }
-    run_bound(graph, *compiled->instance, inputs, {}, {});
-    return {target};
-  }
-  if (is_entangled(graph, operands)) return replay(graph, {}, operands, {}, context);
-  std::vector<Tensor> results(graph.outputs().size());
-  run_bound(graph, *compiled->instance, operands, {}, results);
-  return results;
+  return serve({op, operands, attributes, context.devices, context.threads}, context.copied_bytes);
 }
 
 }  // namespace plait

@@ -1,4 +1,4 @@
-// Ops outside a graph: each is a graph of one node, compiled once and kept.
+// Ops outside a graph: each is a graph of one node, compiled once for all sizes and kept.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ struct EagerContext {
   int64_t copied_bytes = 0;  // Of operands that overlapped what their op wrote.
 };
 
-// As `Executor::run`. `attributes` are complete, and hold no named dimension.
+// As `Executor::run`. `attributes` hold no named dimension, but for those that the op finds.
 std::vector<Tensor> run_eagerly(const OpDef& op, const std::vector<Tensor>& operands,
                                 const Attributes& attributes, EagerContext& context);
 

@@ -25,8 +25,13 @@ std::string NodeSummary::describe() const {
   return with_origin(provenance.origin, provenance.source->function_name());
 }
 
-Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, int threads)
-    : plan_(std::move(plan)), targets_(std::move(targets)), threads_(threads) {
+Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, int threads,
+                       std::span<const std::string> symbols)
+    : plan_(std::move(plan)),
+      targets_(std::move(targets)),
+      threads_(threads),
+      symbol_count_(symbols.size()) {
+  for (const std::string& symbol : symbols) add_size(symbol);
   find_kernel_steps(plan_);
   // Generated kernels come first, and so together, for they compile in parallel.
   std::vector<passes::Step*> order = kernel_steps_;
@@ -45,9 +50,32 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
   }
 }
 
+size_t Executable::size_position(const std::string& name) const {
+  const auto found = size_positions_.find(name);
+  PLAIT_CHECK(found != size_positions_.end(), "nothing gives the size ", quote(name), " a value");
+  return found->second;
+}
+
+Formula Executable::formula(const Dim& dim) const {
+  return {dim, [this](const std::string& name) { return size_position(name); }};
+}
+
+Sizes Executable::named(std::span<const int64_t> sizes) const {
+  Sizes known;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] >= 0) known.emplace(size_names_[i], sizes[i]);
+  }
+  return known;
+}
+
+void Executable::add_size(const std::string& name) {
+  if (size_positions_.emplace(name, size_names_.size()).second) size_names_.push_back(name);
+}
+
 void Executable::find_kernel_steps(passes::Plan& plan) {
   for (passes::Step& step : plan.steps) {
     if (step.control == Control::kNone) kernel_steps_.push_back(&step);
+    if (step.measures) add_size(step.measures->atom()->name);
     for (passes::Plan& body : step.bodies) find_kernel_steps(body);
   }
 }
@@ -62,6 +90,12 @@ void Executable::compile(std::span<passes::Step* const> steps) {
     passes::Step& step = *steps[i];
     Kernel& kernel = kernels_[&step] = {std::move(compiled.at(i)), {}};
     for (const Node& node : step.region->nodes()) kernel.nodes.push_back({node.op, node});
+    kernel.turns = formula(step.turns);
+    for (const Dim& size : step.sizes) kernel.sizes.push_back(formula(size));
+    if (step.window) {
+      kernel.window_offset = formula(step.window->offset);
+      kernel.window_bytes = formula(step.window->bytes);
+    }
     for (const Value* constant : step.region->constants())
       constant->data.storage()->release_pages();
     step.region = nullptr;

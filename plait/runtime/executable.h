@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "plait/core/formula.h"
 #include "plait/passes/plan.h"
 
 namespace plait {
@@ -25,9 +26,14 @@ class Executable {
   struct Kernel {
     std::unique_ptr<CompiledKernel> code;
     std::vector<NodeSummary> nodes;
+    // As in its step.
+    Formula turns{}, window_offset{}, window_bytes{};
+    std::vector<Formula> sizes{};
   };
 
-  Executable(passes::Plan plan, std::vector<passes::Target> targets, int threads);
+  // `symbols` are the named dimensions that the inputs give.
+  Executable(passes::Plan plan, std::vector<passes::Target> targets, int threads,
+             std::span<const std::string> symbols = {});
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
@@ -36,18 +42,32 @@ class Executable {
   const std::vector<passes::Target>& targets() const { return targets_; }
   int threads() const { return threads_; }
 
+  // A run keeps its sizes in an array, in this order: the symbols, and then those that it measures.
+  const std::vector<std::string>& size_names() const { return size_names_; }
+  std::span<const std::string> symbols() const {
+    return std::span(size_names_).first(symbol_count_);
+  }
+  size_t size_position(const std::string& name) const;
+  Formula formula(const Dim& dim) const;
+  // Leaves out those that are negative, which stands for not known.
+  Sizes named(std::span<const int64_t> sizes) const;
+
   // Every step that is not control flow, at any depth.
   const std::vector<passes::Step*>& kernel_steps() const { return kernel_steps_; }
   const passes::Target& target(const passes::Step& step) const { return targets_[step.device]; }
   const Kernel& kernel(const passes::Step& step) const { return kernels_.at(&step); }
 
  private:
+  void add_size(const std::string& name);
   void find_kernel_steps(passes::Plan& plan);
   void compile(std::span<passes::Step* const> steps);
 
   passes::Plan plan_;
   std::vector<passes::Target> targets_;
   int threads_;
+  size_t symbol_count_;
+  std::vector<std::string> size_names_;
+  std::unordered_map<std::string, size_t> size_positions_;
   std::vector<passes::Step*> kernel_steps_;
   std::unordered_map<const passes::Step*, Kernel> kernels_;
 };

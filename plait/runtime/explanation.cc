@@ -47,23 +47,25 @@ class Explainer {
   struct Context {
     std::string label;
     std::span<const std::string> arguments;
-    int64_t live_bytes = 0;
   };
 
-  explicit Explainer(const Executable& executable) : executable_(executable) {}
+  Explainer(const Executable& executable, Figures figures)
+      : executable_(executable), figures_(std::move(figures)) {}
 
-  // `footprint` is null if the sizes are not known.
-  void add_steps(const Plan& plan, const Footprint* footprint, const Context& context,
-                 size_t first_number, std::vector<Explanation::Step>& steps) {
+  void add_steps(const Plan& plan, const Context& context, size_t first_number,
+                 std::vector<Explanation::Step>& steps) {
     Names names = name_given_values(plan, context);
     const std::vector<size_t> overwriters = find_overwriters(plan);
-    const std::vector<int64_t> live =
-        footprint != nullptr ? footprint->live_bytes(plan) : std::vector<int64_t>();
     for (size_t i = 0; i < plan.steps.size(); ++i) {
       const Step& step = plan.steps[i];
       Explanation::Step& told = steps.emplace_back();
       told.label = cat(context.label, first_number + i);
-      if (footprint != nullptr) told.live_bytes = context.live_bytes + live[i];
+      const auto found = figures_.find(&step);
+      const StepFigures* figures = found == figures_.end() ? nullptr : &found->second;
+      if (figures != nullptr) told.live_bytes = figures->live_bytes;
+      if (step.measures)
+        told.wait = {step.measures->to_string(),
+                     figures != nullptr ? figures->measured : std::nullopt};
       for (const int value : step.inputs) told.inputs.push_back(names[value]);
       for (size_t output = 0; output < step.outputs.size(); ++output) {
         const int value = step.outputs[output], old = step.overwrites.at(output);
@@ -73,7 +75,7 @@ class Explainer {
       if (step.control == Control::kNone) {
         describe_kernel(plan, step, told);
       } else {
-        describe_control(step, footprint != nullptr ? &footprint->bodies[i] : nullptr, told);
+        describe_control(step, told);
       }
       if (!step.forced) continue;
       // Other work may have fused into a copy. What it saves is the next input to be overwritten.
@@ -81,7 +83,7 @@ class Explainer {
         return overwriters[value] == i ? SIZE_MAX : overwriters[value];
       });
       told.copy = {saved == step.inputs.end() ? "a value" : names[*saved], {}, step.reason};
-      if (footprint != nullptr) told.copy->bytes = footprint->forced_bytes[i];
+      if (figures != nullptr) told.copy->bytes = figures->forced_bytes;
     }
   }
 
@@ -128,40 +130,35 @@ class Explainer {
       if (node.provenance.source != node.op) add_once(told.part_of, node.provenance.source->name());
     }
     const bool writes = plan.buffers[plan.values[step.outputs.front()].buffer].written;
-    if (!library && !step.forced && !writes) told.stored_because = step.reason;
+    if (!library && !step.forced && !writes && !step.measures) told.stored_because = step.reason;
   }
 
-  void describe_control(const Step& step, const std::vector<Footprint>* footprints,
-                        Explanation::Step& told) {
+  void describe_control(const Step& step, Explanation::Step& told) {
     const ControlWords words = words_for(step.control);
     told.kind = words.kind;
     add_once(told.origins, step.provenance.origin);
-    int64_t within = 0;
-    for (size_t body = 0; footprints != nullptr && body < step.bodies.size(); ++body)
-      within = std::max(within, (*footprints)[body].peak_bytes(step.bodies[body]));
     const Context context{told.label + '.',
-                          std::span(told.inputs).subspan(step.control == Control::kWhile ? 0 : 1),
-                          told.live_bytes.value_or(0) - within};
+                          std::span(told.inputs).subspan(step.control == Control::kWhile ? 0 : 1)};
     size_t number = 0;
     for (size_t body = 0; body < step.bodies.size(); ++body) {
       told.bodies.push_back({words.roles.at(body), {}});
-      add_steps(step.bodies[body], footprints != nullptr ? &(*footprints)[body] : nullptr, context,
-                number, told.bodies.back().steps);
+      add_steps(step.bodies[body], context, number, told.bodies.back().steps);
       number += step.bodies[body].steps.size();
     }
   }
 
   const Executable& executable_;
+  Figures figures_;
   size_t values_named_ = 0;
 };
 
 }  // namespace
 
 Explanation explain(const Executable& executable, const LastRun& last) {
-  Explanation explanation{make_report(executable, last), last.instance != nullptr};
-  Explainer(executable)
-      .add_steps(executable.plan(), explanation.sized ? &last.instance->footprint() : nullptr, {},
-                 0, explanation.steps);
+  const bool sized = last.instance != nullptr &&
+                     (last.instance->footprint() != nullptr || !last.trace.visits.empty());
+  Explanation explanation{make_report(executable, last), sized};
+  Explainer(executable, figures_of(last)).add_steps(executable.plan(), {}, 0, explanation.steps);
   const Copies copies = last.copies.value_or(Copies());
   const auto add_copy = [&](const char* of, int64_t bytes, const char* reason) {
     if (bytes > 0) explanation.copies.push_back({of, bytes, reason});

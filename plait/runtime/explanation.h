@@ -24,6 +24,12 @@ struct Explanation {
     std::string reason;
   };
 
+  // The host waits for a kernel, and reads a size that later steps need.
+  struct Wait {
+    std::string size;
+    std::optional<int64_t> value;  // Within a loop, on its last turn.
+  };
+
   struct Step;
 
   struct Body {
@@ -47,6 +53,7 @@ struct Explanation {
     std::vector<std::string> part_of;  // The user's ops that the passes turned into those.
     std::string stored_because;        // Why it is not fused into what reads it.
     std::optional<Copy> copy;          // If it is one that a write forces.
+    std::optional<Wait> wait;
   };
 
   Report report;

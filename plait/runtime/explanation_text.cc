@@ -39,6 +39,11 @@ void print(std::ostream& out, const Explanation::Step& step, const std::string& 
   if (!step.stored_because.empty())
     out << inner << "stored because " << printable_text(step.stored_because) << '\n';
   if (step.copy) print(out << inner, *step.copy);
+  if (step.wait) {
+    out << inner << "the host waits here, and reads the size " << step.wait->size;
+    if (step.wait->value) out << " = " << *step.wait->value;
+    out << '\n';
+  }
   for (const Explanation::Body& body : step.bodies) {
     out << inner << body.role << (body.steps.empty() ? ": nothing\n" : ":\n");
     for (const Explanation::Step& within : body.steps) print(out, within, inner + "   ");

@@ -1,4 +1,4 @@
-// The memory that a plan takes at particular sizes.
+// The memory that a plan which measures nothing takes at particular sizes.
 #pragma once
 
 #include <cstdint>
@@ -14,14 +14,17 @@ struct Footprint {
 
   // What temporaries take during each step. A body counts at its own peak.
   std::vector<int64_t> live_bytes(const passes::Plan& plan) const;
-  int64_t peak_bytes(const passes::Plan& plan) const;
 
   std::vector<int64_t> bytes;  // By buffer.
   passes::Arena arena;
-  // By step.
-  std::vector<int64_t> forced_bytes;  // What it copies because a write forces it to.
-  std::vector<std::vector<Footprint>> bodies;
+  std::vector<std::vector<Footprint>> bodies;  // By step.
 };
+
+// Gives `bodies` the footprint of each body of `step`. Returns the bytes of the largest arena.
+int64_t measure_bodies(const passes::Step& step, const Sizes& sizes,
+                       std::vector<Footprint>& bodies);
+// The most that is live at once within any of those.
+int64_t peak_of(const passes::Step& step, const std::vector<Footprint>& bodies);
 
 // `type` at `sizes`. Throws if no tensor can have that type.
 TensorType concrete_type(const TensorType& type, const Sizes& sizes);

@@ -122,7 +122,10 @@ size_t position_of(const std::vector<Port>& ports, std::string_view name, std::s
 void check_tensor(const Tensor& given, const TensorType& type, std::string_view kind,
                   std::string_view name) {
   check_form(given, type, kind, name);
-  if (given.shape() != type.shape)
+  const auto matches = [](const Dim& have, const Dim& want) {
+    return !want.is_static() || have == want;
+  };
+  if (!std::ranges::equal(given.shape(), type.shape, matches))
     fail(ErrorKind::kValue, kind, ' ', quote(name), ": expected ", type, ", but got ",
          given.type());
 }

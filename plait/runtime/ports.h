@@ -45,7 +45,7 @@ class Ports {
 // Throws, listing the names that there are. `kind` is "input", "output" or "variable".
 size_t position_of(const std::vector<Port>& ports, std::string_view name, std::string_view kind);
 
-// Throws unless `given` holds data of exactly `type`.
+// Throws unless `given` holds data of exactly `type`. An extent that is not static matches any.
 void check_tensor(const Tensor& given, const TensorType& type, std::string_view kind,
                   std::string_view name);
 

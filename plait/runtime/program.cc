@@ -5,12 +5,29 @@
 
 #include "plait/core/thread_pool.h"
 #include "plait/graph/inference.h"
+#include "plait/runtime/binding.h"
+#include "plait/runtime/segments.h"
 
 namespace plait {
 namespace {
 
 constexpr int kMostThreads = 4096;
 constexpr size_t kInstancesKept = 64;
+
+bool is_known(const Dim& dim, const Sizes& sizes) {
+  return !dim.any_atom([&](const std::shared_ptr<const Atom>& atom) {
+    return atom->is_symbol() && !sizes.contains(atom->name);
+  });
+}
+
+// With a value for each extent that does not depend on data.
+TensorType result_type(TensorType type, const Sizes& sizes) {
+  for (Dim& dim : type.shape) {
+    if (is_known(dim, sizes)) dim = dim.evaluate(sizes);
+  }
+  check_type(type, "a tensor of the graph");
+  return type;
+}
 
 }  // namespace
 
@@ -21,7 +38,7 @@ Program::Program(GraphPtr graph, std::vector<std::string> symbols,
       threads_(options.threads == 0 ? available_threads() : options.threads),
       require_inplace_(options.require_inplace),
       checks_{.poison = options.debug_memory, .guard = options.guard_buffers},
-      requirements_(requirements_of(*graph_)),
+      requirements_(std::make_shared<SourceRequirements>(graph_, symbols_)),
       instances_(kInstancesKept) {
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail(ErrorKind::kValue, "threads must be from 1 to ", kMostThreads,
@@ -53,47 +70,99 @@ std::shared_ptr<const Instance> Program::instance(const Ints& values) {
   return instances_.find_or_make(values, [&] {
     const Sizes known = sizes(values);
     std::vector<bool> broadcasts;
-    for (const auto& [requirement, node] : requirements_) {
+    for (const auto& [requirement, node] : requirements_->on_inputs()) {
       if (!requirement.holds(known)) fail_requirement(*node, known);
       broadcasts.push_back(requirement.relation == Requirement::Relation::kEqualOrOne &&
                            requirement.left.evaluate(known) != requirement.right.evaluate(known));
     }
-    std::shared_ptr<const Executable> executable = variant(broadcasts);
-    if (!has_same_ports(executable->plan(), known)) executable = variant(std::nullopt);
-    std::vector<TensorType> result_types;
-    for (const Output& output : graph_->outputs())
-      result_types.push_back(concrete_type(output.value->type, known));
-    return std::make_shared<const Instance>(std::move(executable), known, std::move(result_types),
-                                            checks_);
+    const Variant* chosen = &variant(broadcasts);
+    if (!std::ranges::all_of(chosen->same_ports,
+                             [&](const auto& same) { return same.holds(known); }))
+      chosen = &variant(std::nullopt);
+    // The passes may merge the sizes that depend on data, or fold them away, so ask the plan.
+    const passes::Plan& plan = chosen->executable->plan();
+    std::vector<TensorType> types;
+    for (const int result : plan.results)
+      types.push_back(result_type(plan.values[result].type, known));
+    if (chosen->segments != nullptr)
+      return std::make_shared<const Instance>(chosen->segments, values, std::move(types), checks_);
+    return std::make_shared<const Instance>(chosen->executable, values, std::move(types), checks_);
   });
 }
 
-// Substituting an equal extent can change a value, as it does n // m once m is n and both are 0.
-// The kernels would then run on tensors of other sizes than the caller's.
-bool Program::has_same_ports(const passes::Plan& plan, const Sizes& sizes) const {
-  return std::ranges::all_of(plan.buffers, [&](const passes::Buffer& buffer) {
-    const bool is_input = buffer.kind == passes::Buffer::Kind::kInput;
-    if (!is_input && buffer.kind != passes::Buffer::Kind::kResult) return true;
-    const Value* declared =
-        is_input ? graph_->inputs()[buffer.position] : graph_->outputs()[buffer.position].value;
-    return concrete_type(declared->type, sizes).nbytes() == buffer.bytes.evaluate(sizes);
-  });
+void Program::run(std::span<const int64_t> values, std::span<const Tensor> inputs,
+                  std::span<Tensor> outputs) {
+  const Shortcut& usual = shortcut();
+  const auto holds = [&](const Condition& condition) { return condition.holds(values); };
+  if (std::ranges::all_of(usual.conditions, holds) &&
+      std::ranges::all_of(inputs, &Tensor::is_contiguous)) {
+    RunState state(usual.segments->executable(), checks_, inputs, {}, outputs);
+    usual.segments->run(state, values, nullptr);
+  } else {
+    run_bound(*graph_, *instance(std::vector(values.begin(), values.end())), inputs, {}, outputs);
+  }
 }
 
-std::shared_ptr<const Executable> Program::variant(const Broadcasts& broadcasts) {
+const Program::Shortcut& Program::shortcut() {
+  if (const Shortcut* made = shortcut_.load(std::memory_order_acquire)) return *made;
+  const Variant& usual = variant(std::vector<bool>(requirements_->on_inputs().size()));
+  const std::lock_guard lock(compiling_);
+  if (owned_shortcut_ != nullptr) return *owned_shortcut_;
+  auto made = std::make_unique<Shortcut>();
+  made->segments = usual.segments != nullptr
+                       ? usual.segments
+                       : std::make_shared<SegmentedPlan>(usual.executable, requirements_, checks_);
+  const auto add = [&](const Requirement& requirement) {
+    using enum Requirement::Relation;
+    made->conditions.push_back({requirement.relation == kAtMost ? kAtMost : kEqual,
+                                usual.executable->formula(requirement.left),
+                                usual.executable->formula(requirement.right)});
+  };
+  for (const SourceRequirements::Entry& entry : requirements_->on_inputs()) add(entry.requirement);
+  std::ranges::for_each(usual.same_ports, add);
+  owned_shortcut_ = std::move(made);
+  shortcut_.store(owned_shortcut_.get(), std::memory_order_release);
+  return *owned_shortcut_;
+}
+
+std::vector<Requirement> Program::compare_ports(const passes::Plan& plan) const {
+  const Sizes given = sizes(Ints::filled(symbols_.size(), 0));
+  std::vector<Requirement> same;
+  const auto add = [&](const Dim& declared, const Dim& planned) {
+    if (declared != planned && is_known(declared, given) && is_known(planned, given))
+      same.push_back({Requirement::Relation::kEqual, declared, planned});
+  };
+  for (const passes::Buffer& buffer : plan.buffers) {
+    if (buffer.kind == passes::Buffer::Kind::kInput)
+      add(graph_->inputs()[buffer.position]->type.nbytes(), buffer.bytes);
+  }
+  for (size_t i = 0; i < plan.results.size(); ++i) {
+    const Shape& declared = graph_->outputs()[i].value->shape();
+    for (size_t axis = 0; axis < declared.size(); ++axis)
+      add(declared[axis], plan.values[plan.results[i]].type.shape.at(axis));
+  }
+  return same;
+}
+
+const Program::Variant& Program::variant(const Broadcasts& broadcasts) {
   const std::lock_guard lock(compiling_);
   if (const auto found = variants_.find(broadcasts); found != variants_.end()) return found->second;
   std::optional<std::vector<Requirement>> ones;
   if (broadcasts) ones.emplace();
   for (size_t i = 0; broadcasts && i < broadcasts->size(); ++i) {
-    if ((*broadcasts)[i]) ones->push_back(requirements_[i].first);
+    if ((*broadcasts)[i]) ones->push_back(requirements_->on_inputs()[i].requirement);
   }
   const passes::CompileOptions options{.ones = std::move(ones),
                                        .reuse_memory = !checks_.poison,
                                        .require_inplace = require_inplace_};
   auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, options),
-                                                       targets_, threads_);
-  return variants_[broadcasts] = std::move(executable);
+                                                       targets_, threads_, symbols_);
+  std::shared_ptr<const SegmentedPlan> segments;
+  if (passes::measures(executable->plan()))
+    segments = std::make_shared<SegmentedPlan>(executable, requirements_, checks_);
+  std::vector<Requirement> same_ports = compare_ports(executable->plan());
+  return variants_[broadcasts] = {std::move(executable), std::move(segments),
+                                  std::move(same_ports)};
 }
 
 }  // namespace plait

@@ -1,16 +1,20 @@
 // A graph on some devices, compiled once for all sizes. An extent that turns out to broadcast as 1
-// compiles one more variant, since the kernels otherwise take it that extents match.
+// compiles one more variant, since the kernels otherwise take it that extents match. A size that
+// depends on data never does.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "plait/runtime/instance.h"
 #include "plait/runtime/recent.h"
+#include "plait/runtime/requirements.h"
 #include "plait/runtime/session.h"
 
 namespace plait {
@@ -28,19 +32,39 @@ class Program {
 
   // The variant in which nothing named broadcasts.
   std::shared_ptr<const Executable> usual_variant() {
-    return variant(std::vector<bool>(requirements_.size()));
+    return variant(std::vector<bool>(requirements_->on_inputs().size())).executable;
   }
   // `values` has one for each symbol. Throws if the graph cannot take them.
   std::shared_ptr<const Instance> instance(const Ints& values);
   Sizes sizes(const Ints& values) const;
+
+  // As `run_bound` on `instance(values)`, for a graph without variables and outputs that are all
+  // undefined. It costs far less when the sizes are new, since as a rule it makes no instance.
+  void run(std::span<const int64_t> values, std::span<const Tensor> inputs,
+           std::span<Tensor> outputs);
 
  private:
   // Of each requirement, whether it holds only because an extent is 1. With none, the variant
   // assumes nothing of the sizes.
   using Broadcasts = std::optional<std::vector<bool>>;
 
-  std::shared_ptr<const Executable> variant(const Broadcasts& broadcasts);
-  bool has_same_ports(const passes::Plan& plan, const Sizes& sizes) const;
+  struct Variant {
+    std::shared_ptr<const Executable> executable;
+    std::shared_ptr<const SegmentedPlan> segments;  // Null unless the plan measures.
+    // Substituting an equal extent can change a value, as it does n // m once m is n and both are
+    // 0. Unless these hold, the kernels would run on tensors of other sizes than the caller's.
+    std::vector<Requirement> same_ports;
+  };
+
+  // The usual variant as segments, and when it serves.
+  struct Shortcut {
+    std::shared_ptr<const SegmentedPlan> segments;
+    std::vector<Condition> conditions;
+  };
+
+  const Variant& variant(const Broadcasts& broadcasts);
+  std::vector<Requirement> compare_ports(const passes::Plan& plan) const;
+  const Shortcut& shortcut();
 
   GraphPtr graph_;
   std::vector<std::string> symbols_;
@@ -48,11 +72,13 @@ class Program {
   int threads_;
   bool require_inplace_;
   Checks checks_;
-  std::vector<std::pair<Requirement, const Node*>> requirements_;
+  std::shared_ptr<const SourceRequirements> requirements_;
 
   mutable std::mutex compiling_;
-  std::map<Broadcasts, std::shared_ptr<const Executable>> variants_;
+  std::map<Broadcasts, Variant> variants_;
   Recent<std::vector<int64_t>, const Instance> instances_;
+  std::unique_ptr<const Shortcut> owned_shortcut_;
+  std::atomic<const Shortcut*> shortcut_ = nullptr;
 };
 
 }  // namespace plait

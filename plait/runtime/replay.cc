@@ -1,9 +1,12 @@
 #include "plait/runtime/replay.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "plait/graph/at_once.h"
 #include "plait/graph/builder.h"
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/inlining.h"
 #include "plait/runtime/interruption.h"
@@ -15,7 +18,7 @@ using Tensors = std::vector<Tensor>;
 
 class Replay {
  public:
-  Replay(const Sizes& sizes, EagerContext& context) : sizes_(sizes), context_(context) {}
+  Replay(Sizes sizes, EagerContext& context) : sizes_(std::move(sizes)), context_(context) {}
 
   // The outputs that are `returned` arguments of a loop come as they are, and the others as copies.
   Tensors run(const Graph& graph, std::span<const Tensor> inputs,
@@ -41,7 +44,7 @@ class Replay {
         operands.push_back(values[input->id]);
         if (--uses[input->id] == 0) values[input->id] = Tensor();
       }
-      Tensors results = node.op->control() == Control::kNone ? run_op(node, operands)
+      Tensors results = node.op->control() == Control::kNone ? run_and_measure(node, operands)
                                                              : run_control(node, operands);
       for (size_t i = 0; i < results.size(); ++i)
         values[node.outputs[i]->id] = std::move(results[i]);
@@ -51,9 +54,51 @@ class Replay {
   }
 
  private:
+  bool is_known(const Dim& dim) const {
+    return std::ranges::all_of(
+        dim.symbols(), [&](const Dim& symbol) { return sizes_.contains(symbol.atom()->name); });
+  }
+
+  // Learns the sizes that the node finds, in place of what an earlier turn of a loop found. One
+  // that no result shows is the node's own affair.
+  Tensors run_and_measure(const Node& node, const Tensors& operands) {
+    if (!node.op->finds_sizes()) return run_op(node, operands);
+    const std::vector<Dim> found = sizes_found_by(node);
+    for (const Dim& size : found) sizes_.erase(size.atom()->name);
+    Tensors results = run_op(node, operands);
+    if (node.op->is_measuring()) {
+      sizes_[found.front().atom()->name] = results.front().item<int64_t>();
+    } else {
+      while (
+          std::ranges::any_of(found, [&](const Dim& size) { return solve(size, node, results); })) {
+      }
+    }
+    return results;
+  }
+
+  // Whether `size` was unknown, and an extent that is the sum of it and of known sizes tells it.
+  bool solve(const Dim& size, const Node& node, const Tensors& results) {
+    if (is_known(size)) return false;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Shape& shape = node.outputs[i]->shape();
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        const Dim rest = shape[axis] - size;
+        if (!is_known(rest)) continue;
+        sizes_[size.atom()->name] = results[i].shape()[axis].value() - rest.evaluate(sizes_);
+        return true;
+      }
+    }
+    return false;
+  }
+
   Tensors run_op(const Node& node, const Tensors& operands) {
-    Attributes attributes =
-        node.attributes.substitute([&](const Dim& atom) { return Dim(atom.evaluate(sizes_)); });
+    for (const Requirement& requirement : node.requirements) {
+      if (is_known(requirement.left) && is_known(requirement.right) && !requirement.holds(sizes_))
+        fail_requirement(node, sizes_);
+    }
+    Attributes attributes = node.attributes.substitute([&](const Dim& atom) {
+      return is_known(atom) ? std::optional<Dim>(atom.evaluate(sizes_)) : std::nullopt;
+    });
     try {
       if (node.op->effect() == Effect::kView)
         return run_at_once(*node.op, operands, std::move(attributes));
@@ -84,7 +129,7 @@ class Replay {
     return arguments;
   }
 
-  const Sizes& sizes_;
+  Sizes sizes_;
   EagerContext& context_;
   Interruption interruption_;
 };

@@ -1,44 +1,77 @@
-// Runs an instance's instructions.
+// Runs a routine's instructions.
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "plait/runtime/guard.h"
-#include "plait/runtime/instance.h"
-#include "plait/runtime/interruption.h"
+#include "plait/runtime/routine.h"
 
 namespace plait {
 
-class Instance::Run {
- public:
-  Run(const Instance& instance, const PlaitBufferView* views, std::byte* workspace)
-      : instance_(instance), views_(views), workspace_(workspace) {}
-
-  // Returns the bytes of the forced copies.
-  int64_t execute_all() {
-    execute(0, instance_.instructions_.size());
-    wait();
-    return copied_bytes_;
+Allocation RunState::allocate(size_t bytes) {
+  Allocation allocation;
+  if (bytes <= scratch_.size() - stack_bytes) {
+    allocation.data = scratch_.data() + stack_bytes;
+    stack_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  } else {
+    // Each run takes its own, from a pool that keeps it warm, so runs need not take turns.
+    allocation.storage = executable.targets().front().device->allocate(bytes);
+    allocation.data = allocation.storage->data();
   }
+  if (checks.poison) std::fill_n(allocation.data, bytes, kPoison);
+  return allocation;
+}
 
- private:
+void RunState::provide_result(size_t position, const TensorType& type) {
+  Tensor& result = results[position];
+  if (!result.defined()) result = Tensor::empty(type);
+  if (checks.poison) std::fill_n(result.raw_data(), result.nbytes().value(), kPoison);
+}
+
+PlaitBufferView RunState::view_of(const Location& location, std::byte* arena) const {
+  const auto offset = static_cast<uint64_t>(location.offset);
+  switch (location.kind) {
+    case Location::Kind::kInput:
+      return {inputs[location.position].raw_data(), offset, 0};
+    case Location::Kind::kVariable:
+      return {variables[location.position].data.raw_data(), offset,
+              variables[location.position].version};
+    case Location::Kind::kConstant:
+      return {location.constant, offset, 0};
+    case Location::Kind::kResult:
+      return {results[location.position].raw_data(), offset, 0};
+    case Location::Kind::kHeld:
+      return {held[location.position].data, offset, 0};
+    default:
+      return {arena, offset, 0};
+  }
+}
+
+class Routine::Run {
+ public:
+  Run(const Routine& routine, RunState& state, const PlaitBufferView* views, std::byte* workspace)
+      : routine_(routine), state_(state), views_(views), workspace_(workspace) {}
+
   void execute(size_t next, size_t end) {
     while (next < end) {
-      const Instruction& instruction = instance_.instructions_[next++];
+      const Instruction& instruction = routine_.instructions_[next++];
       switch (instruction.kind) {
         case Instruction::Kind::kLaunch:
           launch(instruction);
           break;
         case Instruction::Kind::kPoison:
-          wait();
+          state_.wait();
           std::fill_n(address_of(views_[instruction.first_operand]),
-                      instance_.operands_[instruction.first_operand].bytes, kPoison);
+                      routine_.operands_[instruction.first_operand].bytes, kPoison);
+          break;
+        case Instruction::Kind::kMeasure:
+          state_.measured = read<int64_t>(instruction);
           break;
         case Instruction::Kind::kRepeat:
           for (auto left = read<int64_t>(instruction); left > 0 && next < instruction.target;
                --left) {
             execute(next, instruction.target);
-            interruption_.note_turn();
+            state_.interruption.note_turn();
           }
           next = instruction.target;
           break;
@@ -46,32 +79,27 @@ class Instance::Run {
           if (read<uint8_t>(instruction) == 0) next = instruction.target;
           break;
         case Instruction::Kind::kJump:
-          if (instruction.target < next) interruption_.note_turn();
+          if (instruction.target < next) state_.interruption.note_turn();
           next = instruction.target;
           break;
       }
     }
   }
 
-  // Until the host may touch what has been launched.
-  void wait() {
-    if (busy_ != nullptr) busy_->synchronize();
-    busy_ = nullptr;
-  }
-
+ private:
   template <typename T>
   T read(const Instruction& instruction) {
-    wait();
+    state_.wait();
     T value;
     std::memcpy(&value, address_of(views_[instruction.first_operand]), sizeof(value));
     return value;
   }
 
   void launch(const Instruction& instruction) {
-    if (busy_ != instruction.device) wait();
-    busy_ = instruction.device;
-    copied_bytes_ += instruction.forced_bytes;
-    if (instance_.checks_.guard) [[unlikely]]
+    if (state_.busy != instruction.device) state_.wait();
+    state_.busy = instruction.device;
+    state_.copied_bytes += instruction.forced_bytes;
+    if (state_.checks.guard) [[unlikely]]
       return launch_guarded(instruction);
     launch_on(instruction, views_ + instruction.first_operand, workspace_);
   }
@@ -90,7 +118,7 @@ class Instance::Run {
     if (fault.raised == 0) return;
     const NodeSummary& node = nodes(instruction).at(fault.site);
     if (const OpDef::FaultRule& rule = node.op->fault_rule())
-      fail(ErrorKind::kValue, node.describe(), ": ", rule(fault.index, fault.extent));
+      fail(node.op->fault_kind(), node.describe(), ": ", rule(fault.index, fault.extent));
     // An index within the axis faults only as the start of a slice.
     const bool within = fault.index >= -fault.extent && fault.index < fault.extent;
     fail(ErrorKind::kIndex, node.describe(), ": index ", fault.index,
@@ -103,7 +131,7 @@ class Instance::Run {
     GuardedLaunch guarded(instruction.kernel->workspace_bytes());
     for (size_t i = 0; i < instruction.operand_count; ++i) {
       const PlaitBufferView& view = views_[instruction.first_operand + i];
-      const int64_t bytes = instance_.operands_[instruction.first_operand + i].bytes;
+      const int64_t bytes = routine_.operands_[instruction.first_operand + i].bytes;
       if (i < step.inputs.size()) {
         guarded.add_input(view, bytes);
       } else {
@@ -111,60 +139,33 @@ class Instance::Run {
       }
     }
     launch_on(instruction, guarded.views().data(), guarded.workspace());
-    wait();
+    state_.wait();
     if (const std::optional<std::string> misdeed = guarded.finish()) {
       fail(ErrorKind::kDevice, nodes(instruction).back().describe(), ": its kernel on ",
-           instance_.executable().target(step).name, ' ', *misdeed);
+           state_.executable.target(step).name, ' ', *misdeed);
     }
   }
 
   const std::vector<NodeSummary>& nodes(const Instruction& instruction) const {
-    return instance_.executable().kernel(*instruction.step).nodes;
+    return state_.executable.kernel(*instruction.step).nodes;
   }
 
-  const Instance& instance_;
+  const Routine& routine_;
+  RunState& state_;
   const PlaitBufferView* views_;  // By operand.
   std::byte* workspace_;
-  const Device* busy_ = nullptr;
-  int64_t copied_bytes_ = 0;
-  Interruption interruption_;
 };
 
-int64_t Instance::run(std::span<const Tensor> inputs, std::span<const VariableState> variables,
-                      std::span<const Tensor> results) const {
-  using Kind = passes::Buffer::Kind;
-  // Each run takes its own arena, from a pool that keeps it warm, so runs need not take turns.
-  const size_t bytes = workspace_offset_ + workspace_bytes_;
-  const std::shared_ptr<Storage> memory =
-      bytes == 0 ? nullptr : executable_->targets().front().device->allocate(bytes);
-  std::byte* base = bytes == 0 ? nullptr : memory->data();
-  if (checks_.poison) {
-    std::fill_n(base, bytes, kPoison);
-    for (const Tensor& result : results)
-      std::fill_n(result.raw_data(), result.nbytes().value(), kPoison);
-  }
-
-  const auto view_of = [&](const Operand& operand) -> PlaitBufferView {
-    const auto offset = static_cast<uint64_t>(operand.offset);
-    switch (operand.kind) {
-      case Kind::kInput:
-        return {inputs[operand.position].raw_data(), offset, 0};
-      case Kind::kVariable:
-        return {variables[operand.position].data.raw_data(), offset,
-                variables[operand.position].version};
-      case Kind::kConstant:
-        return {operand.constant, offset, 0};
-      case Kind::kResult:
-        return {results[operand.position].raw_data(), offset, 0};
-      default:
-        return {base, offset, 0};
-    }
-  };
+void Routine::run(RunState& state) const {
+  const size_t stack_bytes = state.stack_bytes;
+  const Allocation memory = state.allocate(workspace_offset_ + workspace_bytes_);
   std::array<PlaitBufferView, 32> few;
   std::vector<PlaitBufferView> many(operands_.size() > few.size() ? operands_.size() : 0);
   PlaitBufferView* views = many.empty() ? few.data() : many.data();
-  std::ranges::transform(operands_, views, view_of);
-  return Run(*this, views, base + workspace_offset_).execute_all();
+  for (size_t i = 0; i < operands_.size(); ++i) views[i] = state.view_of(operands_[i], memory.data);
+  Run(*this, state, views, memory.data + workspace_offset_).execute(0, instructions_.size());
+  state.wait();
+  state.stack_bytes = stack_bytes;
 }
 
 }  // namespace plait

@@ -88,7 +88,7 @@ struct Session::State {
     EagerContext context{shared->devices, program.threads()};
     std::vector<Tensor> results =
         replay(program.graph(), program.sizes(sizes), inputs, data, context);
-    for (size_t i = 0; i < outputs.size(); ++i) deliver(std::move(results[i]), outputs[i]);
+    deliver(program.graph(), results, outputs);
     return {.forced = context.copied_bytes};
   }
 
@@ -166,8 +166,9 @@ void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs
       shared.first_values.empty() ? nullptr : state_->current_variables();
   const Variables& variables = held != nullptr ? *held : shared.first_values;
   try {
-    run.copies = run.op_by_op ? state_->run_op_by_op(sizes, inputs, variables, outputs)
-                              : run_bound(graph, *run.instance, inputs, variables, outputs);
+    run.copies = run.op_by_op
+                     ? state_->run_op_by_op(sizes, inputs, variables, outputs)
+                     : run_bound(graph, *run.instance, inputs, variables, outputs, &run.trace);
   } catch (const Error& error) {
     throw Error(error.kind(), error.what() + shared.ports.note_on_failure());
   }

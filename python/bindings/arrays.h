@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "plait/ops/arguments.h"
 #include "python/bindings/conversions.h"
 
 namespace plait::python {
@@ -26,6 +27,9 @@ bool is_literal(nb::handle object);
 Tensor from_literal(nb::handle object, std::optional<DType> dtype, std::string_view what);
 // The same, but floats keep their 64 bits. Sets `*python_floats` if that is what they were.
 Tensor from_literal_exactly(nb::handle object, std::string_view what, bool* python_floats);
+
+// A tensor, an array, a list, a number or a `Dim`, on its own: Python's floats give `float32`.
+Operand read_operand(nb::handle object, std::string_view what);
 
 // `tensor`, which holds data, as `dtype`. Runs at once, even with a graph open.
 Tensor convert(const Tensor& tensor, DType dtype);

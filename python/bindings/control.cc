@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
-#include <ranges>
 #include <utility>
 
 #include "plait/graph/alias.h"
-#include "plait/graph/op.h"
+#include "plait/graph/data_sizes.h"
+#include "plait/ops/ids.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/graph.h"
 #include "python/bindings/origin.h"
@@ -40,17 +40,6 @@ ArgumentList to_arguments(const nb::list& objects) {
 Subgraph to_subgraph(const GraphHandle& handle) {
   if (handle.main != nullptr) return Ir(handle.main);
   return {handle.graph, handle.captures};
-}
-
-// Records what `build` does at the caller's line, or with no graph open, runs it without the GIL.
-template <typename Build>
-auto record_or_run(const Build& build) {
-  if (GraphScope::current() == nullptr) {
-    const ReleasedGil released;
-    return build();
-  }
-  const OriginScope origin(callers_line());
-  return build();
 }
 
 // `parameters` holds a shape and a dtype for each. `ir` may be None.
@@ -113,23 +102,6 @@ nb::object conditional(nb::handle answer, const GraphHandle& then_branch,
 thread_local std::optional<InSequence> sequence;
 thread_local int sequence_depth = 0;
 
-// Whether a node from `position` on may have written `tensor`. Two inputs may prove to be the same
-// memory when the graph runs.
-bool written_since(const TensorHandle& handle, size_t position) {
-  const Value* value = GraphScope::value_of(handle.operand());
-  const auto shows_input = [](const Value* view) {
-    return std::ranges::count(roots_of(*view), Value::Kind::kInput, &Value::kind) > 0;
-  };
-  for (const Node& node : GraphScope::current()->nodes() | std::views::drop(position)) {
-    for (const size_t operand : node.written) {
-      const Value* target = node.inputs[operand];
-      if (shows_input(target) && shows_input(value)) return true;
-      if (aliases(Tensor(target), Tensor(value))) return true;
-    }
-  }
-  return false;
-}
-
 }  // namespace
 
 void bind_control(nb::module_& module) {
@@ -152,18 +124,24 @@ void bind_control(nb::module_& module) {
   module.def("aliases", [](const TensorHandle& a, const TensorHandle& b) {
     return aliases(a.tensor, b.tensor);
   });
-  // The open graph, and how many nodes it has.
-  module.def("recording_position", [] {
-    const Graph* graph = GraphScope::current();
-    return nb::make_tuple(reinterpret_cast<uintptr_t>(graph), graph ? graph->nodes().size() : 0);
-  });
-  module.def("written_since", written_since);
-  module.def("elementwise_functions", [] {
-    nb::set names;
-    for (const OpDef* op : all_ops()) {
-      if (op->pure().is_elementwise()) names.add(to_python(op->function_name()));
+
+  module.def(
+      "measure",
+      [](nb::handle object) {
+        const Operand count = read_operand(object, "measure: count");
+        return to_python(record_or_run([&] { return ops::measure(count); }));
+      },
+      nb::arg().none());
+  // Whether a node of the open graph, or of the outermost, gives a part of `size` its value.
+  module.def("depends_on_data", [](const Dim& size) {
+    for (const Graph* graph : {GraphScope::current(), GraphScope::outermost()}) {
+      if (graph == nullptr) continue;
+      const std::vector<Dim> found = sizes_found_within(*graph);
+      for (const Dim& name : size.symbols()) {
+        if (std::ranges::count(found, name) > 0) return true;
+      }
     }
-    return names;
+    return false;
   });
 }
 

@@ -118,5 +118,6 @@ void bind_tensor(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_sparse(nb::module_& module);
 
 }  // namespace plait::python

@@ -278,6 +278,17 @@ nb::object describe_parameter(const Parameter& parameter) {
 
 }  // namespace
 
+Operand read_operand(nb::handle object, std::string_view what) {
+  const auto [operand, kind, is_literal] = convert_operand(object, Access::kRead, what);
+  if (operand.if_tensor() == nullptr) return operand;
+  Tensor tensor = *operand.if_tensor();
+  if (kind == Converted::Kind::kFloats) {
+    tensor =
+        tensor.has_data() ? convert(tensor, DType::kFloat32) : operand.to_tensor(DType::kFloat32);
+  }
+  return is_literal && GraphScope::current() != nullptr ? constant(tensor) : tensor;
+}
+
 void bind_functions(nb::module_& module) {
   nb::class_<Function>(module, "Function")
       .def_prop_ro("name", [](const Function& self) { return to_python(self.name); })
@@ -315,10 +326,7 @@ void bind_functions(nb::module_& module) {
       [](nb::handle object, nb::handle name) {
         std::string text = name.is_none() ? "" : to_text(name, "output: name");
         const OriginScope origin(callers_line());
-        const Converted converted = convert_operand(object, Access::kRead, "output: tensor");
-        const Operand& operand = converted.operand;
-        const bool floats = converted.kind != Converted::Kind::kSettled;
-        output(operand.to_tensor(floats ? DType::kFloat32 : operand.dtype()), std::move(text));
+        output(read_operand(object, "output: tensor").to_tensor(), std::move(text));
       },
       nb::arg().none(), nb::arg().none());
 }

@@ -31,5 +31,6 @@ class ScopeFence {
 };
 
 void bind_control(nb::module_& module);
+void bind_masks(nb::module_& module);
 
 }  // namespace plait::python

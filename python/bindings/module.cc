@@ -72,7 +72,9 @@ void bind(nb::module_& module) {
   bind_functions(module);
   bind_graph(module);
   bind_control(module);
+  bind_masks(module);
   bind_session(module);
+  bind_sparse(module);
   module.def("device_statuses", device_statuses);
 }
 

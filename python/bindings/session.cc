@@ -15,6 +15,13 @@ namespace plait::python {
 namespace {
 
 constinit Imported mapping_class("collections.abc", "Mapping");
+constinit Imported matrix_inputs("plait._matrices", "matrix_inputs");
+
+// One of Plait's matrices or SciPy's.
+bool is_sparse(nb::handle object) {
+  return PyObject_CheckBuffer(object.ptr()) == 0 && if_tensor(object) == nullptr &&
+         nb::hasattr(object, "nnz");
+}
 
 // Every call into a session gives up the GIL, since it may wait for a run on another thread.
 template <typename Function>
@@ -123,9 +130,12 @@ class PythonSession {
     std::vector<nb::object> targets;
     if (!given_inputs.is_none()) {
       for (const auto& [key, value] : to_dict(given_inputs, "run: inputs")) {
-        const size_t position = input_position(key);
-        check_unset(inputs[position], inputs_.descriptions[position]);
-        inputs[position] = to_input(position, nb::borrow(value));
+        if (!is_sparse(value)) {
+          set_input(inputs, key, nb::borrow(value));
+          continue;
+        }
+        const auto parts = nb::cast<nb::dict>((*matrix_inputs)(value, key));
+        for (const auto& [name, part] : parts) set_input(inputs, name, part);
       }
     }
     if (!given_outputs.is_none()) {
@@ -193,6 +203,12 @@ class PythonSession {
     const Port& port = session_.inputs()[position];
     return to_data(value, port.type.dtype, port.written ? Access::kShare : Access::kRead,
                    inputs_.descriptions[position]);
+  }
+
+  void set_input(std::vector<Tensor>& inputs, nb::handle key, nb::handle value) const {
+    const size_t position = input_position(key);
+    check_unset(inputs[position], inputs_.descriptions[position]);
+    inputs[position] = to_input(position, value);
   }
 
   static void check_unset(const Tensor& slot, const std::string& what) {
@@ -290,7 +306,8 @@ void bind_session(nb::module_& module) {
           "Runs the graph, and gives every output by name.\n\n"
           "Keys are names or tensors. An output goes into the array that `outputs` has for it, or\n"
           "else into a new one, which is a `Tensor` if `keep_on_device`. An input that the graph\n"
-          "writes is written in the caller's array.")
+          "writes is written in the caller's array. A sparse matrix gives all the inputs that\n"
+          "`sparse.input` made under its key.")
       .def("run",
            mismatch("run",
                     {{"inputs", kOptional}, {"outputs", kOptional}, {"keep_on_device", kOptional}}))

@@ -1,6 +1,6 @@
 """Plait: a tensor graph compiler and runtime."""
 
-from . import ops
+from . import ops, sparse
 from ._compile import Compiled, compile
 from ._control import in_sequence
 from ._errors import (
@@ -47,8 +47,8 @@ __all__ = [
     "OutOfRangeError", "Session", "Tensor", "TensorSpec", "UnobservedWriteWarning",
     "UnsupportedError", "aliases", "bfloat16", "bool", "compile", "constant", "devices", "float16",
     "float32", "float64", "from_dlpack", "from_onnx", "in_sequence", "input", "int8", "int16",
-    "int32", "int64", "load", "ops", "output", "parse", "tensor", "uint8", "uint16", "uint32",
-    "uint64", "variable",
+    "int32", "int64", "load", "ops", "output", "parse", "sparse", "tensor", "uint8", "uint16",
+    "uint32", "uint64", "variable",
 ]  # fmt: skip
 
 for _class in (DType, Graph, Ir, Op, Session):

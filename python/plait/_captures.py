@@ -18,7 +18,6 @@ from . import _plait
 from ._errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from ._symbolic import Trace
     from ._tensor import Tensor
 
 
@@ -96,16 +95,6 @@ def build_in(ir: _plait.Ir, data: dict[str, Tensor], keep_writes: bool) -> _plai
             )
     copies = {name: _plait.copy_data(tensor) for name, tensor in data.items()}
     return _plait.bind_inputs(ir, copies, keep_writes)
-
-
-def check_counted(trace: Trace, written: list[Any]) -> None:
-    """A mask that the graph writes may select other counts than it does now."""
-    tensors = [x for x in written if isinstance(x, _plait.TensorHandle)]
-    if any(_plait.aliases(mask, tensor) for mask in trace.counted for tensor in tensors):
-        raise UnsupportedError(
-            "the size of x[mask] depends on data, since the function also writes the mask: "
-            "use ops.where, or ops.nonzero with a size"
-        )
 
 
 def _is_private(capture: _Capture) -> bool:

@@ -11,19 +11,20 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import numpy as np
 
 from . import _plait, _trees
-from ._captures import Captures, build_in, check_counted
+from ._captures import Captures, build_in
 from ._errors import InvalidTypeError
-from ._functions import Deferred
 from ._graphs import output
-from ._symbolic import Dim, Float, Number, Trace, evaluate, tracing
+from ._symbolic import Dim, Float, Number, Trace, evaluate, trace_knowing, tracing
 from ._tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _ARRAYS = (np.ndarray, Tensor, np.generic)
-# Among the leaves of a function's result, marks one that the graph computes.
+# Among the leaves of a function's result, marks one that the graph computes: a tensor, or a number
+# that depends on data.
 _OUTPUT = object()
+_NUMBER = object()
 
 
 class _Call:
@@ -92,7 +93,8 @@ class _Program:
             for name, leaf in zip(self._input_names, call.inputs, strict=True)
         ]
         captures = Captures(names.fresh)
-        self.trace = Trace(self._values(call), captures)
+        values = {name: x for name, x in self._values(call).items() if name not in fixed}
+        self.trace = Trace(values, captures)
         self._structure: _trees.Structure = None
         self._results: list[Any] = []
 
@@ -105,8 +107,6 @@ class _Program:
         finally:
             tracing.current = outer
         self.ir, self.captured = captures.settle(ir)
-        written = _plait.written_inputs(self.ir) & self.captured.keys()
-        check_counted(self.trace, [self.captured[name] for name in written])
         self._needs_values = bool(self.trace.guards) or any(
             isinstance(result, Number) for result in self._results
         )
@@ -143,12 +143,15 @@ class _Program:
         names = _Names()
         paths = _trees.paths(self._structure, "" if isinstance(result, dict) else "output")
         for position, (leaf, path) in enumerate(zip(self._results, paths, strict=True)):
-            # A call works out `Dim`s and floats itself, so as to return Python's own numbers.
-            if isinstance(leaf, (*_ARRAYS, Deferred)) or (
+            if isinstance(leaf, _ARRAYS) or (
                 export and isinstance(leaf, Dim | Float | int | float)
             ):
                 output(leaf, names.fresh(path))
                 self._results[position] = _OUTPUT
+            # A call works out the other `Dim`s and floats itself, from its arguments.
+            elif isinstance(leaf, Dim | Float) and trace_knowing(leaf) is None:
+                output(leaf._tensor if isinstance(leaf, Float) else leaf, names.fresh(path))
+                self._results[position] = _NUMBER
 
     def serves(self, call: _Call) -> bool:
         if not self.trace.guards:
@@ -159,8 +162,13 @@ class _Program:
     def run(self, session: _plait.Session, call: _Call) -> Any:
         outputs = iter(session._run_in_order([*call.inputs, *self.captured.values()]))
         values = self._values(call) if self._needs_values else {}
-        results = [next(outputs) if x is _OUTPUT else evaluate(x, values) for x in self._results]
-        return _trees.unflatten(self._structure, iter(results))
+
+        def result(leaf: Any) -> Any:
+            if leaf is _OUTPUT:
+                return next(outputs)
+            return next(outputs).item() if leaf is _NUMBER else evaluate(leaf, values)
+
+        return _trees.unflatten(self._structure, map(result, self._results))
 
 
 def _is_input(leaf: Any) -> bool:
@@ -300,9 +308,10 @@ def compile(
     """Compiles `fn`, tracing it once for each dtype and rank of its arrays, whatever their sizes.
 
     Python floats are run-time inputs; ints, bools and strings trace again for each value. Lists,
-    tuples and dicts may nest, in the arguments and in the result. Writes to an argument reach the
-    caller's array, and captured tensors and arrays are used by reference. Where the function asks
-    for the value of a `Dim` or a float, it is traced again whenever the answer changes.
+    tuples, dicts and sparse matrices may nest, in the arguments and in the result. Writes to an
+    argument reach the caller's array, and captured tensors and arrays are used by reference. Where
+    the function asks for the value of a `Dim` or a float, it is traced again whenever the answer
+    changes. A size that depends on data never traces again, and its value cannot be asked for.
     The other arguments are those of `Session`.
     """
     if unknown := options.keys() - _Options.__optional_keys__:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
-from . import _functions, _plait, _trees, ops
-from ._captures import Captures, check_counted
+from . import _plait, _trees, ops
+from ._captures import Captures
 from ._errors import InvalidTypeError, InvalidValueError
 from ._mismatches import explaining_call, naming_inputs
 from ._results import Results, Unstackable, not_one_tensor
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Body: TypeAlias = Any
 InputsDict: TypeAlias = "Mapping[Any, Operand] | None"
 
-_DATA = (_plait.TensorHandle, np.ndarray, np.generic, int, float, Number, _functions.Deferred)
+_DATA = (_plait.TensorHandle, np.ndarray, np.generic, int, float, Number)
 
 
 @dataclasses.dataclass
@@ -52,8 +52,6 @@ def _is_data(leaf: Any) -> bool:
 
 
 def _to_tensor(data: Any) -> Any:
-    if isinstance(data, _functions.Deferred):
-        return data.tensor()
     return data if isinstance(data, _plait.TensorHandle) else ops.clone(data)
 
 
@@ -68,8 +66,6 @@ def _spec_of(example: Any) -> tuple[Any, Any]:
         return example.shape, example.dtype
     if isinstance(example, Number):
         return (), _plait.int64 if isinstance(example, Dim) else _plait.float32
-    if isinstance(example, _functions.Deferred):
-        return _spec_of(example.tensor())
     return _spec_of(_plait.read_data(example, None))
 
 
@@ -198,12 +194,7 @@ class _Site:
                     f"but was given {len(given)}"
                 )
         written = [any(flags) for flags in zip(*(g._written() for g in graphs), strict=False)]
-        arguments = list(map(_to_argument, given, parameters, written))
-        if self._own_trace is not None:
-            for graph in graphs:
-                pairs = zip([*arguments, *graph.captures], graph._written(), strict=True)
-                check_counted(self._own_trace, [x for x, is_written in pairs if is_written])
-        return arguments
+        return list(map(_to_argument, given, parameters, written))
 
     def _passes(self, leaf: Any, role: str) -> bool:
         """Whether `leaf` is one of the values that only tracing sees."""
@@ -240,7 +231,7 @@ def _to_argument(given: Any, parameter: Tensor, written: bool) -> Any:
         # The op refuses floats for an integer, with both dtypes.
         loses = natural.dtype.is_float and not parameter.dtype.is_float
         return natural if loses else ops.cast(given, parameter.dtype)
-    if isinstance(given, _plait.TensorHandle | np.generic | _functions.Deferred):
+    if isinstance(given, _plait.TensorHandle | np.generic):
         return _to_tensor(given)
     if isinstance(given, int | float | Dim):
         return given

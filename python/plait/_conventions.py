@@ -1,4 +1,4 @@
-"""Ways of calling an op that PopXL or the Array API standard has, and C++ cannot."""
+"""Ways of calling an op that PopXL, NumPy or the Array API standard has, and C++ cannot."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from . import _plait
 from ._errors import InvalidTypeError, InvalidValueError
-from ._results import TopK, UniqueAll, UniqueCounts, UniqueInverse
+from ._ids import as_ids, common_dtype
+from ._results import Relabelled, TopK, UniqueAll, UniqueCounts, UniqueInverse
 
 Builder: TypeAlias = Callable[..., Any]
 
@@ -20,8 +21,8 @@ _NAMED_TUPLES = {
     "unique_counts": UniqueCounts,
     "unique_inverse": UniqueInverse,
 }
-_TUPLES = """broadcast_arrays meshgrid nll_loss_with_softmax_grad nonzero split_random_seed unstack
-    unstack_"""
+_TUPLES = """broadcast_arrays meshgrid nll_loss_with_softmax_grad nonzero pack_padded pack_rows
+    split_random_seed unstack unstack_"""
 
 
 def _as_tuple(builder: Builder, name: str) -> Builder:
@@ -166,6 +167,70 @@ def _with_copy(builder: Builder, name: str) -> Builder:
     return call
 
 
+def _condition_alone(builder: Builder, name: str) -> Builder:
+    """`where(condition)` is `nonzero(condition)`."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) + len(keywords) != 1 or keywords.keys() - {"condition"}:
+            return builder(*arguments, **keywords)
+        from . import ops
+
+        return ops.nonzero(*arguments, *keywords.values())
+
+    return call
+
+
+def _by_range(builder: Builder, name: str) -> Builder:
+    """A range is its indices, each of which is checked. A slice clamps."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        indices = arguments[1] if len(arguments) > 1 else keywords.get("indices")
+        if not isinstance(indices, range | slice | list):
+            return builder(*arguments, **keywords)
+        from . import ops
+
+        keywords.pop("indices" if len(arguments) < 2 else "", None)
+        arguments = arguments or (keywords.pop("x", None),)
+        x, rest = arguments[0], arguments[2:]
+        if isinstance(indices, list):
+            return builder(x, as_ids(indices, None), *rest, **keywords)
+        if isinstance(indices, range):
+            listed = ops.arange(indices.start, indices.stop, indices.step, _plait.int64)
+            return builder(x, listed, *rest, **keywords)
+        if len(rest) + len(keywords) > 1 or keywords.keys() - {"axis", "dim"}:
+            raise InvalidTypeError(f"{name}: takes x, indices and axis")
+        axis, *_ = *rest, *keywords.values(), 0
+        step = 1 if indices.step is None else indices.step
+        return ops.slice(x, [indices.start], [indices.stop], [step], [axis])
+
+    return call
+
+
+def _relabelling(builder: Builder, name: str) -> Builder:
+    """Takes the arrays in a list or one by one."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        given = [*arguments, *keywords.values()]
+        if not given or keywords.keys() - {"arrays"} or (arguments and keywords):
+            return builder(*arguments, **keywords)
+        arrays = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
+        for position, array in enumerate(arrays):
+            if isinstance(array, int | float) or (
+                name.endswith("_") and isinstance(array, list | tuple | range)
+            ):
+                raise InvalidTypeError(
+                    f"{name}: arrays[{position}] must be a tensor or an array, but is of type "
+                    f"{type(array).__name__}"
+                )
+        if name.endswith("_"):
+            return builder(arrays)
+        dtype = common_dtype(arrays, _plait.int64)
+        *labels, ids = builder([as_ids(array, dtype) for array in arrays])
+        return Relabelled(labels, ids)
+
+    return call
+
+
 _CREATING = """arange astype empty empty_like eye full full_like linspace ones ones_like zeros
     zeros_like"""
 
@@ -180,6 +245,9 @@ _CONVENTIONS = {
     _with_device: _CREATING.split(),
     _with_copy: ["astype", "reshape"],
     _asking_extent: ["unstack", "unstack_"],
+    _condition_alone: ["where"],
+    _by_range: ["gather", "index_select"],
+    _relabelling: ["relabel", "relabel_"],
     _as_tuple: [*_NAMED_TUPLES, *_TUPLES.split()],
 }
 
@@ -190,11 +258,15 @@ FORMS = {
     "concat": ["tensors: Sequence[Operand]", "/", "*", "axis: None"],
     "cumprod": ["x: Operand", "axis: SupportsIndex | None"],
     "cumsum": ["x: Operand", "axis: SupportsIndex | None"],
+    "index_select": ["x: Operand", "indices: builtins.slice", "axis: SupportsIndex = 0"],
     "meshgrid": ["*tensors: Operand", "indexing: str = 'xy'"],
     "maximum": ["x: Operand", "/", "*others: Operand"],
     "minimum": ["x: Operand", "/", "*others: Operand"],
     "tensordot": ["x: Operand", "y: Operand", "axes: tuple[Ints, Ints]"],
+    "where": ["condition: Operand"],
 }
+# What such a form gives, where that differs.
+FORM_RESULTS = {"where": "tuple[Tensor, ...]"}
 
 # What PopXL keeps in `ops.var_updates`.
 VAR_UPDATES = [
@@ -223,6 +295,8 @@ def adapt(builder: Builder, name: str) -> Builder:
 
 
 def result_annotation(function: _plait.Function) -> str:
+    if function.name == "relabel":
+        return "_results.Relabelled"
     if function.name in _NAMED_TUPLES:
         return f"_results.{_NAMED_TUPLES[function.name].__name__}"
     if function.name in _CONVENTIONS[_as_tuple]:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import abc
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _conventions, _plait, _trees
-from ._errors import Error, InvalidTypeError
-
-if TYPE_CHECKING:
-    from ._tensor import Tensor
+from . import _conventions, _plait
+from ._errors import InvalidTypeError
 
 Builder: TypeAlias = Callable[..., Any]
 
@@ -32,22 +28,6 @@ _ANNOTATIONS = {
     "string": "str",
     "floats": "Real | Sequence[Real]",
 }
-
-
-class Deferred(abc.ABC):
-    """An operand that is not yet a tensor. The extension refuses it, and it then takes the call."""
-
-    @abc.abstractmethod
-    def tensor(self) -> Tensor: ...
-
-    @abc.abstractmethod
-    def __array__(self) -> NoReturn:
-        """Raises, which is how the extension comes to refuse it."""
-
-    @abc.abstractmethod
-    def apply(
-        self, function: _plait.Function, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Any: ...
 
 
 def takes_loose_list(function: _plait.Function) -> bool:
@@ -74,15 +54,7 @@ def _plain(function: _plait.Function) -> Builder:
     call = function.call
 
     def builder(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return call(arguments, keywords)
-        except Error:
-            leaves: list[Any] = []
-            _trees.flatten((arguments, keywords), leaves)
-            deferred = next((leaf for leaf in leaves if isinstance(leaf, Deferred)), None)
-            if deferred is None:
-                raise
-        return deferred.apply(function, arguments, keywords)
+        return call(arguments, keywords)
 
     return builder
 
@@ -123,7 +95,8 @@ def _bound(number: Any, name: str) -> Any:
             return float(number)
     except InvalidTypeError:
         raise InvalidTypeError(
-            f"arange: {name} must be known when the graph is built, but is {number!r}"
+            f"arange: {name} must be known when the graph is built, but is {number!r}: "
+            "ops.measure makes a size of a tensor"
         ) from None
     return number
 

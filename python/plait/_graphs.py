@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _plait
 from ._errors import FileError, InvalidTypeError, MissingFileError, UnsupportedError
-from ._functions import Deferred
+from ._matrices import Matrix, named_parts
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -21,9 +21,16 @@ def input(shape: ShapeLike, dtype: DTypeLike = _plait.float32, name: str | None 
     return _plait.input(shape, dtype, name)
 
 
-def output(tensor: Operand, name: str | None = None) -> None:
-    """Adds an output, which takes the value that `tensor` has at this point."""
-    _plait.output(tensor.tensor() if isinstance(tensor, Deferred) else tensor, name)
+def output(tensor: Operand | Matrix, name: str | None = None) -> None:
+    """Adds an output, which takes the value that `tensor` has at this point.
+
+    A sparse matrix gives one for each of its parts, as `sparse.to_arrays` names them.
+    """
+    if not isinstance(tensor, Matrix):
+        _plait.output(tensor, name)
+        return
+    for key, part in named_parts(tensor, "matrix" if name is None else name, "output").items():
+        _plait.output(part, key)
 
 
 def constant(data: Data, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

@@ -1,8 +1,8 @@
 """NumPy's subscripts, in terms of ops.
 
 Basic ones alias. With arrays among them, the basic ones apply first, and the arrays then gather
-from that view or scatter into it. A mask that is known stands for the positions where it is true;
-`_masks` has the others.
+from that view or scatter into it. A mask stands for the positions where it is true, and `_masks`
+spares finding those for one that stands alone.
 """
 
 from __future__ import annotations
@@ -12,16 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _plait, ops
+from . import _masks, _plait, ops
 from ._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from ._gathering import Pick, Views, is_packed, with_extent
-from ._masks import Mask, Selection, known_mask
-from ._symbolic import Dim, is_symbolic
+from ._symbolic import Dim, is_symbolic, known_elements
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-_ARRAYS = (np.ndarray, _plait.TensorHandle, Selection)
+_ARRAYS = (np.ndarray, _plait.TensorHandle)
 _WHOLE = slice(None)
 
 
@@ -33,8 +32,8 @@ def get_item(x: Tensor, key: Any) -> Any:
         return view
     # A graph fuses rearrangements away. Run at once they would copy, where aliases cost nothing.
     views = Views(alias=x.has_data and not _plait.is_recording())
-    pick, mask = _pick(_unmarked(x) if views.alias else x, entries, views)
-    return pick.gather() if mask is None else mask.select(pick)
+    pick = _pick(_unmarked(x) if views.alias else x, entries, views)
+    return _masks.select(pick) if _masks.stands_alone(pick) else pick.gather()
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
@@ -45,8 +44,8 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         return
     views = Views(alias=True)
     if any(map(_is_array, entries)):
-        pick, mask = _pick(x, entries, views)
-        pick.scatter(value) if mask is None else mask.assign(pick, value)
+        pick = _pick(x, entries, views)
+        _masks.assign(pick, value) if _masks.stands_alone(pick) else pick.scatter(value)
         return
     target = _view(x, _expand(entries, x.ndim), views)
     # NumPy lets the value have extra leading axes of extent 1.
@@ -104,7 +103,7 @@ def _parse_entry(entry: Any) -> Any:
     dtype = _plait.as_dtype(entry.dtype)
     if not (dtype.is_integer or dtype.is_bool):
         raise OutOfRangeError(f"an array as a subscript must hold integers or bools, not {dtype}")
-    return entry.tensor() if isinstance(entry, Selection) and dtype.is_bool else entry
+    return entry
 
 
 def _from_literal(items: Any) -> Tensor:
@@ -167,7 +166,8 @@ def _slice_part(part: Any) -> Any:
     if isinstance(part, _plait.TensorHandle) and not part.has_data:
         raise InvalidTypeError(
             "a slice's bounds decide a size, so cannot be tensors of the graph: use "
-            "ops.dynamic_slice_ or ops.dynamic_update_, or a subscript like start + ops.arange(n)"
+            "ops.dynamic_slice_ or ops.dynamic_update_, a subscript like start + ops.arange(n), or "
+            "ops.measure to make a size of the tensor"
         )
     if not hasattr(part, "__index__"):
         raise InvalidTypeError(f"a slice takes integers or None, not {type(part).__name__}")
@@ -179,8 +179,8 @@ def _clamp(bound: int) -> int:
     return max(-(2**60), min(bound, 2**60))
 
 
-def _pick(x: Tensor, written: list[Any], views: Views) -> tuple[Pick, Mask | None]:
-    """Applies the basic subscripts, and lays out the arrays. A mask is one known only later."""
+def _pick(x: Tensor, written: list[Any], views: Views) -> Pick:
+    """Applies the basic subscripts, and lays out the arrays. Only a lone one may stay a mask."""
     entries = _expand(written, x.ndim)
     basic: list[Any] = []
     for entry in entries:
@@ -204,10 +204,9 @@ def _pick(x: Tensor, written: list[Any], views: Views) -> tuple[Pick, Mask | Non
     # As in NumPy, the gathered axes go first unless the arrays and integers stand side by side.
     picks = [i for i, entry in enumerate(written) if _is_array(entry) or _is_integer(entry)]
     position = min(arrays) if picks[-1] - picks[0] < len(picks) else 0
-    mask = next((entry for entry in arrays.values() if isinstance(entry, Mask)), None)
-    if mask is None:
-        arrays = {k: a.tensor() if isinstance(a, Selection) else a for k, a in arrays.items()}
-    return Pick(x, arrays, position, views), mask
+    if len(arrays) > 1:
+        arrays = {k: ops.nonzero(a)[0] if _is_mask(a) else a for k, a in arrays.items()}
+    return Pick(x, arrays, position, views)
 
 
 def _lay_out_mask(x: Tensor, axis: int, mask: Any, views: Views) -> tuple[Tensor, list[Any]]:
@@ -219,16 +218,11 @@ def _lay_out_mask(x: Tensor, axis: int, mask: Any, views: Views) -> tuple[Tensor
         raise OutOfRangeError(
             f"a mask of shape {shape} was given for axes whose extents are {extents}"
         )
-    known = known_mask(mask)
-    if known is not None:
-        for k, extent in enumerate(shape):
-            x = with_extent(x, axis + k, extent, views)
-        if is_packed(x):
-            return views.merge(x, axis, len(shape)), [np.flatnonzero(known)]
-        return x, list(np.nonzero(known.reshape(shape)))
-
-    checked = mask
-    for k in range(mask.ndim):
-        checked = with_extent(checked, k, extents[k], Views(alias=False))
-    merged = views.merge(x, axis, len(shape))
-    return merged, [Mask(mask, ops.reshape(checked, [merged.shape[axis]]))]
+    for k, extent in enumerate(shape):
+        x = with_extent(x, axis + k, extent, views)
+    known = known_elements(mask)
+    if known is None:
+        return views.merge(x, axis, len(shape)), [mask if mask.ndim == 1 else ops.flatten(mask)]
+    if is_packed(x):
+        return views.merge(x, axis, len(shape)), [np.flatnonzero(known)]
+    return x, list(np.nonzero(known.reshape(shape)))

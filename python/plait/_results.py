@@ -35,7 +35,7 @@ def not_one_tensor(results: Any, what: str) -> InvalidTypeError:
 
 
 class Results(Unstackable, tuple[Any, ...]):
-    """What control flow gives."""
+    """What control flow gives, and `unique` with a flag."""
 
     __slots__ = ()
 
@@ -43,6 +43,11 @@ class Results(Unstackable, tuple[Any, ...]):
     def _make(cls, items: Iterable[Any]) -> Results:
         """As for a named tuple, so that `_trees` keeps the type."""
         return cls(items)
+
+
+class _Relabelled(NamedTuple):
+    arrays: list[Tensor]
+    ids: Tensor
 
 
 class _TopK(NamedTuple):
@@ -65,6 +70,10 @@ class _UniqueCounts(NamedTuple):
 class _UniqueInverse(NamedTuple):
     values: Tensor
     inverse_indices: Tensor
+
+
+class Relabelled(Unstackable, _Relabelled):
+    __slots__ = ()
 
 
 class TopK(Unstackable, _TopK):

@@ -2,7 +2,8 @@
 
 Both behave as Python's numbers do. Where Python needs an actual value, as `if` and `range` do, a
 trace by `compile` answers for the present call, and notes a *guard*: the question and its answer. A
-later call reuses the trace only if every guard still holds.
+later call reuses the trace only if every guard still holds. No trace can answer for a size that
+depends on data, so comparing one gives a tensor.
 """
 
 from __future__ import annotations
@@ -22,8 +23,11 @@ from ._errors import InvalidTypeError
 from ._results import Unstackable
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from ._captures import Captures
     from ._tensor import Tensor
+    from ._typing import Operand
 
 # The value of each named dimension and float argument in one call.
 Values: TypeAlias = Mapping[str, Any]
@@ -48,8 +52,6 @@ class Trace:
     guards: list[Guard] = dataclasses.field(default_factory=list)
     # The names on whose values the graph's meaning depends.
     assumed: set[str] = dataclasses.field(default_factory=set)
-    # The captured masks on whose present counts the graph's sizes depend.
-    counted: list[Tensor] = dataclasses.field(default_factory=list)
     _asked: set[tuple[Any, ...]] = dataclasses.field(default_factory=set)
 
     def ask(self, question: Callable[..., Any], *operands: Any) -> Any:
@@ -74,6 +76,29 @@ def trace_knowing(*numbers: Any) -> Trace | None:
     """This thread's trace, if it can evaluate `numbers`."""
     trace = tracing.current
     return trace if trace is not None and _names(*numbers) <= trace.values.keys() else None
+
+
+def known_elements(data: Any) -> NDArray[Any] | None:
+    """The elements of a tensor or an array, unless they may be others when the open graph runs."""
+    if isinstance(data, _plait.TensorHandle) and not data.has_data:
+        constant = data._constant()
+        return None if constant is None else constant.numpy()
+    return None if _plait.is_recording() and tracing.current is not None else np.asarray(data)
+
+
+def measure(count: Operand) -> int | Dim:
+    """One integer from data, which must not be negative, as a size for shapes and slices.
+
+    In a graph it is a `Dim` with a new name. Outside one it is an `int`.
+    """
+    return _plait.measure(count)
+
+
+def _depends_on_data(number: Any) -> bool:
+    """A trace knows every other name. It also sees the bodies around the open one."""
+    if tracing.current is not None:
+        return trace_knowing(number) is None
+    return any(_plait.depends_on_data(_plait.Form(name)) for name in _names(number))
 
 
 def evaluate(number: Any, values: Values) -> Any:
@@ -115,9 +140,15 @@ def _names(*numbers: Any) -> frozenset[str]:
 def _ask(question: Callable[..., Any], *operands: Any) -> Any:
     trace = trace_knowing(*operands)
     if trace is None:
-        unknown = next(x for x in operands if isinstance(x, Number))
+        numbers = [x for x in operands if isinstance(x, Number)]
+        unknown = next(filter(_depends_on_data, numbers), numbers[0])
+        advice = (
+            ": it depends on data, so a choice needs ops.conditional or ops.where, a loop needs "
+            "ops.repeat, and a length is x.shape[0]"
+        )
         raise InvalidTypeError(
             f"Python needs the value of {unknown!r} here, but it is known only when the graph runs"
+            + advice * _depends_on_data(unknown)
         )
     return trace.ask(question, *operands)
 
@@ -206,8 +237,14 @@ def _comparison(python: _Binary, tensors: _Binary) -> _Binary:
                 signs -= {-1, 0} if _plait.provably_at_most(b + 1, a) else {-1}
             if len(answers := {python(sign, 0) for sign in signs}) == 1:
                 return answers.pop()
-        if python in (operator.eq, operator.ne) and trace_knowing(a, b) is None:
-            return (a is b) == (python is operator.eq)
+        if trace_knowing(a, b) is None:
+            asks_equal = python in (operator.eq, operator.ne)
+            may_record = _plait.is_recording() and not (asks_equal and tracing.current is None)
+            if may_record and (_depends_on_data(a) or _depends_on_data(b)):
+                exact = isinstance(a, Dim) and isinstance(b, int | Dim)
+                return tensors(a, b) if exact else tensors(_float64(a), _float64(b))
+            if asks_equal:
+                return (a is b) == (python is operator.eq)
         return _ask(python, a, b)
 
     return compare

@@ -10,7 +10,6 @@ import numpy as np
 
 from . import _indexing, _plait, _ufuncs, ops
 from ._errors import InvalidTypeError, InvalidValueError
-from ._functions import Deferred
 from ._op_methods import OpMethods
 from ._spec import TensorSpec
 from ._symbolic import Dim, Number, is_symbolic, tracing
@@ -270,8 +269,6 @@ def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -
     Arrays keep their dtype; Python's ints and floats give `int32` and `float32`. Data that is known
     only when the open graph runs gives a tensor of that graph.
     """
-    if isinstance(data, Deferred):
-        data = data.tensor()
     if _plait.is_recording() and is_symbolic(data):
         return ops.clone(data) if dtype is None else ops.cast(data, dtype)
     source = _plait.read_data(data, dtype)

@@ -1,15 +1,30 @@
-"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+"""Nested lists, tuples, dicts and matrices, taken apart into leaves and put together again."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeAlias, cast
+
+from . import _scipy
 
 # None for a leaf; else the container's type, a dict's keys, and the children's structures.
 Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
 # For each set of keys, the order in which a dict with those keys is taken apart.
 Orders: TypeAlias = "dict[frozenset[Any], tuple[Any, ...]]"
+
+
+class Record:
+    """A value that is made of named arrays."""
+
+    __slots__ = ()
+
+    def _parts(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_parts(cls, parts: Mapping[str, Any]) -> Self:
+        raise NotImplementedError
 
 
 def is_foreign_array(leaf: Any) -> bool:
@@ -20,6 +35,15 @@ def is_foreign_array(leaf: Any) -> bool:
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
     """Appends the leaves of `tree`, and gives the rest of it, which is hashable."""
+    # SciPy's DOK is a dict too.
+    if _scipy.is_matrix(tree):
+        from ._matrices import as_matrix
+
+        tree = as_matrix(tree, "a matrix")
+    if isinstance(tree, Record):
+        parts = tree._parts()
+        leaves += parts.values()
+        return type(tree), tuple(parts), (None,) * len(parts)
     if isinstance(tree, dict):
         kind = OrderedDict if isinstance(tree, OrderedDict) else dict
         return kind, tuple(tree), tuple([flatten(child, leaves) for child in tree.values()])
@@ -37,13 +61,16 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     kind, keys, children = structure
     items = [unflatten(child, leaves) for child in children]
     if keys is not None:
-        return kind(zip(keys, items, strict=True))
+        pairs = zip(keys, items, strict=True)
+        if issubclass(kind, Record):
+            return kind._from_parts(dict(pairs))
+        return cast("type[dict[Any, Any]]", kind)(pairs)
     return getattr(kind, "_make", kind)(items)
 
 
 def reordered(tree: Any, orders: Orders) -> Any:
     """`tree`, with each dict in the order that `orders` has for it, or else adds."""
-    if isinstance(tree, dict):
+    if isinstance(tree, dict) and not _scipy.is_matrix(tree):
         kind = OrderedDict if isinstance(tree, OrderedDict) else dict
         keys = orders.setdefault(frozenset(tree), tuple(tree))
         return kind((key, reordered(tree[key], orders)) for key in keys)

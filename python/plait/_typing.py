@@ -21,6 +21,12 @@ class SupportsArray(Protocol):
     def __array__(self) -> Any: ...
 
 
+class SupportsToCsr(Protocol):
+    """SciPy's sparse matrices and arrays."""
+
+    def tocsr(self) -> Any: ...
+
+
 Data: TypeAlias = "SupportsDLPack | SupportsArray | float | Sequence[Any]"
 Operand: TypeAlias = "Data | Dim | Float"
 DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"

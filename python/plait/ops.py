@@ -12,8 +12,8 @@ __all__ = list(_functions.BUILDERS)
 
 var_updates = _types.SimpleNamespace(**{name: globals()[name] for name in _conventions.VAR_UPDATES})
 
-# Control flow takes Python's functions, so is written in Python, on top of the ops above.
-from . import _control  # noqa: E402
+# These take or give more than tensors, so are written in Python, on top of the ops above.
+from . import _control, _counting  # noqa: E402
 
-globals().update(_control.OPS)
-__all__ += _control.OPS
+globals().update(_control.OPS | _counting.OPS)
+__all__ = list(dict.fromkeys([*__all__, *_control.OPS, *_counting.OPS]))

@@ -89,6 +89,8 @@ Cases elementwise_cases();
 Cases structure_cases();
 Cases write_cases();
 Cases ordering_cases();
+Cases segment_cases();
+Cases sparse_cases();
 Cases control_cases();
 Cases reduction_cases();
 Cases network_cases();

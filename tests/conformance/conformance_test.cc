@@ -37,8 +37,9 @@ void expect_conforms(const Cases& cases, const std::string& device) {
 
 TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
   Cases cases;
-  for (const auto family : {elementwise_cases, structure_cases, write_cases, ordering_cases,
-                            control_cases, reduction_cases, network_cases, library_cases}) {
+  for (const auto family :
+       {elementwise_cases, structure_cases, write_cases, ordering_cases, segment_cases,
+        sparse_cases, control_cases, reduction_cases, network_cases, library_cases}) {
     std::ranges::move(sample(family()), std::back_inserter(cases));
   }
   EXPECT_THAT(missing_from(cases), testing::IsEmpty());
@@ -49,7 +50,7 @@ TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
 // No user's graph may hold an internal op, so these are looked for in what the passes make.
 TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
   Program program;
-  for (const auto family : {write_cases, ordering_cases}) {
+  for (const auto family : {write_cases, ordering_cases, segment_cases, sparse_cases}) {
     for (const Case& one : sample(family())) {
       if (one.name.ends_with("int32") || one.name.starts_with("large")) build(one, program);
     }
@@ -92,6 +93,8 @@ TEST_P(Conformance, Elementwise) { expect_conforms(elementwise_cases(), GetParam
 TEST_P(Conformance, Structure) { expect_conforms(structure_cases(), GetParam()); }
 TEST_P(Conformance, Writes) { expect_conforms(write_cases(), GetParam()); }
 TEST_P(Conformance, Ordering) { expect_conforms(ordering_cases(), GetParam()); }
+TEST_P(Conformance, Sparse) { expect_conforms(sparse_cases(), GetParam()); }
+TEST_P(Conformance, Segments) { expect_conforms(segment_cases(), GetParam()); }
 TEST_P(Conformance, Control) { expect_conforms(control_cases(), GetParam()); }
 TEST_P(Conformance, Reductions) { expect_conforms(reduction_cases(), GetParam()); }
 TEST_P(Conformance, Networks) { expect_conforms(network_cases(), GetParam()); }
@@ -110,7 +113,8 @@ TEST_P(KnownAnswers, AnIndexOutOfRangeRaisesAndTheSessionCarriesOn) {
       {DType::kInt8, -128},        {DType::kUInt8, 255},
       {DType::kUInt64, UINT64_MAX}};
   for (const auto& [dtype, stray] : strays) {
-    for (const auto gather : {ops::index_select, ops::take_along_axis}) {
+    using Gather = Tensor (*)(const Operand&, const Operand&, int64_t);
+    for (const Gather gather : {Gather(ops::index_select), ops::take_along_axis}) {
       Ir ir;
       {
         const GraphScope scope(ir.main_graph());

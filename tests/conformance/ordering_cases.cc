@@ -1,5 +1,6 @@
 // Scans, sorts and searches, and the ops that are built on them. All are exact: a scan has one
 // order.
+#include "plait/ops/counting.h"
 #include "plait/plait.h"
 #include "tests/conformance/case.h"
 
@@ -76,7 +77,11 @@ void add_searches(Cases& cases) {
 }
 
 void add_counting(Cases& cases) {
-  for_dtypes(cases, "repeat_interleave by", kIntegers, 1, [](Builder& b, DType dtype) {
+  for_dtypes(cases, "repetitions of", kIntegersOrBools, 1, [](Builder& b, DType dtype) {
+    const Tensor counts = b.input({b.dimension({37, 0, 1, 5001})}, dtype, special());
+    b.check(ops::repetitions(counts, b.dimension({80, 3, 0, 6000})));
+  });
+  for_dtypes(cases, "repeat_interleave by", kIntegers, 4, [](Builder& b, DType dtype) {
     const Dim n = b.dimension({37, 0, 1, 5001});
     b.check(ops::repeat_interleave(b.input({n, 3}, DType::kFloat32),
                                    b.input({n}, dtype, whole(0, 3)), 0,
@@ -92,6 +97,66 @@ void add_counting(Cases& cases) {
   });
 }
 
+// Lengths that come from the data. The last run has work for several tasks.
+void add_found_sizes(Cases& cases) {
+  for_dtypes(cases, "what a mask picks of", kAny, 1, [](Builder& b, DType dtype) {
+    const Dim n = b.dimension({37, 0, 1, dtype == DType::kInt32 ? 40'001 : 301});
+    const Tensor x = b.input({n, 3}, dtype, whole(0, 1));
+    const Tensor mask = b.input({n}, DType::kBool);
+    check_all(b, ops::nonzero(x));
+    b.check(ops::compress(x, mask));
+    b.check(ops::masked_select(x, ops::unsqueeze(mask, 1)));
+  });
+  for_dtypes(cases, "repeats and ranges of", kAny, 1, [](Builder& b, DType dtype) {
+    const Dim n = b.dimension({37, 2, 3, dtype == DType::kInt32 ? 40'001 : 301});
+    const Tensor x = b.input({2, n}, dtype);
+    const Tensor repeats = b.input({n}, DType::kInt32, whole(0, 3));
+    b.check(ops::repeat_interleave(x, repeats, 1));
+    b.check(ops::repeat_interleave(x, repeats, 1, 50, true));
+    b.check(ops::index_select(x, ops::IndexRange(1, -1), 1));
+  });
+  for_dtypes(cases, "the distinct elements of", kAny, 1, [](Builder& b, DType dtype) {
+    const Tensor x = b.input({b.dimension({37, 0, 1, 1001}), 3}, dtype, special());
+    check_all(b, dtype.bits() < 32 ? ops::unique_counts(x) : ops::unique_all(x));
+  });
+  for_dtypes(cases, "bincount", kIntegers, 1, [](Builder& b, DType dtype) {
+    const Dim n = b.dimension({37, 0, 1, 20'001});
+    const Tensor x = b.input({n}, dtype, whole(0, 100));
+    b.check(ops::bincount(x, {}, b.dimension({0, 3, 200, 5})));
+    b.check(ops::bincount(x, b.input({n}, DType::kFloat16, whole(-3, 3)), 0, 101));
+  });
+}
+
+void add_relabelling(Cases& cases) {
+  for_dtypes(cases, "relabel", kIntegers, 1, [](Builder& b, DType dtype) {
+    const Samples ids = dtype.bits() == 8 ? whole(0, 100) : special();
+    const Tensor first = b.input({b.dimension({37, 0, 1, 9001})}, dtype, ids);
+    const Tensor second = b.input({b.dimension({5, 0, 0, 700}), 3}, dtype, ids);
+    check_all(b, ops::relabel({first, second}));
+  });
+  for_dtypes(cases, "relabel_ of views that overlap, of", kIds, 1, [](Builder& b, DType dtype) {
+    const Tensor x = b.input({b.dimension({37, 0, 1, 70'001})}, dtype, whole(-9000, 9000));
+    const Tensor seen = ops::relabel_({ops::slice_(x, {}, {}, -3), ops::slice_(x, 2), x});
+    b.check(seen + 1);
+    b.check(ops::relabel_({b.input({50}, DType::kInt8, whole(-9, 9))}));
+  });
+}
+
+void add_ragged_rows(Cases& cases) {
+  for_dtypes(cases, "ragged rows of", kAny, 1, [](Builder& b, DType dtype) {
+    const Dim rows = b.dimension({37, 0, 1, dtype == DType::kInt32 ? 9001 : 101});
+    const Tensor x = b.input({rows, 5}, dtype, whole(0, 4));
+    const std::vector<Tensor> ended = ops::pack_padded(x, false);
+    check_all(b, ended);
+    b.check(ops::pad_rows(ended[0], ended[1]));
+    b.check(ops::pad_segments(ended[0], ended[2], 3, true));
+    const Tensor lengths = b.input({rows}, DType::kInt32, whole(0, 5));
+    const std::vector<Tensor> cut = ops::pack_rows(x, lengths);
+    b.check(ops::pad_rows(cut[0], lengths, 7, true));
+    b.check(ops::pad_segments(cut[0], cut[1]));
+  });
+}
+
 }  // namespace
 
 Cases ordering_cases() {
@@ -100,6 +165,9 @@ Cases ordering_cases() {
   add_sorts(cases);
   add_searches(cases);
   add_counting(cases);
+  add_found_sizes(cases);
+  add_relabelling(cases);
+  add_ragged_rows(cases);
   return cases;
 }
 

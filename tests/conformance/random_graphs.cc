@@ -297,7 +297,8 @@ class Generator {
     const DType dtype = random_.pick<DType>({DType::kInt64, DType::kInt32, DType::kUInt8});
     Tensor indices = source(shape, dtype, indices_into(length), length.is_static());
     if (dtype.is_signed() && random_.one_in(3)) indices = -1 - indices;
-    return x.moved((along ? ops::take_along_axis : ops::index_select)(x.tensor, indices, axis));
+    return x.moved(along ? ops::take_along_axis(x.tensor, indices, axis)
+                         : ops::index_select(x.tensor, indices, axis));
   }
 
   Entry pad(const Entry& x) {

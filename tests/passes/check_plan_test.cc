@@ -200,6 +200,60 @@ TEST(CheckPlan, CatchesFaultsInAndAroundALoop) {
   expect_caught(plan, [](Plan& p) { p.arena.clear(); }, "is not in the arena");
 }
 
+// Adds a step that measures `size`.
+void measure(PlanBuilder& builder, const Dim& size, std::vector<int> inputs = {}) {
+  builder.plan.values[builder.make(8, std::move(inputs))].type = {DType::kInt64, {}};
+  builder.plan.steps.back().measures = size;
+}
+
+TEST(CheckPlan, CatchesFaultsAroundACut) {
+  PlanBuilder builder;
+  const int across = builder.make(100);
+  measure(builder, "k", {builder.make(100, {across})});
+  const int sized = builder.make("k", {across});
+  builder.result({sized});
+  Plan& plan = builder.plan;
+  place(plan);
+  EXPECT_TRUE(buffer_of(plan, across).held);
+  EXPECT_FALSE(buffer_of(plan, sized).held);
+  expect_caught(plan, [](Plan& p) { p.steps[0].sizes = {"k"}; }, "needs k before it is measured");
+  expect_caught(plan, [](Plan& p) { p.steps[2].sizes = {"k"}; }, "needs k before it is measured");
+  expect_caught(plan, [](Plan& p) { p.steps[2].turns = 0; }, "does not give one int64");
+  expect_caught(plan, [](Plan& p) { p.steps[0].measures = "j"; }, "does not give one int64");
+  expect_caught(plan, [&](Plan& p) { p.arena.push_back(p.values[across].buffer); }, "both held");
+  expect_caught(plan, [&](Plan& p) { buffer_of(p, sized).below = {p.arena[0]}; }, "another arena");
+  expect_caught(
+      plan,
+      [](Plan& p) {
+        p.steps[2].measures.reset();
+        place(p);
+        p.steps[2].measures = "k";
+      },
+      "uses it across a cut");
+  measure(builder, "k");
+  place(plan);
+  expect_caught(plan, "k is measured twice");
+}
+
+TEST(CheckPlan, CatchesAnArenaAroundABodyThatMeasures) {
+  const Plan plan = plan_of([] {
+    const Tensor x = ops::cumsum(floats({8}));
+    const Subgraph body = create_graph(
+        [&](const Tensor& sum) { return sum + ops::sum(ops::compress(x, ops::less(sum, x))); },
+        TensorType{DType::kFloat32, {}});
+    output(ops::repeat(body, input({}, DType::kInt64), {0})[0]);
+  });
+  expect_caught(
+      plan,
+      [](Plan& p) {
+        Step& loop = *std::ranges::find(p.steps, Control::kRepeat, &Step::control);
+        std::vector<Plan> bodies = std::exchange(loop.bodies, {});
+        place(p);
+        loop.bodies = std::move(bodies);
+      },
+      "uses it across a cut");
+}
+
 // Where `below` puts the temporaries, with no second packing.
 Arena planned_arena(Plan plan, const std::vector<int64_t>& bytes) {
   plan.shares_memory = false;

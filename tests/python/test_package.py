@@ -52,7 +52,7 @@ def test_import_is_lean_and_exit_is_silent():
     script = """
 import sys, threading
 import numpy as np, plait
-assert not {"ml_dtypes", "onnx"} & sys.modules.keys()
+assert not {"ml_dtypes", "onnx", "scipy"} & sys.modules.keys()
 assert "libplait_device" not in open("/proc/self/maps").read()
 
 # Every kind of object is still alive at exit, and so is a running thread.

@@ -74,15 +74,19 @@ def test_known_arrays_write(mode, key):
 
 @pytest.mark.parametrize("mode", ["reference-static", "reference-dynamic"])
 @pytest.mark.parametrize("key", ADVANCED[2:] + MASKS, ids=str)
-def test_arrays_given_at_run_time_write(mode, key):
+def test_arrays_given_at_run_time(mode, key):
     entries = key if isinstance(key, tuple) else (key,)
     places = [i for i, x in enumerate(entries) if isinstance(x, list | tuple | np.ndarray)]
 
-    def program(x, values, *arrays):
+    def key_with(arrays):
         given = dict(zip(places, arrays, strict=True))
-        return updates(x, tuple(given.get(i, entry) for i, entry in enumerate(entries)), values)
+        return tuple(given.get(i, entry) for i, entry in enumerate(entries))
+
+    def program(x, values, *arrays):
+        return updates(x, key_with(arrays), values)
 
     arrays = [np.array(entries[i]) for i in places]
+    check(MODES[mode], lambda x, *rest: x[key_with(rest)], lambda: [floats(3, 4, 5), *arrays])
     check(MODES[mode], program, lambda: [floats(3, 4, 5), values_for(key), *arrays])
 
 
@@ -169,6 +173,16 @@ def the_mask_changes(x, y, mask, i):
     mask[mask] = y[mask] > 2
 
 
+def a_selection_is_written(x, y, mask, i):
+    first, second, factor = x[mask], y[mask], y[0, 0] + 2
+    doubled = first * factor
+    first += 1
+    factor += 1
+    second[::2] = -1
+    x[mask] = doubled + first
+    y[mask] = second
+
+
 def selected_indices(x, y, mask, i):
     labels = (y[0] * 1000).astype(np.int64) * ~mask[0] + i
     x[mask[0], labels[mask[0]]] += 5
@@ -186,6 +200,7 @@ def selected_indices(x, y, mask, i):
         one_selected_value,
         a_selection_keeps_its_values,
         the_mask_changes,
+        a_selection_is_written,
         selected_indices,
     ],
 )
@@ -240,21 +255,25 @@ def test_the_shape_of_a_mask_is_checked_in_each_run(known, shape):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda x: x[x > 0],
-        lambda x: x[x > 0].sum(),
-        lambda x: x[x > 0].shape,
-        lambda x: len(x[x > 0]),
-        lambda x: ops.concat([x, x[x > 0]]),
-        lambda x: x.add_(x[x > 0]),
-        lambda x: x.__setitem__(S[:], x[x > 0]),
-        lambda x: x[x.astype("int32")[x > 0]],
-        lambda x: np.sum(x[x > 0]),
+        lambda x: x[x > 1],
+        lambda x: x[x > 1].sum(),
+        lambda x: x[x > 9].sum(),
+        lambda x: x[x > 1][::-1] * x[x > 1].shape[0],
+        lambda x: x[x > 1][:, None] + x,
+        lambda x: x[x > 1] + x[x > 3],
+        lambda x: x[x.astype("int32")[x > 1] - 1],
+        lambda x: x[x > 0][x[x > 0] < 3],
+        lambda x: x.__setitem__(S[:], x[x > 3]),
+        lambda x: x.__setitem__(S[1:], x[x < 4]),
     ],
 )
 @pytest.mark.parametrize("mode", ["reference-static", "compiled"])
-def test_a_selection_has_no_size_in_a_graph(mode, use):
-    with raises(NotImplementedError, r"size of x\[mask\] depends on data"):
-        MODES[mode](use, floats(3))
+def test_a_selection_is_a_tensor_like_any_other(mode, use):
+    def program(x):
+        result = use(x)
+        return None if result is None else result.astype("float32")
+
+    check(MODES[mode], program, lambda: [floats(5)])
 
 
 def test_a_constant_mask_can_be_read():
@@ -284,19 +303,19 @@ def test_compile_uses_a_captured_mask_by_reference():
         total, doubled = read(x)
         assert_same(total, x[mask].sum())
         assert_same(doubled, x[mask] * 2)
-    assert traces == ["write", "read", "read"]
+    assert traces == ["write", "read"]
 
 
-def test_a_captured_mask_that_is_written_cannot_be_counted():
+def test_a_captured_mask_may_be_written():
     mask = plait.tensor(ROWS)
 
     def program(x):
         mask[...] = x > 0
         return x[mask]
 
-    for run in (plait.compile(program), lambda x: ops.call(program, x)):
-        with raises(NotImplementedError, "also writes the mask"):
-            run(floats(3))
+    assert_same(plait.compile(program)(floats(3)), floats(3)[1:])
+    assert_same(ops.call(program, 1 - floats(3))[0], np.float32([1]))
+    assert_same(mask, [True, False, False])
 
 
 def test_a_slice_refuses_a_tensor_of_the_graph():
@@ -318,6 +337,15 @@ def test_a_masked_assignment_is_one_kernel():
         x[mask] = y[mask] * 2
 
     ir = build(update, x=(("a", "b"), "float32"), y=(("c", "d"), "float32"))
+    assert plait.Session(ir, require_inplace=True).report()["kernels"] == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_masked_update_is_one_kernel_and_draws_no_warning():
+    def update(x, mask):
+        x[mask] += 1
+
+    ir = build(update, x=(("a", "b"), "float32"), mask=(("c",), "bool"))
     assert plait.Session(ir, require_inplace=True).report()["kernels"] == 1
 
 

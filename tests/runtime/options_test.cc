@@ -111,7 +111,7 @@ TEST(Options, DebugMemoryPoisonsWhatABrokenPlanReads) {
     std::vector<passes::Step>& steps =
         loop == plan.steps.end() ? plan.steps : loop->bodies[0].steps;
     std::swap(steps.at(0), steps.at(1));
-    const Tensor w = ops::zeros({16, 16}), y = ops::zeros({16, 16});
+    Tensor w = ops::zeros({16, 16}), y = ops::zeros({16, 16});
     const Instance instance(std::make_shared<Executable>(std::move(plan), targets, 1), {},
                             {y.type()}, {.poison = true});
     instance.run({&w, 1}, {}, {&y, 1});

@@ -185,6 +185,57 @@ def test_help_has_examples(tool, command):
     assert f"\n  plait {command} " in tool(f"{command} --help")
 
 
+class TestDataSizes:
+    PICK = """graph main(%x: f32[n], %mask: bool[n], %at: i64[2]) {
+      %kept = Compress(%x, %mask) axis=0 size=k
+      %y = IndexSelect(%kept, %at) axis=0
+      output kept = %kept
+      output y = %y
+    }"""
+
+    @pytest.fixture(autouse=True)
+    def files(self, tool):
+        Path("g.txt").write_text(self.PICK)
+        np.savez("in.npz", x=np.float32([1, 2, 3, 4]), mask=np.bool_([1, 0, 1, 1]), at=[2, 0])
+
+    def test_run_prints_and_saves_the_sizes_that_it_finds(self, tool):
+        assert "kept: f32[3]" in tool("run g.txt -i in.npz")
+        tool("run g.txt -i in.npz -o out.npz")
+        with np.load("out.npz") as out:
+            assert (out["kept"].tolist(), out["y"].tolist()) == ([1, 3, 4], [4, 1])
+
+    def test_random_inputs_need_only_the_inputs_sizes(self, tool):
+        (count,) = tool.json("run g.txt --random --dim n=200")["outputs"]["kept"]["shape"]
+        assert 50 < count < 150
+        assert tool.json("bench g.txt --random --dim n=200 --runs 3")["report"]["compilations"] == 1
+        assert tool.json("check g.txt --random --dim n=200")["agrees"]
+        assert "k depends on the data" in tool.error("run g.txt --random --dim n=200 --dim k=3")
+
+    def test_show_and_explain_name_the_size(self, tool):
+        assert tool.json("show g.txt")["outputs"][0]["shape"] == ["k"]
+        assert "the host waits here, and reads the size k\n" in tool("explain g.txt")
+        assert "reads the size k = 3\n" in tool("explain g.txt -i in.npz")
+        steps = tool.json("explain g.txt -i in.npz")["steps"]
+        assert [step["wait"] for step in steps if step["wait"]] == [{"size": "k", "value": 3}]
+
+    def test_check_reports_sizes_that_differ(self, tool):
+        # As in `TestCheck`, only the fused kernel keeps the fractions.
+        Path("g.txt").write_text("""graph main(%x: f16[n]) {
+          constant %big: f16[] = 2048
+          %sum = Add(%x, %big)
+          %mask = Less(%big, %sum)
+          %kept = Compress(%x, %mask) axis=0 size=k
+          %y = Neg(%kept)
+          output y = %y
+        }""")
+        np.save("x.npy", np.float16([0.25, 8, 0.5]))
+        result = tool.json("check g.txt -i x.npy", code=1)
+        difference = result["results"][0]["difference"]
+        assert (difference["got_shape"], difference["expected_shape"]) == ([3], [1])
+        assert result["first_differing_node"]["op"] == "Less"
+        assert "differs in shape: got [3], expected [1]" in tool("check g.txt -i x.npy", code=1)
+
+
 class TestCheck:
     # Alone, each node rounds to `float16`, so adding and taking away 2048 loses the fraction.
     # Fused, the two stay in 32 bits and keep it. So the devices differ only if %sum is no output.

@@ -1,4 +1,4 @@
-// The cpu device: oneDNN for what it claims, and generated code for everything else.
+// The cpu device: native kernels and oneDNN for what they claim, and generated code for the rest.
 #include "plait/devices/device.h"
 
 #include <cpuid.h>
@@ -9,6 +9,7 @@
 #include "plait/core/error.h"
 #include "plait/devices/cpu/generated.h"
 #include "plait/devices/cpu/jit.h"
+#include "plait/devices/cpu/native.h"
 #include "plait/devices/cpu/onednn.h"
 #include "plait/devices/export_device.h"
 
@@ -32,20 +33,21 @@ int register_bytes(const Target& target) {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(Target target, int vector_bytes, bool use_onednn)
-      : target_(std::move(target)), use_onednn_(use_onednn) {
+  CpuDevice(Target target, int vector_bytes, bool use_libraries)
+      : target_(std::move(target)), use_libraries_(use_libraries) {
     info_.vector_bytes = vector_bytes;
     info_.description = cat(processor_name(), "; LLVM ", llvm_version(), " for ", target_.cpu,
                             " with ", vector_bytes, "-byte vectors");
-    if (use_onednn) info_.description += cat("; oneDNN ", onednn_version());
+    if (use_libraries) info_.description += cat("; oneDNN ", onednn_version());
   }
 
   const DeviceInfo& info() const override { return info_; }
 
   Claim claim(const Graph& region) const override {
-    Claim claim = use_onednn_ ? claim_onednn(region) : Claim{};
-    if (claim.kind == Claim::Kind::kLibrary) return claim;
-    claim.kind = Claim::Kind::kGenerated;
+    if (!use_libraries_) return {.kind = Claim::Kind::kGenerated};
+    Claim claim = claim_native(region);
+    if (claim.kind == Claim::Kind::kNone) claim = claim_onednn(region);
+    if (claim.kind == Claim::Kind::kNone) claim.kind = Claim::Kind::kGenerated;
     return claim;
   }
 
@@ -59,15 +61,15 @@ class CpuDevice final : public Device {
     auto next = generated.begin();
     std::vector<std::unique_ptr<CompiledKernel>> results;
     for (const KernelSource& source : sources) {
-      results.push_back(source.loops != nullptr ? std::move(*next++)
-                                                : compile_onednn(*source.region, threads));
+      auto kernel = source.loops != nullptr ? std::move(*next++) : compile_native(*source.region);
+      results.push_back(kernel ? std::move(kernel) : compile_onednn(*source.region, threads));
     }
     return results;
   }
 
  private:
   Target target_;
-  bool use_onednn_;
+  bool use_libraries_;
   DeviceInfo info_;
 };
 

@@ -12,14 +12,16 @@
 
 namespace plait::cpu {
 
-// Runs the tasks from `begin` up to `end`. `scratch` is the calling worker's own.
+// Runs the tasks from `begin` up to `end`. `scratch` is the calling worker's own, and `shared` is
+// the launch's.
 using Entry = void (*)(const PlaitBufferView* buffers, const int64_t* sizes, std::byte* scratch,
-                       int64_t* fault, int64_t begin, int64_t end);
+                       int64_t* fault, int64_t begin, int64_t end, std::byte* shared);
 
 // Every kernel has this one name, so nothing of a user's reaches a symbol.
 inline constexpr char kEntryName[] = "plait_kernel";
 
-// The room that a scratch buffer takes. A worker's lie end to end, in the kernel's order.
+// The room that a scratch buffer takes. A worker's lie end to end, in the kernel's order, and so do
+// the shared ones.
 Dim scratch_bytes(const loops::Buffer& buffer);
 
 struct Target {

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "plait/core/error.h"
+#include "plait/core/formula.h"
 #include "plait/core/thread_pool.h"
 #include "plait/devices/cpu/jit.h"
 #include "plait/devices/disk_cache.h"
@@ -24,17 +25,35 @@ namespace {
 constexpr double kGrain = 16384;
 // Each thread gets several chunks, so that one that starts late or runs slowly can be relieved.
 constexpr int64_t kChunksPerThread = 16;
+// Tasks whose work depends on data may differ a thousandfold, and the heavy ones may be neighbours.
+constexpr int64_t kUnevenChunksPerThread = 256;
+
+// A kernel's figures at some sizes.
+struct Demands {
+  int64_t tasks;
+  int64_t work;          // Of a task.
+  size_t scratch_bytes;  // For each thread.
+  size_t shared_bytes;
+  int64_t chunks_per_thread;
+  bool last_task_waits;
+};
 
 class Prepared final : public PreparedKernel {
  public:
-  Prepared(Entry entry, int64_t tasks, int64_t work, size_t scratch_bytes, int threads)
-      : entry_(entry), tasks_(std::max<int64_t>(tasks, 0)), scratch_bytes_(scratch_bytes) {
-    const double grains = static_cast<double>(tasks_) * static_cast<double>(work) / kGrain;
-    const int64_t most = std::max<int64_t>(std::min(tasks_, threads * kChunksPerThread), 1);
+  Prepared(Entry entry, const Demands& demands, int threads)
+      : entry_(entry),
+        tasks_(std::max<int64_t>(demands.tasks, 0)),
+        together_(tasks_ - (demands.last_task_waits ? 1 : 0)),
+        scratch_bytes_(demands.scratch_bytes),
+        shared_bytes_(demands.shared_bytes) {
+    const double grains = static_cast<double>(tasks_) * static_cast<double>(demands.work) / kGrain;
+    const int64_t most =
+        std::max<int64_t>(std::min(together_, threads * demands.chunks_per_thread), 1);
     chunks_ = static_cast<int64_t>(std::clamp(grains, 1.0, static_cast<double>(most)));
     threads_ = static_cast<int>(std::clamp<int64_t>(threads, 1, chunks_));
-    if (chunks_ < tasks_) chunks_ -= chunks_ % threads_;
-    if (__builtin_mul_overflow(scratch_bytes_, threads_, &workspace_bytes_)) {
+    if (chunks_ < together_) chunks_ -= chunks_ % threads_;
+    if (__builtin_mul_overflow(scratch_bytes_, threads_, &workspace_bytes_) ||
+        __builtin_add_overflow(workspace_bytes_, shared_bytes_, &workspace_bytes_)) {
       fail(ErrorKind::kMemory, "cpu: cannot give ", threads_, " threads ",
            format_bytes(scratch_bytes_), " each");
     }
@@ -43,23 +62,27 @@ class Prepared final : public PreparedKernel {
   size_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(const PlaitLaunch& launch) const override {
-    std::byte* workspace = address_of(launch.workspace);
-    if (threads_ == 1)
-      return entry_(launch.buffers, launch.sizes, workspace, launch.fault, 0, tasks_);
+    std::byte* shared = address_of(launch.workspace);
+    const auto run = [&](int64_t begin, int64_t end, int worker) {
+      entry_(launch.buffers, launch.sizes, shared + shared_bytes_ + worker * scratch_bytes_,
+             launch.fault, begin, end, shared);
+    };
+    if (threads_ == 1) return run(0, tasks_, 0);
     parallel_for(threads_, chunks_, [&](int64_t chunk, int worker) {
-      entry_(launch.buffers, launch.sizes, workspace + worker * scratch_bytes_, launch.fault,
-             first_task(chunk), first_task(chunk + 1));
+      run(first_task(chunk), first_task(chunk + 1), worker);
     });
+    if (together_ < tasks_) run(together_, tasks_, 0);
   }
 
  private:
   int64_t first_task(int64_t chunk) const {
-    return chunk * (tasks_ / chunks_) + chunk * (tasks_ % chunks_) / chunks_;
+    return chunk * (together_ / chunks_) + chunk * (together_ % chunks_) / chunks_;
   }
 
   Entry entry_;
   int64_t tasks_;
-  size_t scratch_bytes_;  // For each thread.
+  int64_t together_;  // The tasks that may run at once.
+  size_t scratch_bytes_, shared_bytes_;
   int64_t chunks_;
   int threads_;
   size_t workspace_bytes_ = 0;
@@ -68,22 +91,42 @@ class Prepared final : public PreparedKernel {
 class Compiled final : public CompiledKernel {
  public:
   Compiled(const loops::Kernel& kernel, Code code)
-      : code_(std::move(code)), tasks_(kernel.tasks), work_(kernel.work) {
-    for (const loops::Buffer& buffer : kernel.buffers) {
-      if (buffer.role == loops::Buffer::Role::kScratch) scratch_bytes_ += scratch_bytes(buffer);
-    }
+      : code_(std::move(code)), last_task_waits_(kernel.last_task_waits) {
+    std::vector<Dim> symbols;
+    for (int i = 0; i < kernel.size_count; ++i) symbols.push_back(size_symbol(i));
+    const auto bytes_of = [&](loops::Buffer::Role role) {
+      Dim bytes = 0;
+      for (const loops::Buffer& buffer : kernel.buffers) {
+        if (buffer.role == role) bytes += scratch_bytes(buffer);
+      }
+      return Formula(bytes, symbols);
+    };
+    tasks_ = Formula(kernel.tasks, symbols);
+    work_ = Formula(kernel.work, symbols);
+    scratch_bytes_ = bytes_of(loops::Buffer::Role::kScratch);
+    shared_bytes_ = bytes_of(loops::Buffer::Role::kShared);
+    loops::walk(kernel.body, [&](const loops::Instruction& instruction) {
+      if (instruction.typical) chunks_per_thread_ = kUnevenChunksPerThread;
+    });
+    if (!kernel.span_end.is_static()) chunks_per_thread_ = 1;
   }
 
-  std::unique_ptr<PreparedKernel> prepare(std::span<const int64_t> values,
+  std::unique_ptr<PreparedKernel> prepare(std::span<const int64_t> sizes,
                                           int threads) const override {
-    const Sizes sizes = region_sizes(values);
-    return std::make_unique<Prepared>(*code_, tasks_.evaluate(sizes), work_.evaluate(sizes),
-                                      scratch_bytes_.evaluate(sizes), std::max(threads, 1));
+    const Demands demands{.tasks = tasks_(sizes),
+                          .work = work_(sizes),
+                          .scratch_bytes = static_cast<size_t>(scratch_bytes_(sizes)),
+                          .shared_bytes = static_cast<size_t>(shared_bytes_(sizes)),
+                          .chunks_per_thread = chunks_per_thread_,
+                          .last_task_waits = last_task_waits_};
+    return std::make_unique<Prepared>(*code_, demands, std::max(threads, 1));
   }
 
  private:
   Code code_;
-  Dim tasks_, work_, scratch_bytes_;
+  Formula tasks_, work_, scratch_bytes_, shared_bytes_;
+  int64_t chunks_per_thread_ = kChunksPerThread;
+  bool last_task_waits_;
 };
 
 // The code that some kernel of this process still holds, by cache key.

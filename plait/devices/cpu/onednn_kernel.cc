@@ -76,6 +76,7 @@ struct Shared {
   Problem problem;
   std::optional<ConstantWeights> constant_weights;
   VariableWeights variable_weights;
+  KeptSweeps kept_sweeps;
 };
 
 // An operand at known sizes.
@@ -136,6 +137,7 @@ class Prepared final : public PreparedKernel {
 
     const uint64_t version = w_.version(launch);
     const bool as_variable = version != 0 && !variable_stages_.empty();
+    const Format* packed = nullptr;  // What the workspace holds.
     for (const Stage& stage : as_variable ? variable_stages_ : stages_) {
       Addresses addresses = whole;
       std::shared_ptr<Storage> kept;  // Another launch may drop the shared copy meanwhile.
@@ -147,7 +149,9 @@ class Prepared final : public PreparedKernel {
         kept = shared_.variable_weights.in(format, *plain, whole.w, version, threads_);
         addresses.w = kept->data();
       } else if (plain) {
-        reorder(*plain, whole.w, format, whole.scratch + scratch_bytes_, threads_);
+        if (packed == nullptr || *packed != format)
+          reorder(*plain, whole.w, format, whole.scratch + scratch_bytes_, threads_);
+        packed = &format;
         addresses.w = whole.scratch + scratch_bytes_;
       }
       if (stage.sweep.panels) {
@@ -169,8 +173,9 @@ class Prepared final : public PreparedKernel {
 
   std::vector<Stage> make_stages(const Sizes& sizes, bool pack) {
     std::vector<Stage> stages;
-    for (const Sweep& sweep : make_plan(problem_, sizes, threads_, pack)) {
-      const Primitive primitive(sweep.description, sweep.threads);
+    for (const Sweep& sweep : make_plan(problem_, sizes, threads_, pack, shared_.kept_sweeps)) {
+      const Primitive primitive =
+          sweep.primitive ? *sweep.primitive : Primitive(sweep.description, sweep.threads);
       const int64_t panel = sweep.panels ? sweep.panels->rows * sweep.panels->columns : 0;
       const size_t bytes = aligned(primitive.scratch_bytes()) + aligned(panel * element_bytes_);
       Stage& stage = stages.emplace_back(sweep, primitive, sweep.weights_format(), bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 #include <numeric>
 #include <span>
@@ -26,6 +27,8 @@ constexpr double kLeastImageWork = 1 << 23;
 // Panels pay while each is wide enough for the kernel, and reading the weights is the greater cost.
 constexpr int64_t kLeastPanelColumns = 48;
 constexpr int64_t kMostRowsPerPanel = 32;
+// Weights up to this size stay in the cache, so that one more slab of rows costs little.
+constexpr int64_t kMostBytesForRoundSlabs = 1 << 20;
 // The AVX2 kernel for 1x1 convolutions has 32-bit offsets.
 constexpr int64_t kMostPointwiseChannels = 1 << 18;
 
@@ -34,6 +37,13 @@ int64_t product(std::span<const int64_t> values) {
 }
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The most rows, up to `rows`, that are a multiple of 16 with at most four significant bits. Fewer
+// than 16 stay as they are.
+int64_t round_rows(int64_t rows) {
+  const auto step = std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(rows)) / 8, 16);
+  return rows < step ? rows : rows / step * step;
+}
 
 bool has_instructions(dnnl::cpu_isa wanted) {
   const auto bits = static_cast<unsigned>(wanted);
@@ -89,11 +99,11 @@ class Planner {
     attributes_.set_post_ops(steps);
   }
 
-  std::vector<Sweep> plan(bool pack) const {
+  std::vector<Sweep> plan(bool pack, KeptSweeps* kept = nullptr) const {
     if (product(x_.shape) == 0 || product(w_.shape) == 0) return {};
     describe_for_threads(threads_);
     if (problem_.convolution) return plan_convolution();
-    if (problem_.is_flat_product()) return plan_rows(Matrix::of(w_), pack);
+    if (problem_.is_flat_product()) return plan_rows(Matrix::of(w_), pack, kept);
     return {plan_batch()};
   }
 
@@ -104,14 +114,17 @@ class Planner {
 
   int64_t slab_elements() const { return kSlabBytesPerThread * threads_ / problem_.dtype.bytes(); }
 
-  // Cuts `count` rows or images into even slabs of at most `most`, and a smaller last one.
-  std::vector<Sweep> cut(int64_t count, int64_t most,
-                         const std::function<Sweep(int64_t)>& describe) const {
+  // Cuts `count` rows or images into slabs of at most `most`: even ones and a smaller last one, or
+  // else those of `round` sizes.
+  std::vector<Sweep> cut(int64_t count, int64_t most, const std::function<Sweep(int64_t)>& describe,
+                         bool round = false) const {
     const int64_t x_step = product(x_.shape) / count, y_step = product(y_.shape) / count;
-    const int64_t size = divide_up(count, divide_up(count, most));
+    const int64_t size = round ? most : divide_up(count, divide_up(count, most));
     std::vector<Sweep> sweeps;
     for (int64_t done = 0; done < count;) {
-      const int64_t each = std::min(size, count - done), slabs = (count - done) / each;
+      int64_t each = std::min(size, count - done);
+      if (round) each = round_rows(each);
+      const int64_t slabs = (count - done) / each;
       Sweep& sweep = sweeps.emplace_back(describe(each));
       sweep.threads = threads_;
       sweep.x_begin = done * x_step;
@@ -123,7 +136,7 @@ class Planner {
   }
 
   // Dense rows times one matrix.
-  std::vector<Sweep> plan_rows(const Matrix& w, bool pack) const {
+  std::vector<Sweep> plan_rows(const Matrix& w, bool pack, KeptSweeps* kept = nullptr) const {
     const int64_t rows = product(y_.shape) / channels_, widest = std::max(depth_, channels_);
     pack = pack || rows >= kRowsThatRepayPacking;
     const bool as_convolution = pack && avx2_ && widest <= kMostPointwiseChannels;
@@ -132,7 +145,7 @@ class Planner {
       if (std::optional<Sweep> sweep = plan_panels(rows, filters)) return {*std::move(sweep)};
     }
     const int64_t most = std::max(slab_elements() / widest, 2 * kRowsThatRepayPacking);
-    return cut(rows, most, [&](int64_t count) -> Sweep {
+    const auto describe = [&](int64_t count) -> Sweep {
       if (as_convolution) {
         const Convolution pointwise{{1, 1}, {1, 1}, {0, 0, 0, 0}};
         return {.description = describe_convolution(
@@ -146,7 +159,16 @@ class Planner {
                                           pack ? Format(plain.get_dims(), type_, Tag::any) : plain,
                                           {{count, channels_}, type_, Tag::ab}),
           .plain_weights = pack ? std::optional(plain) : std::nullopt};
-    });
+    };
+    // Where there are few rows there are few counts too, and oneDNN's own cache holds them.
+    if (kept == nullptr || problem_.y.shape.is_static() || !problem_.w.is_static() ||
+        rows < kRowsThatRepayPacking ||
+        depth_ * channels_ * problem_.dtype.bytes() > kMostBytesForRoundSlabs)
+      return cut(rows, most, describe);
+    const auto recall = [&](int64_t count) {
+      return kept->find_or_make(count, threads_, [&] { return describe(count); });
+    };
+    return cut(rows, most, recall, /*round=*/true);
   }
 
   // The 1x1 kernel shares out only rows, so with few of them each thread would wait for all the
@@ -340,9 +362,19 @@ Planner typical_planner(const Problem& problem, int threads) {
 
 }  // namespace
 
-std::vector<Sweep> make_plan(const Problem& problem, const Sizes& sizes, int threads, bool pack) {
+Sweep KeptSweeps::find_or_make(int64_t rows, int threads, const std::function<Sweep()>& describe) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = sweeps_.find({rows, threads}); found != sweeps_.end())
+    return found->second;
+  Sweep sweep = describe();
+  if (sweep.description) sweep.primitive.emplace(sweep.description, threads);
+  return sweeps_[{rows, threads}] = std::move(sweep);
+}
+
+std::vector<Sweep> make_plan(const Problem& problem, const Sizes& sizes, int threads, bool pack,
+                             KeptSweeps& kept) {
   const Extents x(problem.x, sizes), w(problem.w, sizes);
-  std::vector<Sweep> sweeps = Planner(problem, x, w, {problem.y, sizes}, threads).plan(pack);
+  std::vector<Sweep> sweeps = Planner(problem, x, w, {problem.y, sizes}, threads).plan(pack, &kept);
   for (const Sweep& sweep : sweeps) {
     if (sweep.description) continue;
     fail(ErrorKind::kUnsupported, problem.convolution ? "conv" : "matmul",

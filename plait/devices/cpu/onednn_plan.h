@@ -6,7 +6,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "plait/devices/cpu/onednn_primitive.h"
@@ -45,11 +49,25 @@ struct Sweep {
   std::vector<Loop> batch;
   std::optional<Panels> panels;  // Instead of slabs.
   int workers = 1;  // The panels or the steps of `batch` may run in parallel, not the primitive.
+  std::optional<Primitive> primitive{};  // If it has been made already.
+};
+
+// The sweeps of one product whose count of rows changes from run to run. Making a primitive costs
+// more than running a small one, so such rows go in slabs of a few round sizes, which this keeps.
+// Thread-safe.
+class KeptSweeps {
+ public:
+  Sweep find_or_make(int64_t rows, int threads, const std::function<Sweep()>& describe);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<int64_t, int>, Sweep> sweeps_;
 };
 
 // No sweeps means that the sum is over nothing. `pack` asks for packed weights even where a single
 // run would not repay the packing; a convolution always has them.
-std::vector<Sweep> make_plan(const Problem& problem, const Sizes& sizes, int threads, bool pack);
+std::vector<Sweep> make_plan(const Problem& problem, const Sizes& sizes, int threads, bool pack,
+                             KeptSweeps& kept);
 
 // A plan for typical sizes, from which to pack weights before any sizes are known. It is for a
 // convolution or a flat product whose weights have a static layout.

@@ -1,6 +1,7 @@
 #include "plait/devices/cpu/translate.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
@@ -21,6 +22,9 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
+// A result of this size will have left the caches by the time that anything reads it.
+constexpr int64_t kStreamedBytes = 32 << 20;
+
 class Translator {
  public:
   Translator(const loops::Kernel& kernel, const Target& target, llvm::Module& module)
@@ -38,8 +42,8 @@ class Translator {
   void run() {
     auto& b = builder_;
     llvm::Type *pointer = b.getPtrTy(), *word = b.getInt64Ty();
-    auto* type = llvm::FunctionType::get(b.getVoidTy(),
-                                         {pointer, pointer, pointer, pointer, word, word}, false);
+    auto* type = llvm::FunctionType::get(
+        b.getVoidTy(), {pointer, pointer, pointer, pointer, word, word, pointer}, false);
     auto* function =
         llvm::Function::Create(type, llvm::Function::ExternalLinkage, kEntryName, module_);
     function->addFnAttr(llvm::Attribute::NoUnwind);
@@ -50,9 +54,17 @@ class Translator {
       index_.bind(size_symbol(i),
                   b.CreateLoad(word, offset(function->getArg(1), i * sizeof(int64_t))), 0);
     }
-    locate_buffers(function->getArg(0), function->getArg(2));
+    locate_buffers(function->getArg(0), function->getArg(2), function->getArg(6));
     fault_ = function->getArg(3);
-    emit_loop(kernel_.task, function->getArg(4), function->getArg(5), 1, kernel_.body);
+    if (kernel_.span_end.is_static()) {
+      emit_loop(kernel_.task, function->getArg(4), function->getArg(5), 1, kernel_.body);
+    } else {
+      index_.bind(kernel_.task, function->getArg(4), 0);
+      index_.bind(kernel_.span_end, function->getArg(5), 0);
+      emit_block(kernel_.body);
+    }
+    // Other threads may not see streamed stores in order without it.
+    if (streams_) b.CreateIntrinsic(b.getVoidTy(), llvm::Intrinsic::x86_sse_sfence, {});
     b.CreateRetVoid();
   }
 
@@ -68,13 +80,16 @@ class Translator {
     return builder_.CreatePtrAdd(pointer, builder_.getInt64(bytes));
   }
 
-  void locate_buffers(Value* views, Value* scratch) {
+  void locate_buffers(Value* views, Value* scratch, Value* shared) {
     auto& b = builder_;
     llvm::MDNode* root = metadata_.createTBAARoot("buffers");
     for (const loops::Buffer& buffer : kernel_.buffers) {
       Value* address = scratch;
       if (buffer.role == loops::Buffer::Role::kScratch) {
         scratch = b.CreatePtrAdd(scratch, index_(scratch_bytes(buffer)));
+      } else if (buffer.role == loops::Buffer::Role::kShared) {
+        address = shared;
+        shared = b.CreatePtrAdd(shared, index_(scratch_bytes(buffer)));
       } else {
         Value* view = offset(views, buffers_.size() * sizeof(PlaitBufferView));
         Value* base = b.CreateLoad(b.getPtrTy(), offset(view, offsetof(PlaitBufferView, buffer)));
@@ -157,6 +172,9 @@ class Translator {
         return lane_ids(result);
       case Opcode::kReduceLanes:
         return arithmetic_.reduce_lanes(instruction.op, result.dtype, value(operands[0]));
+      case Opcode::kPrefetch:
+        emit_prefetch(instruction);
+        break;
     }
     return nullptr;
   }
@@ -235,6 +253,15 @@ class Translator {
     emit_if(value(fault.operands[0]), raise, metadata_.createUnlikelyBranchWeights());
   }
 
+  void emit_prefetch(const Instruction& prefetch) {
+    constexpr int kRead = 0, kEveryCache = 3, kData = 1;
+    auto& b = builder_;
+    const Memory& memory = buffers_[prefetch.buffer];
+    b.CreateIntrinsic(llvm::Intrinsic::prefetch, {b.getPtrTy()},
+                      {b.CreateGEP(memory.element, memory.address, index_(prefetch.index)),
+                       b.getInt32(kRead), b.getInt32(kEveryCache), b.getInt32(kData)});
+  }
+
   static DType stored(DType dtype) { return dtype.is_bool() ? DType::kUInt8 : dtype; }
 
   // A store of `source`, or a load if that is null. `data` gives the lanes. No address is
@@ -251,7 +278,12 @@ class Translator {
     }
     Value* address = b.CreateGEP(memory.element, memory.address,
                                  contiguous ? index_(access.index) : value(access.operands.back()));
-
+    if (contiguous && mask == nullptr) {
+      const auto plain = [&] { return emit_contiguous(access, data, address, source); };
+      if (!access.streaming) return plain();
+      emit_streaming(access, data, address, source, plain);
+      return nullptr;
+    }
     if (mask != nullptr && contiguous && data.lanes > 1) {
       if (data.dtype.bytes() < least_masked_bytes_)
         return emulate_masked(memory, type, address, mask, source);
@@ -264,6 +296,49 @@ class Translator {
     if (contiguous || data.lanes == 1) return transfer(memory, type, address, source);
     return tag(memory, source != nullptr ? b.CreateMaskedScatter(source, address, memory.alignment)
                                          : b.CreateMaskedGather(type, address, memory.alignment));
+  }
+
+  Value* emit_contiguous(const Instruction& access, Register data, Value* address, Value* source) {
+    auto& b = builder_;
+    const Memory& memory = buffers_[access.buffer];
+    const int part = access.upper_half ? data.lanes / 2 : data.lanes;
+    if (!access.upper_half)
+      return transfer(memory, arithmetic_.type_of(stored(data.dtype), part), address, source);
+    const auto move_half = [&](Value* start, int first) {
+      Value* half = source != nullptr
+                        ? b.CreateShuffleVector(source, llvm::createSequentialMask(first, part, 0))
+                        : nullptr;
+      return transfer(memory, llvm::FixedVectorType::get(memory.element, part), start, half);
+    };
+    Value* lower = move_half(address, 0);
+    Value* upper =
+        move_half(b.CreateGEP(memory.element, memory.address, index_(*access.upper_half)), part);
+    return source != nullptr ? nullptr : llvm::concatenateVectors(b, {lower, upper});
+  }
+
+  // Only whole cache lines are streamed, since memory would have to merge a part of one.
+  void emit_streaming(const Instruction& store, Register data, Value* address, Value* source,
+                      const std::function<void()>& plain) {
+    constexpr int kLine = 64;
+    auto& b = builder_;
+    const Dim& elements = kernel_.buffers[store.buffer].elements;
+    const int64_t least = kStreamedBytes / data.dtype.bytes();
+    if (data.lanes * data.dtype.bytes() % kLine != 0 || provably_at_most(elements + 1, least))
+      return plain();
+    streams_ = true;
+    Value* misfit = b.CreateAnd(b.CreatePtrToInt(address, b.getInt64Ty()), kLine - 1);
+    if (store.upper_half)
+      misfit = b.CreateOr(misfit, index_(*store.upper_half - store.index - data.lanes / 2));
+    Value* streams =
+        b.CreateAnd(b.CreateIsNull(misfit), b.CreateICmpSGE(index_(elements), b.getInt64(least)));
+    emit_if(streams, [&] {
+      llvm::StoreInst* streamed = b.CreateAlignedStore(source, address, llvm::Align(kLine));
+      streamed->setMetadata(
+          llvm::LLVMContext::MD_nontemporal,
+          llvm::MDNode::get(b.getContext(), metadata_.createConstant(b.getInt32(1))));
+      tag(buffers_[store.buffer], streamed);
+    });
+    emit_if(b.CreateNot(streams), plain);
   }
 
   // Whether `indices` is a short formula of scalars and constants, such as `start + lane * stride`.
@@ -366,6 +441,7 @@ class Translator {
   Value* fault_ = nullptr;
   Value* spare_ = nullptr;
   int depth_ = 0;
+  bool streams_ = false;
 };
 
 }  // namespace

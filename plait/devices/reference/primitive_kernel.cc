@@ -16,6 +16,8 @@ class PreparedPrimitive final : public PreparedKernel {
         threads_(threads),
         result_{node_.output()->dtype(), node_.output()->shape().evaluate(sizes_)},
         result_buffer_(region.inputs().size()) {
+    for (const Value* value : std::span(node_.outputs).subspan(1))
+      further_results_.push_back({value->dtype(), value->shape().evaluate(sizes_)});
     // A graph lists its inputs in the order of their ids.
     const auto& inputs = region.inputs();
     for (const Value* value : node_.inputs) {
@@ -31,13 +33,16 @@ class PreparedPrimitive final : public PreparedKernel {
   size_t workspace_bytes() const override { return 0; }
 
   void launch(const PlaitLaunch& launch) const override {
-    PLAIT_CHECK(launch.buffer_count == result_buffer_ + 1);
+    PLAIT_CHECK(launch.buffer_count == result_buffer_ + node_.outputs.size());
     Step step = {*node_.op, node_.attributes, sizes_, threads_, operands_, result_, launch.fault};
     for (size_t k = 0; k < operands_.size(); ++k) {
       if (operand_buffers_[k] < 0) continue;
       step.operands[k].data = address_of(launch.buffers[operand_buffers_[k]]);
     }
     step.result.data = address_of(launch.buffers[result_buffer_]);
+    step.further_results = further_results_;
+    for (size_t k = 0; k < further_results_.size(); ++k)
+      step.further_results[k].data = address_of(launch.buffers[result_buffer_ + 1 + k]);
     primitive_(step);
   }
 
@@ -49,6 +54,7 @@ class PreparedPrimitive final : public PreparedKernel {
   std::vector<Array> operands_;
   std::vector<int64_t> operand_buffers_;  // -1 for a constant.
   Array result_;
+  std::vector<Array> further_results_;
   size_t result_buffer_;
 };
 

@@ -185,6 +185,26 @@ void run_check_count(const Step& step) {
   store(DType::kInt64, step.result.data, 0, expected);
 }
 
+void run_check_range(const Step& step) {
+  const Array& x = step.operands[0];
+  const int64_t most = step.get<Dim>("most").evaluate(step.sizes);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const Bits bits = load(x.dtype, x.data, i);
+    const int64_t count = x.dtype.is_signed()
+                              ? to_signed(x.dtype, bits)
+                              : static_cast<int64_t>(std::min<Bits>(bits, INT64_MAX));
+    const bool wrong = count < 0 || count > most;
+    if (wrong) record_fault(step.fault, /*site=*/0, count, most);
+    store(DType::kInt64, step.result.data, i, wrong ? 0 : count);
+  }
+}
+
+void run_measure(const Step& step) {
+  const int64_t count = to_signed(DType::kInt64, load(DType::kInt64, step.operands[0].data, 0));
+  if (count < 0) record_fault(step.fault, /*site=*/0, count, 0);
+  store(DType::kInt64, step.result.data, 0, count);
+}
+
 // The result may be the very memory of `source`.
 void take_contents(const Step& step, const Array& source) {
   if (source.data != step.result.data) fill_from(step, source, row_major(step.result.shape));
@@ -242,17 +262,29 @@ Primitive find_primitive(const OpDef& op) {
       {"Blank", [](const Step& /*step*/) {}},
       {"BroadcastTo", run_broadcast_to},
       {"Cast", [](const Step& step) { run_scalar(step, ScalarOp::kCast); }},
+      {"CheckEntryCount", run_check},
+      {"CheckIndptr", run_check},
       {"CheckMask", run_check_count},
-      {"CheckRepeats", run_check_count},
+      {"CheckRows", run_check},
+      {"CheckSeeds", run_check},
+      {"CheckedIds", run_checked_ids},
+      {"CheckedCounts", run_check_range},
+      {"CheckedTotal", run_check_range},
+      {"CheckedBins", run_check_range},
+      {"CheckedLabels", run_check_range},
+      {"CheckedLengths", run_check_range},
+      {"CheckLengths", run_check_count},
       {"Clone", run_copy},
       {"Concat", run_concat},
       {"Copysign", run_copysign},
       {"Cumprod", [](const Step& step) { run_scan(step, ScalarOp::kMul); }},
       {"Cumsum", [](const Step& step) { run_scan(step, ScalarOp::kAdd); }},
+      {"DrawEntries", run_draw_entries},
       {"DynamicSlice", run_dynamic_slice},
       {"IndexSelect", run_index_select},
       {"Iota", run_positions},
       {"MatMul", run_matmul},
+      {"Measure", run_measure},
       {"Nextafter", run_nextafter},
       {"Overwrite", [](const Step& step) { take_contents(step, step.operands[1]); }},
       {"Pad", run_pad},
@@ -265,7 +297,11 @@ Primitive find_primitive(const OpDef& op) {
       {"ReduceProd", [](const Step& step) { run_reduction(step, ScalarOp::kMul, 1); }},
       {"ReduceSum", [](const Step& step) { run_reduction(step, ScalarOp::kAdd, 0); }},
       {"Reshape", run_copy},
+      {"ScanRows", run_scan_rows},
       {"Searchsorted", run_searchsorted},
+      {"SegmentIds", run_segment_ids},
+      {"SegmentLengths", run_segment_lengths},
+      {"SegmentReduce", run_segment_reduce},
       {"Size", run_size},
       {"Slice", run_slice},
       {"Snapshot", run_copy},

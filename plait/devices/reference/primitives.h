@@ -28,6 +28,7 @@ struct Step {
   std::vector<Array> operands;
   Array result;
   int64_t* fault;
+  std::vector<Array> further_results{};
 };
 
 using Primitive = void (*)(const Step&);
@@ -39,6 +40,13 @@ void run_matmul(const Step& step);
 void run_scan(const Step& step, loops::ScalarOp op);
 void run_argsort(const Step& step);
 void run_searchsorted(const Step& step);
+void run_checked_ids(const Step& step);
+void run_segment_ids(const Step& step);
+void run_segment_lengths(const Step& step);
+void run_segment_reduce(const Step& step);
+void run_check(const Step& step);
+void run_scan_rows(const Step& step);
+void run_draw_entries(const Step& step);
 void run_copysign(const Step& step);
 void run_nextafter(const Step& step);
 void run_threefry(const Step& step);

@@ -21,11 +21,12 @@ constexpr std::array kScalarOpNames = {
 static_assert(kScalarOpNames.size() == static_cast<size_t>(ScalarOp::kMulAdd) + 1);
 
 constexpr std::array kOpcodeNames = {
-    "constant",   "index", "",   "bind",  "load",  "store",    "local",  "read",    "assign",
-    "accumulate", "for",   "if", "fault", "splat", "lane_ids", "gather", "scatter", "reduce_lanes"};
-static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kReduceLanes) + 1);
+    "constant", "index",  "",           "bind",         "load",    "store", "local",
+    "read",     "assign", "accumulate", "for",          "if",      "fault", "splat",
+    "lane_ids", "gather", "scatter",    "reduce_lanes", "prefetch"};
+static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kPrefetch) + 1);
 
-constexpr std::array kRoleNames = {"input", "output", "scratch"};
+constexpr std::array kRoleNames = {"input", "output", "scratch", "shared"};
 
 // Registers are numbered as they appear, so that the text does not depend on how it was built.
 class Printer {
@@ -40,6 +41,8 @@ class Printer {
     out_ << ')';
     if (!kernel.task.is_static())
       out_ << " for task " << declaration(kernel.task) << " of " << kernel.tasks;
+    if (!kernel.span_end.is_static()) out_ << " up to " << kernel.span_end;
+    if (kernel.last_task_waits) out_ << ", the last after the others";
     print(kernel.body, "");
     out_ << '\n';
   }
@@ -74,7 +77,8 @@ class Printer {
       if (result.lanes > 1) out_ << 'x' << result.lanes;
       out_ << " = ";
     }
-    out_ << (instruction.parallel ? "parallel " : "") << kOpcodeNames[static_cast<size_t>(opcode)];
+    out_ << (instruction.parallel ? "parallel " : "") << (instruction.streaming ? "streaming " : "")
+         << kOpcodeNames[static_cast<size_t>(opcode)];
     if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes)
       out_ << ' ' << name_of(instruction.op);
     if (opcode == Opcode::kScalar) out_ << name_of(instruction.op);
@@ -84,13 +88,15 @@ class Printer {
     }
     if (opcode == Opcode::kIndex) out_ << ' ' << instruction.index;
     if (instruction.buffer >= 0) out_ << " b" << instruction.buffer;
-    if (opcode == Opcode::kLoad || opcode == Opcode::kStore)
+    if (opcode == Opcode::kLoad || opcode == Opcode::kStore || opcode == Opcode::kPrefetch)
       out_ << '[' << instruction.index << ']';
+    if (instruction.upper_half) out_ << " and [" << *instruction.upper_half << ']';
     if (opcode == Opcode::kBind || opcode == Opcode::kFor)
       out_ << ' ' << declaration(instruction.variable);
     if (opcode == Opcode::kFor) {
       out_ << " from " << instruction.begin << " to " << instruction.end;
       if (instruction.step != 1) out_ << " step " << instruction.step;
+      if (instruction.typical) out_ << " about " << *instruction.typical;
     }
     if (opcode == Opcode::kFault) out_ << " at " << instruction.site;
     for (const Register& operand : instruction.operands) out_ << ' ' << name(operand);

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,7 @@ enum class Opcode : uint8_t {
   kGather,       // result = buffer[operands[0]], with int64 lanes
   kScatter,      // buffer[operands[1]] = operands[0], with int64 lanes, in order of lane
   kReduceLanes,  // result = the lanes of operands[0] combined by op, in any fixed order
+  kPrefetch,     // a hint that buffer[index], which may lie outside the buffer, is needed soon
 };
 
 struct Instruction;
@@ -63,11 +65,17 @@ struct Instruction {
   int buffer = -1;
   Dim index{};
   Register mask{};
+  // Of a load or store of vectors with no mask: if set, the upper half of the lanes starts here.
+  // The halves may overlap.
+  std::optional<Dim> upper_half{};
+  // Of a store at the scheduled level: a hint that it should go to memory, past the caches.
+  bool streaming = false;
 
   // `variable` is a `Dim::index`. Its name is unique among those in scope, the sizes included.
   Dim variable{};
   Dim begin{}, end{};
   int64_t step = 1;
+  std::optional<Dim> typical{};  // About how many turns a loop takes, if its bounds come from data.
   bool parallel = false;  // The iterations are independent, so may run in any order or at once.
   Block body{};
 
@@ -81,6 +89,7 @@ struct Buffer {
     kInput,
     kOutput,
     kScratch,  // Private to a worker and uninitialised. The device takes it from the workspace.
+    kShared,   // Scheduled level only. The same, but all of a launch's tasks see one.
   };
 
   Role role;
@@ -108,6 +117,10 @@ struct Kernel {
   Dim task;
   Dim tasks = 1;
   Dim work = 1;
+  // If this is a variable, `body` instead runs once for a span of tasks, from `task` up to
+  // `span_end`. Every span repeats some work, so there should be one for each thread.
+  Dim span_end;
+  bool last_task_waits = false;  // It starts only when all the others have ended.
 };
 
 // Calls `visit` for every instruction, nested ones too, in order.

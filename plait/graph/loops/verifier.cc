@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plait/core/error.h"
@@ -21,6 +22,7 @@ class Verifier {
     use(kernel.tasks);
     use(kernel.work);
     if (!kernel.task.is_static()) declare(kernel.task);
+    if (!kernel.span_end.is_static()) declare(kernel.span_end);
   }
 
   void check(const Block& block) {
@@ -33,6 +35,8 @@ class Verifier {
       }
       if (instruction.mask.defined()) use(instruction.mask, false);
       for (const Dim& dim : {instruction.index, instruction.begin, instruction.end}) use(dim);
+      if (instruction.typical) use(*instruction.typical);
+      if (instruction.upper_half) use(*instruction.upper_half);
       check(instruction);
       if (!instruction.result.defined()) continue;
       expect(definitions_.at(instruction.result.id) == nullptr, "a register is assigned twice");
@@ -95,6 +99,8 @@ class Verifier {
     expect(
         !instruction.mask.defined() || same_type(instruction.mask, {0, DType::kBool, value.lanes}),
         "a mask has the wrong type");
+    expect(!instruction.upper_half || (value.lanes % 2 == 0 && !instruction.mask.defined()),
+           "an access cannot have halves");
   }
 
   void check(const Instruction& instruction) {
@@ -138,6 +144,10 @@ class Verifier {
         expect_operand(0, DType::kBool, 1);
         expect_operand(1, DType::kInt64, 1);
         return expect_operand(2, DType::kInt64, 1);
+      case Opcode::kPrefetch:
+        return expect(
+            std::cmp_less(instruction.buffer, kernel_.buffers.size()) && instruction.buffer >= 0,
+            "there is no such buffer");
       case Opcode::kSplat:
         return expect_operand(0, result.dtype, 1);
       case Opcode::kReduceLanes:

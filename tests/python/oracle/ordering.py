@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.python.oracle.case import Case, call, is_float, sample, special
 from tests.python.oracle.structural import each
-from tests.python.support import INTEGERS, SIGNED, UNSIGNED
+from tests.python.support import BOOL, FLOATS, INTEGERS, SIGNED, UNSIGNED
 
 
 def sortable(x):
@@ -150,6 +150,9 @@ def repeat_calls(dtype):
         *each(((2, 3), 2), ((2, 3), 3, 0), ((2, 3), 0, -1), ((), 2), ((0, 2), 2, 1))(dtype),
         *(call(x, np.array([2, 0, 3], index), 1, size=5) for index in INTEGERS),
         *(call(x, np.array([0, 2, 1, 0, 0, 4]), size=size, fill_value=True) for size in (0, 4, 9)),
+        *(call(x, np.array([2, 0, 3], index), 1) for index in INTEGERS),
+        *(call(x, np.array(repeats)) for repeats in ([0, 2, 1, 0, 0, 4], [0], 3)),
+        call(x[:0], np.zeros(0, np.int32), 0),
         call(x, np.array([2]), 0, 4),
         call(x, 2, 1, 7),
         call(x[:0], np.zeros(0, np.int32), 0, 2),
@@ -171,9 +174,113 @@ def unique(*wanted):
 
 
 def sized_calls(*shapes):
+    shapes = [(0, 3), (4, 2, 5), *shapes]
     return lambda dtype: [
-        *(call(sample(dtype, *s), size) for s in [(0, 3), (4, 2, 5), *shapes] for size in (0, 45)),
-        *(call(twice(dtype), size=size, fill_value=True) for size in (3, 70)),
+        *(call(sample(dtype, *shape), size) for shape in shapes for size in (0, 45, None)),
+        *(call(twice(dtype), size=size, fill_value=True) for size in (3, 70, None)),
+    ]
+
+
+def mask(*shape):
+    return sample(BOOL, *shape)
+
+
+def compress_calls(dtype):
+    x = sample(dtype, 5, 4)
+    return [
+        call(x, mask(5)),
+        call(x, mask(4), -1),
+        call(x, np.zeros(5, bool)),
+        call(x[:0], mask(0)),
+        call(x[:0], mask(4), 1),
+    ]
+
+
+def masked_select(x, mask):
+    x, mask = np.broadcast_arrays(x, mask)
+    return x[mask]
+
+
+def masked_select_calls(dtype):
+    pairs = [((5, 4), (5, 4)), ((5, 4), (4,)), ((5, 1), (2, 1, 3)), ((0, 3), (3,)), ((), ())]
+    return [call(sample(dtype, *x), mask(*picked)) for x, picked in pairs]
+
+
+def bincount(x, weights=None, minlength=0, length=None):
+    counts = np.bincount(x.astype(np.int64), minlength=length or minlength)
+    if weights is None:
+        return counts
+    sums = np.bincount(x.astype(np.int64), weights.astype(np.float64), len(counts))
+    wide = np.uint64 if weights.dtype in UNSIGNED else np.int64
+    return sums.astype(weights.dtype if is_float(weights.dtype) else wide)
+
+
+def bincount_calls(dtype):
+    x = np.array([3, 0, 7, 3, 3, 1], dtype)
+    weights = [np.abs(sample(each, 6)) for each in (*FLOATS, BOOL, *SIGNED[:1], *UNSIGNED[:1])]
+    return [
+        *(call(ids, minlength=least) for ids in (x, x[:0]) for least in (0, 3, 12)),
+        *(call(x, each) for each in weights),
+        call(x, length=8),
+        call(x, weights[2], length=20),
+        call(x[:0], length=0),
+    ]
+
+
+def pad_rows(x, lengths, width=None, fill_value=0):
+    width = int(lengths.max(initial=0)) if width is None else width
+    ends = np.cumsum(lengths.astype(int))
+    rows = [
+        fit(x[end - int(n) : end], width, fill_value) for n, end in zip(lengths, ends, strict=True)
+    ]
+    return np.array(rows, x.dtype).reshape(len(lengths), width, *x.shape[1:])
+
+
+def padding_calls(describe):
+    def calls(dtype):
+        x, lengths = sample(dtype, 6, 2), np.array([2, 0, 3, 1, 0])
+        return [
+            *(call(x[:, 0], describe(lengths).astype(index)) for index in INTEGERS[2:5]),
+            *(call(x, describe(lengths), width, True) for width in (None, 0, 2, 5)),
+            *(call(x[:0], describe(lengths[:rows] * 0), w) for rows in (0, 2) for w in (None, 3)),
+        ]
+
+    return calls
+
+
+def indptr_of(lengths):
+    return np.cumulative_sum(lengths, dtype=np.int64, include_initial=True)
+
+
+def pack_rows(x, lengths):
+    rows = np.broadcast_to(x, (len(lengths), len(x))) if x.ndim == 1 else x
+    return [rows[np.arange(rows.shape[1]) < lengths[:, None]], indptr_of(lengths)]
+
+
+def pack_rows_calls(dtype):
+    lengths = np.array([2, 0, 4], np.int32)
+    return [
+        *(call(sample(dtype, *shape), lengths) for shape in [(3, 4), (3, 5, 2), (4,)]),
+        call(sample(dtype, 3, 0), lengths.astype(np.uint8) * 0),
+        call(sample(dtype, 0, 3), lengths[:0]),
+    ]
+
+
+def pack_padded(x, pad_value):
+    is_pad = (x == pad_value) | ((x != x) & (pad_value != pad_value))
+    lengths = np.array([[*row, True].index(True) for row in is_pad], np.int64)
+    values, indptr = pack_rows(x, lengths)
+    return [values, lengths, indptr]
+
+
+def pack_padded_calls(dtype):
+    x = np.array([[3, 0, 2], [0, 0, 0], [1, 2, 3], [2, 1, 0]], dtype)
+    values = twice(dtype).reshape(2, -1)
+    return [
+        call(x, False),
+        call(x[:0], True),
+        call(x[:, :0], True),
+        call(values, values[0, -1, ...]),
     ]
 
 
@@ -203,6 +310,21 @@ CASES = {
     ),
     "repeat_interleave": Case(repeat_interleave, repeat_calls),
     "nonzero": Case(nonzero, sized_calls((1,))),
+    "flatnonzero": Case(
+        lambda x, *rest, **more: nonzero(x.ravel(), *rest, **more), sized_calls(())
+    ),
+    "argwhere": Case(
+        lambda x, size=None, fill_value=0: fit(np.argwhere(x), size, fill_value), sized_calls(())
+    ),
+    "compress": Case(lambda x, mask, axis=0: np.compress(mask, x, axis), compress_calls),
+    "masked_select": Case(masked_select, masked_select_calls),
+    "bincount": Case(bincount, bincount_calls, (BOOL, *INTEGERS)),
+    "pad_rows": Case(pad_rows, padding_calls(np.asarray)),
+    "pad_segments": Case(
+        lambda x, indptr, *rest: pad_rows(x, np.diff(indptr), *rest), padding_calls(indptr_of)
+    ),
+    "pack_rows": Case(pack_rows, pack_rows_calls),
+    "pack_padded": Case(pack_padded, pack_padded_calls),
     "unique_values": Case(unique(0), sized_calls(())),
     "unique_counts": Case(unique(0, 3), sized_calls(())),
     "unique_inverse": Case(unique(0, 2), sized_calls(())),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import plait
-from plait import _control, _plait, ops
+from plait import _control, _counting, _plait, ops
 from tests.python.oracle import (
     elementwise,
     library,
@@ -13,6 +13,7 @@ from tests.python.oracle import (
     ordering,
     reductions,
     resampling,
+    segments,
     structural,
     training,
     writes,
@@ -22,6 +23,7 @@ from tests.python.support import BOOL, DTYPES, raises
 
 CASES = elementwise.CASES | structural.CASES | reductions.CASES | networks.CASES
 CASES |= writes.CASES | ordering.CASES | library.CASES | resampling.CASES | training.CASES
+CASES |= segments.CASES
 VIEWS = structural.VIEWS | writes.VIEWS | library.VIEWS
 TWINS = [name + "_" for name in CASES if hasattr(ops, name + "_")]
 DEVICE = "reference"
@@ -30,11 +32,13 @@ DEVICE = "reference"
 # These are in test_random.py.
 RANDOM = """create_random_seed dropout dropout_ random_normal random_uniform shaped_dropout
     split_random_seed threefry"""
+# These are in test_ids.py.
+RELABELLING = ["relabel", "relabel_"]
 
 
 def test_every_function_has_a_case():
     other_names = [function.name for function in _plait.all_functions() if function.same_as]
-    elsewhere = [*other_names, *RANDOM.split(), *_control.OPS]
+    elsewhere = [*other_names, *RANDOM.split(), *_control.OPS, *_counting.OPS, *RELABELLING]
     assert sorted([*CASES, *TWINS, *elsewhere]) == sorted(ops.__all__)
 
 

@@ -183,11 +183,8 @@ def test_bad_arguments_are_refused(builtin, match, function):
         function()
 
 
-def test_a_graph_needs_sizes_that_are_known_before_it_runs():
+def test_a_given_size_must_be_known_before_the_graph_runs():
     with plait.Ir().main_graph:
         x = plait.input(("n",), plait.int32)
-        for function in (ops.nonzero, ops.unique_all, lambda x: ops.repeat_interleave(x, x)):
-            with raises(ValueError, "depends on the data, so a graph needs size="):
-                function(x)
         with raises(TypeError, "known before the graph runs"):
             ops.unique_values(x, size=x[0])

@@ -1,0 +1,42 @@
+// What the steps of scheduling ask about loops.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plait/graph/loops/kernel.h"
+
+namespace plait::codegen {
+
+inline bool is_loop(const loops::Instruction& instruction) {
+  return instruction.opcode == loops::Opcode::kFor;
+}
+// A loop whose bounds come from data.
+inline bool is_ragged(const loops::Instruction& instruction) {
+  return is_loop(instruction) && instruction.typical.has_value();
+}
+inline bool is_access(const loops::Instruction& instruction) {
+  return instruction.opcode == loops::Opcode::kLoad || instruction.opcode == loops::Opcode::kStore;
+}
+inline const std::string& name_of(const Dim& variable) { return variable.atom()->name; }
+
+// Whether `test` holds for some instruction, at any depth.
+bool any_within(const loops::Block& block,
+                const std::function<bool(const loops::Instruction&)>& test);
+bool has_loop(const loops::Instruction& instruction);
+
+// About how many turns a loop takes, and how many scalar instructions a block, in sizes alone.
+Dim turns_of(const loops::Instruction& loop);
+Dim work_of(const loops::Block& block);
+
+// The instructions of a loop's body that use locals from outside it.
+std::vector<const loops::Instruction*> uses_of_outer_locals(const loops::Instruction& loop);
+// Whether the bounds of some loop within `loop` may differ from one of its turns to the next.
+bool inner_bounds_vary(const loops::Instruction& loop);
+// The same for some condition within it.
+bool conditions_vary(const loops::Instruction& loop);
+
+// Has `loop` run over its block number `tile` alone.
+void restrict_to_tile(loops::Instruction& loop, const Dim& tile, const Dim& size);
+
+}  // namespace plait::codegen

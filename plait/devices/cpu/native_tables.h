@@ -1,0 +1,183 @@
+// Tables from ids to 32-bit words, for `factorize`.
+//
+// An id's word is its label. But while threads share a table, a new id's word is the least position
+// at which it has been seen. The two cannot be confused: the positions being worked on start at
+// some `begin`, and the ids before that have used no more than `begin` labels.
+//
+// Both tables have these members, where `home` is what `home(id)` gives:
+//   peek(home, id)                   Its word, or `kEmpty` if finding that would take a branch.
+//   enter(home, id, label)           For one thread. Its label, which is `label` if it is new.
+//   share(home, ids, begin, position)  For many. Where the word of `ids[position]` is, having
+//                                    lowered it to `position`.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace plait::cpu::native {
+
+// No label or position is this, and so no id has to be set aside to mark an empty slot.
+inline constexpr uint32_t kEmpty = UINT32_MAX;
+
+template <typename T>
+T load_relaxed(T& shared) {
+  return std::atomic_ref(shared).load(std::memory_order_relaxed);
+}
+
+// Gives what `word` held, which is `expected` if it now holds `desired`.
+inline uint32_t exchange_if(uint32_t& word, uint32_t expected, uint32_t desired) {
+  std::atomic_ref(word).compare_exchange_strong(expected, desired, std::memory_order_relaxed);
+  return expected;
+}
+
+inline uint32_t* lower(uint32_t& word, uint32_t position) {
+  while (true) {
+    const uint32_t seen = load_relaxed(word);
+    if (seen <= position || exchange_if(word, seen, position) == seen) return &word;
+  }
+}
+
+// Takes the line from other caches ahead of an atomic write, which would otherwise wait for that.
+// The compiler's own prefetch does so only when it builds for a newer processor; older ones ignore
+// it.
+inline void prefetch_to_write(const void* address) { asm("prefetchw (%0)" : : "r"(address)); }
+
+// A word for each id of a small range.
+template <typename Id>
+class DirectTable {
+ public:
+  static constexpr bool kGrows = false;
+
+  DirectTable(std::byte* memory, Id lowest)
+      : words_(reinterpret_cast<uint32_t*>(memory)), lowest_(lowest) {}
+
+  uint32_t home(Id id) const { return static_cast<uint32_t>(id - lowest_); }
+  void prefetch(uint32_t home) const { __builtin_prefetch(words_ + home); }
+  void prefetch_miss(uint32_t home) const { prefetch_to_write(words_ + home); }
+
+  uint32_t peek(uint32_t home, Id /*id*/) const { return load_relaxed(words_[home]); }
+
+  uint32_t enter(uint32_t home, Id /*id*/, uint32_t label) const {
+    return words_[home] = std::min(words_[home], label);
+  }
+
+  uint32_t* share(uint32_t home, const Id* /*ids*/, uint32_t /*begin*/, uint32_t position) const {
+    return lower(words_[home], position);
+  }
+
+ private:
+  uint32_t* words_;
+  Id lowest_;
+};
+
+// Buckets that each lie within a cache line, fill from the front, and overflow into the next.
+template <typename Id>
+class HashTable {
+ public:
+  static constexpr bool kGrows = true;
+
+  static size_t bytes_for(int64_t capacity) { return buckets_for(capacity) * sizeof(Bucket); }
+
+  // `memory` is filled with `kEmpty` before use.
+  HashTable(std::byte* memory, int64_t capacity, uint64_t seed)
+      : buckets_(reinterpret_cast<Bucket*>(memory)), size_(buckets_for(capacity)), seed_(seed) {}
+
+  // One multiplication would leave some strides in a few buckets. Folding a whole product lets
+  // each bit of the id reach all of the second one's.
+  uint32_t home(Id id) const {
+    const auto product = static_cast<__uint128_t>(id ^ seed_) * 0x9e3779b97f4a7c15;
+    const uint64_t hash = static_cast<uint64_t>(product ^ product >> 64) * 0xd6e8feb86659fd93;
+    return static_cast<uint32_t>((hash >> 32) * size_ >> 32);
+  }
+  void prefetch(uint32_t home) const { __builtin_prefetch(buckets_ + home); }
+  void prefetch_miss(uint32_t home) const {
+    prefetch_to_write(buckets_ + home + (load_relaxed(buckets_[home].words.back()) != kEmpty));
+  }
+
+  // The first match wins, since a slot that is empty or just taken may show any id.
+  uint32_t peek(uint32_t home, Id id) const {
+    Bucket& bucket = buckets_[home];
+    uint32_t found = kEmpty;
+#pragma GCC unroll 8
+    for (int slot = kSlots - 1; slot >= 0; --slot) {
+      const uint32_t word = load_relaxed(bucket.words[slot]);
+      const bool matches = load_relaxed(bucket.ids[slot]) == id;
+      found = __builtin_expect_with_probability(matches, true, 0.5) ? word : found;
+    }
+    return found;
+  }
+
+  uint32_t enter(uint32_t home, Id id, uint32_t label) const {
+    for (;; home = next(home)) {
+      if (const uint32_t word = peek(home, id); word != kEmpty) return word;
+      if (const int slot = count_below(home, kEmpty); slot < kSlots) {
+        buckets_[home].ids[slot] = id;
+        return buckets_[home].words[slot] = label;
+      }
+    }
+  }
+
+  // A slot is taken by its word alone. Its id may not be there yet, but its position leads to the
+  // id, so no thread waits for another.
+  uint32_t* share(uint32_t home, const Id* ids, uint32_t begin, uint32_t position) const {
+    const Id id = ids[position];
+    for (;; home = next(home)) {
+      Bucket& bucket = buckets_[home];
+      if (const uint32_t word = peek(home, id); word < begin) {
+        return &*std::ranges::find_if(bucket.words,
+                                      [&](uint32_t& held) { return load_relaxed(held) == word; });
+      }
+      for (int slot = count_below(home, begin); slot < kSlots; ++slot) {
+        const uint32_t held = take(bucket, slot, id, position);
+        if (held == kEmpty) return &bucket.words[slot];
+        if (ids[held] == id) return lower(bucket.words[slot], position);
+      }
+    }
+  }
+
+  // For many threads, each with ids that the table does not have.
+  void add(uint32_t home, Id id, uint32_t label) const {
+    for (;; home = next(home)) {
+      for (int slot = count_below(home, kEmpty); slot < kSlots; ++slot) {
+        if (take(buckets_[home], slot, id, label) == kEmpty) return;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSlots = sizeof(Id) == 8 ? 5 : 4;
+
+  struct alignas(8 * sizeof(Id)) Bucket {
+    std::array<Id, kSlots> ids;
+    std::array<uint32_t, kSlots> words;
+  };
+
+  // A full table has two slots of each bucket to spare, so that about one id in twenty overflows.
+  static uint64_t buckets_for(int64_t capacity) { return capacity / (kSlots - 2) + 1; }
+
+  // Gives the slot's word, or `kEmpty` if it was free and is now the id's.
+  static uint32_t take(Bucket& bucket, int slot, Id id, uint32_t word) {
+    uint32_t held = load_relaxed(bucket.words[slot]);
+    if (held == kEmpty) held = exchange_if(bucket.words[slot], kEmpty, word);
+    if (held == kEmpty) std::atomic_ref(bucket.ids[slot]).store(id, std::memory_order_relaxed);
+    return held;
+  }
+
+  int count_below(uint32_t home, uint32_t bound) const {
+    int count = 0;
+#pragma GCC unroll 8
+    for (uint32_t& word : buckets_[home].words) count += load_relaxed(word) < bound;
+    return count;
+  }
+
+  uint32_t next(uint32_t home) const { return home + 1 == size_ ? 0 : home + 1; }
+
+  Bucket* buckets_;
+  uint64_t size_;
+  uint64_t seed_;
+};
+
+}  // namespace plait::cpu::native

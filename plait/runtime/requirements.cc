@@ -1,0 +1,91 @@
+#include "plait/runtime/requirements.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_set>
+#include <utility>
+
+#include "plait/graph/data_sizes.h"
+#include "plait/graph/inference.h"
+#include "plait/graph/op.h"
+
+namespace plait {
+namespace {
+
+using Entries = std::vector<SourceRequirements::Entry>;
+
+// Adds those on the sizes that `graph` and its bodies find to `on_data`, and returns the others.
+// `meanings` counts the times that each name is found.
+Entries sort_requirements(const Graph& graph, Entries& on_data,
+                          std::unordered_map<std::string, int>& meanings) {
+  std::unordered_set<std::string> found;
+  for (const Node& node : graph.nodes()) {
+    if (!graph.finds_sizes()) break;
+    for (const Dim& size : sizes_found_by(node)) {
+      found.insert(size.atom()->name);
+      // A called body counts its own.
+      if (node.op->control() == Control::kNone) ++meanings[size.atom()->name];
+    }
+    for (const Body& body : bodies_of(node.attributes)) {
+      if (body->finds_sizes()) sort_requirements(*body, on_data, meanings);
+    }
+  }
+  Entries others;
+  for (const auto& [requirement, node] : requirements_of(graph)) {
+    const bool waits = !found.empty() &&
+                       std::ranges::any_of(names_in(requirement),
+                                           [&](const auto& name) { return found.contains(name); });
+    (waits ? on_data : others).push_back({requirement, node});
+  }
+  return others;
+}
+
+}  // namespace
+
+SourceRequirements::SourceRequirements(GraphPtr graph, std::span<const std::string> symbols)
+    : graph_(std::move(graph)) {
+  std::unordered_map<std::string, int> meanings;
+  for (const std::string& symbol : symbols) ++meanings[symbol];
+  on_inputs_ = sort_requirements(*graph_, on_data_, meanings);
+  for (const Entry& entry : on_data_) {
+    const std::vector<std::string> names = names_in(entry.requirement);
+    if (std::ranges::any_of(names, [&](const std::string& name) { return meanings[name] > 1; }))
+      continue;
+    for (const std::string& name : names) by_name_[name].push_back(&entry);
+  }
+}
+
+std::span<const SourceRequirements::Entry* const> SourceRequirements::on_found(
+    const std::string& name) const {
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end()) return {};
+  return found->second;
+}
+
+void SourceRequirements::fail(const Requirement& broken, const Sizes& sizes) const {
+  for (const Entry& entry : on_data_) {
+    if (entry.requirement == broken) fail_requirement(*entry.node, sizes);
+  }
+  fail_plan_requirement(broken, sizes);
+}
+
+std::vector<std::string> names_in(std::span<const Dim> dims) {
+  std::vector<std::string> names;
+  for (const Dim& dim : dims) {
+    for (const Dim& symbol : dim.symbols()) names.push_back(symbol.atom()->name);
+  }
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  return names;
+}
+
+std::vector<std::string> names_in(const Requirement& requirement) {
+  return names_in(std::array{requirement.left, requirement.right});
+}
+
+void fail_plan_requirement(const Requirement& broken, const Sizes& sizes) {
+  fail(ErrorKind::kValue, "the sizes do not suit the graph: ", broken.left, " is ",
+       broken.left.evaluate(sizes), " and ", broken.right, " is ", broken.right.evaluate(sizes));
+}
+
+}  // namespace plait

@@ -1,0 +1,194 @@
+// Flattens steps into instructions. run.cc runs them.
+#include "plait/runtime/routine.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+namespace plait {
+
+using passes::Buffer;
+using passes::Plan;
+using passes::Step;
+
+Location Location::of(const Buffer& buffer) {
+  switch (buffer.kind) {
+    case Buffer::Kind::kInput:
+      return {Kind::kInput, buffer.position};
+    case Buffer::Kind::kVariable:
+      return {Kind::kVariable, buffer.position};
+    case Buffer::Kind::kConstant:
+      return {Kind::kConstant, 0, buffer.data.raw_data()};
+    case Buffer::Kind::kResult:
+      return {Kind::kResult, buffer.position};
+    default:
+      return {Kind::kArena};
+  }
+}
+
+namespace {
+
+// Where a body finds what the step that runs it provides. The outermost plan has none.
+struct Caller {
+  std::span<const Location> inputs, results;
+  int64_t arena_offset;
+};
+
+// `caller` and `footprint` must outlive the result.
+Routine::Source all_steps(const Plan& plan, const Footprint& footprint, const Caller* caller) {
+  const auto locate = [&plan, &footprint, caller](int id) {
+    const Buffer& buffer = plan.buffers[id];
+    Location location = Location::of(buffer);
+    if (buffer.kind == Buffer::Kind::kTemporary) {
+      location.offset =
+          (caller == nullptr ? 0 : caller->arena_offset) + footprint.arena.offsets[id];
+    } else if (caller != nullptr && buffer.kind != Buffer::Kind::kConstant) {
+      const auto given = buffer.kind == Buffer::Kind::kInput ? caller->inputs : caller->results;
+      PLAIT_CHECK(buffer.position < given.size(), "a body takes what its step provides");
+      location = given[buffer.position];
+    }
+    location.bytes = footprint.bytes[id];
+    return location;
+  };
+  return {plan, plan.steps, locate, footprint.bodies, footprint.arena.bytes};
+}
+
+// By step, the temporaries in the arena that no later step touches.
+std::vector<std::vector<int>> dying_temporaries(const Routine::Source& source) {
+  std::vector<std::vector<int>> dying(source.steps.size());
+  std::unordered_set<int> seen;
+  for (size_t i = source.steps.size(); i-- > 0;) {
+    for (const std::vector<int>* values : {&source.steps[i].inputs, &source.steps[i].outputs}) {
+      for (const int value : *values) {
+        const int id = source.plan.values[value].buffer;
+        const Buffer& buffer = source.plan.buffers[id];
+        if (buffer.kind == Buffer::Kind::kTemporary && !buffer.held && seen.insert(id).second)
+          dying[i].push_back(id);
+      }
+    }
+  }
+  return dying;
+}
+
+}  // namespace
+
+class Routine::Assembler {
+ public:
+  Assembler(Routine& routine, const Executable& executable, std::span<const int64_t> sizes,
+            Checks checks)
+      : routine_(routine), executable_(executable), sizes_(sizes), checks_(checks) {}
+
+  void add_steps(const Source& source) {
+    std::vector<std::vector<int>> dying;
+    if (checks_.poison) dying = dying_temporaries(source);
+    std::vector<Location> operands;
+    for (size_t i = 0; i < source.steps.size(); ++i) {
+      const Step& step = source.steps[i];
+      operands.clear();
+      for (const std::vector<int>* values : {&step.inputs, &step.outputs}) {
+        for (const int value : *values)
+          operands.push_back(source.locate(source.plan.values[value].buffer));
+      }
+      if (step.control == Control::kNone) {
+        add_launch(step, operands);
+      } else {
+        add_control(step, operands, source.bodies[i],
+                    step.arena < 0 ? 0 : source.locate(step.arena).offset);
+      }
+      if (step.measures) add(Instruction::Kind::kMeasure, {&operands.back(), 1});
+      if (!checks_.poison) continue;
+      for (const int buffer : dying[i])
+        add(Instruction::Kind::kPoison, std::array{source.locate(buffer)});
+    }
+  }
+
+ private:
+  size_t next() const { return routine_.instructions_.size(); }
+
+  // Returns its position.
+  size_t add(Instruction::Kind kind, std::span<const Location> operands = {}) {
+    routine_.instructions_.push_back({kind, routine_.operands_.size(), operands.size()});
+    routine_.operands_.insert(routine_.operands_.end(), operands.begin(), operands.end());
+    return next() - 1;
+  }
+
+  void set_target(size_t jump, size_t target) { routine_.instructions_[jump].target = target; }
+
+  void add_launch(const Step& step, std::span<Location> operands) {
+    const Executable::Kernel& kernel = executable_.kernel(step);
+    if (kernel.turns(sizes_) == 0) return;
+    if (step.window) {
+      operands.back().offset += kernel.window_offset(sizes_);
+      operands.back().bytes = kernel.window_bytes(sizes_);
+    }
+    Instruction& launch = routine_.instructions_[add(Instruction::Kind::kLaunch, operands)];
+    launch.step = &step;
+    launch.device = executable_.target(step).device;
+    launch.sizes.reserve(step.sizes.size());
+    for (const Formula& size : kernel.sizes) launch.sizes.push_back(size(sizes_));
+    launch.kernel = kernel.code->prepare(launch.sizes, executable_.threads());
+    launch.forced_bytes = step.forced ? operands.back().bytes : 0;
+    routine_.workspace_bytes_ =
+        std::max(routine_.workspace_bytes_, launch.kernel->workspace_bytes());
+  }
+
+  void add_control(const Step& step, std::span<const Location> operands,
+                   const std::vector<Footprint>& footprints, int64_t arena_offset) {
+    PLAIT_CHECK(step.control != Control::kCall, "calls are inlined");
+    const size_t own = step.control == Control::kWhile ? 0 : 1;
+    const auto arguments = operands.first(step.inputs.size()).subspan(own);
+    const auto add_body = [&](size_t body, std::span<const Location> results) {
+      const Caller caller{arguments, results, arena_offset};
+      add_steps(all_steps(step.bodies[body], footprints[body], &caller));
+    };
+    if (step.control == Control::kRepeat) {
+      const size_t repeat = add(Instruction::Kind::kRepeat, operands.first(1));
+      add_body(0, {});
+      set_target(repeat, next());
+    } else if (step.control == Control::kWhile) {
+      const Location condition{.offset = static_cast<int64_t>(routine_.workspace_offset_),
+                               .bytes = 1};
+      routine_.workspace_offset_ += kAlignment;
+      const size_t start = next();
+      add_body(0, {&condition, 1});
+      const size_t exit = add(Instruction::Kind::kJumpUnless, {&condition, 1});
+      add_body(1, {});
+      set_target(add(Instruction::Kind::kJump), start);
+      set_target(exit, next());
+    } else {
+      const auto results = operands.subspan(step.inputs.size());
+      const size_t to_else = add(Instruction::Kind::kJumpUnless, operands.first(1));
+      add_body(0, results);
+      const size_t to_end = add(Instruction::Kind::kJump);
+      set_target(to_else, next());
+      add_body(1, results);
+      set_target(to_end, next());
+    }
+  }
+
+  Routine& routine_;
+  const Executable& executable_;
+  std::span<const int64_t> sizes_;
+  Checks checks_;
+};
+
+Routine::Routine(const Executable& executable, const Source& source, std::span<const int64_t> sizes,
+                 Checks checks)
+    : workspace_offset_(source.arena_bytes) {
+  instructions_.reserve(source.steps.size() + 1);
+  Assembler(*this, executable, sizes, checks).add_steps(source);
+}
+
+Routine::Routine(const Executable& executable, const Footprint& footprint,
+                 std::span<const int64_t> sizes, Checks checks)
+    : Routine(executable, all_steps(executable.plan(), footprint, nullptr), sizes, checks) {}
+
+std::vector<std::pair<const Step*, int64_t>> Routine::forced_copies() const {
+  std::vector<std::pair<const Step*, int64_t>> copies;
+  for (const Instruction& launch : instructions_) {
+    if (launch.forced_bytes > 0) copies.emplace_back(launch.step, launch.forced_bytes);
+  }
+  return copies;
+}
+
+}  // namespace plait

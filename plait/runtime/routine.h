@@ -1,0 +1,150 @@
+// Steps made ready for particular sizes, with no wait for a size among them.
+//
+// Bodies work in place, so while these steps run no buffer ever moves, however deep in loops it is
+// used. The steps and their bodies therefore flatten into one list of instructions, whose operands
+// are looked up once, before the first. A turn of a loop is its launches and a jump.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "plait/runtime/executable.h"
+#include "plait/runtime/footprint.h"
+#include "plait/runtime/interruption.h"
+
+namespace plait {
+
+struct VariableState {
+  Tensor data;
+  // As `PlaitBufferView::version`: 0 if runs write the data, which otherwise never changes.
+  uint64_t version = 0;
+};
+
+// Checks that cost time, as in `SessionOptions`.
+struct Checks {
+  bool poison = false;
+  bool guard = false;
+};
+
+// Some bytes of a run's memory.
+struct Location {
+  enum class Kind : uint8_t { kInput, kVariable, kConstant, kResult, kArena, kHeld };
+
+  // The start of a buffer of the outermost plan, with temporaries in the arena.
+  static Location of(const passes::Buffer& buffer);
+
+  Kind kind = Kind::kArena;
+  size_t position = 0;
+  std::byte* constant = nullptr;
+  int64_t offset = 0, bytes = 0;
+};
+
+// Memory that a run takes for a while.
+struct Allocation {
+  std::byte* data = nullptr;
+  std::shared_ptr<Storage> storage{};  // Null if the run's own stack holds it.
+};
+
+// What the routines of one run share. It lives on the stack, and serves small allocations from
+// there, so that a small graph runs without the heap.
+class RunState {
+ public:
+  // `scratch_` is left uninitialised on purpose.
+  RunState(const Executable& executable, Checks checks,  // NOLINT(*-member-init)
+           std::span<const Tensor> inputs, std::span<const VariableState> variables,
+           std::span<Tensor> results)
+      : executable(executable),
+        checks(checks),
+        inputs(inputs),
+        variables(variables),
+        results(results) {}
+
+  Allocation allocate(size_t bytes);
+  // Gives the result at `position` memory if it has none.
+  void provide_result(size_t position, const TensorType& type);
+  PlaitBufferView view_of(const Location& location, std::byte* arena) const;
+  // Until the host may touch what has been launched.
+  void wait() {
+    if (busy != nullptr) busy->synchronize();
+    busy = nullptr;
+  }
+
+  const Executable& executable;
+  Checks checks;
+  std::span<const Tensor> inputs;
+  std::span<const VariableState> variables;
+  std::span<Tensor> results;
+  std::span<Allocation> held;
+  // Setting this back frees what has been allocated on the stack since.
+  size_t stack_bytes = 0;
+
+  const Device* busy = nullptr;
+  int64_t copied_bytes = 0;
+  int64_t measured = 0;  // By the latest step that measures.
+  Interruption interruption;
+
+ private:
+  alignas(kAlignment) std::array<std::byte, 16 << 10> scratch_;
+};
+
+// Any number of threads may run one at once.
+class Routine {
+ public:
+  // Some steps of a plan, and their memory.
+  struct Source {
+    const passes::Plan& plan;
+    std::span<const passes::Step> steps;
+    std::function<Location(int buffer)> locate;
+    std::span<const std::vector<Footprint>> bodies;  // By step.
+    int64_t arena_bytes;
+  };
+
+  Routine() = default;
+  // `sizes` are as `Executable::size_names`.
+  Routine(const Executable& executable, const Source& source, std::span<const int64_t> sizes,
+          Checks checks);
+  // All of a plan that measures nothing.
+  Routine(const Executable& executable, const Footprint& footprint, std::span<const int64_t> sizes,
+          Checks checks);
+
+  // Returns when the devices are done.
+  void run(RunState& state) const;
+  // Each step, at any depth, that copies because a write forces it to, with the bytes.
+  std::vector<std::pair<const passes::Step*, int64_t>> forced_copies() const;
+
+ private:
+  class Assembler;
+  class Run;
+
+  struct Instruction {
+    enum class Kind : uint8_t {
+      kLaunch,
+      kPoison,      // Its operand.
+      kMeasure,     // Its operand.
+      kRepeat,      // The instructions up to `target`, as often as its operand says.
+      kJumpUnless,  // Its operand is true.
+      kJump,
+    };
+
+    Kind kind;
+    size_t first_operand = 0, operand_count = 0;
+    size_t target = 0;
+    // The rest is for a launch.
+    const passes::Step* step = nullptr;
+    const Device* device = nullptr;
+    std::unique_ptr<PreparedKernel> kernel{};
+    Ints sizes{};
+    int64_t forced_bytes = 0;
+  };
+
+  std::vector<Location> operands_;
+  std::vector<Instruction> instructions_;
+  // Its memory is the arena, then the conditions of its loops, and then the workspace.
+  size_t workspace_offset_ = 0, workspace_bytes_ = 0;
+};
+
+}  // namespace plait
