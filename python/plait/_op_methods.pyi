@@ -2,6 +2,7 @@
 
 # ruff: noqa
 # fmt: off
+import builtins
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
@@ -39,6 +40,9 @@ class OpMethods(_plait.TensorHandle):
     def argsort(self, axis: SupportsIndex = -1, descending: bool = False, stable: bool = True) -> Tensor:
         """The positions that put `x` in order along `axis`. Equal elements keep their order,
         whatever `stable` says, and NaN is greater than every number."""
+    def argwhere(self, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+        """`nonzero` as a matrix, with a row for each element that is not zero. With `size`, the
+        result is cut to that length, or padded with `fill_value`."""
     def asin(self) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -69,6 +73,10 @@ class OpMethods(_plait.TensorHandle):
         channel, which is axis 1."""
     def batch_norm_inference(self, scale: Operand, bias: Operand, mean: Operand, var: Operand, epsilon: Real = 1e-05, momentum: Real = 0.9) -> Tensor:
         """`batch_norm`. `momentum` has no effect."""
+    def bincount(self, weights: Operand | None = None, minlength: Operand = 0, length: Operand | None = None) -> Tensor:
+        """For each id from 0 up to the greatest, and for at least `minlength`, how often the vector
+        `x` holds it, or the sum of its `weights`. A negative id raises. With `length`, there are
+        exactly that many, and a greater id raises too. Sums of integers have 64 bits."""
     def bitwise_and(self, y: Operand) -> Tensor:
         """`x & y`."""
     def bitwise_and_(self, y: Operand) -> Tensor:
@@ -126,6 +134,8 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `clip` into `x`, and returns an alias of it."""
     def clone(self) -> Tensor:
         """A copy of `x` that shares nothing with it."""
+    def compress(self, mask: Operand, axis: SupportsIndex = 0) -> Tensor:
+        """The slices along `axis` for which the vector `mask` is true."""
     def conj(self) -> Tensor:
         """Another name for `positive`."""
     def conj_(self) -> Tensor:
@@ -237,6 +247,9 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `expm1` into `x`, and returns an alias of it."""
     def fill_(self, value: Operand) -> Tensor:
         """Sets every element of `x` to `value`, and returns an alias of `x`."""
+    def flatnonzero(self, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+        """`nonzero` of the flattened `x`. With `size`, the result is cut to that length, or padded
+        with `fill_value`."""
     def flatten(self) -> Tensor:
         """`reshape` to one axis."""
     def flatten_(self) -> Tensor:
@@ -323,7 +336,12 @@ class OpMethods(_plait.TensorHandle):
         axes. The last write wins, or with `accumulate`, each adds to what is there."""
     def index_put_(self, indices: Sequence[Operand], values: Operand, accumulate: bool = False) -> Tensor:
         """Writes the result of `index_put` into `x`, and returns an alias of it."""
+    @overload
     def index_select(self, indices: Operand, axis: SupportsIndex = 0) -> Tensor:
+        """Picks slices along `axis`, which the axes of `indices` replace. A negative index counts
+        from the end."""
+    @overload
+    def index_select(self, indices: builtins.slice, axis: SupportsIndex = 0) -> Tensor:
         """Picks slices along `axis`, which the axes of `indices` replace. A negative index counts
         from the end."""
     def interpolate(self, scale_factor: Real | Sequence[Real] = 1.0, mode: str = 'nearest', nearest_mode: str = 'round_prefer_floor', coordinate_transformation_mode: str = 'half_pixel') -> Tensor:
@@ -417,6 +435,8 @@ class OpMethods(_plait.TensorHandle):
         broadcast to `x`. There must be exactly as many."""
     def masked_scatter_(self, mask: Operand, values: Operand) -> Tensor:
         """Writes the result of `masked_scatter` into `x`, and returns an alias of it."""
+    def masked_select(self, mask: Operand) -> Tensor:
+        """The elements of `x` where `mask` is true, in row-major order. The two broadcast."""
     def matmul(self, w: Operand, output_type: DTypeLike | None = None) -> Tensor:
         """The matrix product over the last two axes, as in NumPy: leading axes broadcast, and a
         vector counts as one row of `x` or one column of `w`."""
@@ -485,7 +505,7 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `nextafter` into `x`, and returns an alias of it."""
     def nonzero(self, size: Operand | None = None, fill_value: Operand = 0) -> tuple[Tensor, ...]:
         """For each axis, the positions along it of the elements that are not zero, in row-major
-        order. A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
+        order. With `size`, the result is cut to that length, or padded with `fill_value`."""
     def not_equal(self, y: Operand) -> Tensor:
         """`x != y`."""
     def not_equal_(self, y: Operand) -> Tensor:
@@ -497,9 +517,20 @@ class OpMethods(_plait.TensorHandle):
         `values[0]` elsewhere. `values` defaults to `float32` 0 and 1."""
     def ones_like(self, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
         """Ones with the shape and dtype of `x`."""
+    def pack_padded(self, pad_value: Operand) -> tuple[Tensor, ...]:
+        """Each row of the matrix `x` up to its first `pad_value`, one after another, their lengths,
+        and the `indptr` that bounds them. `pad_value` may be NaN."""
+    def pack_rows(self, lengths: Operand) -> tuple[Tensor, ...]:
+        """The first `lengths[i]` slices of each `x[i]`, one after another, and the `indptr` that
+        bounds them. A vector `x` serves as every row."""
     def pad(self, before: ShapeLike, after: ShapeLike, value: Operand = 0) -> Tensor:
         """Surrounds `x` with `value`: `before[k]` elements at the start of each axis k, and
         `after[k]` at its end."""
+    def pad_rows(self, lengths: Operand, width: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+        """Cuts `x` along axis 0 into rows of `lengths` slices, and stacks them. Each is cut to
+        `width`, by default the longest row's, or filled up with `fill_value`."""
+    def pad_segments(self, indptr: Operand, width: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+        """`pad_rows` for the rows `x[indptr[i]:indptr[i + 1]]`."""
     @overload
     def permute_dims(self, permutation: Ints | None = None) -> Tensor:
         """Another name for `transpose`."""
@@ -542,9 +573,8 @@ class OpMethods(_plait.TensorHandle):
     def rename(self, output_name: str | None = None) -> Tensor:
         """Another name for `identity`."""
     def repeat_interleave(self, repeats: Operand, axis: SupportsIndex | None = None, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
-        """NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row. If
-        that is a tensor, a graph needs `size`, to which the result is cut, or padded with
-        `fill_value`."""
+        """NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row.
+        With `size`, the result is cut to that length, or padded with `fill_value`."""
     @overload
     def reshape(self, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
         """The elements of `x`, in row-major order, in a new shape. One extent may be -1, and is
@@ -588,6 +618,21 @@ class OpMethods(_plait.TensorHandle):
     def searchsorted(self, values: Operand, side: str = 'left', sorter: Operand | None = None) -> Tensor:
         """Where each of `values` would go in the ascending vector `x`: on the \"left\" or the
         \"right\" of equal elements. With `sorter`, it is `x[sorter]` that ascends."""
+    def segment_max(self, indptr: Operand) -> Tensor:
+        """`segment_reduce` with \"max\"."""
+    def segment_mean(self, indptr: Operand) -> Tensor:
+        """`segment_reduce` with \"mean\"."""
+    def segment_min(self, indptr: Operand) -> Tensor:
+        """`segment_reduce` with \"min\"."""
+    def segment_reduce(self, indptr: Operand, reduction: str = 'sum') -> Tensor:
+        """For each `i`, the \"sum\", \"mean\", \"prod\", \"max\" or \"min\" of
+        `x[indptr[i]:indptr[i + 1]]` along axis 0. An empty segment gives 0, or 1 for \"prod\".
+        `indptr` must start at 0, never fall and end at the length of `x`."""
+    def segment_softmax(self, indptr: Operand) -> Tensor:
+        """A softmax along axis 0 within each segment of `segment_reduce`. Where all are -inf, it
+        gives 0."""
+    def segment_sum(self, indptr: Operand) -> Tensor:
+        """`segment_reduce` with \"sum\"."""
     def select(self, index: ShapeLike, axis: Ints | None = None) -> Tensor:
         """Python's integer subscripts: the position `index` on each of `axis`, which defaults to
         the leading axes and which the result lacks."""
@@ -757,16 +802,16 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `trunc` into `x`, and returns an alias of it."""
     def unique_all(self, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueAll:
         """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
-        A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
+        With `size`, the result is cut to that length, or padded with `fill_value`."""
     def unique_counts(self, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueCounts:
-        """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
-        which the result is cut, or padded with `fill_value`."""
+        """`unique_values`, and how often each occurs (0 for padding). With `size`, the result is
+        cut to that length, or padded with `fill_value`."""
     def unique_inverse(self, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueInverse:
-        """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
-        `size`, to which the result is cut, or padded with `fill_value`."""
+        """`unique_values`, and in the shape of `x`, which of them each element is. With `size`, the
+        result is cut to that length, or padded with `fill_value`."""
     def unique_values(self, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
-        """The distinct elements of `x`, in ascending order. Each NaN is distinct. A graph needs
-        `size`, to which the result is cut, or padded with `fill_value`."""
+        """The distinct elements of `x`, in ascending order. Each NaN is distinct. With `size`, the
+        result is cut to that length, or padded with `fill_value`."""
     @overload
     def unsqueeze(self, axis: Ints) -> Tensor:
         """Adds axes of extent 1, at the positions `axis` of the result."""

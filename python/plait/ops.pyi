@@ -2,6 +2,7 @@
 
 # ruff: noqa
 # fmt: off
+import builtins
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
@@ -9,6 +10,7 @@ from . import _plait, _results
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 from ._control import call as call, conditional as conditional, repeat as repeat, while_loop as while_loop
+from ._counting import measure as measure, unique as unique
 
 def abs(x: Operand) -> Tensor:
     """The magnitude. That of the lowest integer is itself."""
@@ -68,6 +70,9 @@ def argmin(x: Operand, axis: SupportsIndex | None = 0, keepdims: bool = False) -
 def argsort(x: Operand, axis: SupportsIndex = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that put `x` in order along `axis`. Equal elements keep their order,
     whatever `stable` says, and NaN is greater than every number."""
+def argwhere(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+    """`nonzero` as a matrix, with a row for each element that is not zero. With `size`, the
+    result is cut to that length, or padded with `fill_value`."""
 def asin(x: Operand) -> Tensor:
     """The inverse sine."""
 def asin_(x: Operand) -> Tensor:
@@ -102,6 +107,10 @@ def batch_norm(x: Operand, weight: Operand, bias: Operand, mean: Operand, varian
     channel, which is axis 1."""
 def batch_norm_inference(x: Operand, scale: Operand, bias: Operand, mean: Operand, var: Operand, epsilon: Real = 1e-05, momentum: Real = 0.9) -> Tensor:
     """`batch_norm`. `momentum` has no effect."""
+def bincount(x: Operand, weights: Operand | None = None, minlength: Operand = 0, length: Operand | None = None) -> Tensor:
+    """For each id from 0 up to the greatest, and for at least `minlength`, how often the vector
+    `x` holds it, or the sum of its `weights`. A negative id raises. With `length`, there are
+    exactly that many, and a greater id raises too. Sums of integers have 64 bits."""
 def bitwise_and(x: Operand, y: Operand) -> Tensor:
     """`x & y`."""
 def bitwise_and_(x: Operand, y: Operand) -> Tensor:
@@ -165,6 +174,8 @@ def clip_(x: Operand, min: Operand | None = None, max: Operand | None = None) ->
     """Writes the result of `clip` into `x`, and returns an alias of it."""
 def clone(x: Operand) -> Tensor:
     """A copy of `x` that shares nothing with it."""
+def compress(x: Operand, mask: Operand, axis: SupportsIndex = 0) -> Tensor:
+    """The slices along `axis` for which the vector `mask` is true."""
 @overload
 def concat(tensors: Sequence[Operand], axis: SupportsIndex = 0) -> Tensor:
     """Joins `tensors` along `axis`. Their other extents must be equal."""
@@ -292,6 +303,9 @@ def eye(n_rows: Operand, n_cols: Operand | None = None, k: SupportsIndex = 0, dt
     """A matrix with ones on the diagonal `k` places above the main one."""
 def fill_(x: Operand, value: Operand) -> Tensor:
     """Sets every element of `x` to `value`, and returns an alias of `x`."""
+def flatnonzero(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+    """`nonzero` of the flattened `x`. With `size`, the result is cut to that length, or padded
+    with `fill_value`."""
 def flatten(x: Operand) -> Tensor:
     """`reshape` to one axis."""
 def flatten_(x: Operand) -> Tensor:
@@ -380,7 +394,12 @@ def index_put(x: Operand, indices: Sequence[Operand], values: Operand, accumulat
     axes. The last write wins, or with `accumulate`, each adds to what is there."""
 def index_put_(x: Operand, indices: Sequence[Operand], values: Operand, accumulate: bool = False) -> Tensor:
     """Writes the result of `index_put` into `x`, and returns an alias of it."""
+@overload
 def index_select(x: Operand, indices: Operand, axis: SupportsIndex = 0) -> Tensor:
+    """Picks slices along `axis`, which the axes of `indices` replace. A negative index counts
+    from the end."""
+@overload
+def index_select(x: Operand, indices: builtins.slice, axis: SupportsIndex = 0) -> Tensor:
     """Picks slices along `axis`, which the axes of `indices` replace. A negative index counts
     from the end."""
 def init(shape: ShapeLike, dtype: DTypeLike, name: str | None = None, init_type: str = 'zero') -> Tensor:
@@ -481,6 +500,8 @@ def masked_scatter(x: Operand, mask: Operand, values: Operand) -> Tensor:
     broadcast to `x`. There must be exactly as many."""
 def masked_scatter_(x: Operand, mask: Operand, values: Operand) -> Tensor:
     """Writes the result of `masked_scatter` into `x`, and returns an alias of it."""
+def masked_select(x: Operand, mask: Operand) -> Tensor:
+    """The elements of `x` where `mask` is true, in row-major order. The two broadcast."""
 def matmul(x: Operand, w: Operand, output_type: DTypeLike | None = None) -> Tensor:
     """The matrix product over the last two axes, as in NumPy: leading axes broadcast, and a
     vector counts as one row of `x` or one column of `w`."""
@@ -563,7 +584,7 @@ def nll_loss_with_softmax_grad(probs: Operand, labels: Operand, loss_grad: Opera
     """`nll_loss`, and `loss_grad` times its gradient by the `x` of `probs = softmax(x)`."""
 def nonzero(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> tuple[Tensor, ...]:
     """For each axis, the positions along it of the elements that are not zero, in row-major
-    order. A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
+    order. With `size`, the result is cut to that length, or padded with `fill_value`."""
 def not_equal(x: Operand, y: Operand) -> Tensor:
     """`x != y`."""
 def not_equal_(x: Operand, y: Operand) -> Tensor:
@@ -577,9 +598,20 @@ def ones(shape: ShapeLike, dtype: DTypeLike | None = ..., *, device: str | None 
     """A tensor of ones."""
 def ones_like(x: Operand, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """Ones with the shape and dtype of `x`."""
+def pack_padded(x: Operand, pad_value: Operand) -> tuple[Tensor, ...]:
+    """Each row of the matrix `x` up to its first `pad_value`, one after another, their lengths,
+    and the `indptr` that bounds them. `pad_value` may be NaN."""
+def pack_rows(x: Operand, lengths: Operand) -> tuple[Tensor, ...]:
+    """The first `lengths[i]` slices of each `x[i]`, one after another, and the `indptr` that
+    bounds them. A vector `x` serves as every row."""
 def pad(x: Operand, before: ShapeLike, after: ShapeLike, value: Operand = 0) -> Tensor:
     """Surrounds `x` with `value`: `before[k]` elements at the start of each axis k, and
     `after[k]` at its end."""
+def pad_rows(x: Operand, lengths: Operand, width: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+    """Cuts `x` along axis 0 into rows of `lengths` slices, and stacks them. Each is cut to
+    `width`, by default the longest row's, or filled up with `fill_value`."""
+def pad_segments(x: Operand, indptr: Operand, width: Operand | None = None, fill_value: Operand = 0) -> Tensor:
+    """`pad_rows` for the rows `x[indptr[i]:indptr[i + 1]]`."""
 @overload
 def permute_dims(x: Operand, permutation: Ints | None = None) -> Tensor:
     """Another name for `transpose`."""
@@ -615,6 +647,12 @@ def reciprocal(x: Operand) -> Tensor:
     """`1 / x`."""
 def reciprocal_(x: Operand) -> Tensor:
     """Writes the result of `reciprocal` into `x`, and returns an alias of it."""
+def relabel(arrays: Sequence[Operand]) -> _results.Relabelled:
+    """Labels the ids in `arrays` 0, 1, 2... in order of first appearance, through the arrays in
+    turn. Gives the labels for each array, and the old id of each label."""
+def relabel_(arrays: Sequence[Operand]) -> Tensor:
+    """Overwrites each of `arrays` with its labels from `relabel`, and gives the old id of each
+    label. If one cannot be written, none is."""
 def relu(x: Operand) -> Tensor:
     """`maximum(x, 0)`, which keeps NaN, and an integer dtype."""
 def relu_(x: Operand) -> Tensor:
@@ -626,9 +664,8 @@ def remainder_(x: Operand, y: Operand) -> Tensor:
 def rename(x: Operand, output_name: str | None = None) -> Tensor:
     """Another name for `identity`."""
 def repeat_interleave(x: Operand, repeats: Operand, axis: SupportsIndex | None = None, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
-    """NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row. If
-    that is a tensor, a graph needs `size`, to which the result is cut, or padded with
-    `fill_value`."""
+    """NumPy's `repeat`: each slice along `axis`, or each element, `repeats` times in a row.
+    With `size`, the result is cut to that length, or padded with `fill_value`."""
 @overload
 def reshape(x: Operand, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The elements of `x`, in row-major order, in a new shape. One extent may be -1, and is
@@ -676,6 +713,25 @@ def scatter_reduce(data: Operand, indices: Operand, reduction: str, initial_valu
 def searchsorted(x: Operand, values: Operand, side: str = 'left', sorter: Operand | None = None) -> Tensor:
     """Where each of `values` would go in the ascending vector `x`: on the \"left\" or the
     \"right\" of equal elements. With `sorter`, it is `x[sorter]` that ascends."""
+def segment_ids(indptr: Operand, size: Operand) -> Tensor:
+    """For each of the `size` slices, the segment that it is in."""
+def segment_lengths(indptr: Operand, size: Operand) -> Tensor:
+    """How many of the `size` slices each segment has."""
+def segment_max(x: Operand, indptr: Operand) -> Tensor:
+    """`segment_reduce` with \"max\"."""
+def segment_mean(x: Operand, indptr: Operand) -> Tensor:
+    """`segment_reduce` with \"mean\"."""
+def segment_min(x: Operand, indptr: Operand) -> Tensor:
+    """`segment_reduce` with \"min\"."""
+def segment_reduce(x: Operand, indptr: Operand, reduction: str = 'sum') -> Tensor:
+    """For each `i`, the \"sum\", \"mean\", \"prod\", \"max\" or \"min\" of
+    `x[indptr[i]:indptr[i + 1]]` along axis 0. An empty segment gives 0, or 1 for \"prod\".
+    `indptr` must start at 0, never fall and end at the length of `x`."""
+def segment_softmax(x: Operand, indptr: Operand) -> Tensor:
+    """A softmax along axis 0 within each segment of `segment_reduce`. Where all are -inf, it
+    gives 0."""
+def segment_sum(x: Operand, indptr: Operand) -> Tensor:
+    """`segment_reduce` with \"sum\"."""
 def select(x: Operand, index: ShapeLike, axis: Ints | None = None) -> Tensor:
     """Python's integer subscripts: the position `index` on each of `axis`, which defaults to
     the leading axes and which the result lacks."""
@@ -854,16 +910,16 @@ def trunc_(x: Operand) -> Tensor:
     """Writes the result of `trunc` into `x`, and returns an alias of it."""
 def unique_all(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueAll:
     """`unique_values`, their first positions in the flattened `x`, the inverse and the counts.
-    A graph needs `size`, to which the result is cut, or padded with `fill_value`."""
+    With `size`, the result is cut to that length, or padded with `fill_value`."""
 def unique_counts(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueCounts:
-    """`unique_values`, and how often each occurs (0 for padding). A graph needs `size`, to
-    which the result is cut, or padded with `fill_value`."""
+    """`unique_values`, and how often each occurs (0 for padding). With `size`, the result is
+    cut to that length, or padded with `fill_value`."""
 def unique_inverse(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> _results.UniqueInverse:
-    """`unique_values`, and in the shape of `x`, which of them each element is. A graph needs
-    `size`, to which the result is cut, or padded with `fill_value`."""
+    """`unique_values`, and in the shape of `x`, which of them each element is. With `size`, the
+    result is cut to that length, or padded with `fill_value`."""
 def unique_values(x: Operand, size: Operand | None = None, fill_value: Operand = 0) -> Tensor:
-    """The distinct elements of `x`, in ascending order. Each NaN is distinct. A graph needs
-    `size`, to which the result is cut, or padded with `fill_value`."""
+    """The distinct elements of `x`, in ascending order. Each NaN is distinct. With `size`, the
+    result is cut to that length, or padded with `fill_value`."""
 @overload
 def unsqueeze(x: Operand, axis: Ints) -> Tensor:
     """Adds axes of extent 1, at the positions `axis` of the result."""
@@ -884,7 +940,11 @@ def var(x: Operand, axis: Ints | None = None, keepdims: bool = False, correction
     """The variance along `axis`: the squared deviations over their count less `correction`."""
 def vecdot(x: Operand, y: Operand, axis: SupportsIndex = -1) -> Tensor:
     """The dot product along `axis`. The other axes broadcast."""
+@overload
 def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
+    """`x` where `condition` is nonzero, and `y` elsewhere."""
+@overload
+def where(condition: Operand) -> tuple[Tensor, ...]:
     """`x` where `condition` is nonzero, and `y` elsewhere."""
 def where_(condition: Operand, x: Operand, y: Operand) -> Tensor:
     """Writes the result of `where` into `x`, and returns an alias of it."""
