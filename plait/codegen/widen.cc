@@ -169,14 +169,23 @@ class Widener {
 
   // Reports one of the lanes that fault.
   Register fault(Instruction instruction) {
-    if (instruction.operands[0].lanes == 1) return out_.emit(std::move(instruction));
-    const Register faults = masked(instruction.operands[0]);
+    if (std::ranges::max(instruction.operands, {}, &Register::lanes).lanes == 1)
+      return out_.emit(std::move(instruction));
+    const Register faults = masked(wide(instruction.operands[0]));
     const Register any = reduce_lanes(out_, ScalarOp::kOr, faults);
     Block report = out_.collect([&] {
       const Register indices = wide(instruction.operands[1]);
       const Register faulty = out_.select(faults, indices, out_.constant(INT64_MIN, indices));
       instruction.operands[0] = any;
       instruction.operands[1] = reduce_lanes(out_, ScalarOp::kMax, faulty);
+      // The bound must be that of a lane which has that index.
+      if (Register& bound = instruction.operands[2]; bound.lanes > 1) {
+        const Register same =
+            out_.apply(ScalarOp::kEqual, {indices, wide(instruction.operands[1])});
+        const Register chosen = out_.apply(ScalarOp::kAnd, {faults, same});
+        bound = reduce_lanes(out_, ScalarOp::kMax,
+                             out_.select(chosen, bound, out_.constant(INT64_MIN, bound)));
+      }
       out_.emit(std::move(instruction));
     });
     return out_.emit({.opcode = Opcode::kIf, .operands = {any}, .body = std::move(report)});
