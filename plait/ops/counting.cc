@@ -177,7 +177,8 @@ const OpDef& bincount_op = define(
         .attribute("minlength", Dim(0))
         .finds_size("length")
         .decompose([](const Application& in) {
-          const Tensor greatest = max(apply_op(checked_bins_op, {in[0]}, {{"most", kMostCounted}}));
+          const Tensor greatest =
+              max(apply_op(checked_bins_op, {in[0]}, {{"most", Dim(kMostCounted)}}));
           measure_as(maximum(greatest + 1, plait::max(in.get<Dim>("minlength"), 0)),
                      in.get<Dim>("length"));
           return fill_bins(in, in[0]);
@@ -222,7 +223,7 @@ Tensor total_of(const Tensor& counts) {
   if (counts.dtype().is_bool()) return sum(counts);
   // A `float64` cannot wrap round to something small, and is exact for any total that passes.
   const Tensor total = sum(cast(checked_counts(counts, INT64_MAX), DType::kFloat64));
-  return apply_op(checked_total_op, {cast(total, DType::kInt64)}, {{"most", kMostCounted}});
+  return apply_op(checked_total_op, {cast(total, DType::kInt64)}, {{"most", Dim(kMostCounted)}});
 }
 
 Tensor measured_repetitions(const Tensor& counts, const Dim& size) {

@@ -168,7 +168,7 @@ Tensors relabel_by_factorizing(const Application& in) {
       apply_list_op(factorize_op, {with_dtype(ids, narrow ? DType::kInt32 : dtype)});
   Tensor labels = found[0];
   if (narrow) {
-    measure_as(apply_op(checked_labels_op, {found[2]}, {{"most", label_count(dtype)}}), size);
+    measure_as(apply_op(checked_labels_op, {found[2]}, {{"most", Dim(label_count(dtype))}}), size);
     // This changes no label, but makes each write wait until the count has passed.
     labels = cast(minimum(labels, size), dtype);
   } else {

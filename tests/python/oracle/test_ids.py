@@ -19,7 +19,7 @@ def runner(way, function, examples):
         return list(results) if isinstance(results, list | tuple) else [results]
 
     if way == "eager":
-        return lambda *arrays: [result.numpy() for result in listed(function(*arrays))]
+        return lambda *arrays: [np.asarray(result) for result in listed(function(*arrays))]
     ir = plait.Ir()
     with ir.main_graph:
         inputs = [
