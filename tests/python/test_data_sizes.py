@@ -67,7 +67,7 @@ def test_relabelling_refuses_before_it_writes(second, builtin, message):
 
 
 @pytest.mark.parametrize("device", [None, "reference"])
-@pytest.mark.parametrize("flags", np.ndindex(2, 2, 2), ids=str)
+@pytest.mark.parametrize("flags", list(np.ndindex(2, 2, 2)), ids=str)
 def test_unique_takes_numpys_flags(flags, device):
     x = np.int32([[4, -1, 4], [9, -1, 4]])
     unique = ops.unique if device is None else plait.compile(ops.unique, device)

@@ -171,7 +171,7 @@ def test_a_matrix_is_a_constant_or_a_variable():
     theirs.data[:] = 0
     session = plait.Session(ir, "reference")
     for turn in (1, 2):
-        assert_same(session.run()["y"], (2 * DENSE + turn * (DENSE > 0)) @ floats(4))
+        assert_same(session.run()["y"], (2 * DENSE + turn * np.sign(DENSE)) @ floats(4))
     assert_same(session.read("w_values"), VALUES + 2)
 
 
