@@ -40,7 +40,8 @@ Tensor index_select(const Operand& x, const Operand& indices, int64_t axis) {
 
 static const Function& index_select_function = expose(
     "index_select", static_cast<Tensor (*)(const Operand&, const Operand&, int64_t)>(index_select),
-    index_select_op.doc(), {"x", "indices", {"axis", int64_t{0}}});
+    index_select_op.doc(),
+    {"x", Parameter("indices").also("index"), Parameter("axis", int64_t{0}).also("dim")});
 
 static TensorType infer_index_range(Call& call) {
   const Dim& extent = call.shape(0)[call.axis()];
