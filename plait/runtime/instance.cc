@@ -13,7 +13,7 @@ Instance::Instance(std::shared_ptr<const Executable> executable, const Ints& siz
   for (const Requirement& requirement : executable_->plan().requirements) {
     if (!requirement.holds(named)) fail_plan_requirement(requirement, named);
   }
-  routine_ = Routine(*executable_, footprint_.emplace(executable_->plan(), named), sizes, checks);
+  routine_.assemble(*executable_, footprint_.emplace(executable_->plan(), named), sizes, checks);
 }
 
 Instance::Instance(std::shared_ptr<const SegmentedPlan> segments, Ints sizes,

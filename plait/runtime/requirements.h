@@ -39,9 +39,7 @@ class SourceRequirements {
 // A requirement, for checking on every run.
 struct Condition {
   bool holds(std::span<const int64_t> sizes) const {
-    const int64_t a = left(sizes), b = right(sizes);
-    return a == b || (relation == Requirement::Relation::kAtMost && a < b) ||
-           (relation == Requirement::Relation::kEqualOrOne && a == 1);
+    return Requirement::holds(relation, left(sizes), right(sizes));
   }
 
   Requirement::Relation relation;

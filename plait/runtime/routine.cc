@@ -81,21 +81,24 @@ class Routine::Assembler {
   void add_steps(const Source& source) {
     std::vector<std::vector<int>> dying;
     if (checks_.poison) dying = dying_temporaries(source);
-    std::vector<Location> operands;
+    std::vector<Location>& operands = routine_.operands_;
     for (size_t i = 0; i < source.steps.size(); ++i) {
       const Step& step = source.steps[i];
-      operands.clear();
+      const size_t first = operands.size();
       for (const std::vector<int>* values : {&step.inputs, &step.outputs}) {
         for (const int value : *values)
           operands.push_back(source.locate(source.plan.values[value].buffer));
       }
       if (step.control == Control::kNone) {
-        add_launch(step, operands);
+        add_launch(step, first);
       } else {
-        add_control(step, operands, source.bodies[i],
+        const std::vector<Location> given(operands.begin() + static_cast<ptrdiff_t>(first),
+                                          operands.end());
+        operands.resize(first);
+        add_control(step, given, source.bodies[i],
                     step.arena < 0 ? 0 : source.locate(step.arena).offset);
       }
-      if (step.measures) add(Instruction::Kind::kMeasure, {&operands.back(), 1});
+      if (step.measures) add(Instruction::Kind::kMeasure, std::array{operands.back()});
       if (!checks_.poison) continue;
       for (const int buffer : dying[i])
         add(Instruction::Kind::kPoison, std::array{source.locate(buffer)});
@@ -114,19 +117,24 @@ class Routine::Assembler {
 
   void set_target(size_t jump, size_t target) { routine_.instructions_[jump].target = target; }
 
-  void add_launch(const Step& step, std::span<Location> operands) {
+  // Its operands are the last, from `first` on.
+  void add_launch(const Step& step, size_t first) {
+    std::vector<Location>& operands = routine_.operands_;
     const Executable::Kernel& kernel = executable_.kernel(step);
-    if (kernel.turns(sizes_) == 0) return;
+    if (kernel.turns(sizes_) == 0) return operands.resize(first);
     if (step.window) {
       operands.back().offset += kernel.window_offset(sizes_);
       operands.back().bytes = kernel.window_bytes(sizes_);
     }
-    Instruction& launch = routine_.instructions_[add(Instruction::Kind::kLaunch, operands)];
+    Instruction& launch = routine_.instructions_.emplace_back(Instruction::Kind::kLaunch, first,
+                                                              operands.size() - first);
     launch.step = &step;
     launch.device = executable_.target(step).device;
-    launch.sizes.reserve(step.sizes.size());
-    for (const Formula& size : kernel.sizes) launch.sizes.push_back(size(sizes_));
-    launch.kernel = kernel.code->prepare(launch.sizes, executable_.threads());
+    std::vector<int64_t>& sizes = routine_.kernel_sizes_;
+    launch.first_size = sizes.size();
+    for (const Formula& size : kernel.sizes) sizes.push_back(size(sizes_));
+    launch.kernel =
+        kernel.code->prepare(std::span(sizes).subspan(launch.first_size), executable_.threads());
     launch.forced_bytes = step.forced ? operands.back().bytes : 0;
     routine_.workspace_bytes_ =
         std::max(routine_.workspace_bytes_, launch.kernel->workspace_bytes());
@@ -172,16 +180,20 @@ class Routine::Assembler {
   Checks checks_;
 };
 
-Routine::Routine(const Executable& executable, const Source& source, std::span<const int64_t> sizes,
-                 Checks checks)
-    : workspace_offset_(source.arena_bytes) {
-  instructions_.reserve(source.steps.size() + 1);
+void Routine::assemble(const Executable& executable, const Source& source,
+                       std::span<const int64_t> sizes, Checks checks) {
+  operands_.clear();
+  kernel_sizes_.clear();
+  instructions_.clear();
+  workspace_offset_ = source.arena_bytes;
+  workspace_bytes_ = 0;
   Assembler(*this, executable, sizes, checks).add_steps(source);
 }
 
-Routine::Routine(const Executable& executable, const Footprint& footprint,
-                 std::span<const int64_t> sizes, Checks checks)
-    : Routine(executable, all_steps(executable.plan(), footprint, nullptr), sizes, checks) {}
+void Routine::assemble(const Executable& executable, const Footprint& footprint,
+                       std::span<const int64_t> sizes, Checks checks) {
+  assemble(executable, all_steps(executable.plan(), footprint, nullptr), sizes, checks);
+}
 
 std::vector<std::pair<const Step*, int64_t>> Routine::forced_copies() const {
   std::vector<std::pair<const Step*, int64_t>> copies;

@@ -103,13 +103,12 @@ class Routine {
     int64_t arena_bytes;
   };
 
-  Routine() = default;
-  // `sizes` are as `Executable::size_names`.
-  Routine(const Executable& executable, const Source& source, std::span<const int64_t> sizes,
-          Checks checks);
+  // These replace what it held. `sizes` are as `Executable::size_names`.
+  void assemble(const Executable& executable, const Source& source, std::span<const int64_t> sizes,
+                Checks checks);
   // All of a plan that measures nothing.
-  Routine(const Executable& executable, const Footprint& footprint, std::span<const int64_t> sizes,
-          Checks checks);
+  void assemble(const Executable& executable, const Footprint& footprint,
+                std::span<const int64_t> sizes, Checks checks);
 
   // Returns when the devices are done.
   void run(RunState& state) const;
@@ -137,11 +136,12 @@ class Routine {
     const passes::Step* step = nullptr;
     const Device* device = nullptr;
     std::unique_ptr<PreparedKernel> kernel{};
-    Ints sizes{};
+    size_t first_size = 0;
     int64_t forced_bytes = 0;
   };
 
   std::vector<Location> operands_;
+  std::vector<int64_t> kernel_sizes_;
   std::vector<Instruction> instructions_;
   // Its memory is the arena, then the conditions of its loops, and then the workspace.
   size_t workspace_offset_ = 0, workspace_bytes_ = 0;

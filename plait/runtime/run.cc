@@ -111,8 +111,8 @@ class Routine::Run {
                                 nullptr,
                                 buffers,
                                 instruction.operand_count,
-                                instruction.sizes.data(),
-                                instruction.sizes.size(),
+                                routine_.kernel_sizes_.data() + instruction.first_size,
+                                instruction.step->sizes.size(),
                                 {workspace, 0, 0},
                                 &fault.raised});
     if (fault.raised == 0) return;

@@ -25,6 +25,26 @@ namespace plait {
 
 struct Stage;
 
+// The stages that a segment has had most lately. Thread-safe.
+class StageCache {
+ public:
+  // The one whose sizes are those at `positions` of `sizes`. If there is none, `fill` is given a
+  // stage to overwrite, whose lists may have their memory already. It runs unlocked.
+  template <typename Fill>
+  std::shared_ptr<const Stage> find_or_fill(std::span<const size_t> positions,
+                                            std::span<const int64_t> sizes, const Fill& fill);
+
+ private:
+  struct Entry {
+    uint64_t hash = 0;
+    std::shared_ptr<Stage> stage;  // Null while it is being replaced.
+  };
+
+  std::mutex mutex_;
+  std::vector<Entry> entries_;
+  size_t oldest_ = 0;
+};
+
 struct Segment {
   // A buffer that its steps touch.
   struct Use {
@@ -76,8 +96,7 @@ struct Segment {
   std::vector<std::vector<const Segment*>> bodies;
   Location decider;  // Its count or its condition.
 
-  mutable std::mutex mutex;
-  mutable std::vector<std::shared_ptr<const Stage>> stages;  // The most recent first.
+  mutable StageCache stages;
 };
 
 struct Stage {
@@ -86,7 +105,7 @@ struct Stage {
 
   const Segment* segment = nullptr;
   Ints sizes;
-  std::vector<int64_t> bytes;                  // By use.
+  std::vector<int64_t> bytes, offsets;         // By use.
   std::vector<std::vector<Footprint>> bodies;  // By step.
   std::vector<TensorType> result_types;        // As `Segment::results`.
   int64_t arena_bytes = 0;
@@ -128,7 +147,7 @@ class SegmentedPlan {
   // `sizes` are all those of a run, and are negative where they are not known.
   std::shared_ptr<const Stage> stage_of(const Segment& segment,
                                         std::span<const int64_t> sizes) const;
-  Stage make_stage(const Segment& segment, std::span<const int64_t> sizes) const;
+  void fill_stage(const Segment& segment, std::span<const int64_t> sizes, Stage& stage) const;
 
   std::shared_ptr<const Executable> executable_;
   std::shared_ptr<const SourceRequirements> requirements_;

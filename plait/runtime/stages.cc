@@ -1,5 +1,6 @@
 // Makes a segment ready for the sizes that a run has found.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "plait/graph/inference.h"
@@ -12,16 +13,13 @@ namespace {
 // For each segment.
 constexpr size_t kStagesKept = 32;
 
-// Throws if no tensor can have it.
-TensorType type_at(const Segment::Type& type, std::span<const int64_t> sizes) {
-  TensorType concrete{type.type->dtype, {}};
-  concrete.shape.reserve(type.extents.size());
+void evaluate(const Segment::Type& type, std::span<const int64_t> sizes, TensorType& concrete) {
+  concrete.dtype = type.type->dtype;
+  concrete.shape.clear();
   for (const Formula& extent : type.extents) concrete.shape.emplace_back(extent(sizes));
-  check_type(concrete, "a tensor of the graph");
-  return concrete;
 }
 
-// Spares `type_at` its allocation for all but types near the limit.
+// True of all types but those that are near the limit or impossible. It allocates nothing.
 bool is_modest(const Segment::Type& type, std::span<const int64_t> sizes) {
   double bytes = type.type->dtype.bytes();
   for (const Formula& extent : type.extents) {
@@ -34,8 +32,9 @@ bool is_modest(const Segment::Type& type, std::span<const int64_t> sizes) {
 
 // Follows `Buffer::below`. Unlike `arena_at` it never packs again, which would cost more than most
 // segments do: where sizes depend on data, nearly every run has new ones.
-std::vector<int64_t> lay_out(const Segment& segment, Stage& stage) {
-  std::vector<int64_t> offsets(segment.uses.size());
+void lay_out(const Segment& segment, Stage& stage) {
+  std::vector<int64_t>& offsets = stage.offsets;
+  offsets.assign(segment.uses.size(), 0);
   const auto end_of = [&](size_t use) {
     return passes::aligned_end(offsets[use], stage.bytes[use]);
   };
@@ -44,7 +43,6 @@ std::vector<int64_t> lay_out(const Segment& segment, Stage& stage) {
       offsets[use] = std::max(offsets[use], end_of(segment.find(lower)));
     stage.arena_bytes = std::max(stage.arena_bytes, end_of(use));
   }
-  return offsets;
 }
 
 }  // namespace
@@ -62,27 +60,26 @@ std::vector<int64_t> Stage::live_bytes() const {
   return {live.begin(), live.end()};
 }
 
-Stage SegmentedPlan::make_stage(const Segment& segment, std::span<const int64_t> sizes) const {
-  const passes::Plan& plan = *segment.plan;
-  Stage stage;
-  stage.segment = &segment;
-  stage.sizes.reserve(segment.sizes.size());
-  for (const size_t size : segment.sizes) stage.sizes.push_back(sizes[size]);
-
+void SegmentedPlan::fill_stage(const Segment& segment, std::span<const int64_t> sizes,
+                               Stage& stage) const {
   for (const auto& [condition, requirement, node] : segment.checks) {
     if (condition.holds(sizes)) continue;
     if (node != nullptr) fail_requirement(*node, executable_->named(sizes));
     requirements_->fail(*requirement, executable_->named(sizes));
   }
   for (const Segment::Type& type : segment.types) {
-    if (!is_modest(type, sizes)) type_at(type, sizes);
+    if (!is_modest(type, sizes)) concrete_type(*type.type, executable_->named(sizes));
   }
-  for (const Segment::Result& result : segment.results)
-    stage.result_types.push_back(type_at(result.type, sizes));
-  stage.bytes.reserve(segment.uses.size());
-  for (const Segment::Use& use : segment.uses) stage.bytes.push_back(use.bytes(sizes));
+
+  stage.segment = &segment;
+  stage.result_types.resize(segment.results.size());
+  for (size_t i = 0; i < segment.results.size(); ++i)
+    evaluate(segment.results[i].type, sizes, stage.result_types[i]);
+  stage.bytes.resize(segment.uses.size());
+  for (size_t i = 0; i < segment.uses.size(); ++i) stage.bytes[i] = segment.uses[i].bytes(sizes);
   stage.bodies.resize(segment.steps.size());
-  if (!segment.bodies.empty()) return stage;
+  stage.arena_bytes = 0;
+  if (!segment.bodies.empty()) return;
 
   Sizes named;
   for (size_t i = 0; i < segment.steps.size(); ++i) {
@@ -92,40 +89,58 @@ Stage SegmentedPlan::make_stage(const Segment& segment, std::span<const int64_t>
       for (const size_t size : segment.sizes)
         named.emplace(executable_->size_names()[size], sizes[size]);
     }
+    stage.bodies[i].clear();
     stage.bytes[segment.find(step.arena)] = measure_bodies(step, named, stage.bodies[i]);
   }
-  const std::vector<int64_t> offsets = lay_out(segment, stage);
+  lay_out(segment, stage);
   const auto locate = [&](int buffer) {
     const size_t use = segment.find(buffer);
     Location location = segment.uses[use].location;
-    location.offset = offsets[use];
+    location.offset = stage.offsets[use];
     location.bytes = stage.bytes[use];
     return location;
   };
-  stage.routine = Routine(*executable_,
-                          {plan, segment.steps, std::ref(locate), stage.bodies, stage.arena_bytes},
-                          sizes, checks_);
+  stage.routine.assemble(
+      *executable_,
+      {*segment.plan, segment.steps, std::ref(locate), stage.bodies, stage.arena_bytes}, sizes,
+      checks_);
+}
+
+template <typename Fill>
+std::shared_ptr<const Stage> StageCache::find_or_fill(std::span<const size_t> positions,
+                                                      std::span<const int64_t> sizes,
+                                                      const Fill& fill) {
+  const auto wanted = positions | std::views::transform([&](size_t i) { return sizes[i]; });
+  uint64_t hash = 0;
+  for (const int64_t size : wanted) hash = hash * 0x9E3779B97F4A7C15 + static_cast<uint64_t>(size);
+
+  std::unique_lock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    if (entry.hash == hash && entry.stage != nullptr &&
+        std::ranges::equal(entry.stage->sizes, wanted))
+      return entry.stage;
+  }
+  if (entries_.size() < kStagesKept) entries_.emplace_back();
+  const size_t slot = std::exchange(oldest_, (oldest_ + 1) % kStagesKept);
+  // Only the lock gives out copies, so no run can take up one that none holds now. Letting go of
+  // the entry's own copy then orders what follows after the runs that used it.
+  std::shared_ptr<Stage> stage;
+  if (entries_[slot].stage.use_count() == 1) stage = entries_[slot].stage;
+  entries_[slot].stage = nullptr;
+  lock.unlock();
+
+  if (stage == nullptr) stage = std::make_shared<Stage>();
+  stage->sizes.assign(wanted.begin(), wanted.end());
+  fill(*stage);
+  lock.lock();
+  entries_[slot] = {hash, stage};
   return stage;
 }
 
 std::shared_ptr<const Stage> SegmentedPlan::stage_of(const Segment& segment,
                                                      std::span<const int64_t> sizes) const {
-  std::vector<std::shared_ptr<const Stage>>& stages = segment.stages;
-  std::unique_lock lock(segment.mutex);
-  const auto found = std::ranges::find_if(stages, [&](const std::shared_ptr<const Stage>& stage) {
-    return std::ranges::equal(stage->sizes, segment.sizes, {}, {},
-                              [&](size_t size) { return sizes[size]; });
-  });
-  if (found != stages.end()) {
-    std::rotate(stages.begin(), found, found + 1);
-    return stages.front();
-  }
-  lock.unlock();
-  auto stage = std::make_shared<const Stage>(make_stage(segment, sizes));
-  lock.lock();
-  if (stages.size() == kStagesKept) stages.pop_back();
-  stages.insert(stages.begin(), stage);
-  return stage;
+  return segment.stages.find_or_fill(segment.sizes, sizes,
+                                     [&](Stage& stage) { fill_stage(segment, sizes, stage); });
 }
 
 }  // namespace plait
