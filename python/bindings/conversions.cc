@@ -19,6 +19,8 @@ constinit Imported numpy_array("numpy", "ndarray");
 constinit Imported numpy_bool("numpy", "bool_");
 constinit Imported numpy_dtype("numpy", "dtype");
 
+constexpr std::string_view kDimension = "an integer or a name";
+
 // The GIL guards these. They are never destroyed, since objects may outlive static destructors.
 auto& handles = *new std::unordered_map<const Value*, std::pair<const TensorHandle*, PyObject*>>;
 auto& dtype_objects = *new std::vector<std::pair<DType, nb::handle>>;
@@ -38,7 +40,8 @@ std::string name_of_dtype(nb::handle object, std::string_view what) {
   constexpr std::string_view kNotStatic = " must be known when the graph is built, but is ";
   if (const Tensor* tensor = if_tensor(given)) {
     if (!tensor->has_data()) {
-      fail(ErrorKind::kType, what, kNotStatic, "a tensor of the graph, of type ", tensor->type());
+      fail(ErrorKind::kType, what, kNotStatic, "a tensor of the graph, of type ", tensor->type(),
+           expected == kDimension ? ": ops.measure makes a size of one" : "");
     }
     fail(ErrorKind::kType, what, " must be ", expected, ", but is a tensor of type ",
          tensor->type());
@@ -297,7 +300,7 @@ double to_float(nb::handle object, std::string_view what) {
 Dim to_dim(nb::handle object, std::string_view what) {
   if (PyUnicode_Check(object.ptr())) return to_text(object, what);
   if (std::optional<Dim> dim = if_dim(object)) return *std::move(dim);
-  return read_integer(object, what, "an integer or a name");
+  return read_integer(object, what, kDimension);
 }
 
 Shape to_shape(nb::handle object, std::string_view what) {

@@ -81,7 +81,8 @@ using Names = std::vector<const char*>;
 
 std::vector<Given> describe(const std::string& function, const Names& names, const nb::args& args) {
   std::vector<Given> given;
-  for (nb::handle object : args) given.push_back({object, function + ": " + names.at(given.size())});
+  for (nb::handle object : args)
+    given.push_back({object, function + ": " + names.at(given.size())});
   return given;
 }
 

@@ -180,28 +180,32 @@ def _condition_alone(builder: Builder, name: str) -> Builder:
     return call
 
 
+def _sliced(x: Any, axis: Any = 0, *, dim: Any = None, part: slice) -> Any:
+    from . import ops
+
+    step = 1 if part.step is None else part.step
+    return ops.slice(x, [part.start], [part.stop], [step], [axis if dim is None else dim])
+
+
 def _by_range(builder: Builder, name: str) -> Builder:
     """A range is its indices, each of which is checked. A slice clamps."""
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         indices = arguments[1] if len(arguments) > 1 else keywords.get("indices")
-        if not isinstance(indices, range | slice | list):
+        if not isinstance(indices, (range, slice, list)):
             return builder(*arguments, **keywords)
         from . import ops
 
-        keywords.pop("indices" if len(arguments) < 2 else "", None)
-        arguments = arguments or (keywords.pop("x", None),)
-        x, rest = arguments[0], arguments[2:]
-        if isinstance(indices, list):
-            return builder(x, as_ids(indices, None), *rest, **keywords)
+        if isinstance(indices, slice):
+            others = {key: value for key, value in keywords.items() if key != "indices"}
+            return _sliced(*arguments[:1], *arguments[2:], **others, part=indices)
         if isinstance(indices, range):
-            listed = ops.arange(indices.start, indices.stop, indices.step, _plait.int64)
-            return builder(x, listed, *rest, **keywords)
-        if len(rest) + len(keywords) > 1 or keywords.keys() - {"axis", "dim"}:
-            raise InvalidTypeError(f"{name}: takes x, indices and axis")
-        axis, *_ = *rest, *keywords.values(), 0
-        step = 1 if indices.step is None else indices.step
-        return ops.slice(x, [indices.start], [indices.stop], [step], [axis])
+            indices = ops.arange(indices.start, indices.stop, indices.step, _plait.int64)
+        elif not indices:
+            indices = as_ids(indices, None)
+        if len(arguments) > 1:
+            return builder(arguments[0], indices, *arguments[2:], **keywords)
+        return builder(*arguments, **keywords | {"indices": indices})
 
     return call
 
@@ -246,7 +250,7 @@ _CONVENTIONS = {
     _with_copy: ["astype", "reshape"],
     _asking_extent: ["unstack", "unstack_"],
     _condition_alone: ["where"],
-    _by_range: ["gather", "index_select"],
+    _by_range: ["index_select"],
     _relabelling: ["relabel", "relabel_"],
     _as_tuple: [*_NAMED_TUPLES, *_TUPLES.split()],
 }

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from . import ops
+from . import _plait, ops
 from ._results import Results
-from ._symbolic import measure
 
 if TYPE_CHECKING:
+    from ._symbolic import Dim
     from ._typing import Operand
+
+
+def measure(count: Operand) -> int | Dim:
+    """One integer from data, which must not be negative, as a size for shapes and slices.
+
+    In a graph it is a `Dim` with a new name. Outside one it is an `int`.
+    """
+    return _plait.measure(count)
 
 
 def unique(

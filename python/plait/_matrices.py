@@ -11,7 +11,7 @@ from . import _plait, _scipy, _trees, ops
 from ._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from ._gathering import as_array
 from ._ids import as_ids, common_dtype
-from ._symbolic import Dim, known_elements, measure
+from ._symbolic import Dim, known_elements
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,6 +40,11 @@ class Matrix(_trees.Record):
     def __init__(self, first: Any, second: Any, /, *rest: Any, **named: Any) -> None:
         kind = type(self).__name__
         shape, values = _shape_and_values(kind, rest, named)
+        unnamed = values is None and any(item is shape for item in rest)
+        if unnamed and isinstance(shape, list) and _has_two(second):
+            raise InvalidTypeError(
+                f"{kind}: {shape} may be the shape or the two values: say shape= or values="
+            )
         if second is None and isinstance(first, tuple):
             first, second, values = self._from_scipys_tuple(first, shape, values)
         if second is None:
@@ -88,10 +93,12 @@ class Matrix(_trees.Record):
     def _from_scipys_tuple(self, items: tuple[Any, ...], shape: Any, values: Any) -> Any:
         if values is None and len(items) == 3 and self.format == "csr":
             return items[2], items[1], items[0]
+        if values is None and _is_shape(items):
+            return Coo([], [], shape=items, values=[]), None, None
         if values is None and len(items) == 2 and _is_pair(items[1]):
             return Coo(*items[1], shape=shape, values=items[0]), None, None
         raise InvalidTypeError(
-            f"{type(self).__name__}: a tuple must be (values, (row, col)), or for a Csr "
+            f"{type(self).__name__}: a tuple must be a shape, (values, (row, col)), or for a Csr "
             "(values, indices, indptr), with no other values"
         )
 
@@ -216,6 +223,8 @@ class Matrix(_trees.Record):
         entries = key if isinstance(key, tuple) else (key,)
         if not 1 <= len(entries) <= 2:
             raise OutOfRangeError(f"a matrix takes one or two subscripts, not {len(entries)}")
+        if any(entry is None or entry is Ellipsis for entry in entries):
+            raise OutOfRangeError("a matrix's subscripts must be integers, slices or arrays")
         rows, cols = (*entries, slice(None))[:2]
         if not isinstance(rows, slice) and not isinstance(cols, slice):
             return _plait.sparse_lookup(self, self._positions(rows, 0), self._positions(cols, 1))
@@ -314,22 +323,26 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2
 
 
+def _is_shape(item: Any) -> bool:
+    return _is_pair(item) and all(isinstance(n, int | np.integer | Dim | str) for n in item)
+
+
+def _has_two(ids: Any) -> bool:
+    return _is_pair(ids) or str(getattr(ids, "shape", None)) == "(2,)"
+
+
 def _differ(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return list(map(str, a)) != list(map(str, b))
 
 
 def _shape_and_values(kind: str, rest: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
     """C++ has the shape first, and SciPy and DGL the values. A shape is a pair of extents."""
-
-    def is_shape(item: Any) -> bool:
-        return _is_pair(item) and all(isinstance(n, int | np.integer | Dim | str) for n in item)
-
     shapes = [] if named.get("shape") is None else [named["shape"]]
     values = [named[name] for name in ("values", "data") if named.get(name) is not None]
     # Two integers in a list may be values as well, so a tuple has the first claim.
     for item in sorted(rest, key=lambda item: not isinstance(item, tuple)):
         if item is not None:
-            wanted = not shapes and (is_shape(item) or isinstance(item, tuple))
+            wanted = not shapes and (_is_shape(item) or isinstance(item, tuple))
             (shapes if wanted else values).append(item)
     if len(rest) > 2 or len(values) > 1:
         raise InvalidTypeError(
@@ -356,7 +369,7 @@ def _extent_of(ids: Tensor) -> int | Dim:
     known = known_elements(ids)
     if known is not None:
         return int(known.max(initial=-1)) + 1
-    return measure(ops.maximum(ops.cast(ops.max(ids), _plait.int64), -1) + 1)
+    return ops.measure(ops.maximum(ops.cast(ops.max(ids), _plait.int64), -1) + 1)
 
 
 def is_matrix(item: Any) -> bool:

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
     from ._captures import Captures
     from ._tensor import Tensor
-    from ._typing import Operand
 
 # The value of each named dimension and float argument in one call.
 Values: TypeAlias = Mapping[str, Any]
@@ -84,14 +83,6 @@ def known_elements(data: Any) -> NDArray[Any] | None:
         constant = data._constant()
         return None if constant is None else constant.numpy()
     return None if _plait.is_recording() and tracing.current is not None else np.asarray(data)
-
-
-def measure(count: Operand) -> int | Dim:
-    """One integer from data, which must not be negative, as a size for shapes and slices.
-
-    In a graph it is a `Dim` with a new name. Outside one it is an `int`.
-    """
-    return _plait.measure(count)
 
 
 def _depends_on_data(number: Any) -> bool:

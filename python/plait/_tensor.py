@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import _indexing, _plait, _ufuncs, ops
+from . import _counting, _indexing, _plait, _ufuncs, ops
 from ._errors import InvalidTypeError, InvalidValueError
 from ._op_methods import OpMethods
 from ._spec import TensorSpec
@@ -185,6 +185,8 @@ class Tensor(OpMethods):
 
     def __contains__(self, value: Operand) -> bool:
         return bool(ops.any(ops.equal(self, value)))
+
+    unique = _counting.unique
 
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""

@@ -92,6 +92,12 @@ def test_index_select_takes_an_integer_a_range_or_a_slice(mode, indices):
     assert_same(MODES[mode](lambda x: ops.index_select(x, indices, axis=1), x), x[:, indices])
 
 
+def test_pytorchs_spellings_work():
+    x = plait.tensor(floats(3, 4))
+    assert_same(x.index_select(dim=1, index=np.array([2])), floats(3, 4)[:, [2]])
+    assert_same((x // 5).unique(return_counts=True)[1], np.int64([5, 5, 2]))
+
+
 def test_a_range_of_indices_is_checked():
     with raises(IndexError, "index_select: .*3"):
         ops.index_select(floats(3), range(4))

@@ -63,6 +63,7 @@ def test_an_empty_list_holds_ids():
     matrix = sparse.Coo([], [])
     assert (matrix.shape, matrix.nnz, matrix.index_dtype) == ((0, 0), 0, plait.int64)
     assert sparse.select_rows(sparse.Csr(INDPTR, COL), []).shape == (0, 4)
+    assert_same(sparse.csr_matrix((2, 3)).toarray(), np.zeros((2, 3), np.float32))
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,8 @@ def test_an_empty_list_holds_ids():
         (lambda: sparse.Csr(DENSE, shape=(4, 3)), ValueError, r"Csr: shape is \(4, 3\)"),
         (lambda: sparse.Coo(ROW, COL[1:]), ValueError, "Coo: row has 5 .* 4"),
         (lambda: sparse.Coo(ROW[None], COL), ValueError, "Coo: row must be a vector"),
+        (lambda: sparse.Coo([0, 1], [1, 2], [5, 6]), TypeError, "shape or the two values"),
+        (lambda: sparse.Csr(DENSE)[None], IndexError, "subscripts must be"),
         (lambda: sparse.Coo((1, 2, 3)), TypeError, "Coo: a tuple must be"),
         (lambda: sparse.Coo([2**40], [0]).with_index_dtype("int32"), ValueError, "too narrow"),
         (lambda: sparse.from_scipy(DENSE), TypeError, "from_scipy: .*ndarray"),

@@ -1,7 +1,7 @@
 """Random programs that chain sizes from data with views, writes and loops, against NumPy.
 
-A program is text that runs twice: on NumPy's arrays, and traced by `compile`. All its values are
-`int64` vectors, and no statement can fail at any sizes. PLAIT_SEEDS=START:STOP picks other seeds.
+A program is text that runs twice: on NumPy's arrays, and with Plait. All its values are `int64`
+vectors, and no statement can fail at any sizes. PLAIT_SEEDS=START:STOP picks other seeds.
 """
 
 import os
@@ -135,19 +135,42 @@ def define(text, library):
     return names["program"]
 
 
-def seeds(device, count):
-    start, stop = map(int, os.environ.get("PLAIT_SEEDS", f"0:{count}").split(":"))
-    return [(device, seed) for seed in range(start, stop)]
+def as_static_text(program, device):
+    def run(p, q):
+        ir = plait.Ir()
+        with ir.main_graph:
+            for result in program(*(plait.input(x.shape, x.dtype) for x in (p, q))):
+                plait.output(result)
+        session = plait.Session(plait.parse(str(ir)), device, debug_memory=True)
+        return session.run(dict(zip(ir.inputs, (p, q), strict=True))).values()
+
+    return run
+
+
+SMALL = [(7, 4), (0, 3), (1, 1), (45, 11)]
+# How each runs a program, at which sizes, and for how many seeds.
+WAYS = {
+    "loops": (lambda program: plait.compile(program, "reference:loops"), SMALL, 60),
+    "cpu": (plait.compile, [*SMALL, (1500, 9)], 10),
+    "text": (lambda program: as_static_text(program, "reference"), [(9, 1)], 30),
+    "static": (lambda program: as_static_text(program, "cpu"), [(21, 5)], 4),
+    "eager": (lambda program: lambda *x: program(*map(plait.from_dlpack, x)), SMALL[:2], 3),
+}
+
+
+def seeds(count):
+    return range(*map(int, os.environ.get("PLAIT_SEEDS", f"0:{count}").split(":")))
 
 
 @pytest.mark.filterwarnings("ignore::plait.UnobservedWriteWarning")
-@pytest.mark.parametrize(("device", "seed"), seeds("reference:loops", 80) + seeds("cpu", 16))
-def test_random_programs_agree_with_numpy(device, seed):
-    text = generate(seed)
+@pytest.mark.parametrize(("way", "seed"), [(w, seed) for w in WAYS for seed in seeds(WAYS[w][2])])
+def test_random_programs_agree_with_numpy(way, seed):
+    prepare, all_sizes, _ = WAYS[way]
+    text = generate(f"{way} {seed}")
     print(text)
-    ours, theirs = plait.compile(define(text, ops), device), define(text, NUMPY)
+    ours, theirs = prepare(define(text, ops)), define(text, NUMPY)
     rng = np.random.default_rng(seed)
-    for sizes in ((7, 4), (0, 3), (1, 1), (rng.integers(60), rng.integers(20))):
+    for sizes in all_sizes:
         given = [rng.integers(-3, 9, size) for size in sizes]
         copies = [array.copy() for array in given]
         for a, b in zip([*ours(*given), *given], [*theirs(*copies), *copies], strict=True):

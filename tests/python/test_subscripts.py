@@ -180,7 +180,7 @@ def a_selection_is_written(x, y, mask, i):
     factor += 1
     second[::2] = -1
     x[mask] = doubled + first
-    y[mask] = second
+    y[mask] = second + factor
 
 
 def selected_indices(x, y, mask, i):
