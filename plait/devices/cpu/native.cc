@@ -1,7 +1,9 @@
+// Each op has a rule that says whether to claim it, and a kernel, which is a plain struct: it says
+// how much workspace it needs for the two `Counts` of a call, and it runs.
 #include "plait/devices/cpu/native.h"
 
 #include <algorithm>
-#include <optional>
+#include <array>
 #include <string>
 #include <utility>
 
@@ -18,186 +20,249 @@ namespace {
 // Generated code lets operands fuse, which wins on a line that is known to be shorter than these.
 constexpr int64_t kLeastSorted = 16;
 constexpr int64_t kLeastSummed = 128 << 10;
+// More constant candidates than this are better sorted once than put in a table on each run.
+constexpr int64_t kMostConstantCandidates = 4 << 10;
 
-enum class Job : uint8_t { kFactorize, kSort, kArgsort, kCumsum, kRepetitions };
-
-// What a region asks for. Each has one operand.
-struct Problem {
-  Job job;
-  DType dtype, result_dtype;
-  bool descending = false;
+struct Counts {
+  int64_t first, second;
+  int threads;
 };
 
-struct Reading {
-  Problem problem;
-  const Value* operand;
-  Dim lines, length;  // For `Repetitions`, the lengths of the result and of the counts.
+struct Buffers {
+  template <typename T>
+  const T* operand(size_t position) const {
+    return reinterpret_cast<const T*>(operands[position]);
+  }
+  template <typename T>
+  T* result(size_t position) const {
+    return reinterpret_cast<T*>(address_of(results[position]));
+  }
+
+  std::array<const std::byte*, 2> operands;
+  const PlaitBufferView* results;
+  std::byte* workspace;
 };
 
-bool is_shorter(const Dim& length, int64_t least) { return provably_at_most(length, least - 1); }
-
-// Whether the node's lines are contiguous, and if so how many there are and how long.
-bool read_lines(const Node& node, Reading& reading) {
-  const Shape& shape = node.inputs.front()->shape();
-  const auto axis = static_cast<size_t>(node.attributes.get<int64_t>("axis"));
-  reading.lines = shape.with(axis, 1).numel();
-  reading.length = shape[axis];
-  return std::all_of(shape.begin() + axis + 1, shape.end(),
-                     [](const Dim& dim) { return dim == 1; });
+int64_t within_a_table(int64_t ids) {
+  if (ids <= kMostIds) return ids;
+  fail(ErrorKind::kUnsupported, "cpu: cannot put ", ids, " ids in a table, but only ", kMostIds,
+       "; cpu:generated has no such limit");
 }
 
-// `cumsum` widens its terms first, which the kernel does as it reads them.
-bool widens_terms(const Node& cast, const Node& sum) {
-  return cast.is("Cast") && sum.is("Cumsum") && sum.inputs.front() == cast.output() &&
-         !cast.inputs.front()->dtype().is_float() && cast.output()->dtype().bits() == 64;
-}
-
-std::optional<Reading> read(const Graph& region) {
-  const auto& nodes = region.nodes();
-  const Node& node = nodes.back();
-  if (nodes.size() > 2 || node.inputs.size() != 1) return std::nullopt;
-  if (nodes.size() == 2 && !widens_terms(nodes.front(), node)) return std::nullopt;
-  const Value* operand = nodes.front().inputs.front();
-  Reading reading = {
-      .problem = {.dtype = operand->dtype()}, .operand = operand, .lines = 1, .length = 0};
-  Problem& problem = reading.problem;
-  const auto accept_if = [&](bool suits, Job job) {
-    problem.job = job;
-    problem.result_dtype = node.output()->dtype();
-    return suits ? std::optional(reading) : std::nullopt;
-  };
-  if (node.is("Factorize") || node.is("Repetitions")) {
-    reading.length = operand->shape().numel();
-    if (node.is("Factorize"))
-      return accept_if(!provably_at_most(kMostIds + 1, reading.length), Job::kFactorize);
-    reading.lines = node.output()->shape().numel();
-    return accept_if(true, Job::kRepetitions);
+template <typename Id>
+struct FactorizeKernel {
+  size_t workspace_bytes(Counts counts) const {
+    return factorize_workspace<Id>(within_a_table(counts.first), counts.threads);
   }
-  if (node.is("Sort") || node.is("Argsort")) {
-    problem.descending = node.attributes.get<bool>("descending");
-    return accept_if(problem.dtype.bits() >= 32 && read_lines(node, reading) &&
-                         !is_shorter(reading.length, kLeastSorted),
-                     node.is("Sort") ? Job::kSort : Job::kArgsort);
+  void run(Counts counts, const Buffers& in) const {
+    *in.result<int64_t>(2) = factorize(in.operand<Id>(0), counts.first, in.result<Id>(0),
+                                       in.result<Id>(1), in.workspace, counts.threads);
   }
-  if (!node.is("Cumsum")) return std::nullopt;
-  const DType total = node.output()->dtype();
-  return accept_if(total.is_integer() && total.bits() >= 32 && read_lines(node, reading) &&
-                       reading.lines == 1 && !is_shorter(reading.length, kLeastSummed),
-                   Job::kCumsum);
-}
+};
 
-class Prepared final : public PreparedKernel {
+template <typename Id>
+struct IsinKernel {
+  size_t workspace_bytes(Counts counts) const {
+    return isin_workspace<Id>(counts.first, within_a_table(counts.second), counts.threads);
+  }
+  void run(Counts counts, const Buffers& in) const {
+    isin(in.operand<Id>(0), counts.first, in.operand<Id>(1), counts.second, in.result<bool>(0),
+         in.workspace, counts.threads);
+  }
+};
+
+struct SortKernel {
+  Sorting at(Counts counts) const {
+    return {dtype, descending, gives_positions, counts.first, counts.second, counts.threads};
+  }
+  size_t workspace_bytes(Counts counts) const { return at(counts).workspace_bytes(); }
+  void run(Counts counts, const Buffers& in) const {
+    at(counts).run(in.operand<void>(0), in.result<void>(0), in.workspace);
+  }
+
+  DType dtype;
+  bool descending, gives_positions;
+};
+
+struct CumsumKernel {
+  static size_t workspace_bytes(Counts /*counts*/) { return 0; }
+  void run(Counts counts, const Buffers& in) const {
+    running_sum(in.operand<void>(0), terms, counts.first, in.result<void>(0), totals,
+                counts.threads);
+  }
+
+  DType terms, totals;
+};
+
+struct RepetitionsKernel {
+  static size_t workspace_bytes(Counts /*counts*/) { return 0; }
+  void run(Counts counts, const Buffers& in) const {
+    repetitions(in.operand<void>(0), dtype, counts.first, in.result<int64_t>(0), counts.second,
+                counts.threads);
+  }
+
+  DType dtype;
+};
+
+// Where a launch's buffers are. An operand is one of the region's inputs, or else a constant.
+class Layout {
  public:
-  Prepared(const Problem& problem, const std::byte* constant, int64_t lines, int64_t length,
-           int threads)
-      : problem_(problem), constant_(constant), lines_(lines), length_(length), threads_(threads) {
-    if (problem.job == Job::kFactorize && length > kMostIds) {
-      fail(ErrorKind::kUnsupported, "cpu: cannot relabel ", length, " ids at once, but only ",
-           kMostIds, "; cpu:generated has no such limit");
+  explicit Layout(const Graph& region) : input_count_(region.inputs().size()) {
+    for (const Value* operand : region.nodes().front().inputs) {
+      const auto input = std::ranges::find(region.inputs(), operand);
+      operands_.push_back({static_cast<size_t>(input - region.inputs().begin()), operand->data});
     }
   }
 
-  size_t workspace_bytes() const override {
-    if (problem_.job == Job::kFactorize) {
-      return problem_.dtype.bits() == 64 ? factorize_workspace<uint64_t>(length_, threads_)
-                                         : factorize_workspace<uint32_t>(length_, threads_);
-    }
-    const bool sorts = problem_.job == Job::kSort || problem_.job == Job::kArgsort;
-    return sorts ? sorting().workspace_bytes() : 0;
-  }
-
-  void launch(const PlaitLaunch& launch) const override {
-    const PlaitBufferView* results = launch.buffers + launch.buffer_count - result_count();
-    const std::byte* operand = results == launch.buffers ? constant_ : address_of(*launch.buffers);
-    std::byte* result = address_of(results[0]);
-    std::byte* workspace = address_of(launch.workspace);
-    switch (problem_.job) {
-      case Job::kFactorize:
-        *as<int64_t>(results[2]) = problem_.dtype.bits() == 64
-                                       ? label<uint64_t>(operand, results, workspace)
-                                       : label<uint32_t>(operand, results, workspace);
-        return;
-      case Job::kSort:
-      case Job::kArgsort:
-        return sorting().run(operand, result, workspace);
-      case Job::kCumsum:
-        return running_sum(operand, problem_.dtype, length_, result, problem_.result_dtype,
-                           threads_);
-      case Job::kRepetitions:
-        return repetitions(operand, problem_.dtype, length_, as<int64_t>(results[0]), lines_,
-                           threads_);
-    }
+  Buffers of(const PlaitLaunch& launch) const {
+    Buffers buffers = {{}, launch.buffers + input_count_, address_of(launch.workspace)};
+    std::ranges::transform(operands_, buffers.operands.begin(), [&](const Operand& operand) {
+      return operand.input < input_count_ ? address_of(launch.buffers[operand.input])
+                                          : operand.constant.raw_data();
+    });
+    return buffers;
   }
 
  private:
-  template <typename T>
-  static T* as(const PlaitBufferView& view) {
-    return reinterpret_cast<T*>(address_of(view));
-  }
+  struct Operand {
+    size_t input;
+    Tensor constant;
+  };
 
-  int result_count() const { return problem_.job == Job::kFactorize ? 3 : 1; }
-
-  Sorting sorting() const {
-    return {problem_.dtype, problem_.descending, problem_.job == Job::kArgsort, lines_, length_,
-            threads_};
-  }
-
-  template <typename Id>
-  int64_t label(const std::byte* ids, const PlaitBufferView* results, std::byte* workspace) const {
-    return factorize(reinterpret_cast<const Id*>(ids), length_, as<Id>(results[0]),
-                     as<Id>(results[1]), workspace, threads_);
-  }
-
-  Problem problem_;
-  const std::byte* constant_;
-  int64_t lines_, length_;
-  int threads_;
+  size_t input_count_;
+  std::vector<Operand> operands_;
 };
 
+size_t position_of_size(const std::string& name) {
+  size_t position = 0;
+  while (size_symbol(position) != Dim(name)) ++position;
+  return position;
+}
+
+template <typename Kernel>
 class Compiled final : public CompiledKernel {
  public:
-  explicit Compiled(const Reading& reading)
-      : problem_(reading.problem),
-        constant_(reading.operand->data),
-        lines_(reading.lines, position_of),
-        length_(reading.length, position_of) {}
+  Compiled(const Graph& region, Kernel kernel, const Dim& first, const Dim& second)
+      : kernel_(kernel),
+        layout_(region),
+        first_(first, position_of_size),
+        second_(second, position_of_size) {}
 
   std::unique_ptr<PreparedKernel> prepare(std::span<const int64_t> sizes,
                                           int threads) const override {
-    return std::make_unique<Prepared>(problem_,
-                                      constant_.defined() ? constant_.raw_data() : nullptr,
-                                      lines_(sizes), length_(sizes), std::max(threads, 1));
+    return std::make_unique<Prepared>(*this,
+                                      Counts{first_(sizes), second_(sizes), std::max(threads, 1)});
   }
 
  private:
-  static size_t position_of(const std::string& name) {
-    size_t position = 0;
-    while (size_symbol(position) != Dim(name)) ++position;
-    return position;
+  class Prepared final : public PreparedKernel {
+   public:
+    Prepared(const Compiled& compiled, Counts counts) : compiled_(compiled), counts_(counts) {}
+
+    size_t workspace_bytes() const override { return compiled_.kernel_.workspace_bytes(counts_); }
+    void launch(const PlaitLaunch& launch) const override {
+      compiled_.kernel_.run(counts_, compiled_.layout_.of(launch));
+    }
+
+   private:
+    const Compiled& compiled_;
+    Counts counts_;
+  };
+
+  Kernel kernel_;
+  Layout layout_;
+  Formula first_, second_;
+};
+
+using Result = std::unique_ptr<CompiledKernel>;
+
+template <typename Kernel>
+Result make(const Graph& region, Kernel kernel, const Dim& first, const Dim& second = 0) {
+  return std::make_unique<Compiled<Kernel>>(region, kernel, first, second);
+}
+
+bool is_below(const Dim& count, int64_t bound) { return provably_at_most(count, bound - 1); }
+
+bool is_wide_integer(DType dtype) { return dtype.is_integer() && dtype.bits() >= 32; }
+
+template <template <typename> class Kernel>
+Result with_table(const Graph& region, const Node& node) {
+  const Value &ids = *node.inputs.front(), &entered = *node.inputs.back();
+  const Dim first = ids.shape().numel(), second = entered.shape().numel();
+  if (!is_wide_integer(ids.dtype()) || provably_at_most(kMostIds + 1, second)) return nullptr;
+  return ids.dtype().bits() == 64 ? make(region, Kernel<uint64_t>(), first, second)
+                                  : make(region, Kernel<uint32_t>(), first, second);
+}
+
+Result for_isin(const Graph& region, const Node& node) {
+  const Value& candidates = *node.inputs.back();
+  if (candidates.is_constant() && candidates.shape().numel() > kMostConstantCandidates)
+    return nullptr;
+  return with_table<IsinKernel>(region, node);
+}
+
+// The lines along a node's axis.
+struct Lines {
+  explicit Lines(const Node& node) {
+    const Shape& shape = node.output()->shape();
+    const auto axis = node.attributes.get<int64_t>("axis");
+    count = shape.with(axis, 1).numel();
+    length = shape[axis];
+    contiguous = shape.slice(axis + 1, shape.rank()).numel() == 1;
   }
 
-  Problem problem_;
-  Tensor constant_;  // The operand, if it is one.
-  Formula lines_, length_;
+  Dim count, length;
+  bool contiguous;
 };
+
+Result for_sort(const Graph& region, const Node& node) {
+  const DType dtype = node.inputs.front()->dtype();
+  const Lines lines(node);
+  if (dtype.bits() < 32 || !lines.contiguous || is_below(lines.length, kLeastSorted))
+    return nullptr;
+  const SortKernel kernel = {dtype, node.attributes.get<bool>("descending"), node.is("Argsort")};
+  return make(region, kernel, lines.count, lines.length);
+}
+
+// `cumsum` widens its terms first, which the kernel does as it reads them.
+Result for_cumsum(const Graph& region, const Node& node) {
+  const Node& first = region.nodes().front();
+  const DType terms = first.inputs.front()->dtype(), totals = node.output()->dtype();
+  if (&first != &node && (terms.is_float() || totals.bits() != 64)) return nullptr;
+  const Lines lines(node);
+  if (!is_wide_integer(totals) || lines.count != 1 || is_below(lines.length, kLeastSummed))
+    return nullptr;
+  return make(region, CumsumKernel{terms, totals}, lines.length);
+}
+
+Result for_repetitions(const Graph& region, const Node& node) {
+  const Value& counts = *node.inputs.front();
+  return make(region, RepetitionsKernel{counts.dtype()}, counts.shape().numel(),
+              node.output()->shape().numel());
+}
 
 }  // namespace
 }  // namespace plait::cpu::native
 
 namespace plait::cpu {
 
-Claim claim_native(const Graph& region) {
-  const std::optional<native::Reading> reading = native::read(region);
-  if (!reading) return {};
-  const native::Problem& problem = reading->problem;
-  const bool in_place = problem.job == native::Job::kCumsum && !region.inputs().empty() &&
-                        problem.dtype == problem.result_dtype;
-  return {.kind = Claim::Kind::kLibrary, .reusable_input = in_place ? 0 : -1, .reason = "native"};
+std::unique_ptr<CompiledKernel> compile_native(const Graph& region) {
+  const Node &first = region.nodes().front(), &node = region.nodes().back();
+  const size_t nodes = region.nodes().size();
+  if (node.is("Cumsum") &&
+      (nodes == 1 || (nodes == 2 && first.is("Cast") && node.inputs.front() == first.output())))
+    return native::for_cumsum(region, node);
+  if (nodes != 1) return nullptr;
+  if (node.is("Factorize")) return native::with_table<native::FactorizeKernel>(region, node);
+  if (node.is("Isin")) return native::for_isin(region, node);
+  if (node.is("Sort") || node.is("Argsort")) return native::for_sort(region, node);
+  return node.is("Repetitions") ? native::for_repetitions(region, node) : nullptr;
 }
 
-std::unique_ptr<CompiledKernel> compile_native(const Graph& region) {
-  const std::optional<native::Reading> reading = native::read(region);
-  return reading ? std::make_unique<native::Compiled>(*reading) : nullptr;
+Claim claim_native(const Graph& region) {
+  if (compile_native(region) == nullptr) return {};
+  const bool in_place = region.nodes().front().is("Cumsum") && !region.inputs().empty();
+  return {.kind = Claim::Kind::kLibrary, .reusable_input = in_place ? 0 : -1, .reason = "native"};
 }
 
 }  // namespace plait::cpu

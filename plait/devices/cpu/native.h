@@ -1,6 +1,6 @@
 // Hand-written kernels for the index ops whose portable form is serial or slow: `Factorize`,
-// `Sort`, `Argsort`, `Cumsum` and `Repetitions`. Each gives exactly what that form gives, on any
-// threads.
+// `Sort`, `Argsort`, `Isin`, `Cumsum` and `Repetitions`. Each gives exactly what that form gives,
+// on any threads.
 #pragma once
 
 #include <memory>

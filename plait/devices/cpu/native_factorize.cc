@@ -9,9 +9,7 @@
 
 #include <chrono>
 #include <cstring>
-#include <optional>
 #include <span>
-#include <type_traits>
 #include <utility>
 
 #include "plait/devices/cpu/native_loops.h"
@@ -20,9 +18,7 @@
 namespace plait::cpu::native {
 namespace {
 
-constexpr int64_t kBlock = 1024;
 constexpr int64_t kBlocksPerThread = 16;  // In a round.
-constexpr int64_t kAhead = 64;            // How many ids ahead a table is prefetched.
 constexpr int64_t kLeastPerThread = 64 << 10;
 // A shared table that fits the caches bounces between them, which more than doubles the work.
 constexpr int64_t kMostCached = 2 << 20;
@@ -63,30 +59,6 @@ uint64_t hash_seed() {
 }
 
 template <typename Id>
-struct Range {
-  using Signed = std::make_signed_t<Id>;
-
-  static Range of(const Id* ids, int64_t begin, int64_t end) {
-    return with_host_vectors([=] {
-      auto lowest = static_cast<Signed>(ids[begin]), highest = lowest;
-      for_lanes(begin, end, [&](int64_t i) {
-        lowest = std::min(lowest, static_cast<Signed>(ids[i]));
-        highest = std::max(highest, static_cast<Signed>(ids[i]));
-      });
-      return Range{lowest, highest};
-    });
-  }
-
-  static Range join(Range a, Range b) {
-    return {std::min(a.lowest, b.lowest), std::max(a.highest, b.highest)};
-  }
-
-  uint64_t width() const { return static_cast<Id>(highest) - static_cast<Id>(lowest); }
-
-  Signed lowest, highest;
-};
-
-template <typename Id>
 class Factorizer {
  public:
   Factorizer(const Id* ids, int64_t count, Id* labels, Id* distinct, std::byte* workspace,
@@ -100,29 +72,23 @@ class Factorizer {
         memory_(workspace + pending_bytes(threads)) {}
 
   int64_t run() {
-    if (const std::optional<Range<Id>> range = narrow_range()) {
+    // A direct table may be as large as a hash table might become.
+    const uint64_t most =
+        std::min<uint64_t>(HashTable<Id>::bytes_for(count_) / sizeof(uint32_t), kEmpty);
+    if (const auto range = Range<Id>::below(most, ids_, count_, threads_)) {
       clear((range->width() + 1) * sizeof(uint32_t));
       label_all(DirectTable<Id>(memory_, range->lowest));
     } else {
-      label_all(rebuild(std::clamp(count_ / 8, std::min(count_, kLeastCapacity), count_)));
+      hash_all();
     }
     return found_;
   }
 
- private:
-  // The ids' range, if a direct table for it is no larger than a hash table might become.
-  std::optional<Range<Id>> narrow_range() const {
-    const uint64_t most =
-        std::min<uint64_t>(HashTable<Id>::bytes_for(count_) / sizeof(uint32_t), kEmpty);
-    constexpr int64_t kSample = 64;
-    if (Range<Id>::of(ids_, 0, std::min(count_, kSample)).width() >= most) return std::nullopt;
-    const Range<Id> range =
-        Pieces(threads_, count_, kLeastStreamed)
-            .reduce([&](int64_t begin, int64_t end) { return Range<Id>::of(ids_, begin, end); },
-                    Range<Id>::join);
-    return range.width() < most ? std::optional(range) : std::nullopt;
+  HashTable<Id> hash_all() {
+    return label_all(rebuild(std::clamp(count_ / 8, std::min(count_, kLeastCapacity), count_)));
   }
 
+ private:
   void clear(size_t bytes) const {
     Pieces(threads_, static_cast<int64_t>(bytes), 8 * kLeastStreamed)
         .run([&](int64_t, int64_t begin, int64_t end) {
@@ -145,7 +111,7 @@ class Factorizer {
   }
 
   template <typename Table>
-  void label_all(Table table) {
+  Table label_all(Table table) {
     const int64_t round = threads_ * kBlocksPerThread * kBlock;
     for (int64_t begin = 0, fresh = round; begin < count_; begin += round) {
       const int64_t end = std::min(begin + round, count_);
@@ -164,6 +130,7 @@ class Factorizer {
       }
       fresh = found_ - before;
     }
+    return table;
   }
 
   // Labels those ids of the block at `begin` whose words are at hand and below `bound`. Calls
@@ -172,26 +139,14 @@ class Factorizer {
   void look_up(const Table table, int64_t begin, uint32_t bound, Miss miss) const {
     const Id* const ids = ids_ + begin;
     Id* const labels = labels_ + begin;
-    const int64_t count = std::min(kBlock, count_ - begin);
-    std::array<uint32_t, kBlock> homes;
-    std::array<uint16_t, kBlock> missed;
-    int64_t misses = 0;
-    const auto fetch = [&](int64_t i) { table.prefetch(homes[i] = table.home(ids[i])); };
-    const auto read = [&](int64_t i) {
-      const uint32_t word = table.peek(homes[i], ids[i]);
+    Misses misses;
+    misses.collect(table, ids, std::min(kBlock, count_ - begin), [=](int64_t i, uint32_t home) {
+      const uint32_t word = table.peek(home, ids[i]);
       labels[i] = word;
-      missed[misses] = static_cast<uint16_t>(i);
-      misses += word >= bound;
-    };
-    const int64_t lead = std::min(kAhead, count);
-    for (int64_t i = 0; i < lead; ++i) fetch(i);
-    for (int64_t i = lead; i < count; ++i) {
-      fetch(i);
-      read(i - lead);
-    }
-    for (int64_t i = count - lead; i < count; ++i) read(i);
-    for (int64_t k = 0; k < misses; ++k) table.prefetch_miss(homes[missed[k]]);
-    for (int64_t k = 0; k < misses; ++k) miss(homes[missed[k]], begin + missed[k]);
+      return word >= bound;
+    });
+    misses.for_each([&](int64_t, uint32_t home) { table.prefetch_miss(home); });
+    misses.for_each([&](int64_t i, uint32_t home) { miss(home, begin + i); });
   }
 
   template <typename Table>
@@ -274,6 +229,24 @@ class Factorizer {
   int64_t found_ = 0;
 };
 
+template <typename Id>
+[[gnu::flatten]] void find_hashed(const HashTable<Id> table, const Id* ids, int64_t count,
+                                  bool* found) {
+  Misses misses;
+  misses.collect(table, ids, count, [=](int64_t i, uint32_t home) {
+    const bool absent = table.peek(home, ids[i]) == kEmpty;
+    found[i] = !absent;
+    return absent & table.is_full(home);
+  });
+  misses.for_each([&](int64_t, uint32_t home) { table.prefetch(table.next(home)); });
+  misses.for_each([&](int64_t i, uint32_t home) {
+    do {
+      home = table.next(home);
+      found[i] = table.peek(home, ids[i]) != kEmpty;
+    } while (!found[i] & table.is_full(home));
+  });
+}
+
 }  // namespace
 
 template <typename Id>
@@ -289,6 +262,46 @@ int64_t factorize(const Id* ids, int64_t count, Id* labels, Id* distinct, std::b
       .run();
 }
 
+// A bitmap may take what hashing would, or else a byte for each id that is looked for.
+template <typename Id>
+size_t isin_workspace(int64_t count, int64_t candidate_count, int threads) {
+  const size_t hashing =
+      factorize_workspace<Id>(candidate_count, threads) + 2 * candidate_count * sizeof(Id);
+  return std::max<size_t>(hashing, count);
+}
+
+template <typename Id>
+void isin(const Id* ids, int64_t count, const Id* candidates, int64_t candidate_count, bool* found,
+          std::byte* workspace, int threads) {
+  if (candidate_count == 0) {
+    std::fill_n(found, count, false);
+    return;
+  }
+  const Pieces pieces(threads, count, 4 * kBlock);
+  const int builders = useful_threads(candidate_count, threads);
+  const uint64_t bits = isin_workspace<Id>(count, candidate_count, threads) / 8 * 64;
+  if (const auto range = Range<Id>::below(bits - 1, candidates, candidate_count, threads)) {
+    const Bitmap<Id> bitmap(workspace, *range, std::span(candidates, candidate_count), builders);
+    return pieces.run([&](int64_t, int64_t begin, int64_t end) {
+      with_host_vectors([=] {
+        for (int64_t i = begin; i < end; ++i) found[i] = bitmap.has(ids[i]);
+      });
+    });
+  }
+  Id* labels = reinterpret_cast<Id*>(workspace + factorize_workspace<Id>(candidate_count, threads));
+  const HashTable<Id> table = Factorizer<Id>(candidates, candidate_count, labels,
+                                             labels + candidate_count, workspace, builders)
+                                  .hash_all();
+  pieces.run([&](int64_t, int64_t begin, int64_t end) {
+    for (; begin < end; begin += kBlock)
+      find_hashed(table, ids + begin, std::min(kBlock, end - begin), found + begin);
+  });
+}
+
+template size_t isin_workspace<uint32_t>(int64_t, int64_t, int);
+template size_t isin_workspace<uint64_t>(int64_t, int64_t, int);
+template void isin(const uint32_t*, int64_t, const uint32_t*, int64_t, bool*, std::byte*, int);
+template void isin(const uint64_t*, int64_t, const uint64_t*, int64_t, bool*, std::byte*, int);
 template size_t factorize_workspace<uint32_t>(int64_t, int);
 template size_t factorize_workspace<uint64_t>(int64_t, int);
 template int64_t factorize(const uint32_t*, int64_t, uint32_t*, uint32_t*, std::byte*, int);

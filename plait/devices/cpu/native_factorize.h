@@ -1,4 +1,5 @@
-// Labels ids 0, 1, 2... in order of first appearance.
+// Kernels that put ids in a table: to label them in order of first appearance, or to look for
+// others.
 #pragma once
 
 #include <cstddef>
@@ -17,5 +18,13 @@ size_t factorize_workspace(int64_t count, int threads);
 template <typename Id>
 int64_t factorize(const Id* ids, int64_t count, Id* labels, Id* distinct, std::byte* workspace,
                   int threads);
+
+template <typename Id>
+size_t isin_workspace(int64_t count, int64_t candidate_count, int threads);
+
+// Writes whether each id is among the candidates.
+template <typename Id>
+void isin(const Id* ids, int64_t count, const Id* candidates, int64_t candidate_count, bool* found,
+          std::byte* workspace, int threads);
 
 }  // namespace plait::cpu::native
