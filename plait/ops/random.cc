@@ -219,6 +219,7 @@ Parameter seed_parameter() { return Parameter("seed").also("seed_tensor"); }
 }  // namespace
 
 Operand seed_block(std::string_view function, const Operand& seed) {
+  if (seed.shape() == Shape{1}) return seed_block(function, reshape(seed, {}));
   const bool pair = seed.shape() == Shape{2};
   if (!seed.dtype().is_integer() || (!pair && seed.rank() != 0)) {
     fail(seed.dtype().is_integer() ? ErrorKind::kValue : ErrorKind::kType,

@@ -32,6 +32,13 @@ const OpDef& check_entry_count_op =
                  " entries, which int32 cannot count; give the matrix int64 indices");
     }));
 
+const OpDef& alone_op =
+    define(OpDef("Alone", "`x`, in a kernel that does nothing after it.")
+               .internal()
+               .operand("x")
+               .infer([](Call& call) { return call.type(0); })
+               .element([](Element& e) { return e.load(0, e.index()); }, Cost::kCheap));
+
 // Checks neighbours in an `indptr`.
 Tensor check_span(const Tensor& begins, const Tensor& ends, const Dim& nnz) {
   const Tensor limit = wide(nnz);
@@ -118,8 +125,9 @@ Tensor Pattern::row() const {
 
 Tensor Pattern::col() const { return ids_below(inner_, cols()); }
 
+// The shorter the loop, the more of its cache misses a processor waits for at once.
 Tensor Pattern::col(const Tensor& positions) const {
-  return ids_below(ops::index_select(inner_, positions), cols());
+  return ids_below(ops::apply_op(alone_op, {ops::index_select(inner_, positions)}), cols());
 }
 
 Tensor Pattern::outer() const {

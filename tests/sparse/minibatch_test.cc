@@ -103,6 +103,7 @@ TEST(Sampling, TakesASeedAsTheRandomOpsDo) {
   const Tensor seeds = ids({1, 1, 1, 1});
   const Ids expected = read(sample_neighbors(matrix, seeds, 5, (int64_t{2} << 32) + 9).col);
   EXPECT_EQ(read(sample_neighbors(matrix, seeds, 5, tensor<uint32_t>({9, 2})).col), expected);
+  EXPECT_EQ(read(sample_neighbors(matrix, seeds, 5, ids({(int64_t{2} << 32) + 9})).col), expected);
   EXPECT_NE(read(sample_neighbors(matrix, seeds, 5, 9).col), expected);
 }
 
@@ -227,6 +228,35 @@ TEST(Minibatch, TakesMemoryForTheRowsThatItTouchesAlone) {
   Session session(ir, "cpu");
   EXPECT_THAT(read(run(session, {{"seeds", ids({5, 199'999})}}).back()), ElementsAre(1, 1));
   EXPECT_LT(session.report().arena_bytes, kNodes / 2);
+}
+
+TEST(ToBlock, AgreesWithAMapWhetherOrNotTheEdgesFollowTheSeeds) {
+  const Ir ir = graph_of([] {
+    const Coo edges = {input({"n"}, DType::kInt32, "row"),
+                       input({"n"}, DType::kInt32, "col"),
+                       {900, 2000},
+                       input({"n"}, DType::kInt64, "values")};
+    return parts_of(to_block(edges, input({"k"}, DType::kInt32, "seeds")));
+  });
+  Ids seeds(900);
+  std::iota(seeds.begin(), seeds.end(), 0);
+  std::mt19937_64 random(5);
+  for (const std::string& device : kDevices) {
+    Session session(ir, device, {.threads = 3, .guard_buffers = true});
+    for (const int64_t count : {0, 1, 9, 5000}) {
+      const Listed shuffled = random_matrix(900, 2000, count, random);
+      Listed one_late = shuffled.by_row();
+      one_late.entries.push_back({0, 7, 0});
+      for (const Listed& edges : {shuffled, shuffled.by_row(), one_late}) {
+        const Coo coo = edges.coo(DType::kInt32);
+        const TensorMap inputs = {{"row", coo.row},
+                                  {"col", coo.col},
+                                  {"values", coo.values},
+                                  {"seeds", ids(seeds, DType::kInt32)}};
+        EXPECT_EQ(read_all(run(session, inputs)), block_of(edges, seeds)) << device << count;
+      }
+    }
+  }
 }
 
 TEST(ToBlock, GroupsEdgesThatComeInAnyOrderAndTakesHugeIds) {

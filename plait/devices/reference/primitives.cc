@@ -258,6 +258,7 @@ void run_reduction(const Step& step, ScalarOp op, const Scalar& initial) {
 
 Primitive find_primitive(const OpDef& op) {
   static const auto* const primitives = new std::map<std::string_view, Primitive>{
+      {"Alone", run_copy},
       {"Argsort", run_argsort},
       {"Blank", [](const Step& /*step*/) {}},
       {"BroadcastTo", run_broadcast_to},
@@ -281,6 +282,7 @@ Primitive find_primitive(const OpDef& op) {
       {"Cumsum", [](const Step& step) { run_scan(step, ScalarOp::kAdd); }},
       {"DrawEntries", run_draw_entries},
       {"DynamicSlice", run_dynamic_slice},
+      {"FollowSeeds", run_follow_seeds},
       {"IndexSelect", run_index_select},
       {"Iota", run_positions},
       {"MatMul", run_matmul},

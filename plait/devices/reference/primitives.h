@@ -47,6 +47,7 @@ void run_segment_reduce(const Step& step);
 void run_check(const Step& step);
 void run_scan_rows(const Step& step);
 void run_draw_entries(const Step& step);
+void run_follow_seeds(const Step& step);
 void run_copysign(const Step& step);
 void run_nextafter(const Step& step);
 void run_threefry(const Step& step);

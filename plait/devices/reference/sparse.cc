@@ -110,4 +110,15 @@ void run_draw_entries(const Step& step) {
   }
 }
 
+void run_follow_seeds(const Step& step) {
+  const Array& seeds = step.operands[0];
+  const Array& row = step.operands[1];
+  int64_t edge = 0;
+  store(DType::kInt64, step.result.data, 0, 0);
+  for (int64_t i = 0; i < seeds.size(); ++i) {
+    while (edge < row.size() && id_at(row, edge) == id_at(seeds, i)) ++edge;
+    store(DType::kInt64, step.result.data, i + 1, edge);
+  }
+}
+
 }  // namespace plait::reference
