@@ -136,6 +136,15 @@ class Lowerer {
     return static_cast<int>(plan_.values.size()) - 1;
   }
 
+  // This follows from the requirements of the reshapes between the two. But those may go through a
+  // size that is not measured until after the step that reads `read`.
+  void require_fit(const Value* read, int stored) {
+    if (!graph_.finds_sizes()) return;
+    const Requirement fits{Requirement::Relation::kEqual, read->type.nbytes(),
+                           plan_.buffers[plan_.values[stored].buffer].bytes};
+    if (fits.left != fits.right) plan_.requirements.push_back(fits);
+  }
+
   void lower_kernel(const Group& group, Step& step) {
     const Node& root = *group.nodes.back();
     const bool library = group.claim.kind == Claim::Kind::kLibrary;
@@ -155,6 +164,7 @@ class Lowerer {
     for (const Value* input : region.inputs) {
       const int stored = find(input);
       step.inputs.push_back(stored >= 0 ? stored : add_placeholder(step));
+      if (stored >= 0) require_fit(input, stored);
     }
     if (root.is("Snapshot")) {
       const auto& reason = root.attributes.get<std::string>("reason");
@@ -165,7 +175,8 @@ class Lowerer {
 
   void lower_control(const Node& node, Step& step) {
     step.control = node.op->control();
-    for (const Value* input : node.inputs) step.inputs.push_back(find(input));
+    for (const Value* input : node.inputs)
+      require_fit(input, step.inputs.emplace_back(find(input)));
     step.arena = add_buffer({});
   }
 
