@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <unordered_set>
 #include <utility>
 
@@ -40,6 +41,29 @@ Entries sort_requirements(const Graph& graph, Entries& on_data,
   return others;
 }
 
+// The passes merge sizes that are found alike, so a plan may know one by another name. Looks for
+// names of `planned`, for the few of `written` that `sizes` lacks, which make the two the same.
+// Gives `sizes` with values for those.
+std::optional<Sizes> match(const Requirement& written, const Requirement& planned,
+                           const Sizes& sizes) {
+  constexpr size_t kMostRenamed = 3;
+  if (written == planned) return sizes;
+  if (written.relation != planned.relation) return std::nullopt;
+  std::vector<std::string> missing = names_in(written);
+  std::erase_if(missing, [&](const std::string& name) { return sizes.contains(name); });
+  if (missing.empty() || missing.size() > kMostRenamed) return std::nullopt;
+  const Dim old(missing.front());
+  for (const std::string& name : names_in(planned)) {
+    const Requirement renamed{written.relation, written.left.substitute(old, Dim(name)),
+                              written.right.substitute(old, Dim(name))};
+    if (std::optional<Sizes> found = match(renamed, planned, sizes)) {
+      found->emplace(missing.front(), sizes.at(name));
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 SourceRequirements::SourceRequirements(GraphPtr graph, std::span<const std::string> symbols)
@@ -65,6 +89,10 @@ std::span<const SourceRequirements::Entry* const> SourceRequirements::on_found(
 void SourceRequirements::fail(const Requirement& broken, const Sizes& sizes) const {
   for (const Entry& entry : on_data_) {
     if (entry.requirement == broken) fail_requirement(*entry.node, sizes);
+  }
+  for (const Entry& entry : on_data_) {
+    if (const std::optional<Sizes> found = match(entry.requirement, broken, sizes))
+      fail_requirement(*entry.node, *found);
   }
   fail_plan_requirement(broken, sizes);
 }

@@ -40,8 +40,8 @@ class SegmentedPlan::Cutter {
     }
     for (const Requirement& requirement : plan_.requirements)
       segments_[known_at(names_in(requirement))]->checks.push_back(check_of(requirement, nullptr));
-    for (const TensorType& type : plan_.dynamic_types)
-      segments_[known_at(names_in(type.shape))]->types.push_back(type_of(type));
+    for (const TensorType* type : widest_types())
+      segments_[known_at(names_in(type->shape))]->types.push_back(type_of(*type));
     bind_sizes();
     return {segments_.begin(), segments_.end()};
   }
@@ -99,6 +99,18 @@ class SegmentedPlan::Cutter {
     Segment::Type made{&type, {}};
     for (const Dim& extent : type.shape) made.extents.push_back(formula(extent));
     return made;
+  }
+
+  // Of the plan's types with one shape, only the widest can be the first to grow too large.
+  std::vector<const TensorType*> widest_types() const {
+    std::vector<const TensorType*> types;
+    std::unordered_map<std::string, size_t> positions;
+    for (const TensorType& type : plan_.dynamic_types) {
+      const auto [found, added] = positions.emplace(cat(type.shape), types.size());
+      if (added) types.push_back(&type);
+      if (type.dtype.bytes() > types[found->second]->dtype.bytes()) types[found->second] = &type;
+    }
+    return types;
   }
 
   Location new_held() { return {.kind = Location::Kind::kHeld, .position = whole_.held_count_++}; }

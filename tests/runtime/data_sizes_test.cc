@@ -185,6 +185,36 @@ TEST_P(InEachMode, AFoundSizeBroadcastsOrIsRefusedInTheOpsWords) {
   EXPECT_EQ(session.report().compilations, 1);
 }
 
+TEST_P(InEachMode, ARequirementOnAMergedSizeKeepsItsWords) {
+  Session session = session_of(built([] {
+    const Tensor x = ids_input("x");
+    output(above(x, 0), "a");
+    output(above(x, 0) * ids_input("y", "m"), "z");
+  }));
+  const TensorMap inputs = {{"x", tensor<int64_t>({1, 2, 3})}, {"y", tensor<int64_t>({1, 2})}};
+  EXPECT_THAT([&] { session.run(inputs); },
+              Fails(ErrorKind::kValue, "mul: the sizes 3 and 2 do not broadcast"));
+}
+
+// The reshapes are no steps, so nothing orders the reader of the second after the first one's size.
+TEST_P(InEachMode, NoKernelReadsPastABufferWhileASizeIsPending) {
+  Session session = session_of(built([] {
+    const Tensor sums = ops::cumsum(ids_input("x"));
+    const Tensor counts = ops::cumsum(ops::cumsum(ids_input("counts", 100'000)));
+    const Dim late = ops::measure(ops::index_select(counts, 1));
+    const Dim early = ops::measure(input({}, DType::kInt64, "early"));
+    output(ops::sum(ops::reshape(ops::reshape(sums, {late}), {early})), "y");
+  }));
+  const auto run = [&](int64_t early) {
+    const TensorMap inputs = {{"x", tensor<int64_t>({1, 2, 3})},
+                              {"counts", ops::full({100'000}, 1, DType::kInt64)},
+                              {"early", int64(early)}};
+    return session.run(inputs).at("y").item<int64_t>();
+  };
+  EXPECT_THAT([&] { run(int64_t{1} << 32); }, Fails(ErrorKind::kValue, "size_"));
+  EXPECT_EQ(run(3), 1 + 3 + 6);
+}
+
 TEST_P(InEachMode, ABodysRequirementIsCheckedOnEachTurn) {
   Session session = session_of(built([] {
     const Tensor x = ids_input("x");
