@@ -84,9 +84,12 @@ class Lowering {
     for (const Checked& known : checked_) {
       if (known.source == start.id && known.size == size && known.extent == extent) return known;
     }
-    if (const std::optional<Dim> checked = out_.extent_checked_for(start);
-        checked && size == 1 && provably_at_most(*checked, extent)) {
-      const Register given = out_.cast(start, DType::kInt64);
+    if (const std::optional<NestEmitter::Check> earlier = out_.check_of(start);
+        earlier && size == 1 && provably_at_most(earlier->extent, extent)) {
+      // Selected again, which spares widening the id twice.
+      const Register given =
+          out_.cast(out_.select(earlier->valid, earlier->value, out_.constant(0, earlier->value)),
+                    DType::kInt64);
       const Register any = out_.apply(ScalarOp::kLessEqual, {out_.index(1), out_.index(extent)});
       return checked_.emplace_back(start.id, size, extent, given, any, out_.bind(given, extent));
     }

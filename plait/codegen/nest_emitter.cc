@@ -41,9 +41,9 @@ Register NestEmitter::emit(Instruction instruction) {
   return scopes_[depth].block.emplace_back(std::move(instruction)).result;
 }
 
-NestEmitter::Integer NestEmitter::integer_in(Register value) const {
-  const auto found = integers_.find(value.id);
-  return found != integers_.end() ? found->second : Integer{value.id, std::nullopt};
+int NestEmitter::source_of(Register value) const {
+  const auto found = sources_.find(value.id);
+  return found != sources_.end() ? found->second : value.id;
 }
 
 // Follows `u64(x) < u64(extent) ? x : 0` through casts that widen.
@@ -53,21 +53,21 @@ void NestEmitter::note_check(const Instruction& instruction) {
   if (instruction.opcode == Opcode::kConstant && instruction.constant.as<double>() == 0)
     zeros_.insert(result.id);
   if (instruction.opcode != Opcode::kScalar || !operands.back().dtype.is_integer()) return;
-  const Integer first = integer_in(operands[0]);
   if (instruction.op == ScalarOp::kCast && result.dtype.is_integer() && result.dtype.bits() == 64) {
-    integers_[result.id] = first;
+    sources_[result.id] = source_of(operands[0]);
   } else if (instruction.op == ScalarOp::kLess && operands[0].dtype == DType::kUInt64) {
-    const auto extent = indices_.find(integer_in(operands[1]).source);
+    const auto extent = indices_.find(source_of(operands[1]));
     if (extent != indices_.end() && provably_at_most(0, extent->second))
-      integers_[result.id] = {first.source, extent->second};
-  } else if (instruction.op == ScalarOp::kSelect && zeros_.contains(operands[2].id) &&
-             first.source == integer_in(operands[1]).source) {
-    integers_[result.id] = {result.id, first.extent};
+      checks_[result.id] = {operands[0], result, extent->second};
+  } else if (instruction.op == ScalarOp::kSelect && zeros_.contains(operands[2].id)) {
+    const std::optional<Check> check = check_of(operands[0]);
+    if (check && source_of(check->value) == source_of(operands[1])) checks_[result.id] = *check;
   }
 }
 
-std::optional<Dim> NestEmitter::extent_checked_for(Register value) const {
-  return integer_in(value).extent;
+std::optional<NestEmitter::Check> NestEmitter::check_of(Register value) const {
+  const auto found = checks_.find(source_of(value));
+  return found != checks_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 std::optional<Dim> NestEmitter::index_in(Register value) const {

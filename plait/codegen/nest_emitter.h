@@ -43,8 +43,13 @@ class NestEmitter : public loops::Emitter {
   std::optional<Dim> index_in(Register value) const;
   void note_index(Register value, const Dim& index) { indices_[value.id] = index; }
 
-  // The extent that an integer has been checked against, if it was replaced by 0 where it failed.
-  std::optional<Dim> extent_checked_for(Register value) const;
+  // `valid` tells whether `value`, a `uint64`, is below `extent`.
+  struct Check {
+    Register value, valid;
+    Dim extent;
+  };
+  // The check that an integer has been through, if it is the value where valid and else 0.
+  std::optional<Check> check_of(Register value) const;
 
   // `compute()`, emitted in the outermost scope that knows `index`, unless an earlier call with
   // the same `key` and `index` is still in scope. Nothing leaves the condition that guards it.
@@ -66,13 +71,8 @@ class NestEmitter : public loops::Emitter {
     std::multimap<int, Known> known;
   };
 
-  // What a register says about the integer in the register `source`, which may be itself.
-  struct Integer {
-    int source;                 // It has that one's value, or is whether that lies in [0, extent).
-    std::optional<Dim> extent;  // For an integer, it is 0 or lies in [0, extent).
-  };
-
-  Integer integer_in(Register value) const;
+  // The id of the register that `value` is a widening of, or its own.
+  int source_of(Register value) const;
   void note_check(const loops::Instruction& instruction);
   size_t depth_of(const Dim& dim) const;
   void nest(loops::Instruction header, const std::function<void()>& body);
@@ -81,8 +81,10 @@ class NestEmitter : public loops::Emitter {
   std::vector<Scope> scopes_;
   bool speculating_ = false;
   std::vector<size_t> register_depths_;
-  std::unordered_map<int, Dim> indices_;       // By register.
-  std::unordered_map<int, Integer> integers_;  // By register.
+  std::unordered_map<int, Dim> indices_;  // By register.
+  // By register: what was widened to it; the check that it is the condition or the outcome of.
+  std::unordered_map<int, int> sources_;
+  std::unordered_map<int, Check> checks_;
   std::unordered_set<int> zeros_;
   std::unordered_map<std::string, size_t> variable_depths_;
 };

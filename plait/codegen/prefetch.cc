@@ -45,19 +45,25 @@ class Prefetcher {
     Dim loop;
   };
 
-  // The loops around that walk along a row of a large buffer with this access.
-  Index loops_along_row(const Instruction& access) const {
-    if (!is_access(access)) return {};
+  // Whether data picks where in a large buffer this is.
+  bool is_far(const Instruction& access) const {
+    if (!is_access(access)) return false;
     const loops::Buffer& buffer = kernel_.buffers[access.buffer];
-    const auto is_bound = [&](const auto& atom) { return bound_.contains(atom->name); };
-    if (buffer.role == loops::Buffer::Role::kScratch || !access.index.any_atom(is_bound) ||
-        provably_at_most(buffer.elements, kCachedBytes / buffer.dtype.bytes()))
-      return {};
-    Index found;
-    for (const Dim& loop : loops_) {
-      if (affine_strides(access.index, {loop}) == Shape{1}) found.push_back(loop);
-    }
-    return found;
+    return buffer.role != loops::Buffer::Role::kScratch &&
+           access.index.any_atom([&](const auto& atom) { return bound_.contains(atom->name); }) &&
+           !provably_at_most(buffer.elements, kCachedBytes / buffer.dtype.bytes());
+  }
+
+  // Single elements are left to the processor, which runs far enough ahead in so short a loop,
+  // unless the ends of segments keep stopping it. `picker` is the loop that loads the index.
+  bool is_worth_asking(const Instruction& access, const Dim& picker = {}) const {
+    return is_far(access) && std::ranges::any_of(loops_, [&](const Instruction* loop) {
+             return is_ragged(*loop) || (loop->variable != picker && walks(access, *loop));
+           });
+  }
+
+  static bool walks(const Instruction& access, const Instruction& loop) {
+    return affine_strides(access.index, {loop.variable}) == Shape{1};
   }
 
   // A selection is taken for a check or for counting from the end, which leave most indices alone.
@@ -77,11 +83,11 @@ class Prefetcher {
 
   void find_needs(const Block& block) {
     for (const Instruction& instruction : std::views::reverse(block)) {
-      if (is_loop(instruction)) loops_.push_back(instruction.variable);
+      if (is_loop(instruction)) loops_.push_back(&instruction);
       find_needs(instruction.body);
       if (is_loop(instruction)) loops_.pop_back();
       const bool needed = is_needed(instruction);
-      if (needed || !loops_along_row(instruction).empty()) {
+      if (needed || is_worth_asking(instruction)) {
         for (const Dim& symbol : instruction.index.symbols()) {
           if (bound_.contains(name_of(symbol))) needed_variables_.insert(name_of(symbol));
         }
@@ -118,9 +124,17 @@ class Prefetcher {
     const loops::Buffer& buffer = kernel_.buffers[load.buffer];
     if (buffer.role == loops::Buffer::Role::kOutput) return;  // Another task may be writing it.
     std::optional<Ahead<Dim>> address = with_variables_ahead(load.index);
-    for (const Dim& loop : std::views::reverse(loops_)) {
-      if (!address && load.index.contains(loop))
-        address = {load.index.substitute(loop, loop + kTurnsAhead), loop};
+    for (const Instruction* loop : std::views::reverse(loops_)) {
+      const Dim& variable = loop->variable;
+      if (address || !load.index.contains(variable)) continue;
+      address = {load.index.substitute(variable, variable + kTurnsAhead), variable};
+      if (!is_ragged(*loop) || buffer.role != loops::Buffer::Role::kInput || !walks(load, *loop))
+        continue;
+      // One distance that fits the buffer serves the whole segment.
+      const Dim room = buffer.elements - load.index.substitute(variable, loop->end);
+      const Dim position = load.index + max(min(room, kTurnsAhead), 0);
+      registers_[load.result.id] = {out_.load(load.buffer, position), variable};
+      return;
     }
     if (!address) return;
     const auto word = [&](const Dim& dim) { return out_.cast(out_.index(dim), DType::kUInt64); };
@@ -156,11 +170,9 @@ class Prefetcher {
   }
 
   void prefetch(const Instruction& access) {
-    const Index along = loops_along_row(access);
     const std::optional<Ahead<Dim>> address =
-        along.empty() ? std::nullopt : with_variables_ahead(access.index);
-    // Single elements are left to the processor, which runs far enough ahead in so short a loop.
-    if (!address || along == Index{address->loop}) return;
+        is_far(access) ? with_variables_ahead(access.index) : std::nullopt;
+    if (!address || !is_worth_asking(access, address->loop)) return;
     if (std::exchange(last_, {access.buffer, address->value}) != last_)
       out_.emit({.opcode = Opcode::kPrefetch, .buffer = access.buffer, .index = address->value});
   }
@@ -171,7 +183,7 @@ class Prefetcher {
         // A copy of some code may define a name again.
         registers_.erase(instruction.result.id);
         if (!instruction.variable.is_static()) variables_.erase(name_of(instruction.variable));
-        if (is_loop(instruction)) loops_.push_back(instruction.variable);
+        if (is_loop(instruction)) loops_.push_back(&instruction);
         instruction.body = rebuild(std::move(instruction.body));
         if (is_loop(instruction)) loops_.pop_back();
         prefetch(instruction);
@@ -189,7 +201,7 @@ class Prefetcher {
 
   loops::Kernel& kernel_;
   loops::BlockEmitter out_;
-  Index loops_;  // The variables of those around.
+  std::vector<const Instruction*> loops_;  // Those around.
   std::set<int> constants_, needed_registers_;
   std::set<std::string> bound_, needed_variables_;
   std::map<int, Ahead<Register>> registers_;

@@ -111,11 +111,9 @@ void sum_in_blocks(Instruction loop, Register total, loops::BlockEmitter& out) {
 }
 
 // The same for bounds from data. Most segments are one block, and those never touch the wide total.
-void sum_segment_in_blocks(Instruction loop, loops::BlockEmitter& out) {
+void sum_segment_in_blocks(Instruction loop, Register several, loops::BlockEmitter& out) {
   const Register total = loop.body.back().operands[0];
   const Register wide = out.local(out.constant(0, DType::kFloat64));
-  const Register several =
-      out.apply(loops::ScalarOp::kLess, {out.index(kSumBlock), out.index(loop.end - loop.begin)});
   const auto if_several = [&](const std::function<void()>& body) {
     out.emit({.opcode = Opcode::kIf, .operands = {several}, .body = out.collect(body)});
   };
@@ -144,9 +142,23 @@ void sum_segment_in_blocks(Instruction loop, loops::BlockEmitter& out) {
   if_several([&] { out.assign(total, out.cast(out.read(wide), total.dtype)); });
 }
 
+// A sum of single elements is so quick that even one block's bookkeeping shows, so it has a loop of
+// its own for that case.
+void sum_segment(Instruction loop, bool single_elements, loops::BlockEmitter& out) {
+  const Register several =
+      out.apply(loops::ScalarOp::kLess, {out.index(kSumBlock), out.index(loop.end - loop.begin)});
+  if (!single_elements) return sum_segment_in_blocks(std::move(loop), several, out);
+  const Register one = out.apply(loops::ScalarOp::kNot, {several});
+  out.emit({.opcode = Opcode::kIf, .operands = {one}, .body = {loop}});
+  Block blocks = out.collect([&] { sum_segment_in_blocks(std::move(loop), several, out); });
+  out.emit({.opcode = Opcode::kIf, .operands = {several}, .body = std::move(blocks)});
+}
+
 Block block_sums(Block block, loops::BlockEmitter& out) {
   return out.collect([&] {
+    Index bound_here;
     for (Instruction& instruction : block) {
+      if (instruction.opcode == Opcode::kBind) bound_here.push_back(instruction.variable);
       const Instruction* sum = float_sum_of(instruction);
       if (sum == nullptr || provably_at_most(count_terms(instruction), 2 * kSumBlock)) {
         instruction.body = block_sums(std::move(instruction.body), out);
@@ -154,7 +166,9 @@ Block block_sums(Block block, loops::BlockEmitter& out) {
         continue;
       }
       if (is_ragged(instruction)) {
-        sum_segment_in_blocks(std::move(instruction), out);
+        // Else a loop along the slices lies between the segment's bounds and its loop.
+        const bool single_elements = std::ranges::count(bound_here, instruction.end) > 0;
+        sum_segment(std::move(instruction), single_elements, out);
         continue;
       }
       const Register total = sum->operands[0];

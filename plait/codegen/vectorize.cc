@@ -87,7 +87,7 @@ class Vectorizer {
     if (is_ragged(loop)) return choose_for_segment(loop, survey, lanes, std::move(inner));
     const int widest = lanes * (survey.along_row ? survey.row_chains() : survey.chains());
     Block outer = out_.collect([&] {
-      if (survey.along_row) return emit_row(loop, lanes, widest);
+      if (survey.along_row) return emit_row(loop, survey, lanes, widest);
       const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
       emit_range(loop, survey, widest, {loop.begin, rest, rest});
       emit_range(loop, survey, lanes, {rest, whole_vectors(loop, lanes), loop.end});
@@ -130,22 +130,22 @@ class Vectorizer {
                .body = out_.collect(body)});
   }
 
-  // A segment of any length may come, so lanes must win by far. Its rest takes one loop under a
-  // mask, which most segments leave after one turn, unless the lanes would be loaded one by one.
+  // A segment of any length may come, so lanes must win by far, and those that are loaded one by
+  // one seldom do. Its rest takes one loop under a mask, which most segments leave after one turn.
   Choice choose_for_segment(const Instruction& loop, const Survey& survey, int lanes,
                             Choice inner) {
     const Block sample = out_.collect([&] { emit_range(loop, survey, lanes, {0, lanes, lanes}); });
     const Block& turn = std::ranges::find_if(sample, is_loop)->body;
-    if (2 * cost(turn) > lanes * cost(inner.code.front().body)) return inner;
     const bool gathers =
         any_within(turn, [](const Instruction& load) { return load.opcode == Opcode::kGather; });
-    const int widest = lanes * (gathers ? 2 : survey.chains());
+    if ((gathers && survey.functions == 0) ||
+        2 * cost(turn) > lanes * cost(inner.code.front().body))
+      return inner;
+    const int widest = gathers ? lanes : lanes * survey.chains();
     Block code = out_.collect([&] {
       const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
       emit_range(loop, survey, widest, {loop.begin, rest, rest});
-      if (!gathers) return emit_range(loop, survey, lanes, {rest, rest, loop.end});
-      inner.code.front().begin = rest;
-      out_.emit(std::move(inner.code.front()));
+      emit_range(loop, survey, lanes, {rest, rest, loop.end});
     });
     return {std::move(code), widest};
   }
@@ -163,7 +163,7 @@ class Vectorizer {
   }
 
   // Passes of `widest` lanes, and one for the rest: the narrowest whose two halves cover it.
-  void emit_row(Instruction loop, int lanes, int widest) {
+  void emit_row(Instruction loop, const Survey& survey, int lanes, int widest) {
     stream_stores(loop.body);
     const auto emit_passes = [&](const Dim& begin, const Dim& end, int count, const Dim& upper) {
       emit_loop(loop, begin, end, count, [&] {
@@ -173,17 +173,14 @@ class Vectorizer {
     };
     const Dim rest = whole_vectors(loop, widest);
     const Dim left = loop.end - rest;
-    const auto emit_masked = [&] {
-      emit_loop(loop, rest, rest + 1, lanes,
-                [&] { widen_body(out_, loop, {lanes, first_lanes(left, lanes)}, {}); });
-    };
+    const auto emit_rest = [&](int half) { emit_passes(rest, rest + 1, 2 * half, left - half); };
+    const auto emit_one = [&] { emit_passes(rest, rest + 1, 1, 0); };
     int half = widest / 2;
     if (left.is_static()) {
       if (rest != loop.begin) emit_passes(loop.begin, rest, widest, half);
-      if (left == 1) emit_masked();
-      if (left <= 1) return;
-      half = static_cast<int>(std::bit_ceil<uint64_t>(left.value()) / 2);
-      return emit_passes(rest, rest + 1, 2 * half, left - half);
+      if (left == 1) emit_one();
+      if (left > 1) emit_rest(static_cast<int>(std::bit_ceil<uint64_t>(left.value()) / 2));
+      return;
     }
     const auto if_left_within = [&](int above, int most, const std::function<void()>& body) {
       const Register within =
@@ -192,9 +189,15 @@ class Vectorizer {
       out_.emit({.opcode = Opcode::kIf, .operands = {within}, .body = out_.collect(body)});
     };
     emit_passes(loop.begin, loop.end - half, widest, min(half, loop.end - half - loop.variable));
-    for (half /= 2; half >= lanes; half /= 2)
-      if_left_within(half, 2 * half, [&] { emit_passes(rest, rest + 1, 2 * half, left - half); });
-    if_left_within(0, lanes, emit_masked);
+    // A masked store is slow, but beside a whole reduction it is not worth more code.
+    const int masked = survey.accumulates ? lanes : 1;
+    for (half /= 2; half >= masked; half /= 2)
+      if_left_within(half, 2 * half, [&] { emit_rest(half); });
+    if_left_within(0, masked, [&] {
+      if (masked == 1) return emit_one();
+      emit_loop(loop, rest, rest + 1, lanes,
+                [&] { widen_body(out_, loop, {lanes, first_lanes(left, lanes)}, {}); });
+    });
   }
 
   void emit_range(const Instruction& loop, const Survey& survey, int lanes, const Range& range) {

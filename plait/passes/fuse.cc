@@ -156,6 +156,14 @@ struct Lineage {
   bool spread = false;
 };
 
+// A division or a root is cheap in vectors, but a gather may ask for one element at a time.
+bool is_slow(const Node& node) {
+  const std::optional<loops::ScalarOp> op = node.op->scalar_op();
+  if (op == loops::ScalarOp::kDiv || op == loops::ScalarOp::kSqrt)
+    return node.output()->dtype().is_float();
+  return node.op->cost() == Cost::kExpensive && !node.op->is_procedure();
+}
+
 std::vector<Lineage> trace_lineages(const Graph& graph) {
   std::vector<Lineage> lineages(graph.values().size());
   for (const Node& node : graph.nodes()) {
@@ -164,7 +172,7 @@ std::vector<Lineage> trace_lineages(const Graph& graph) {
     const Cost cost = node.op->cost();
     const bool whole = node.placement.library || cost == Cost::kReduction;
     Lineage own{.follows_reduction = cost == Cost::kReduction,
-                .heavy = whole || (cost == Cost::kExpensive && !node.op->is_procedure()),
+                .heavy = whole || is_slow(node),
                 .spread = !whole && !node.op->is_procedure()};
     const Value* first = nullptr;
     for (const Value* input : node.inputs) {

@@ -11,6 +11,16 @@ namespace plait::cpu {
 using llvm::Value;
 using loops::ScalarOp;
 
+void Indices::divide_sizes(const Dim& dim) {
+  const auto is_variable = [](const auto& atom) { return atom->kind == Atom::Kind::kIndex; };
+  dim.any_atom([&](const auto& atom) {
+    if (atom->kind != Atom::Kind::kDivide || atom->right.is_static()) return false;
+    const Dim quotient = Dim::from_atom(atom);
+    if (!quotient.any_atom(is_variable)) quotients_.emplace(quotient, evaluate(quotient));
+    return false;
+  });
+}
+
 Indices::Result Indices::evaluate(const Dim& dim) {
   if (dim.is_static()) return {builder_.getInt64(dim.value()), 0};
   std::vector<Result> terms;
@@ -18,7 +28,12 @@ Indices::Result Indices::evaluate(const Dim& dim) {
     std::vector<Result> factors;
     if (term.coefficient != 1 || term.factors.empty())
       factors.push_back(evaluate(term.coefficient));
-    for (const auto& factor : term.factors) factors.push_back(evaluate_atom(*factor));
+    for (const auto& factor : term.factors) {
+      const auto known = factor->kind == Atom::Kind::kDivide && !quotients_.empty()
+                             ? quotients_.find(Dim::from_atom(factor))
+                             : quotients_.end();
+      factors.push_back(known != quotients_.end() ? known->second : evaluate_atom(*factor));
+    }
     terms.push_back(combine(llvm::Instruction::Mul, std::move(factors)));
   }
   return combine(llvm::Instruction::Add, std::move(terms));

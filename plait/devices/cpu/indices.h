@@ -21,6 +21,9 @@ class Indices {
     symbols_[symbol.atom()->name] = {value, depth};
   }
 
+  // Computes here the quotients of sizes that `dim` holds, for all the code that follows.
+  void divide_sizes(const Dim& dim);
+
   llvm::Value* operator()(const Dim& dim) { return evaluate(dim).value; }
 
  private:
@@ -38,6 +41,7 @@ class Indices {
   llvm::IRBuilder<>& builder_;
   Arithmetic& arithmetic_;
   std::map<std::string, Result> symbols_;
+  std::unordered_map<Dim, Result> quotients_;
   std::unordered_map<Dim, bool> never_negative_;
 };
 

@@ -54,6 +54,10 @@ class Translator {
       index_.bind(size_symbol(i),
                   b.CreateLoad(word, offset(function->getArg(1), i * sizeof(int64_t))), 0);
     }
+    // LLVM would not move a division out of a condition, so each task would repeat it.
+    loops::walk(kernel_.body, [&](const Instruction& instruction) {
+      if (instruction.opcode == Opcode::kFor) index_.divide_sizes(instruction.end);
+    });
     locate_buffers(function->getArg(0), function->getArg(2), function->getArg(6));
     fault_ = function->getArg(3);
     if (kernel_.span_end.is_static()) {
@@ -237,18 +241,23 @@ class Translator {
 
   void emit_fault(const Instruction& fault) {
     auto& b = builder_;
-    const auto set = [&](size_t field, Value* word) { b.CreateStore(word, offset(fault_, field)); };
     const auto word = [&](Register reg) {
       return arithmetic_.cast(value(reg), reg.dtype, DType::kInt64);
     };
     const auto raise = [&] {
       Value* earlier = b.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, fault_, b.getInt64(1),
                                          llvm::Align(8), llvm::AtomicOrdering::Monotonic);
-      emit_if(b.CreateIsNull(earlier), [&] {
-        set(offsetof(loops::FaultRecord, site), b.getInt64(fault.site));
-        set(offsetof(loops::FaultRecord, index), word(fault.operands[1]));
-        set(offsetof(loops::FaultRecord, extent), word(fault.operands[2]));
-      });
+      // With no second branch, LLVM moves the code for these words here, off the usual path.
+      if (late_record_ == nullptr)
+        late_record_ =
+            arithmetic_.new_slot(llvm::ArrayType::get(b.getInt8Ty(), sizeof(loops::FaultRecord)));
+      Value* record = b.CreateSelect(b.CreateIsNull(earlier), fault_, late_record_);
+      const auto set = [&](size_t field, Value* word) {
+        b.CreateAlignedStore(word, offset(record, field), llvm::Align(1));
+      };
+      set(offsetof(loops::FaultRecord, site), b.getInt64(fault.site));
+      set(offsetof(loops::FaultRecord, index), word(fault.operands[1]));
+      set(offsetof(loops::FaultRecord, extent), word(fault.operands[2]));
     };
     emit_if(value(fault.operands[0]), raise, metadata_.createUnlikelyBranchWeights());
   }
@@ -439,6 +448,7 @@ class Translator {
   Values registers_;  // A local's is the address of its slot.
   std::vector<Memory> buffers_;
   Value* fault_ = nullptr;
+  Value* late_record_ = nullptr;  // Takes the faults after the first.
   Value* spare_ = nullptr;
   int depth_ = 0;
   bool streams_ = false;
