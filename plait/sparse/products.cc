@@ -74,6 +74,16 @@ Tensor indptr_of(const Application& in, const Pattern& pattern) {
   return ops::reshape(in[0], {pattern.rows() + 1});
 }
 
+// For a matrix that is not, on which this beats sorting the entries by row. An empty row keeps the
+// reduction's identity.
+Tensor scatter_to_rows(const Pattern& pattern, const Tensor& terms, const std::string& reduction) {
+  const Shape shape = terms.shape().with(0, pattern.rows());
+  const DType dtype = terms.dtype();
+  if (reduction == "sum") return ops::index_add(ops::zeros(shape, dtype), pattern.row(), terms);
+  const Scalar start = reduction == "max" ? Scalar::lowest(dtype) : Scalar::highest(dtype);
+  return ops::scatter_reduce(terms, pattern.row(), reduction, ops::full(shape, start, dtype));
+}
+
 TensorType infer_spmm(Call& call) {
   const PatternType matrix(call);
   const auto& reduction = call.get<std::string>("reduction");
@@ -93,13 +103,20 @@ TensorType infer_spmm(Call& call) {
 
 Tensor aggregate_rows(const Application& in) {
   const Pattern pattern(in);
-  const Tensor indptr = pattern.is_compressed()
-                            ? indptr_of(in, pattern)
-                            : offsets_of(pattern.grouped(pattern.row()), pattern.rows());
-  Tensor terms = widen(in, index_select(in[kX], pattern.grouped(pattern.col())));
-  if (in.operands.size() > kX + 1)
-    terms = weigh(in, terms, pattern.grouped(pattern.values(in, kX + 1)));
-  return finish(in, ops::segment_reduce(terms, indptr, in.get<std::string>("reduction")));
+  const auto& reduction = in.get<std::string>("reduction");
+  Tensor terms = widen(in, index_select(in[kX], pattern.col()));
+  if (in.operands.size() > kX + 1) terms = weigh(in, terms, pattern.values(in, kX + 1));
+  if (pattern.is_compressed())
+    return finish(in, ops::segment_reduce(terms, indptr_of(in, pattern), reduction));
+
+  if (reduction == "sum") return finish(in, scatter_to_rows(pattern, terms, "sum"));
+  const Tensor lengths =
+      scatter_to_rows(pattern, ops::ones({pattern.nnz()}, pattern.dtype()), "sum");
+  const Tensor counts = ops::reshape(lengths, with_trailing_ones(lengths.shape(), terms.rank()));
+  if (reduction == "mean")
+    return finish(in, scatter_to_rows(pattern, terms, "sum") / ops::maximum(counts, 1));
+  const Tensor extremes = scatter_to_rows(pattern, terms, reduction);
+  return finish(in, ops::where(counts > 0, extremes, ops::zeros({}, extremes.dtype())));
 }
 
 const OpDef& spmm_op = define(
@@ -177,13 +194,10 @@ Tensor normalize_rows(const Application& in) {
   const Tensor scores = widen(in, pattern.values(in, kX));
   if (pattern.is_compressed())
     return finish(in, ops::segment_softmax(scores, indptr_of(in, pattern)));
-  const Tensor row = pattern.row();
   const auto reduce = [&](const Tensor& x, const std::string& reduction) {
-    const Scalar start = reduction == "max" ? Scalar::lowest(x.dtype()) : Scalar(0);
-    const Tensor starts = ops::full(x.shape().with(0, pattern.rows()), start, x.dtype());
-    return ops::scatter_reduce(x, row, reduction, starts);
+    return scatter_to_rows(pattern, x, reduction);
   };
-  return finish(in, ops::grouped_softmax(scores, row, reduce));
+  return finish(in, ops::grouped_softmax(scores, pattern.row(), reduce));
 }
 
 const OpDef& edge_softmax_op = define(
