@@ -69,6 +69,17 @@ uint64_t encode(T value, DType dtype) {
   }
 }
 
+// A copy of a size that the compiler knows is one move, and any other is many times slower.
+void copy_element(void* to, const void* from, DType dtype) {
+  if (dtype.bytes() == 8) {
+    std::memcpy(to, from, 8);
+  } else if (dtype.bytes() == 4) {
+    std::memcpy(to, from, 4);
+  } else {
+    std::memcpy(to, from, dtype.bytes());
+  }
+}
+
 template <typename Float>
 std::string shortest(Float value) {
   std::array<char, 32> buffer{};
@@ -97,7 +108,7 @@ float from_bfloat16_bits(uint16_t bits) { return std::bit_cast<float>(uint32_t{b
 
 Scalar Scalar::load(DType dtype, const void* address) {
   uint64_t bits = 0;
-  std::memcpy(&bits, address, dtype.bytes());
+  copy_element(&bits, address, dtype);
   const int unused = 64 - dtype.bits();
   if (dtype.is_bool()) return bits != 0;
   if (dtype.is_unsigned()) return bits;
@@ -125,10 +136,15 @@ Scalar Scalar::cast(DType dtype) const {
 
 void Scalar::store(DType dtype, void* address) const {
   const uint64_t bits = std::visit([&](auto value) { return encode(value, dtype); }, value_);
-  std::memcpy(address, &bits, dtype.bytes());
+  copy_element(address, &bits, dtype);
 }
 
 bool Scalar::fits(DType dtype) const {
+  if (const auto* integer = std::get_if<int64_t>(&value_);
+      integer != nullptr && dtype.is_signed()) {
+    const int64_t sign = *integer >> (dtype.bits() - 1);
+    return sign == 0 || sign == -1;
+  }
   const Scalar converted = cast(dtype);
   return converted.as<uint64_t>() == as<uint64_t>() &&
          (converted.as<double>() < 0) == (as<double>() < 0);

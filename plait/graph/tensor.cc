@@ -21,10 +21,18 @@ void check_data_type(const TensorType& type) {
   check_type(type, "a tensor");
 }
 
+// Of a type that has passed `check_data_type`, so that nothing overflows.
+int64_t count_bytes(const TensorType& type) {
+  int64_t bytes = type.dtype.bytes();
+  for (const Dim& extent : type.shape) bytes *= extent.value();
+  return bytes;
+}
+
 // The addresses between which the elements of a tensor with no joint lie.
 Range bytes_of(const TensorData& data) {
-  const auto [low, high] = data.layout.span(data.type.shape);
   const auto origin = reinterpret_cast<intptr_t>(data.origin);
+  if (data.layout.is_row_major()) return {origin, origin + count_bytes(data.type) - 1};
+  const auto [low, high] = data.layout.span(data.type.shape);
   return {origin + low * data.type.dtype.bytes(), origin + high * data.type.dtype.bytes() - 1};
 }
 
@@ -34,7 +42,7 @@ Tensor::Tensor(const Value* value) : value_(value->graph->shared_from_this(), va
 
 Tensor Tensor::empty(TensorType type) {
   check_data_type(type);
-  std::shared_ptr<Storage> storage = Storage::allocate(type.nbytes().value());
+  std::shared_ptr<Storage> storage = Storage::allocate(count_bytes(type));
   std::byte* origin = storage->data();
   return Tensor(
       std::make_shared<const TensorData>(std::move(type), std::move(storage), Layout(), origin));
@@ -128,12 +136,16 @@ Scalar Tensor::at(int64_t position) const {
 
 const std::shared_ptr<Storage>& Tensor::storage() const { return held().storage; }
 
-std::byte* Tensor::raw_data() const { return address_of(held(), 0); }
+std::byte* Tensor::raw_data() const {
+  const TensorData& data = held();
+  return data.joint == nullptr ? data.origin : address_of(data, 0);
+}
 
 bool Tensor::is_contiguous() const {
   const TensorData& data = held();
+  // An element's size is a power of two.
   return data.joint == nullptr && data.layout.is_row_major() &&
-         reinterpret_cast<uintptr_t>(data.origin) % dtype().bytes() == 0;
+         (reinterpret_cast<uintptr_t>(data.origin) & (data.type.dtype.bytes() - 1)) == 0;
 }
 
 std::optional<Ints> Tensor::strides() const {

@@ -38,13 +38,14 @@ Tensor Operand::to_tensor(DType dtype) const {
     if (number->is_integer() && dtype.is_integer() && !number->fits(dtype)) {
       fail(ErrorKind::kValue, *number, " does not fit in ", dtype);
     }
-    const Tensor data = scalar_tensor(*number, dtype);
-    Graph* graph = GraphScope::current();
-    return graph == nullptr ? data : Tensor(graph->add_constant(data));
+    Tensor data = scalar_tensor(*number, dtype);
+    if (Graph* graph = GraphScope::current()) data = Tensor(graph->add_constant(data));
+    return data;
   }
-  const Tensor tensor =
+  Tensor tensor =
       if_tensor() != nullptr ? *if_tensor() : ops::apply_op(size_op, {}, {{"value", *if_dim()}});
-  return tensor.dtype() == dtype ? tensor : ops::cast(Operand(tensor, location_), dtype);
+  if (tensor.dtype() != dtype) tensor = ops::cast(Operand(tensor, location_), dtype);
+  return tensor;
 }
 
 }  // namespace plait

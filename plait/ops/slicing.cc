@@ -69,7 +69,12 @@ Attributes slice_attributes(const Operand& x, const Bounds& start, const Bounds&
     sizes[axes[i]] = size;
     steps[axes[i]] = provably_at_most(size, 1) ? 1 : stride;
   }
-  return {{"starts", starts}, {"sizes", sizes}, {"steps", steps}};
+  Attributes attributes;  // A list in braces would copy each, which an eager slice would feel.
+  attributes.reserve(3);
+  attributes.emplace_back("starts", std::move(starts));
+  attributes.emplace_back("sizes", std::move(sizes));
+  attributes.emplace_back("steps", std::move(steps));
+  return attributes;
 }
 
 TensorType infer_select(Call& call) {

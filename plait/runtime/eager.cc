@@ -38,36 +38,39 @@ struct Request {
 class Words {
  public:
   void add(int64_t word) {
-    if (size_ < few_.size()) [[likely]] {
-      few_[size_++] = word;
-      return;
-    }
-    if (many_.empty()) many_.assign(few_.begin(), few_.end());
-    many_.push_back(word);
-    ++size_;
+    if (size_ >= few_.size()) [[unlikely]]
+      return add_on_heap(word);
+    few_[size_++] = word;
   }
   std::span<const int64_t> all() const {
     return {many_.empty() ? few_.data() : many_.data(), size_};
   }
 
  private:
-  std::array<int64_t, 32> few_;
-  size_t size_ = 0;
+  [[gnu::noinline]] void add_on_heap(int64_t word) {
+    if (many_.empty()) many_.assign(few_.begin(), few_.end());
+    many_.push_back(word);
+    ++size_;
+  }
+
+  std::array<int64_t, 48> few_;
+  uint32_t size_ = 0;  // Of another type than the words, so that storing one cannot change it.
   std::vector<int64_t> many_;
 };
 
 // Gives names to the extents of a call, so that one compilation serves other sizes too.
 //
-// A *length*, the extent of a vector, has a name of its own whatever its value, so that ids compile
-// nothing more when they happen to be empty, or as many as some others. Of the other extents, 0 and
-// 1 stay as they are and equal ones share a name, since that usually tells how the axes relate.
+// A *length* is an extent that stands alone, as a vector's does. It has a name of its own, so that
+// ids compile nothing more when they happen to be empty, or as many as some others. Of the other
+// extents, 0 and 1 stay as they are and equal ones share a name, since that usually tells how the
+// axes relate. A negative number in an attribute has a meaning of its own, and stays too.
 class Naming {
  public:
   explicit Naming(bool exact) : exact_(exact) {}
 
   // The extent itself if it keeps its value, or else a number that stands for its name.
   int64_t code(int64_t extent, bool is_length) {
-    if (exact_ || (!is_length && extent < kFirstName)) return extent;
+    if (exact_ || extent < (is_length ? 0 : kFirstName)) return extent;
     const std::span<const int64_t> known = values();
     for (size_t i = 0; !is_length && i < known.size(); ++i) {
       if (known[i] == extent && !has_length(i)) return kFirstName + static_cast<int64_t>(i);
@@ -128,15 +131,16 @@ class Key {
 
   bool is_exact() const { return exact_; }
   std::span<const int64_t> words() const { return words_.all(); }
-  size_t hash() const { return hash_ >> 32; }
+  size_t hash() const {
+    uint64_t hash = 0;
+    for (const int64_t word : words()) hash = std::rotl(hash, 7) + static_cast<uint64_t>(word);
+    return (hash ^ hash >> 32) * 0x9E3779B97F4A7C15U >> 40;
+  }
   // The values of the names that the program has.
   std::span<const int64_t> sizes() const { return naming_.values(); }
 
  private:
-  void add(int64_t word) {
-    words_.add(word);
-    hash_ = (std::rotl(hash_, 23) ^ static_cast<uint64_t>(word)) * 0x9E3779B97F4A7C15U;
-  }
+  void add(int64_t word) { words_.add(word); }
   void add_extents(const Shape& shape, bool are_lengths) {
     add(shape.rank());
     for (const Dim& extent : shape) add(naming_.code(extent.value(), are_lengths));
@@ -146,8 +150,8 @@ class Key {
   void add_value(int64_t integer) { add(integer); }
   void add_value(double number) { add(std::bit_cast<int64_t>(number)); }
   void add_value(DType dtype) { add(dtype.bits() << 8 | static_cast<int>(dtype.kind())); }
-  void add_value(const Dim& extent) { add(naming_.code(extent.value(), false)); }
-  void add_value(const Shape& shape) { add_extents(shape, false); }
+  void add_value(const Dim& extent) { add(naming_.code(extent.value(), true)); }
+  void add_value(const Shape& shape) { add_extents(shape, shape.size() == 1); }
   void add_value(const Body& body) { add(reinterpret_cast<intptr_t>(body.get())); }
   void add_value(const Ints& integers) {
     add(std::ssize(integers));
@@ -166,7 +170,6 @@ class Key {
   bool exact_;
   Naming naming_;
   Words words_;
-  uint64_t hash_ = 0;
 };
 
 // The request as a graph, whose extents have the names that its `Key` gives them. Throws what
@@ -187,8 +190,8 @@ GraphPtr graph_of(const Request& request, bool exact) {
   Attributes attributes = request.attributes;
   for (auto& [name, value] : attributes) {
     if (exact || names_found_size(op, name)) continue;
-    if (auto* extent = std::get_if<Dim>(&value)) naming.rename(*extent, false);
-    if (auto* shape = std::get_if<Shape>(&value)) rename(*shape, false);
+    if (auto* extent = std::get_if<Dim>(&value)) naming.rename(*extent, true);
+    if (auto* shape = std::get_if<Shape>(&value)) rename(*shape, shape->size() == 1);
   }
   for (const AttributeDef& attribute : op.attributes()) {
     if (attribute.names_found_size) attributes.set(attribute.name, Dim("found_" + attribute.name));
