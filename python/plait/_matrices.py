@@ -401,7 +401,7 @@ def named_parts(matrix: Any, name: str, what: str) -> dict[str, Any]:
 
 
 def matrix_inputs(matrix: Any, key: Any) -> dict[str, Any]:
-    """For `Session.run`. `key` is the name that `sparse.input` took, or the matrix that it gave."""
+    """A program's inputs for the name that `sparse.input` took, or for the matrix that it gave."""
     if isinstance(key, Matrix):
         key = key._indices()[0].name.rpartition("_")[0]
     return named_parts(matrix, key, "run")

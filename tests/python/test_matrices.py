@@ -160,6 +160,7 @@ def test_a_matrix_is_an_input_and_an_output(format, device, tmp_path):
             assert_same(results["y"], dense @ features)
             assert_same(sparse.from_arrays(results, "used").toarray(), dense[dense.any(1)])
     assert session.report()["compilations"] == 1
+    assert_same(ir(a=theirs, x=features)["y"], dense @ features)
     with raises(ValueError, "5"):
         session.run({"a": random_matrix(0, 3, 5, format), "x": floats(4, 2)})
 

@@ -129,9 +129,8 @@ def saved(function, tmp_path):
 
 
 WAYS = {
-    "eager-int32": (at_once, np.int32, [*SIZES, LARGE]),
-    "eager-int64": (at_once, np.int64, SIZES),
-    "cpu-int64": (compiled_for("cpu"), np.int64, [*SIZES, LARGE]),
+    "eager-int64": (at_once, np.int64, [*SIZES, LARGE]),
+    "cpu-int32": (compiled_for("cpu"), np.int32, [*SIZES, LARGE]),
     "reference-int32": (compiled_for("reference"), np.int32, SIZES),
     "saved-int64": (saved, np.int64, SIZES),
 }
