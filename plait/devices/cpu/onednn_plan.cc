@@ -160,15 +160,14 @@ class Planner {
                                           {{count, channels_}, type_, Tag::ab}),
           .plain_weights = pack ? std::optional(plain) : std::nullopt};
     };
-    // Where there are few rows there are few counts too, and oneDNN's own cache holds them.
-    if (kept == nullptr || problem_.y.shape.is_static() || !problem_.w.is_static() ||
-        rows < kRowsThatRepayPacking ||
+    if (kept == nullptr || problem_.y.shape.is_static() || !problem_.w.is_static() || !pack ||
         depth_ * channels_ * problem_.dtype.bytes() > kMostBytesForRoundSlabs)
       return cut(rows, most, describe);
     const auto recall = [&](int64_t count) {
       return kept->find_or_make(count, threads_, [&] { return describe(count); });
     };
-    return cut(rows, most, recall, /*round=*/true);
+    // Few rows come in few enough counts to keep a sweep for each.
+    return cut(rows, most, recall, /*round=*/rows >= kRowsThatRepayPacking);
   }
 
   // The 1x1 kernel shares out only rows, so with few of them each thread would wait for all the
