@@ -228,7 +228,7 @@ void check_sorts(const std::vector<Pattern>& patterns, const std::vector<int64_t
   });
 }
 
-const std::vector<int64_t> kShortLines = {0, 1, 2, 8, 9, 33, 64, 65, 128, 129, 700, 3000};
+const std::vector<int64_t> kShortLines = {0, 1, 2, 12, 13, 33, 64, 65, 128, 129, 700, 3000};
 
 // Wide keys, most of which differ only in the low bits that a position takes the place of.
 uint64_t clustered(uint64_t i) { return scramble(noise(i) % 3) + noise(~i) % 2000; }

@@ -3,6 +3,7 @@
 // key above the position, so there is one array to move and ties need no care.
 #include "plait/devices/cpu/native_sort.h"
 
+#include <array>
 #include <bit>
 #include <limits>
 #include <type_traits>
@@ -15,6 +16,7 @@ namespace {
 
 constexpr int64_t kLeastShared = 16 << 10;  // A shorter line is not worth a second thread.
 constexpr int64_t kLeastInTask = 2 << 10;   // Elements, when threads take whole lines.
+constexpr int64_t kMostPlaced = 12;  // Up to this length, setting out costs more than sorting.
 
 int bits_of(uint64_t value) { return static_cast<int>(std::bit_width(value)); }
 
@@ -55,6 +57,7 @@ class Line {
       : keys_(keys), values_(values), length_(length), threads_(threads) {}
 
   void sort(Word* result, Word* spare) const {
+    if (length_ <= kMostPlaced) return place_each(result, [this](int64_t i) { return values_[i]; });
     const Survey survey = length_ <= kMostRanked<Word> ? Survey{} : take_survey();
     if (survey.descents == 0)
       return fill(result, 0, length_, threads_,
@@ -79,8 +82,9 @@ class Line {
   }
 
   void argsort(uint64_t* result, uint64_t* spare) const {
-    const Survey survey = take_survey();
     const auto position = [](int64_t i) { return i; };
+    if (length_ <= kMostPlaced) return place_each(result, position);
+    const Survey survey = take_survey();
     if (survey.descents == 0) return fill(result, 0, length_, threads_, position);
     order({result, spare, survey.lowest, survey.varying()}, 0, length_, threads_, position);
   }
@@ -114,6 +118,25 @@ class Line {
   }
 
   Word key(int64_t position) const { return keys_.key(values_[position]); }
+
+  // An element's place is the number of those that go before it.
+  template <typename T, typename Function>
+  void place_each(T* result, Function element) const {
+    std::array<Word, kMostPlaced> keys;
+    std::array<uint32_t, kMostPlaced> places;
+    const int64_t length = length_;
+    for (int64_t i = 0; i < length; ++i) {
+      const Word own = keys[i] = key(i);
+      auto place = static_cast<uint32_t>(i);
+      for (int64_t earlier = 0; earlier < i; ++earlier) {
+        const bool overtakes = own < keys[earlier];
+        places[earlier] += overtakes;
+        place -= overtakes;
+      }
+      places[i] = place;
+    }
+    for (int64_t i = 0; i < length; ++i) result[places[i]] = element(i);
+  }
 
   Survey take_survey() const {
     const auto of_piece = [this](int64_t begin, int64_t end) {
