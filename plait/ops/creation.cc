@@ -124,6 +124,23 @@ static const OpDef& iota_op = define(
         .infer([](Call& call) { return TensorType{DType::kInt64, {call.get<Dim>("count")}}; })
         .element([](Element& e) { return e.emitter().index(e.index()[0]); }, Cost::kFree));
 
+static const OpDef& arange_op =
+    define(OpDef("Arange", "`count` integers from `start` on, `step` or else 1 apart, in `dtype`.")
+               .operand("start", DTypes::kIds)
+               .operand("step", DTypes::kIds, kOptional)
+               .attribute("count", AttributeKind::kDim)
+               .attribute("dtype", AttributeKind::kDType)
+               .infer([](Call& call) {
+                 for (size_t i = 0; i < call.count(); ++i)
+                   call.check(call.rank(i) == 0, "the start and the step must have rank 0");
+                 return TensorType{call.get<DType>("dtype"), {call.get<Dim>("count")}};
+               })
+               .decompose([](const Application& in) {
+                 Tensor steps = apply_op(iota_op, {}, {{"count", in.get<Dim>("count")}});
+                 if (in.operands.size() > 1) steps = steps * in[1];
+                 return Operand(steps + in[0]).to_tensor(in.result.dtype);
+               }));
+
 namespace {
 
 Dim count_steps(const Operand& start, const Operand& stop, const Operand& step, bool whole) {
@@ -165,12 +182,20 @@ Tensor arange(const Operand& start, const OptionalOperand& stop, std::optional<D
   if (equals(step, 0)) fail(ErrorKind::kValue, "arange: the step cannot be 0");
   const DType natural = promoted_dtype("arange", bounds, Promotion::kCommon);
   if (natural == DType::kUInt64) fail(ErrorKind::kValue, "arange: the bounds must fit in int64");
-  Tensor values =
-      apply_op(iota_op, {}, {{"count", count_steps(start, *stop, step, !natural.is_float())}});
-  if (natural.is_float()) values = cast(values, DType::kFloat64);
+  const Dim count = count_steps(start, *stop, step, !natural.is_float());
+  const DType result = dtype.value_or(natural);
+  if (!natural.is_float()) {
+    if (equals(start, 0) && equals(step, 1) && result == DType::kInt64)
+      return apply_op(iota_op, {}, {{"count", count}});
+    const DType wide = natural == DType::kInt32 ? natural : DType::kInt64;
+    Operands operands = {with_dtype(start, wide)};
+    if (!equals(step, 1)) operands.push_back(with_dtype(step, wide));
+    return apply_op(arange_op, operands, {{"count", count}, {"dtype", result}});
+  }
+  Tensor values = cast(apply_op(iota_op, {}, {{"count", count}}), DType::kFloat64);
   if (!equals(step, 1)) values = values * step;
   if (!equals(start, 0)) values = values + start;
-  return Operand(values).to_tensor(dtype.value_or(natural));
+  return Operand(values).to_tensor(result);
 }
 
 static const Function& arange_function = expose(

@@ -18,6 +18,9 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
+// From here on, copying an array takes longer than making a few views.
+constexpr int64_t kLongArray = 1 << 15;
+
 // The runs of equal elements in a vector once it is sorted.
 struct Runs {
   // Sorting the values alone is faster, and leaves `order` undefined.
@@ -245,6 +248,22 @@ Tensors record_as(const OpDef& op, const OpDef& source, const Tensors& operands)
   return record(op, operands);
 }
 
+// Run at once, `Relabel` would copy each array's labels out of the one vector that holds them all.
+// For long arrays, views of that vector cost less.
+Tensors relabel_into_views(const OpDef& op, const Tensors& arrays) {
+  Tensors parts;
+  for (const Tensor& array : arrays) parts.push_back(flatten_(array));
+  const Tensors joined = record(op, {concat(parts)});
+  Tensors results;
+  Dim start = 0;
+  for (const Tensor& array : arrays) {
+    results.push_back(reshape_(slice_(joined[0], start, start + array.numel()), array.shape()));
+    start = start + array.numel();
+  }
+  results.push_back(joined[1]);
+  return results;
+}
+
 }  // namespace
 
 Tensor unique(const Operand& x) { return unique_values(x); }
@@ -301,7 +320,11 @@ Tensor relabel_(const Tensors& arrays) {
       refuse_array(ErrorKind::kValue, "relabel_", arrays, i,
                    cat("cannot be written: it is ", obstacle));
   }
-  const Tensors results = record_as(relabel_op, named_relabel, arrays);
+  const auto is_long = [](const Tensor& array) { return array.numel().value() >= kLongArray; };
+  const bool into_views =
+      GraphScope::current() == nullptr && arrays.size() > 1 && std::ranges::any_of(arrays, is_long);
+  const Tensors results = into_views ? relabel_into_views(named_relabel, arrays)
+                                     : record_as(relabel_op, named_relabel, arrays);
   for (size_t i = 0; i < arrays.size(); ++i) record_as(write, named_write, {arrays[i], results[i]});
   return results.back();
 }

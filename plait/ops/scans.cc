@@ -42,19 +42,45 @@ const OpDef& cumprod_op =
     define(scan_op("Cumprod", "The running product along `dim`. Integers and `bool` give 64 bits.",
                    ScalarOp::kMul));
 
+Tensor scan_along(const OpDef& op, const Tensor& x, int64_t axis, DType dtype,
+                  std::optional<int> initial) {
+  Tensor totals = apply_op(op, {with_dtype(x, dtype)}, {{"axis", axis}});
+  if (!initial) return totals;
+  const Shape none = Shape::filled(totals.rank(), 0);
+  return pad(totals, none.with(axis, 1), none, *initial);
+}
+
+// Counts become offsets this way, and as one op that stores no widened copy of them.
+const OpDef& cumulative_sum_op = define(
+    OpDef("CumulativeSum", "`Cumsum` in `dtype`, which starts with 0 if `include_initial`.")
+        .operand("x")
+        .attribute("axis", int64_t{0})
+        .attribute("dtype", AttributeKind::kDType)
+        .attribute("include_initial", false)
+        .infer([](Call& call) {
+          const DType dtype = call.get<DType>("dtype");
+          if (dtype.is_bool()) call.fail(ErrorKind::kType, "a sum cannot have the dtype bool");
+          const Dim extent = call.shape(0)[call.axis()] + int{call.get<bool>("include_initial")};
+          return TensorType{dtype, call.shape(0).with(call.axis(), extent)};
+        })
+        .decompose([](const Application& in) {
+          return scan_along(cumsum_op, in[0], in.get<int64_t>("axis"), in.result.dtype,
+                            in.get<bool>("include_initial") ? std::optional(0) : std::nullopt);
+        }));
+
 // With `initial`, the result starts with that. A tensor of rank 0 counts as a vector.
 Tensor scan(std::string_view function, const OpDef& op, const Operand& x,
             std::optional<int64_t> axis, std::optional<DType> dtype, std::optional<int> initial) {
   const CallSite site(x);
   if (!axis && x.rank() > 1) refuse(ErrorKind::kValue, function, "needs an axis", x);
   const DType wide = x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64;
-  Tensor terms = x.to_tensor(dtype.value_or(x.dtype().is_float() ? x.dtype() : wide));
-  if (terms.rank() == 0) terms = flatten(terms);
+  const DType result = dtype.value_or(x.dtype().is_float() ? x.dtype() : wide);
+  const Tensor terms = x.rank() == 0 ? flatten(x.to_tensor(result)) : x.to_tensor();
   const int64_t along = normalize_axis(function, axis.value_or(0), x, terms.rank());
-  Tensor totals = apply_op(op, {terms}, {{"axis", along}});
-  if (!initial) return totals;
-  const Shape none = Shape::filled(totals.rank(), 0);
-  return pad(totals, none.with(along, 1), none, *initial);
+  if (&op != &cumsum_op || (terms.dtype() == result && !initial))
+    return scan_along(op, terms, along, result, initial);
+  return apply_op(cumulative_sum_op, {terms},
+                  {{"axis", along}, {"dtype", result}, {"include_initial", initial.has_value()}});
 }
 
 Tensor scan_in_shape(const OpDef& op, const Operand& x, int64_t axis) {

@@ -25,6 +25,10 @@ void add_scans(Cases& cases) {
                                               true));
                });
   }
+  for_dtypes(cases, "offsets from counts of", kAny, 1, [](Builder& b, DType dtype) {
+    const Tensor counts = b.input({b.dimension({37, 0, 1, 1001})}, dtype, whole(0, 9));
+    b.check(ops::cumulative_sum(counts, 0, DType::kInt32, true));
+  });
   for_dtypes(cases, "a scan of a long vector", kAny, 8, [](Builder& b, DType dtype) {
     b.check(ops::cumsum(ops::flip(b.input({b.dimension({37, 0, 1, 100'003})}, dtype))));
   });
@@ -119,6 +123,10 @@ void add_found_sizes(Cases& cases) {
     const Tensor x = b.input({b.dimension({37, 0, 1, 1001}), 3}, dtype, special());
     check_all(b, dtype.bits() < 32 ? ops::unique_counts(x) : ops::unique_all(x));
   });
+  for_dtypes(cases, "a size measured from", kIds, 1, [](Builder& b, DType dtype) {
+    const Dim size = ops::measure(b.input({}, dtype, whole(0, 100)));
+    b.check(ops::arange(size, -7, dtype, -2) + ops::sum(ops::arange(3, 9, dtype)));
+  });
   for_dtypes(cases, "bincount", kIntegers, 1, [](Builder& b, DType dtype) {
     const Dim n = b.dimension({37, 0, 1, 20'001});
     const Tensor x = b.input({n}, dtype, whole(0, 100));
@@ -130,12 +138,12 @@ void add_found_sizes(Cases& cases) {
 void add_relabelling(Cases& cases) {
   for_dtypes(cases, "relabel", kIntegers, 1, [](Builder& b, DType dtype) {
     const Samples ids = dtype.bits() == 8 ? whole(0, 100) : special();
-    const Tensor first = b.input({b.dimension({37, 0, 1, 9001})}, dtype, ids);
-    const Tensor second = b.input({b.dimension({5, 0, 0, 700}), 3}, dtype, ids);
+    const Tensor first = b.input({b.dimension({37, 0, 1, 1001})}, dtype, ids);
+    const Tensor second = b.input({b.dimension({5, 0, 0, 70}), 3}, dtype, ids);
     check_all(b, ops::relabel({first, second}));
   });
   for_dtypes(cases, "relabel_ of views that overlap, of", kIds, 1, [](Builder& b, DType dtype) {
-    const Tensor x = b.input({b.dimension({37, 0, 1, 70'001})}, dtype, whole(-9000, 9000));
+    const Tensor x = b.input({b.dimension({37, 0, 1, 40'001})}, dtype, whole(-9000, 9000));
     const Tensor seen = ops::relabel_({ops::slice_(x, {}, {}, -3), ops::slice_(x, 2), x});
     b.check(seen + 1);
     b.check(ops::relabel_({b.input({50}, DType::kInt8, whole(-9, 9))}));

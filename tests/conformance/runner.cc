@@ -165,6 +165,7 @@ std::vector<std::string> missing_from(std::span<const Case> cases) {
     // bodies.
     if (op->effect() != Effect::kPure || op->control() != Control::kNone || op->operands().empty())
       continue;
+    if (op->is_measuring()) continue;  // The host reads only an `int64`.
     for (const DType dtype : DType::all()) {
       if (accepts(op->operands()[0].dtypes, dtype)) require(cat(op->name(), " ", dtype));
     }

@@ -108,6 +108,21 @@ def test_random_ids_agree_with_numpy(way, dtype):
             assert_same(actual, wanted)
 
 
+def test_a_saved_graph_finds_its_sizes_again(tmp_path):
+    rng = np.random.default_rng(7)
+    arrays = {"a": random_ids(rng, np.int32, 50), "b": random_ids(rng, np.int32, 9)}
+    arrays["counts"] = rng.integers(0, 4, 50, np.int32)
+    ir = plait.Ir()
+    with ir.main_graph:
+        for result in ours(*(plait.input([f"{name}s"], np.int32, name) for name in arrays)):
+            plait.output(result)
+    ir.save(tmp_path / "ids.plait")
+    for again in (plait.load(tmp_path / "ids.plait"), plait.parse(str(ir))):
+        results = plait.Session(again, "reference").run(arrays).values()
+        for actual, wanted in zip(results, numpys(**arrays), strict=True):
+            assert_same(actual, wanted)
+
+
 VIEWS = {
     "twice": lambda x: [x, x],
     "overlapping": lambda x: [x[3:], x[:-2]],
@@ -118,9 +133,9 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("views", VIEWS.values(), ids=VIEWS)
-@pytest.mark.parametrize("way", WAYS)
-def test_relabelling_reads_every_view_before_it_writes(way, views):
-    x = random_ids(np.random.default_rng(6), np.int64, 40) // 2
+@pytest.mark.parametrize(("way", "length"), [*((way, 40) for way in WAYS), ("eager", 100_000)])
+def test_relabelling_reads_every_view_before_it_writes(way, length, views):
+    x = random_ids(np.random.default_rng(6), np.int64, length)
     expected = x.copy()
     *labels, ids = relabel(views(x))
     for view, each in zip(views(expected), labels, strict=True):
