@@ -25,6 +25,7 @@ constexpr size_t kControlCallsKept = 16;
 constexpr size_t kCallsKeptByThread = 256;
 // Of a longer list, equal lengths share a name, lest the expressions for its sizes grow too long.
 constexpr size_t kMostLengths = 16;
+constexpr int64_t kManyRows = 256;
 
 struct Request {
   const OpDef& op;
@@ -210,9 +211,11 @@ class Compiled {
     const GraphPtr exact = graph_of(request, true);
     const GraphPtr graph = key.is_exact() ? exact : general_graph(request);
     if (graph == nullptr) return;
-    // A library has no code to compile, so it may have each size for itself if it needs that.
-    if (graph != exact && goes_to_library(request, *exact) && !goes_to_library(request, *graph))
-      return;
+    // A library has no code to compile, so it may have a program for each size where that helps.
+    if (graph != exact && goes_to_library(request, *exact)) {
+      if (!goes_to_library(request, *graph)) return;
+      is_product_ = request.operands.size() > 1 && request.operands.front().dtype().is_float();
+    }
 
     std::vector<Dim> symbols;
     std::vector<std::string> names;
@@ -234,10 +237,15 @@ class Compiled {
 
   bool is_for(const Key& key) const { return std::ranges::equal(key_, key.words()); }
   // If not, the request needs a program for its exact sizes, unless it is an error.
-  bool takes(std::span<const int64_t> sizes) const {
-    return program_ != nullptr && std::ranges::all_of(conditions_, [&](const Condition& condition) {
-             return condition.holds(sizes);
-           });
+  bool takes(const Request& request, std::span<const int64_t> sizes) const {
+    if (program_ == nullptr) return false;
+    // Preparing a library's product or convolution costs many small runs, and a program stays
+    // prepared for only a few sizes. But a large count of rows seldom comes twice.
+    if (is_product_ && request.operands.front().rank() > 0 &&
+        request.operands.front().shape().front() < kManyRows)
+      return false;
+    return std::ranges::all_of(conditions_,
+                               [&](const Condition& condition) { return condition.holds(sizes); });
   }
   Program& program() const { return *program_; }
 
@@ -260,6 +268,7 @@ class Compiled {
   std::vector<int64_t> key_;
   std::vector<Condition> conditions_;
   std::unique_ptr<Program> program_;
+  bool is_product_ = false;
 };
 
 using CompiledPtr = std::shared_ptr<const Compiled>;
@@ -351,7 +360,7 @@ std::vector<Tensor> serve(const Request& request, int64_t& copied_bytes) {
     if (request.op.control() == Control::kNone) {
       const Key key(request, false);
       const CompiledPtr compiled = find_or_compile(request, key);
-      if (compiled->takes(key.sizes()))
+      if (compiled->takes(request, key.sizes()))
         return run_program(request, compiled->program(), key.sizes(), copied_bytes);
     }
     const CompiledPtr compiled = find_or_compile(request, Key(request, true));

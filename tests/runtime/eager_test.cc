@@ -4,11 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cmath>
-#include <cstring>
 #include <functional>
-#include <numeric>
 #include <random>
 #include <thread>
 
@@ -97,6 +96,19 @@ TEST(Eager, TellsAttributesApart) {
     EXPECT_EQ(ops::cast(x, DType::kUInt16).dtype(), DType::kUInt16);
     EXPECT_THAT(floats(ops::leaky_relu(tensor({-4.0F}), 0.5)), ElementsAre(-2));
     EXPECT_THAT(floats(ops::leaky_relu(tensor({-4.0F}), 0.25)), ElementsAre(-1));
+  }
+}
+
+TEST(Eager, MultipliesFewRowsAndMany) {
+  const Tensor w = tensor<float>({1, 2, 3, 4, 5, 6}, {3, 2});
+  for (const int64_t rows : {300, 0, 1, 3, 255, 256, 2, 301}) {
+    std::vector<float> x, expected;
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto value = static_cast<float>(row);
+      x.insert(x.end(), {value, 1, 0});
+      expected.insert(expected.end(), {value + 3, 2 * value + 4});
+    }
+    EXPECT_EQ(floats(ops::matmul(tensor(x, {rows, 3}), w)), expected) << rows;
   }
 }
 
