@@ -238,17 +238,26 @@ Tensor scatter_reduce(const Operand& data, const Operand& indices, const std::st
                indices.shape()),
            data);
   }
-  Tensor places = spread == indices.shape() ? indices.to_tensor() : reshape(indices, spread);
-  if (places.shape() != data.shape()) places = broadcast_to(places, data.shape());
+  const Tensor given = spread == indices.shape() ? indices.to_tensor() : reshape(indices, spread);
+  const auto given_as = [&](const Shape& shape) {
+    return shape == spread ? given : broadcast_to(given, shape);
+  };
+  const Tensor places = given_as(data.shape());
   if (!axis_size) return scatter(*initial_values, places, data, axis, reduction);
 
   const Shape shape = data.shape().with(axis, size_from(kFunction, "axis_size", *axis_size));
   if (initial_values)
     return scatter(broadcast_to(*initial_values, shape), places, data, axis, reduction);
-  Tensor start = full(shape, reduction == "prod" ? 1 : 0, data.dtype());
-  // Any one of a place's own values is a neutral start for their maximum or minimum.
-  if (reduction == "max" || reduction == "min") start = scatter(start, places, data, axis);
-  return scatter(start, places, data, axis, reduction);
+  const DType dtype = data.dtype();
+  if (reduction != "max" && reduction != "min")
+    return scatter(full(shape, reduction == "prod" ? 1 : 0, dtype), places, data, axis, reduction);
+  // The places that anything reaches start neutral. They are marked once for each index, which may
+  // stand for a whole slice.
+  const Tensor start = scatter(
+      zeros(spread.with(axis, shape[axis]), dtype), given_as(spread.with(axis, data.shape()[axis])),
+      reduction == "max" ? Scalar::lowest(dtype) : Scalar::highest(dtype), axis);
+  return scatter(start.shape() == shape ? start : broadcast_to(start, shape), places, data, axis,
+                 reduction);
 }
 
 static const Function& scatter_reduce_function = expose(
