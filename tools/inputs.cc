@@ -1,7 +1,9 @@
 #include "tools/inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
+#include <optional>
 #include <random>
 #include <utility>
 #include <variant>
@@ -119,6 +121,13 @@ void check_sizes_known(const std::vector<const Value*>& inputs, const Sizes& siz
        join(unknown, " ", flag));
 }
 
+// Nothing if it depends on data.
+std::optional<int64_t> value_of(const Dim& extent, const Sizes& sizes) {
+  const auto is_known = [&](const Dim& name) { return sizes.contains(name.atom()->name); };
+  if (!std::ranges::all_of(extent.symbols(), is_known)) return std::nullopt;
+  return extent.evaluate(sizes);
+}
+
 // Whether integers that come from `input` pick along an axis on which 0 may be the only valid
 // index.
 bool indexes_single_row(const Graph& graph, const Value* input, const Sizes& sizes) {
@@ -127,10 +136,7 @@ bool indexes_single_row(const Graph& graph, const Value* input, const Sizes& siz
   for (const Node& node : graph.nodes()) {
     if ((node.is("IndexSelect") || node.is("TakeAlongAxis")) && derived[node.inputs[1]->id]) {
       const Dim& extent = node.inputs[0]->shape()[node.attributes.get<int64_t>("axis")];
-      const auto is_known = [&](const Dim& name) { return sizes.contains(name.atom()->name); };
-      // An extent that depends on data may turn out to be 1.
-      if (!std::ranges::all_of(extent.symbols(), is_known) || extent.evaluate(sizes) == 1)
-        return true;
+      if (value_of(extent, sizes).value_or(1) == 1) return true;
     }
     const auto is_derived = [&](const Value* value) -> bool { return derived[value->id]; };
     for (const Value* result : node.outputs) {
@@ -141,6 +147,31 @@ bool indexes_single_row(const Graph& graph, const Value* input, const Sizes& siz
   return false;
 }
 
+// Some operands must rise evenly from 0: seeds, since they are distinct, and an `indptr`, which
+// ends at the length of what it divides. If `input`, of `count` elements, is one, this gives its
+// last.
+std::optional<int64_t> end_of_rise(const Graph& graph, const Value* input, int64_t count,
+                                   const Sizes& sizes) {
+  for (const Node& node : graph.nodes()) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value* value = node.inputs[i];
+      while (value->producer != nullptr && value->producer->is("Cast"))
+        value = value->producer->inputs.front();
+      if (value != input) continue;
+      const std::string& role = node.op->operand_at(i).name;
+      if (role == "seeds") return count - 1;
+      const bool is_indptr =
+          role == "indptr" ||
+          (role == "row_or_indptr" && node.attributes.get<std::string>("format") == "csr");
+      if (!is_indptr) continue;
+      return value_of(node.inputs.size() == 1 ? node.attributes.get<Dim>("size")
+                                              : node.inputs[i == 0 ? 1 : 0]->shape().at(0),
+                      sizes);
+    }
+  }
+  return std::nullopt;
+}
+
 // Floats are uniform from -1 to 1. Integers are 0 or 1, which serve as indices and as masks. The
 // standard fixes what the engine gives but not its distributions, so none of those is used.
 Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, uint64_t seed) {
@@ -148,6 +179,13 @@ Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, 
   const TensorType type{dtype, input->shape().evaluate(sizes)};
   check_type(type, cat("input ", quote(input->name)));
   Tensor tensor = Tensor::empty(type);
+  const int64_t count = tensor.numel();
+  if (const std::optional<int64_t> end = end_of_rise(graph, input, count, sizes)) {
+    const long double step = static_cast<long double>(*end) / std::max<int64_t>(count - 1, 1);
+    for (int64_t i = 0; i < count; ++i)
+      Scalar(std::llround(step * i)).store(dtype, tensor.raw_data() + i * dtype.bytes());
+    return tensor;
+  }
   // Each input has a stream of its own, so it stays the same when another is given in a file.
   std::vector<uint32_t> key(input->name.begin(), input->name.end());
   key.insert(key.end(), {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)});
@@ -155,7 +193,7 @@ Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, 
   std::mt19937_64 engine(sequence);
   const uint64_t mask = dtype.is_integer() && indexes_single_row(graph, input, sizes) ? 0 : 1;
   std::byte* element = tensor.raw_data();
-  for (int64_t left = tensor.numel(); left > 0; --left, element += dtype.bytes()) {
+  for (int64_t left = count; left > 0; --left, element += dtype.bytes()) {
     const Scalar value = dtype.is_float()
                              ? Scalar(static_cast<double>(engine() >> 11) * 0x1p-52 - 1)
                              : Scalar(engine() & mask);

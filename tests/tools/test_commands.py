@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import plait
+from plait import ops, sparse
 from tests.formats.onnx_text import floats, model_of
 
 X, W = floats(4, 3), floats(3)
@@ -210,6 +212,21 @@ class TestDataSizes:
         assert tool.json("bench g.txt --random --dim n=200 --runs 3")["report"]["compilations"] == 1
         assert tool.json("check g.txt --random --dim n=200")["agrees"]
         assert "k depends on the data" in tool.error("run g.txt --random --dim n=200 --dim k=3")
+
+    def test_random_seeds_and_offsets_are_well_formed(self, tool):
+        ir = plait.Ir()
+        with ir.main_graph:
+            indptr = plait.input((7,), plait.int32, name="indptr")
+            indices = plait.input(("nnz",), plait.int32, name="indices")
+            seeds = plait.input(("batch",), plait.int64, name="seeds")
+            edges = sparse.sample_neighbors(sparse.Csr(indptr, indices, (6, 6)), seeds, -1, 0)
+            plait.output(sparse.to_block(edges, seeds)[0].indptr, name="block")
+            offsets = plait.input((3,), plait.int64, name="offsets")
+            plait.output(ops.segment_sum(ops.ones_like(indices), offsets), name="lengths")
+        ir.save("g.plait")
+        outputs = tool.json("run g.plait --random --dim nnz=18 --dim batch=4")["outputs"]
+        assert outputs["block"]["values"] == [0, 3, 6, 9, 12]
+        assert outputs["lengths"]["values"] == [9, 9]
 
     def test_show_and_explain_name_the_size(self, tool):
         assert tool.json("show g.txt")["outputs"][0]["shape"] == ["k"]
