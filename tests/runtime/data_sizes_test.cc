@@ -303,6 +303,33 @@ TEST_P(InEachMode, OutputsWhoseSizesMergeKeepTheirShapes) {
   EXPECT_THAT(ids(results.at("fixed")), ElementsAre(9));
 }
 
+TEST_P(InEachMode, AKernelMayHaveSeveralOutputs) {
+  Session session = session_of(
+      built([] { output(ops::relabel_({ids_input("a"), ids_input("b", "m")}), "seen"); }));
+  const Tensor a = tensor<int64_t>({0, 20, 10}), b = tensor<int64_t>({20, 5, 6});
+  EXPECT_THAT(ids(session.run({{"a", a}, {"b", b}}).at("seen")), ElementsAre(0, 20, 10, 5, 6));
+  EXPECT_THAT(ids(a), ElementsAre(0, 1, 2));
+  EXPECT_THAT(ids(b), ElementsAre(1, 3, 4));
+  EXPECT_THAT(ids(session.run({{"a", tensor(Ids())}, {"b", tensor(Ids())}}).at("seen")), IsEmpty());
+}
+
+TEST(DataSizes, EntangledInputsGoOpByOpIntoABoundOutput) {
+  Session session(built([] {
+    const Tensor x = ids_input("x"), y = ids_input("y");
+    x += 1;
+    output(above(y, 1), "z");
+  }));
+  const auto run = [&](int64_t size) {
+    const Tensor x = tensor<int64_t>({0, 1, 2}), z = ops::zeros({size}, DType::kInt64);
+    session.run({{"x", x}, {"y", x}}, {{"z", z}});
+    return ids(z);
+  };
+  EXPECT_THAT([&] { run(3); }, Fails(ErrorKind::kValue, "expected i64[2], but got i64[3]"));
+  EXPECT_THAT(run(2), ElementsAre(2, 3));
+  EXPECT_TRUE(session.report().op_by_op);
+  EXPECT_THAT(session.explain(), HasSubstr("op by op"));
+}
+
 TEST(DataSizes, AFailedRunLeavesNoOutputsBehind) {
   Session session(built([] {
     const Tensor x = ids_input("x");
