@@ -47,6 +47,9 @@ GraphPtr partition(const Graph& graph, Targets targets);
 // As `partition`, but with no copy and so with no expansion. False if some composite is left.
 bool place_nodes(Graph& graph, Targets targets);
 
+// Where a gather is only gathered from or sliced, has its users pick from its indices.
+GraphPtr compose_gathers(const Graph& graph);
+
 // Gives channels-last operands to the nodes that asked for them, and carries that layout through
 // elementwise ops, so that `simplify` can cancel the transposes in between.
 GraphPtr choose_layouts(const Graph& graph);

@@ -54,6 +54,10 @@ Body optimize(Body source, Targets targets) {
       then(simplify(*graph));
       then_partition();
     }
+    if (any_node(*graph, [](const Node& node) { return node.is("IndexSelect"); })) {
+      then(compose_gathers(*graph));
+      then_partition();
+    }
     if (any_node(*graph, [](const Node& node) { return node.placement.channels_last; })) {
       then(choose_layouts(*graph));
       then(simplify(*graph));

@@ -53,14 +53,8 @@ bool plainly_broadcasts(const Shape& shape, const Shape& to) {
 class Simplifier {
  public:
   explicit Simplifier(const Graph& graph)
-      : rewriter_(graph),
-        uses_(count_uses(graph)),
-        versions_(graph),
-        is_target_(graph.values().size()) {
+      : rewriter_(graph), uses_(count_uses(graph)), versions_(graph) {
     known_.reserve(graph.values().size());
-    for (const Output& output : graph.outputs()) {
-      if (output.target != nullptr) is_target_[output.target->id] = true;
-    }
   }
 
   GraphPtr run() {
@@ -81,19 +75,15 @@ class Simplifier {
       // `x + 0` keeps the old value of `x` as a clone does.
       const auto kept = std::ranges::find(operands, result);
       const bool keeps = node.op->is_elementwise() && kept != operands.end() &&
-                         is_overwritten(node.inputs[kept - operands.begin()]);
+                         versions_.is_overwritten(node.inputs[kept - operands.begin()]);
       rewriter_.map(node.output(), keeps ? ops::clone(Tensor(result)) : Tensor(result));
     });
   }
 
  private:
-  bool is_overwritten(const Value* value) const {
-    const Value* owner = versions_.owner(value);
-    return is_target_[owner->id] || versions_.overwritten_at(owner) != Versions::kNever;
-  }
-
   bool guards_a_write(const Node& clone) const {
-    return is_overwritten(clone.inputs.front()) || is_overwritten(clone.output());
+    return versions_.is_overwritten(clone.inputs.front()) ||
+           versions_.is_overwritten(clone.output());
   }
 
   void add_internal(const Node& node) {
@@ -300,7 +290,6 @@ class Simplifier {
   // Of the old graph.
   std::vector<int> uses_;
   Versions versions_;
-  std::vector<bool> is_target_;
 
   std::unordered_map<std::string, const Value*> known_;
 };

@@ -47,7 +47,11 @@ std::string describe(const Provenance& provenance) {
   return cat(provenance.source->name(), provenance.origin.empty() ? "" : " at ", provenance.origin);
 }
 
-Versions::Versions(const Graph& graph) : overwritten_at_(graph.values().size(), kNever) {
+Versions::Versions(const Graph& graph)
+    : is_target_(graph.values().size()), overwritten_at_(graph.values().size(), kNever) {
+  for (const Output& output : graph.outputs()) {
+    if (output.target != nullptr) is_target_[output.target->id] = true;
+  }
   for (const Node& node : graph.nodes()) {
     for (const Tie& tie : ties_of(node)) {
       int& first = overwritten_at_[holder_of(tie.base)->id];

@@ -38,6 +38,12 @@ class Versions {
 
   // The first node that takes over the memory of this holder.
   int overwritten_at(const Value* holder) const { return overwritten_at_[holder->id]; }
+  // Whether it is an input or a variable that the graph updates.
+  bool is_target(const Value* value) const { return is_target_[value->id]; }
+  // Whether what a read of `value` reads is overwritten, now or once the updates are anchored.
+  bool is_overwritten(const Value* value) const {
+    return is_target(owner(value)) || overwritten_at(owner(value)) != kNever;
+  }
   // The stored value that a read of `value` reads: itself, unless it is a view that fusion folds.
   const Value* owner(const Value* value) const { return owners_[value->id]; }
   bool is_folded_view(const Node& node) const {
@@ -47,6 +53,7 @@ class Versions {
   int deadline(const Node& node) const { return deadlines_[node.id]; }
 
  private:
+  std::vector<bool> is_target_;
   std::vector<int> overwritten_at_;
   std::vector<const Value*> owners_;
   std::vector<int> deadlines_;

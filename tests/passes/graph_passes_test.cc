@@ -6,6 +6,7 @@
 #include "plait/graph/text.h"
 #include "plait/graph/verifier.h"
 #include "plait/passes/passes.h"
+#include "plait/runtime/session.h"
 #include "tests/support/errors.h"
 
 namespace plait::passes {
@@ -65,6 +66,50 @@ TEST(Functionalize, AScatterThroughAChainOfViewsIsOnePut) {
         %written = IndexAddInplace(%flat, %i, %y)
       })")),
       "Positions Transpose Reshape IndexSelect Put");
+}
+
+TEST(ComposeGathers, PicksFromTheIndicesUnlessTheGatherIsNeededWhole) {
+  const auto gathers_from_x = [](std::string_view more) {
+    const GraphPtr graph = after(compose_gathers, cat(R"(
+        graph main(%x: f32[n, 8], %i: i64[6], %j: i32[e]) {
+          %rows = IndexSelect(%x, %i) axis=0
+          %head = Slice(%rows) starts=[1, 0] sizes=[2, 8] steps=[2, 1]
+          %picked = IndexSelect(%rows, %j) axis=0
+          output head = %head
+          output picked = %picked
+        )",
+                                                      more, "\n}"));
+    return count_uses(*graph)[graph->inputs().front()->id];
+  };
+  EXPECT_EQ(gathers_from_x(""), 2);
+  EXPECT_EQ(gathers_from_x("output rows = %rows"), 1);
+  EXPECT_EQ(gathers_from_x("%y = IndexSelect(%rows, %j) axis=1\noutput y = %y"), 1);
+  EXPECT_EQ(
+      gathers_from_x("%y = Slice(%rows) starts=[0, 7] sizes=[6, 8] steps=[1, -1]\noutput y = %y"),
+      1);
+}
+
+TEST(ComposeGathers, KeepsValuesAndTheOpThatAFaultNames) {
+  Session session(parse(R"(
+      graph main(%x: i64[2, n], %i: i64[m], %j: i32[3], %k: i64[1, 2]) {
+        %a = IndexSelect(%x, %i) axis=1 @ "first"
+        %b = IndexSelect(%a, %j) axis=1 @ "second"
+        %c = IndexSelect(%b, %k) axis=1
+        %d = Slice(%b) starts=[0, 2] sizes=[2, 2] steps=[1, -2]
+        output c = %c
+        output d = %d
+      })"));
+  const auto run = [&](int64_t i, int32_t j) {
+    return session.run({{"x", tensor<int64_t>({10, 11, 12, 20, 21, 22}, {2, 3})},
+                        {"i", tensor<int64_t>({2, i})},
+                        {"j", tensor<int32_t>({j, 1, 0})},
+                        {"k", tensor<int64_t>({-1, 1}, {1, 2})}});
+  };
+  const TensorMap results = run(-3, -1);
+  EXPECT_THAT(results.at("c").to_vector<int>(), ElementsAre(12, 10, 22, 20));
+  EXPECT_THAT(results.at("d").to_vector<int>(), ElementsAre(12, 10, 22, 20));
+  EXPECT_THAT([&] { run(3, 0); }, Fails(ErrorKind::kIndex, "first: index_select: index 3"));
+  EXPECT_THAT([&] { run(0, 2); }, Fails(ErrorKind::kIndex, "second: index_select: index 2"));
 }
 
 TEST(Specialize, UnitesExtentsUnlessOneBroadcasts) {
