@@ -8,7 +8,9 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Types = std::vector<TensorType>;
 
-Types infer_grouped(const PatternType& pattern, const Dim& rows) {
+Types infer_grouped(Call& call, const PatternType& pattern, const Dim& rows) {
+  call.check(!rows.is_static() || rows < kMaxBytes,
+             cat("an indptr for ", rows, " rows is too large"));
   return {pattern.ids(rows + 1), pattern.ids(pattern.nnz), PatternType::positions(pattern.nnz)};
 }
 
@@ -31,7 +33,7 @@ const OpDef& to_csr_op =
                       "The `indptr` and the columns, and the old position of each entry.")
                .infer_list([](Call& call) {
                  const PatternType pattern(call);
-                 return infer_grouped(pattern, pattern.rows);
+                 return infer_grouped(call, pattern, pattern.rows);
                })
                .decompose_list([](const Application& in) {
                  const Pattern pattern(in);
@@ -54,7 +56,7 @@ const OpDef& transpose_op = define(
                "The transpose in the same format, and for CSR the old position of each entry.")
         .infer_list([](Call& call) {
           const PatternType pattern(call);
-          return pattern.compressed ? infer_grouped(pattern, pattern.cols)
+          return pattern.compressed ? infer_grouped(call, pattern, pattern.cols)
                                     : Types(2, pattern.ids(pattern.nnz));
         })
         .decompose_list([](const Application& in) {

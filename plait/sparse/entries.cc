@@ -235,6 +235,8 @@ Matrix merged(const Matrix& matrix, const std::string& reduction) {
   Tensor values;
   if (matrix.values.defined()) {
     values = ops::segment_reduce(values_at(matrix.values, results[2]), runs, reduction);
+    // As in `to_dense`, a sum of integers keeps their dtype.
+    if (reduction != "mean") values = Operand(values).to_tensor(matrix.values.dtype());
   } else if (reduction == "sum") {
     values = ops::cast(ops::segment_lengths(runs, matrix.nnz()), DType::kFloat32);
   }

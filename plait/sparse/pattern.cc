@@ -39,6 +39,10 @@ const OpDef& alone_op =
                .infer([](Call& call) { return call.type(0); })
                .element([](Element& e) { return e.load(0, e.index()); }, Cost::kCheap));
 
+// Keeps checks out of a gather's loop. The shorter that is, the more of its cache misses a
+// processor waits for at once.
+Tensor alone(const Tensor& x) { return ops::apply_op(alone_op, {x}); }
+
 // Checks neighbours in an `indptr`.
 Tensor check_span(const Tensor& begins, const Tensor& ends, const Dim& nnz) {
   const Tensor limit = wide(nnz);
@@ -125,9 +129,8 @@ Tensor Pattern::row() const {
 
 Tensor Pattern::col() const { return ids_below(inner_, cols()); }
 
-// The shorter the loop, the more of its cache misses a processor waits for at once.
 Tensor Pattern::col(const Tensor& positions) const {
-  return ids_below(ops::apply_op(alone_op, {ops::index_select(inner_, positions)}), cols());
+  return ids_below(alone(ops::index_select(inner_, positions)), cols());
 }
 
 Tensor Pattern::outer() const {
@@ -187,8 +190,9 @@ std::vector<Tensor> Pattern::group_by_row(const Tensor& row, const Tensor& col,
                                           const Dim& rows) const {
   const Tensor keys = narrow(row);
   const Tensor order = ops::argsort(keys);
-  return {narrow(offsets_of(ops::index_select(keys, order), rows) + sound_ends()),
-          ops::index_select(narrow(col), order), order};
+  const Tensor lengths = ops::index_add(ops::zeros({rows}, dtype()), keys, 1);
+  return {ops::cumulative_sum(lengths, 0, dtype(), true) + narrow(sound_ends()),
+          ops::index_select(alone(narrow(col)), order), order};
 }
 
 OpDef check_op(std::string name, OpDef::FaultRule describe) {

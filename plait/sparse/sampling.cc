@@ -5,6 +5,7 @@
 // positions alone: a later pass reads the columns there, with all its cache misses in flight at
 // once.
 #include <functional>
+#include <vector>
 
 #include "plait/graph/element.h"
 #include "plait/sparse/operands.h"
@@ -22,9 +23,14 @@ using Types = std::vector<TensorType>;
 constexpr DType kBits = DType::kUInt64;
 constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;  // 2^64 over the golden ratio.
 
+// A fanout up to this is drawn in straight code, whose length is its square.
+constexpr int64_t kMostUnrolled = 32;
+
 class Stream {
  public:
-  Stream(loops::Emitter& out, Register key) : out_(out), state_(out.local(key)) {}
+  // No bound will be above `most`.
+  Stream(loops::Emitter& out, Register key, const Dim& most)
+      : out_(out), state_(out.local(key)), is_narrow_(provably_at_most(most, UINT32_MAX)) {}
 
   // Uniform in [0, `bound`), to within `bound` / 2^64.
   Register below(Register bound) {
@@ -50,12 +56,14 @@ class Stream {
   // The upper half of the 128 bits.
   Register high_product(Register a, Register b) {
     const Register first = multiply_add(high(a), low(b), high(out_.apply(kMul, {low(a), low(b)})));
+    if (is_narrow_) return high(first);
     const Register second = multiply_add(low(a), high(b), low(first));
     return multiply_add(high(a), high(b), out_.apply(kAdd, {high(first), high(second)}));
   }
 
   loops::Emitter& out_;
   Register state_;
+  bool is_narrow_;
 };
 
 // Fills one seed's slots of the results with positions from its row.
@@ -84,7 +92,7 @@ class RowSampler {
   Register subtract(Register a, Register b) { return out_.apply(kSub, {a, b}); }
   // How many of the seed's slots come before this one.
   Register rank_of(const Dim& slot) { return subtract(out_.index(slot), slots_.begin); }
-  Stream stream() { return {out_, e_.load(3, e_.index())}; }
+  Stream stream() { return {out_, e_.load(3, e_.index()), row_.extent}; }
 
   void either(Register condition, const std::function<void()>& then,
               const std::function<void()>& otherwise) {
@@ -112,7 +120,7 @@ class RowSampler {
     const Register budget = out_.apply(kShiftRight, {out_.apply(kMul, {few, few}), out_.index(4)});
     either(
         out_.apply(kLessEqual, {subtract(length_, count), budget}), [&] { walk_row(random); },
-        [&] { insert_each(random); });
+        [&] { insert_each(random, count); });
   }
 
   // Takes each entry with the chance of the slots that are left among the entries that are left.
@@ -134,7 +142,34 @@ class RowSampler {
   // Each draw is a rank among the entries not yet taken, and the picks so far ascend. If the new
   // pick belongs in the ith slot, it is the entry i past that rank. So each slot comes to hold the
   // middle one of that entry, its own pick and the pick before, and nothing branches.
-  void insert_each(Stream& random) {
+  void insert_each(Stream& random, Register count) {
+    const Dim& fanout = e_.get<Dim>("fanout");
+    if (!fanout.is_static() || fanout > kMostUnrolled) return insert_in_memory(random);
+    e_.only_if(out_.apply(kEqual, {count, out_.index(fanout)}),
+               [&] { insert_in_registers(random, fanout); });
+  }
+
+  void insert_in_registers(Stream& random, int64_t count) {
+    std::vector<Register> picks;
+    for (int64_t last = 0; last < count; ++last) {
+      const Register drawn = random.below(subtract(length_, out_.index(last)));
+      // Downwards, so that each slot still sees the old pick before it.
+      for (int64_t slot = last; slot >= 0; --slot) {
+        Register arriving = add(drawn, out_.index(slot));
+        if (slot > 0) arriving = out_.apply(kMax, {arriving, picks[slot - 1]});
+        if (slot == last) {
+          picks.push_back(arriving);
+        } else {
+          picks[slot] = out_.apply(kMin, {picks[slot], arriving});
+        }
+      }
+    }
+    const Dim first = e_.bind(slots_.begin, max(slots_.extent - count + 1, 0));
+    for (int64_t slot = 0; slot < count; ++slot)
+      out_.store(positions_, first + slot, add(row_.begin, picks[slot]));
+  }
+
+  void insert_in_memory(Stream& random) {
     e_.loop_over(slots_, [&](const Dim& last) {
       const Register drawn = add(row_.begin, random.below(subtract(length_, rank_of(last))));
       const Register before = out_.local(out_.index(0));
@@ -167,6 +202,7 @@ const OpDef& draw_entries_op = define(
         .operand("offsets", DTypes::kIds)
         .operand("keys", DTypes::kIntegers)
         .operand("seeds", DTypes::kIds)
+        .attribute("fanout", AttributeKind::kDim)
         .attribute("nnz", AttributeKind::kDim)
         .attribute("size", AttributeKind::kDim)
         .attribute("replace", false)
@@ -211,7 +247,7 @@ Tensors sample_rows(const Application& in) {
   const Tensors drawn = ops::apply_list_op(
       draw_entries_op,
       {rows.begins, rows.lengths, offsets, ops::threefry(in[3], counters), pattern.narrow(seeds)},
-      {{"nnz", pattern.nnz()}, {"size", size}, {"replace", replace}});
+      {{"fanout", fanout}, {"nnz", pattern.nnz()}, {"size", size}, {"replace", replace}});
   return {drawn[1], pattern.narrow(pattern.col(drawn[0])), drawn[0]};
 }
 

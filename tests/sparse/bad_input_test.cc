@@ -160,6 +160,8 @@ TEST(BadInput, ArgumentsOutOfRange) {
            "int8"},
           {"to_dense", [&] { return Tensors{to_dense(Coo{ids({0}), ids({0}), {beyond, beyond}})}; },
            kValue, "too large"},
+          {"to_csr", [&] { return parts(to_csr({ids({0}), ids({0}), {INT64_MAX, 1}})); }, kValue,
+           "too large"},
           {"sample_neighbors", [&] { return parts(sample_neighbors(m, -1, 2, 0)); }, kIndex,
            "index -1 "},
           {"sample_neighbors", [&] { return parts(sample_neighbors(m, beyond, 0, 0)); }, kIndex,

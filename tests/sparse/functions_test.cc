@@ -357,6 +357,17 @@ TEST(Functions, CarrySlicesOfValuesAndBroadcastPlaces) {
   EXPECT_THAT(read(results[3]), ElementsAre(1, 10, 2, 0, 3, 30));
 }
 
+TEST(Functions, MergeValuesInTheirOwnDType) {
+  Coo matrix = kSmall.coo();
+  matrix.values = tensor<int8_t>({100, 1, 2, 100});
+  const Tensors results = evaluated([&] {
+    return Tensors{merge_duplicates(matrix).values, merge_duplicates(matrix, "mean").values};
+  });
+  EXPECT_EQ(results[0].dtype(), DType::kInt8);
+  EXPECT_THAT(read(results[0]), ElementsAre(1, 2, -56));
+  EXPECT_THAT(results[1].to_vector<float>(), ElementsAre(1, 2, 100));
+}
+
 TEST(Functions, ClampSlicesAsPythonDoes) {
   const std::vector<std::tuple<int64_t, int64_t, Ids>> cases = {{-9, 9, {0, 1, 4}},
                                                                 {-1, INT64_MAX, {0, 3}},

@@ -79,6 +79,26 @@ TEST(Sampling, ReachesEveryPositionOfALongRowEquallyOften) {
   }
 }
 
+TEST(Sampling, ReachesAllOfARowThatIsLongerThan32BitsCount) {
+  constexpr int64_t kParts = 100, kPart = int64_t{3} << 30, kLength = kParts * kPart;
+  // Fusion never stores the columns or the values.
+  const Ir ir = graph_of([&] {
+    const Csr matrix = {ids({0, kLength}),
+                        ops::zeros({kLength}, DType::kInt64),
+                        {1, 1},
+                        ops::arange(0, kLength, DType::kInt64)};
+    return Tensors{sample_neighbors(matrix, input({"k"}, DType::kInt64, "seeds"), 2, 6).values};
+  });
+  Session session(ir, "cpu");
+  Ids parts, remainders;
+  for (const int64_t position : read(run(session, {{"seeds", ids(Ids(5000, 0))}})[0])) {
+    parts.push_back(position / kPart);
+    remainders.push_back(position % 256);
+  }
+  expect_uniform(parts, kParts);
+  expect_uniform(remainders, 256);
+}
+
 TEST(Sampling, MakesEverySequenceEquallyLikelyWithReplacement) {
   expect_uniform(grouped(picks(rows_of({2, 4}), Ids(kTrials, 1), 5, 3, true), 5, true), 1024);
 }
