@@ -1,5 +1,5 @@
-// A processor cannot guess which row an index from data will pick, but the kernel can look: beside
-// each load of an index it loads the one that is some turns ahead, and asks for that one's row.
+// A processor cannot guess what an index from data will pick, but the kernel can look: beside
+// each load of an index it loads the one that is some turns ahead, and asks for what that picks.
 // It looks past the end of a segment, since the next segment's entries follow. Such an index is
 // never checked, as a prefetch may go anywhere, and a load of one is clamped to its buffer.
 #include <algorithm>
@@ -21,9 +21,10 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
-// About as many rows as the processor can wait for at once.
-constexpr int64_t kTurnsAhead = 12;
-// A buffer this small stays in a core's own caches.
+// About as many as the processor can wait for at once.
+constexpr int64_t kRowsAhead = 12;
+constexpr int64_t kElementsAhead = 48;
+// So little stays in a core's own caches.
 constexpr int64_t kCachedBytes = 256 << 10;
 
 class Prefetcher {
@@ -38,28 +39,18 @@ class Prefetcher {
   }
 
  private:
-  // What stands for a register or a variable some turns ahead, and in which loop those turns are.
-  template <typename T>
-  struct Ahead {
-    T value;
-    Dim loop;
-  };
-
-  // Whether data picks where in a large buffer this is.
+  // Whether data picks among places that lie far apart.
   bool is_far(const Instruction& access) const {
     if (!is_access(access)) return false;
     const loops::Buffer& buffer = kernel_.buffers[access.buffer];
+    const auto spreads = [&](const Dim& symbol) {
+      if (!bound_.contains(name_of(symbol))) return false;
+      const std::optional<Shape> strides = affine_strides(access.index, {symbol});
+      const Dim span = strides ? symbol.atom()->left * strides->front() : buffer.elements;
+      return !provably_at_most(span, kCachedBytes / buffer.dtype.bytes());
+    };
     return buffer.role != loops::Buffer::Role::kScratch &&
-           access.index.any_atom([&](const auto& atom) { return bound_.contains(atom->name); }) &&
-           !provably_at_most(buffer.elements, kCachedBytes / buffer.dtype.bytes());
-  }
-
-  // Single elements are left to the processor, which runs far enough ahead in so short a loop,
-  // unless the ends of segments keep stopping it. `picker` is the loop that loads the index.
-  bool is_worth_asking(const Instruction& access, const Dim& picker = {}) const {
-    return is_far(access) && std::ranges::any_of(loops_, [&](const Instruction* loop) {
-             return is_ragged(*loop) || (loop->variable != picker && walks(access, *loop));
-           });
+           std::ranges::any_of(access.index.symbols(), spreads);
   }
 
   static bool walks(const Instruction& access, const Instruction& loop) {
@@ -87,7 +78,10 @@ class Prefetcher {
       find_needs(instruction.body);
       if (is_loop(instruction)) loops_.pop_back();
       const bool needed = is_needed(instruction);
-      if (needed || is_worth_asking(instruction)) {
+      const bool far = is_far(instruction);
+      if (far && std::ranges::any_of(loops_, [&](auto* loop) { return walks(instruction, *loop); }))
+        turns_ahead_ = kRowsAhead;
+      if (needed || far) {
         for (const Dim& symbol : instruction.index.symbols()) {
           if (bound_.contains(name_of(symbol))) needed_variables_.insert(name_of(symbol));
         }
@@ -102,15 +96,12 @@ class Prefetcher {
   }
 
   // `index` with the indices from data that are ahead, if it holds any.
-  std::optional<Ahead<Dim>> with_variables_ahead(const Dim& index) const {
-    std::optional<Dim> loop;
-    const Dim ahead = index.substitute([&](const Dim& atom) -> std::optional<Dim> {
+  std::optional<Dim> with_variables_ahead(const Dim& index) const {
+    Dim ahead = index.substitute([&](const Dim& atom) {
       const auto found = variables_.find(atom.atom()->name);
-      if (found == variables_.end()) return std::nullopt;
-      loop = found->second.loop;
-      return found->second.value;
+      return found != variables_.end() ? std::optional(found->second) : std::nullopt;
     });
-    return loop ? std::optional(Ahead<Dim>{ahead, *loop}) : std::nullopt;
+    return ahead != index ? std::optional(std::move(ahead)) : std::nullopt;
   }
 
   Dim bind(Register value, const Dim& extent) {
@@ -123,25 +114,25 @@ class Prefetcher {
   void load_ahead(const Instruction& load) {
     const loops::Buffer& buffer = kernel_.buffers[load.buffer];
     if (buffer.role == loops::Buffer::Role::kOutput) return;  // Another task may be writing it.
-    std::optional<Ahead<Dim>> address = with_variables_ahead(load.index);
+    std::optional<Dim> address = with_variables_ahead(load.index);
     for (const Instruction* loop : std::views::reverse(loops_)) {
       const Dim& variable = loop->variable;
       if (address || !load.index.contains(variable)) continue;
-      address = {load.index.substitute(variable, variable + kTurnsAhead), variable};
-      if (!is_ragged(*loop) || buffer.role != loops::Buffer::Role::kInput || !walks(load, *loop))
+      address = load.index.substitute(variable, variable + turns_ahead_);
+      if (loop->begin == 0 || buffer.role != loops::Buffer::Role::kInput || !walks(load, *loop))
         continue;
-      // One distance that fits the buffer serves the whole segment.
+      // One distance that fits the buffer serves a whole segment or tile.
       const Dim room = buffer.elements - load.index.substitute(variable, loop->end);
-      const Dim position = load.index + max(min(room, kTurnsAhead), 0);
-      registers_[load.result.id] = {out_.load(load.buffer, position), variable};
+      const Dim position = load.index + max(min(room, turns_ahead_), 0);
+      registers_[load.result.id] = out_.load(load.buffer, position);
       return;
     }
     if (!address) return;
     const auto word = [&](const Dim& dim) { return out_.cast(out_.index(dim), DType::kUInt64); };
     const Register clamped =
-        out_.apply(ScalarOp::kMin, {word(address->value), word(buffer.elements - 1)});
+        out_.apply(ScalarOp::kMin, {word(*address), word(buffer.elements - 1)});
     const Dim position = bind(out_.cast(clamped, DType::kInt64), buffer.elements);
-    registers_[load.result.id] = {out_.load(load.buffer, position), address->loop};
+    registers_[load.result.id] = out_.load(load.buffer, position);
   }
 
   void compute_ahead(Instruction instruction) {
@@ -152,29 +143,28 @@ class Prefetcher {
         registers_[id] = found->second;
       return;
     }
-    std::optional<Dim> loop;
+    bool changes = false;
     for (Register& operand : instruction.operands) {
       if (const auto found = registers_.find(operand.id); found != registers_.end()) {
-        operand = found->second.value;
-        loop = found->second.loop;
+        operand = found->second;
+        changes = true;
       }
     }
-    if (!loop) return;
+    if (!changes) return;
     if (instruction.opcode == Opcode::kBind) {
-      variables_[name_of(instruction.variable)] = {
-          bind(instruction.operands[0], instruction.variable.atom()->left), *loop};
+      variables_[name_of(instruction.variable)] =
+          bind(instruction.operands[0], instruction.variable.atom()->left);
     } else {
       instruction.result = out_.new_register(instruction.result.dtype);
-      registers_[id] = {out_.emit(std::move(instruction)), *loop};
+      registers_[id] = out_.emit(std::move(instruction));
     }
   }
 
   void prefetch(const Instruction& access) {
-    const std::optional<Ahead<Dim>> address =
+    const std::optional<Dim> address =
         is_far(access) ? with_variables_ahead(access.index) : std::nullopt;
-    if (!address || !is_worth_asking(access, address->loop)) return;
-    if (std::exchange(last_, {access.buffer, address->value}) != last_)
-      out_.emit({.opcode = Opcode::kPrefetch, .buffer = access.buffer, .index = address->value});
+    if (address && std::exchange(last_, {access.buffer, *address}) != last_)
+      out_.emit({.opcode = Opcode::kPrefetch, .buffer = access.buffer, .index = *address});
   }
 
   Block rebuild(Block block) {
@@ -204,14 +194,16 @@ class Prefetcher {
   std::vector<const Instruction*> loops_;  // Those around.
   std::set<int> constants_, needed_registers_;
   std::set<std::string> bound_, needed_variables_;
-  std::map<int, Ahead<Register>> registers_;
-  std::map<std::string, Ahead<Dim>> variables_;
+  // What stands for each some turns ahead.
+  std::map<int, Register> registers_;
+  std::map<std::string, Dim> variables_;
   std::pair<int, Dim> last_{-1, 0};  // The buffer and the index of the latest prefetch.
+  int64_t turns_ahead_ = kElementsAhead;
   int names_ = 0;
 };
 
 }  // namespace
 
-void prefetch_rows(loops::Kernel& kernel) { const Prefetcher prefetcher(kernel); }
+void prefetch_picks(loops::Kernel& kernel) { const Prefetcher prefetcher(kernel); }
 
 }  // namespace plait::codegen

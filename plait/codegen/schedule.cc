@@ -221,7 +221,7 @@ void schedule_for_vectors(loops::Kernel& kernel, int vector_bytes) {
     distribute(kernel, vector_bytes);
     block_sums(kernel);
     share_serial_loop(kernel);
-    prefetch_rows(kernel);
+    prefetch_picks(kernel);
     vectorize(kernel, vector_bytes);
   });
   expand_math(kernel);

@@ -23,8 +23,8 @@ void distribute(loops::Kernel& kernel, int vector_bytes);
 void block_sums(loops::Kernel& kernel);
 // Makes tasks of a kernel that has none, if it is one long reduction or a scatter of rows.
 void share_serial_loop(loops::Kernel& kernel);
-// Asks for the rows that indices from data will pick a few turns later.
-void prefetch_rows(loops::Kernel& kernel);
+// Asks for what indices from data will pick a few turns later.
+void prefetch_picks(loops::Kernel& kernel);
 // In each nest, runs the loop for which that is cheapest in vector lanes.
 void vectorize(loops::Kernel& kernel, int vector_bytes);
 

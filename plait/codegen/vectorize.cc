@@ -69,6 +69,20 @@ struct Survey {
   std::vector<const Instruction*> totals;  // Accumulations into locals from outside the loop.
 };
 
+// Whether the loop does little but fetch single elements from afar. Lanes would gain less than they
+// lose with their prefetches.
+bool waits_for_elements(const Instruction& loop, const Survey& survey) {
+  constexpr int kLengthForEach = 32;
+  const auto count = [&](Opcode opcode) {
+    return std::ranges::count(loop.body, opcode, &Instruction::opcode);
+  };
+  return survey.functions == 0 && count(Opcode::kFor) == 0 && count(Opcode::kBind) > 0 &&
+         survey.length <= kLengthForEach * count(Opcode::kPrefetch) &&
+         std::ranges::none_of(loop.body, [&](const Instruction& hint) {
+           return hint.opcode == Opcode::kPrefetch && hint.index.contains(loop.variable);
+         });
+}
+
 class Vectorizer {
  public:
   Vectorizer(loops::Kernel& kernel, int vector_bytes) : out_(kernel), vector_bytes_(vector_bytes) {}
@@ -82,7 +96,7 @@ class Vectorizer {
     Choice inner{{loop}, 1};
     inner.code.front().body = vectorize(loop.body);
     const Survey survey(loop);
-    if (!survey.possible) return inner;
+    if (!survey.possible || waits_for_elements(loop, survey)) return inner;
     const int lanes = vector_bytes_ / std::min(survey.widest, 4);
     if (is_ragged(loop)) return choose_for_segment(loop, survey, lanes, std::move(inner));
     const int widest = lanes * (survey.along_row ? survey.row_chains() : survey.chains());

@@ -160,6 +160,13 @@ class Translator {
       }
       case Opcode::kFor: {
         Value* begin = index_(instruction.begin);
+        // As a loop, one turn would get pointers of its own to step in the loops around it.
+        if (const Dim span = instruction.end - instruction.begin;
+            span.is_static() && span > 0 && span <= instruction.step) {
+          index_.bind(instruction.variable, begin, depth_);
+          emit_block(instruction.body);
+          break;
+        }
         emit_loop(instruction.variable, begin, index_(instruction.end), instruction.step,
                   instruction.body);
         break;
