@@ -33,20 +33,27 @@ def csc_graph(indptr: np.ndarray, indices: np.ndarray) -> dgl.DGLGraph:
 def relabel(ids: np.ndarray) -> Peers:
     """Each gives the distinct ids, and the labels in one or several pieces."""
     tensor = torch.from_numpy(ids)
-    none = tensor.new_empty(0)
+    nodes = int(ids.max()) + 1
     # Python reaches `aten::Relabel_` only through an edge subgraph, which copies the ids first.
-    graph = dgl.graph(tensor.chunk(2), num_nodes=int(ids.max()) + 1)._graph
+    graph = dgl.graph(tensor.chunk(2), num_nodes=nodes)._graph
     edges = [torch.arange(len(ids) // 2)]
 
     def edge_subgraph() -> tuple[torch.Tensor, ...]:
         subgraph = graph.edge_subgraph(edges, preserve_nodes=False)
         return subgraph.induced_nodes[0], *subgraph.graph.edges(0)[:2]
 
+    # Its parallel `ConcurrentIdHashMap` numbers the sources of a block, here with one destination.
+    star = dgl.graph((tensor, torch.zeros_like(tensor)), num_nodes=nodes)
+
+    def to_block() -> tuple[torch.Tensor, ...]:
+        block = dgl.to_block(star, tensor.new_zeros(1), include_dst_in_src=False)
+        return block.srcdata[dgl.NID], block.edges(order=None)[0]
+
     return {
         "pandas.factorize": lambda: pandas.factorize(ids)[::-1],
         "torch.unique": lambda: torch.unique(tensor, sorted=False, return_inverse=True),
         "DGL Relabel_": edge_subgraph,
-        "DGL GraphBolt": lambda: torch.ops.graphbolt.unique_and_compact(tensor, none, none)[:2],
+        "DGL to_block": to_block,
     }
 
 

@@ -120,7 +120,8 @@ def spmm(threads: int) -> Iterator[Case]:
             peers = process.prepare("spmm", indptr, indices, values, x, reduce)
             for name in peers:
                 check_close(f"{title}, {name}", result, process.result(name), 1e-4)
-            yield Case(title, timer(partial(session.run, inputs)), peers, goal=1.2)
+            ours = timer(partial(session.run, inputs))
+            yield Case(title, ours, peers, goal=1.2, single_shot=width > 16)
 
 
 def index_select(threads: int) -> Iterator[Case]:
@@ -139,7 +140,9 @@ def index_select(threads: int) -> Iterator[Case]:
             peers = process.prepare("index_select", *inputs.values())
             for name in peers:
                 check_close(f"{title}, {name}", result, process.result(name), 0)
-            yield Case(title, timer(partial(session.run, inputs)), peers, goal=0.95)
+            yield Case(
+                title, timer(partial(session.run, inputs)), peers, goal=0.95, single_shot=True
+            )
 
 
 def graphsage(threads: int) -> Iterator[Case]:

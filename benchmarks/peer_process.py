@@ -13,7 +13,7 @@ from timing import CPU_CLOCKS, Timer
 
 from devtools import environments
 
-# The peers' results reuse freed memory, in huge pages, rather than fault a new mapping in each time.
+# The peers' results reuse freed memory, in huge pages, rather than fault new pages in.
 MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
 
 

@@ -31,9 +31,10 @@ class Layer(NamedTuple):
 def graphsage(
     network: sparse.Csr, features: np.ndarray, layers: Sequence[Layer], fanouts: Sequence[int]
 ) -> plait.Ir:
-    """Gives "scores" for the distinct nodes "seeds". Row `i` of `network` lists those that `i` reads.
+    """Gives "scores" for the distinct nodes "seeds".
 
-    `fanouts` says how many neighbours to draw at each hop away from the seeds. -1 takes them all.
+    Row `i` of `network` lists the neighbours that node `i` reads. `fanouts` says how many of them
+    to draw at each hop away from the seeds, and -1 takes them all.
     """
     ir = plait.Ir()
     with ir.main_graph:

@@ -1,4 +1,4 @@
-"""What the segment ops and the sparse products store, and what they make of bad or extreme input."""
+"""What the segment ops and the sparse products store, and how they take bad or extreme input."""
 
 import numpy as np
 import pytest
