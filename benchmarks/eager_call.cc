@@ -10,6 +10,7 @@
 #include <bit>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <iostream>
 #include <memory>
 #include <numeric>
@@ -94,13 +95,24 @@ class Bench {
       if (!std::ranges::equal(values, std::span(expected.data.get(), expected.length)))
         fail(ErrorKind::kInternal, name, " differs from its loop at length ", draw.length);
     }
-    Fastest ours, theirs;
-    const auto end = Clock::now() + std::chrono::milliseconds(200);
-    for (int round = 0; round < 5 || Clock::now() < end; ++round) {
-      ours.time(draws_, op);
-      theirs.time(draws_, loop);
+    rows_.push_back({name, [this, op, loop](Row& row) {
+                       row.ours.time(draws_, op);
+                       row.theirs.time(draws_, loop);
+                     }});
+  }
+
+  // The ops take turns, so that a busy spell of the machine does not fall on one of them alone.
+  void report() {
+    constexpr int kTurns = 10;
+    for (int turn = 0; turn < kTurns; ++turn) {
+      for (Row& row : rows_) {
+        const auto end = Clock::now() + std::chrono::milliseconds(20);
+        do row.time(row);
+        while (Clock::now() < end);
+      }
     }
-    std::cout << name << '\t' << ours.seconds() << '\t' << theirs.seconds() << std::endl;
+    for (const Row& row : rows_)
+      std::cout << row.name << '\t' << row.ours.seconds() << '\t' << row.theirs.seconds() << '\n';
   }
 
  private:
@@ -128,14 +140,21 @@ class Bench {
     std::vector<double> least_ = std::vector<double>(kDraws / kBatch, 1e9);
   };
 
+  struct Row {
+    std::string_view name;
+    std::function<void(Row&)> time;
+    Fastest ours{}, theirs{};
+  };
+
   std::span<const std::string_view> wanted_;
+  std::vector<Row> rows_;
   std::vector<Draw> draws_;
 };
 
 void elementwise(Bench& bench) {
   // `element` is given the two ids at a position, and the number.
   const auto each = [&](std::string_view name, const auto& op, const auto& element) {
-    bench.compare(name, op, [&](const Draw& d) {
+    bench.compare(name, op, [element](const Draw& d) {
       using T = decltype(element(d.number, d.number, d.number));
       return generate<T>(d.length, [&](int64_t i) { return element(d.a[i], d.b[i], d.number); });
     });
@@ -192,6 +211,15 @@ void moving(Bench& bench) {
   bench.compare(
       "index_select", [](const Draw& d) { return ops::index_select(d.ids, d.others); },
       [](const Draw& d) { return generate(d.length, [&](int64_t i) { return d.a[d.b[i]]; }); });
+  bench.compare(
+      "index_number", [](const Draw& d) { return ops::index_select(d.ids, d.length / 2); },
+      [](const Draw& d) { return copy_of(d.a + d.length / 2, 1); });
+  bench.compare(
+      "index_range",
+      [](const Draw& d) {
+        return ops::index_select(d.ids, ops::IndexRange(d.length / 4, d.length));
+      },
+      [](const Draw& d) { return copy_of(d.a + d.length / 4, d.length - d.length / 4); });
   bench.compare(
       "scatter", [](const Draw& d) { return ops::scatter(d.ids, d.others, d.ids); },
       [](const Draw& d) {
@@ -255,6 +283,7 @@ void run(std::span<const std::string_view> arguments) {
   elementwise(bench);
   moving(bench);
   ordering(bench);
+  bench.report();
 }
 
 }  // namespace
