@@ -1,7 +1,8 @@
 #include "plait/codegen/loop_facts.h"
 
 #include <algorithm>
-#include <set>
+#include <cstdint>
+#include <utility>
 
 namespace plait::codegen {
 
@@ -9,29 +10,6 @@ using loops::Block;
 using loops::Instruction;
 using loops::Opcode;
 using loops::Register;
-
-namespace {
-
-// Every local counts as varying, as `widen_body` takes it to.
-bool any_varies(const Instruction& loop, Opcode opcode) {
-  std::set<int> registers;
-  std::vector<Dim> variables = {loop.variable};
-  const auto holds_variable = [&](const Dim& dim) {
-    return std::ranges::any_of(variables, [&](const Dim& other) { return dim.contains(other); });
-  };
-  return any_within(loop.body, [&](const Instruction& instruction) {
-    const bool varies = instruction.opcode == Opcode::kRead || holds_variable(instruction.index) ||
-                        holds_variable(instruction.begin) || holds_variable(instruction.end) ||
-                        std::ranges::any_of(instruction.operands, [&](Register operand) {
-                          return registers.contains(operand.id);
-                        });
-    if (varies && instruction.result.defined()) registers.insert(instruction.result.id);
-    if (varies && instruction.opcode == Opcode::kBind) variables.push_back(instruction.variable);
-    return varies && instruction.opcode == opcode;
-  });
-}
-
-}  // namespace
 
 bool any_within(const Block& block, const std::function<bool(const Instruction&)>& test) {
   return std::ranges::any_of(block, [&](const Instruction& instruction) {
@@ -75,9 +53,35 @@ std::vector<const Instruction*> uses_of_outer_locals(const Instruction& loop) {
   return uses;
 }
 
-bool inner_bounds_vary(const Instruction& loop) { return any_varies(loop, Opcode::kFor); }
+Variation::Variation(const Instruction& loop) : variables_{name_of(loop.variable)} {
+  for (const Instruction* use : uses_of_outer_locals(loop)) registers_.insert(use->operands[0].id);
+  // A local may be read before the write that makes it vary.
+  for (size_t known = SIZE_MAX; std::exchange(known, registers_.size()) != registers_.size();)
+    visit(loop.body, false);
+}
 
-bool conditions_vary(const Instruction& loop) { return any_varies(loop, Opcode::kIf); }
+void Variation::visit(const Block& block, bool under_condition) {
+  const auto holds_variable = [&](const Dim& dim) {
+    return dim.any_atom([&](const auto& atom) { return variables_.contains(atom->name); });
+  };
+  for (const Instruction& instruction : block) {
+    const Opcode opcode = instruction.opcode;
+    const bool differs =
+        holds_variable(instruction.index) || holds_variable(instruction.begin) ||
+        holds_variable(instruction.end) ||
+        std::ranges::any_of(instruction.operands, [&](Register value) { return varies(value); });
+    if ((differs || under_condition) &&
+        (opcode == Opcode::kAssign || opcode == Opcode::kAccumulate))
+      registers_.insert(instruction.operands[0].id);
+    if (differs) {
+      if (instruction.result.defined()) registers_.insert(instruction.result.id);
+      if (!instruction.variable.is_static()) variables_.insert(name_of(instruction.variable));
+      bounds_vary_ |= opcode == Opcode::kFor;
+      conditions_vary_ |= opcode == Opcode::kIf;
+    }
+    visit(instruction.body, under_condition || differs);
+  }
+}
 
 void restrict_to_tile(Instruction& loop, const Dim& tile, const Dim& size) {
   loop.begin = tile * size;

@@ -1,6 +1,7 @@
 // What the steps of scheduling ask about loops.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,10 +32,24 @@ Dim work_of(const loops::Block& block);
 
 // The instructions of a loop's body that use locals from outside it.
 std::vector<const loops::Instruction*> uses_of_outer_locals(const loops::Instruction& loop);
-// Whether the bounds of some loop within `loop` may differ from one of its turns to the next.
-bool inner_bounds_vary(const loops::Instruction& loop);
-// The same for some condition within it.
-bool conditions_vary(const loops::Instruction& loop);
+
+// What in a loop's body may differ from one of its turns to the next.
+class Variation {
+ public:
+  explicit Variation(const loops::Instruction& loop);
+
+  // Of a register or a local.
+  bool varies(loops::Register value) const { return registers_.contains(value.id); }
+  bool bounds_vary() const { return bounds_vary_; }
+  bool conditions_vary() const { return conditions_vary_; }
+
+ private:
+  void visit(const loops::Block& block, bool under_condition);
+
+  std::set<int> registers_;
+  std::set<std::string> variables_;
+  bool bounds_vary_ = false, conditions_vary_ = false;
+};
 
 // Has `loop` run over its block number `tile` alone.
 void restrict_to_tile(loops::Instruction& loop, const Dim& tile, const Dim& size);

@@ -33,6 +33,9 @@ class Prefetcher {
     loops::walk(kernel.body, [&](const Instruction& instruction) {
       if (instruction.opcode == Opcode::kConstant) constants_.insert(instruction.result.id);
       if (instruction.opcode == Opcode::kBind) bound_.insert(name_of(instruction.variable));
+      if (!is_loop(instruction)) return;
+      for (const Instruction* use : uses_of_outer_locals(instruction))
+        carried_.insert(use->operands[0].id);
     });
     find_needs(kernel.body);
     if (!needed_variables_.empty()) kernel.body = rebuild(std::move(kernel.body));
@@ -69,7 +72,9 @@ class Prefetcher {
   bool is_needed(const Instruction& instruction) const {
     if (instruction.opcode == Opcode::kBind)
       return needed_variables_.contains(name_of(instruction.variable));
-    return needed_registers_.contains(instruction.result.id);
+    const int id =
+        (instruction.opcode == Opcode::kAssign ? instruction.operands[0] : instruction.result).id;
+    return needed_registers_.contains(id) && !carried_.contains(id);
   }
 
   void find_needs(const Block& block) {
@@ -143,7 +148,13 @@ class Prefetcher {
         registers_[id] = found->second;
       return;
     }
-    bool changes = false;
+    // A local gets a twin, which is set under this turn's conditions. They seldom change so soon.
+    bool changes = instruction.opcode == Opcode::kLocal;
+    if (!loops_.empty() && is_ragged(*loops_.back())) {
+      const Dim& entry = loops_.back()->variable;
+      changes |= instruction.index.contains(entry);
+      instruction.index = instruction.index.substitute(entry, entry + turns_ahead_);
+    }
     for (Register& operand : instruction.operands) {
       if (const auto found = registers_.find(operand.id); found != registers_.end()) {
         operand = found->second;
@@ -154,6 +165,8 @@ class Prefetcher {
     if (instruction.opcode == Opcode::kBind) {
       variables_[name_of(instruction.variable)] =
           bind(instruction.operands[0], instruction.variable.atom()->left);
+    } else if (instruction.opcode == Opcode::kAssign) {
+      out_.emit(std::move(instruction));
     } else {
       instruction.result = out_.new_register(instruction.result.dtype);
       registers_[id] = out_.emit(std::move(instruction));
@@ -176,15 +189,17 @@ class Prefetcher {
         if (is_loop(instruction)) loops_.push_back(&instruction);
         instruction.body = rebuild(std::move(instruction.body));
         if (is_loop(instruction)) loops_.pop_back();
-        prefetch(instruction);
         if (!is_needed(instruction)) {
+          prefetch(instruction);
           out_.emit(std::move(instruction));
           continue;
         }
         out_.emit(instruction);
-        if (instruction.opcode == Opcode::kLoad) load_ahead(instruction);
-        if (instruction.opcode == Opcode::kScalar || instruction.opcode == Opcode::kBind)
+        if (instruction.opcode == Opcode::kLoad) {
+          load_ahead(instruction);
+        } else {
           compute_ahead(std::move(instruction));
+        }
       }
     });
   }
@@ -192,6 +207,7 @@ class Prefetcher {
   loops::Kernel& kernel_;
   loops::BlockEmitter out_;
   std::vector<const Instruction*> loops_;  // Those around.
+  std::set<int> carried_;  // Locals that last from turn to turn, whose future is unknown.
   std::set<int> constants_, needed_registers_;
   std::set<std::string> bound_, needed_variables_;
   // What stands for each some turns ahead.

@@ -42,7 +42,7 @@ std::vector<Level> choose_tiles(loops::Kernel& kernel, int vector_bytes) {
     const Dim work = work_of(loop.body);
     const int64_t lanes = preferred_lanes(kernel, loop, vector_bytes);
     levels.push_back({&loop, max(kTaskWork / lanes / work, 1) * lanes});
-    if (lanes > 1 || inner_bounds_vary(loop)) break;
+    if (lanes > 1 || Variation(loop).bounds_vary()) break;
     block = &loop.body;
   }
   return levels;

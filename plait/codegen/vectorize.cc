@@ -20,8 +20,9 @@ using loops::ScalarOp;
 
 // What a loop's body does, as far as it bears on running it in lanes.
 struct Survey {
-  explicit Survey(const Instruction& loop)
-      : possible(!inner_bounds_vary(loop)), totals(uses_of_outer_locals(loop)) {
+  explicit Survey(const Instruction& loop) : totals(uses_of_outer_locals(loop)) {
+    const Variation variation(loop);
+    possible = !variation.bounds_vary();
     for (const Instruction* use : totals) possible = possible && use->opcode == Opcode::kAccumulate;
     loops::walk(loop.body, [&](const Instruction& instruction) {
       const Opcode opcode = instruction.opcode;
@@ -39,7 +40,7 @@ struct Survey {
       if (instruction.result.defined()) widest = std::max(widest, instruction.result.dtype.bytes());
     });
     // Halves take no mask, which a condition that differs from lane to lane would need.
-    along_row = along_row && loop.parallel && totals.empty() && !conditions_vary(loop);
+    along_row = along_row && loop.parallel && totals.empty() && !variation.conditions_vary();
   }
 
   // How many registers to run side by side. Each step of a reduction or of a polynomial waits for
@@ -72,15 +73,16 @@ struct Survey {
 // Whether the loop does little but fetch single elements from afar. Lanes would gain less than they
 // lose with their prefetches.
 bool waits_for_elements(const Instruction& loop, const Survey& survey) {
-  constexpr int kLengthForEach = 32;
-  const auto count = [&](Opcode opcode) {
-    return std::ranges::count(loop.body, opcode, &Instruction::opcode);
-  };
-  return survey.functions == 0 && count(Opcode::kFor) == 0 && count(Opcode::kBind) > 0 &&
-         survey.length <= kLengthForEach * count(Opcode::kPrefetch) &&
-         std::ranges::none_of(loop.body, [&](const Instruction& hint) {
-           return hint.opcode == Opcode::kPrefetch && hint.index.contains(loop.variable);
-         });
+  constexpr int kLengthForEach = 48;
+  int fetches = 0;
+  const bool other_work = any_within(loop.body, [&](const Instruction& instruction) {
+    if (instruction.opcode != Opcode::kPrefetch) return is_loop(instruction);
+    ++fetches;
+    return instruction.index.contains(loop.variable);
+  });
+  const auto binds = [](const Instruction& step) { return step.opcode == Opcode::kBind; };
+  return !other_work && survey.functions == 0 && survey.length <= kLengthForEach * fetches &&
+         any_within(loop.body, binds);
 }
 
 class Vectorizer {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/codegen/loop_facts.h"
 #include "plait/core/error.h"
 
 namespace plait::codegen {
@@ -18,10 +19,11 @@ constexpr int kCacheLine = 64;
 
 class Widener {
  public:
-  Widener(loops::BlockEmitter& out, Dim variable, const Lanes& lanes,
+  Widener(loops::BlockEmitter& out, const Instruction& loop, const Lanes& lanes,
           std::map<int, Register> totals)
       : out_(out),
-        variable_(std::move(variable)),
+        variable_(loop.variable),
+        variation_(loop),
         lanes_(lanes.count),
         mask_(lanes.mask),
         upper_half_(lanes.upper_half),
@@ -206,9 +208,10 @@ class Widener {
       case Opcode::kPrefetch:
         return prefetch(instruction);
       case Opcode::kLocal:
-        return out_.local(wide(operands[0]));
+        return out_.local(variation_.varies(instruction.result) ? wide(operands[0]) : operands[0]);
       case Opcode::kAssign:
       case Opcode::kAccumulate:
+        if (operands[0].lanes == 1) return out_.emit(std::move(instruction));
         operands[1] = wide(operands[1]);
         if (mask_.defined()) {
           const Register idle =
@@ -240,6 +243,7 @@ class Widener {
 
   loops::BlockEmitter& out_;
   Dim variable_;  // In the widened body, its value in the first lane.
+  Variation variation_;
   int lanes_;
   Register mask_;
   std::optional<Dim> upper_half_;
@@ -251,7 +255,7 @@ class Widener {
 
 void widen_body(loops::BlockEmitter& out, const Instruction& loop, const Lanes& lanes,
                 const std::map<int, Register>& totals) {
-  Widener(out, loop.variable, lanes, totals).widen(loop.body);
+  Widener(out, loop, lanes, totals).widen(loop.body);
 }
 
 Register splat(loops::Emitter& out, Register value, int lanes) {

@@ -147,48 +147,6 @@ double share_of_segments(const Kernel& kernel, const Demand& demand, const Acces
   return share;
 }
 
-// What a value's operands of its own size, and theirs, say of computing it again.
-struct Lineage {
-  bool follows_reduction = false;
-  // An element takes much work or several loads, or all of some operand is computed anyway.
-  bool heavy = false;
-  // It is made of gathered or repeated elements alone, so nothing as large need be stored.
-  bool spread = false;
-};
-
-// A division or a root is cheap in vectors, but a gather may ask for one element at a time.
-bool is_slow(const Node& node) {
-  const std::optional<loops::ScalarOp> op = node.op->scalar_op();
-  if (op == loops::ScalarOp::kDiv || op == loops::ScalarOp::kSqrt)
-    return node.output()->dtype().is_float();
-  return node.op->cost() == Cost::kExpensive && !node.op->is_procedure();
-}
-
-std::vector<Lineage> trace_lineages(const Graph& graph) {
-  std::vector<Lineage> lineages(graph.values().size());
-  for (const Node& node : graph.nodes()) {
-    if (node.op->control() != Control::kNone) continue;
-    const Shape& shape = node.output()->shape();
-    const Cost cost = node.op->cost();
-    const bool whole = node.placement.library || cost == Cost::kReduction;
-    Lineage own{.follows_reduction = cost == Cost::kReduction,
-                .heavy = whole || is_slow(node),
-                .spread = !whole && !node.op->is_procedure()};
-    const Value* first = nullptr;
-    for (const Value* input : node.inputs) {
-      if (input->shape().numel() != shape.numel()) continue;
-      const Lineage& other = lineages[input->id];
-      own.follows_reduction |= other.follows_reduction;
-      own.heavy |= other.heavy || (shape.rank() > 1 && first != nullptr && input != first);
-      own.spread &= other.spread;
-      first = input;
-    }
-    own.follows_reduction &= !node.placement.library;
-    lineages[node.output()->id] = own;
-  }
-  return lineages;
-}
-
 class Fuser {
  public:
   Fuser(const Graph& graph, Targets targets, int depth)

@@ -29,6 +29,18 @@ inline constexpr int kFusionDepth = 128;
 // which bounds the recursion of lowering.
 std::vector<Group> fuse(const Graph& graph, Targets targets, int depth = kFusionDepth);
 
+// What a value's operands of its own size, and theirs, say of computing it again.
+struct Lineage {
+  bool follows_reduction = false;
+  // An element takes much work or several loads, or all of some operand is computed anyway.
+  bool heavy = false;
+  // It is made of gathered or repeated elements alone, so nothing as large need be stored.
+  bool spread = false;
+};
+
+// By value.
+std::vector<Lineage> trace_lineages(const Graph& graph);
+
 // The groups of the nodes that libraries claimed, each grown as far as its device accepts: along
 // the sole users of its result, then over the casts or views that make its operands.
 std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,

@@ -85,6 +85,17 @@ def test_segments_of_single_elements(device, dtype):
     )
 
 
+@pytest.mark.parametrize("shape", [(50,), (50, 37)])
+def test_columns_that_come_through_conditions_and_other_gathers(shape):
+    indptr, columns = segments(LENGTHS, 50)
+    x, renamed = whole_numbers(*shape), np.random.default_rng(0).permutation(50)
+    result = run(
+        lambda x, names, first, rest, p: ops.segment_sum(x[names[ops.concat([first, rest])]], p),
+        *(x, renamed, columns[:100], columns[100:], indptr),
+    )
+    np.testing.assert_array_equal(result, sums_of(x[renamed[columns]], indptr))
+
+
 @pytest.mark.parametrize("shape", [(1,), (1, 16)])
 def test_the_error_of_a_long_segment_is_that_of_one_block(shape):
     count = 4_000_000

@@ -203,6 +203,19 @@ TEST(SparseKernels, AColumnIsCheckedOnceAndItsRowIsAskedForEarly) {
             0);
 }
 
+TEST(SparseKernels, AnIndexThatAConditionChoosesIsSharedByTheLanesOfARow) {
+  const Plan plan = plan_of([] {
+    const Tensor columns = ops::concat({ids("a"), ids("b")});
+    return std::vector{ops::segment_sum(ops::index_select(floats({"n", 64}), columns), ids("m"))};
+  });
+  ASSERT_THAT(plan.steps, SizeIs(1));
+  const auto count = [&](loops::Opcode opcode) {
+    return count_in(plan.steps[0], [&](const auto& step) { return step.opcode == opcode; });
+  };
+  EXPECT_EQ(count(loops::Opcode::kGather), 0);
+  EXPECT_GT(count(loops::Opcode::kPrefetch), 0);
+}
+
 TEST(SparseKernels, LongReductionsAndScattersOfRowsHaveTasksButShortOnesDoNot) {
   const auto tasks = [](const std::function<Tensor()>& build, int64_t size) {
     const Plan plan = plan_of([&] { return std::vector{build()}; });
