@@ -18,8 +18,8 @@ constexpr size_t kX = 2, kY = 3;
 
 // The shape of one slice of an operand, which must have `count` of them.
 Shape slice_shape(Call& call, size_t operand, std::string_view name, const Dim& count,
-                  std::string_view unit) {
-  const std::string problem = cat(name, " must have a slice for each ", unit, " of the matrix");
+                  std::string_view units) {
+  const std::string problem = cat(name, " must have a slice for each of the ", count, ' ', units);
   call.check(call.rank(operand) > 0, problem);
   call.require_equal(call.shape(operand)[0], count, problem);
   return call.shape(operand).slice(1, call.rank(operand));
@@ -32,7 +32,7 @@ Shape with_trailing_ones(const Shape& shape, int rank) {
 // The shape of one entry's `term` once it is multiplied by the values, if there are any.
 Shape weighted_shape(Call& call, const Shape& term, size_t values, const Dim& entries) {
   if (call.count() <= values) return term;
-  const Shape value = slice_shape(call, values, "values", entries, "entry");
+  const Shape value = slice_shape(call, values, "values", entries, "entries");
   return call.broadcast(with_trailing_ones(term, value.rank()),
                         with_trailing_ones(value, term.rank()));
 }
@@ -97,7 +97,7 @@ TensorType infer_spmm(Call& call) {
         reduction == "max" || reduction == "min",
         cat(R"(reduction must be "sum", "mean", "max" or "min", but is )", quote(reduction)));
   }
-  const Shape term = slice_shape(call, kX, "x", matrix.cols, "column");
+  const Shape term = slice_shape(call, kX, "x", matrix.cols, "columns");
   return {dtype, Shape{matrix.rows}.append(weighted_shape(call, term, kX + 1, matrix.nnz))};
 }
 
@@ -130,8 +130,8 @@ const OpDef& spmm_op = define(
 TensorType infer_sddmm(Call& call) {
   const PatternType matrix(call);
   const auto& op = call.get<std::string>("op");
-  const Shape x = slice_shape(call, kX, "x", matrix.rows, "row");
-  const Shape y = slice_shape(call, kY, "y", matrix.cols, "column");
+  const Shape x = slice_shape(call, kX, "x", matrix.rows, "rows");
+  const Shape y = slice_shape(call, kY, "y", matrix.cols, "columns");
   DType dtype = promoted_dtype(call);
   if (op == "dot") {
     call.check((x.rank() == 0) == (y.rank() == 0), "x and y must both have features, or neither");
@@ -186,7 +186,7 @@ const OpDef& sddmm_op =
 TensorType infer_edge_softmax(Call& call) {
   const PatternType matrix(call);
   return {dtype_of_quotients(call.dtype(kX)),
-          Shape{matrix.nnz}.append(slice_shape(call, kX, "scores", matrix.nnz, "entry"))};
+          Shape{matrix.nnz}.append(slice_shape(call, kX, "scores", matrix.nnz, "entries"))};
 }
 
 Tensor normalize_rows(const Application& in) {

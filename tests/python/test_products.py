@@ -100,6 +100,21 @@ def test_edge_softmax_takes_huge_and_infinite_scores(form):
     assert_same(result, np.array([0.5, 0.5, 1, 0, 0, 0.5, 0.5, 0, 0], np.float32))
 
 
+@pytest.mark.parametrize("reduction", ["max", "min"])
+@pytest.mark.parametrize("form", ["csr", "coo"])
+def test_extremes_pass_nan_on_and_give_an_empty_row_zero(form, reduction):
+    matrix = scipy.sparse.csr_array((np.ones(5), [0, 1, 2, 3, 4], [0, 3, 3, 4, 5]), (4, 5))
+    x = np.array([1, np.nan, 2, -np.inf, np.inf])
+    result = sparse.spmm(matrix.asformat(form), x, reduction)
+    assert_same(result, np.array([np.nan, 0, -np.inf, np.inf]))
+
+
+def test_features_of_the_wrong_length_are_refused_with_both_lengths():
+    matrix = sparse.Csr([0, 1], [0], (1, 5))
+    with raises(ValueError, r"spmm: x must have a slice for each of the 5 columns.*f64\[6, 2\]"):
+        sparse.spmm(matrix, np.ones((6, 2)))
+
+
 def test_sixteen_bit_floats_accumulate_in_thirty_two():
     ones, indptr = np.ones((5000, 3), np.float16), np.array([0, 5000])
     assert_same(ops.segment_sum(ones, indptr), np.full((1, 3), 5000, np.float16))
