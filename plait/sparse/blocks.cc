@@ -105,10 +105,11 @@ Tensors label_edges(const Application& in) {
       ops::where(in_step, walked, offsets_of(ops::index_select(keys, order), count)) + sound;
   const Tensor positions =
       ops::concat({order, window(places_below(nnz), unsorted, nnz - unsorted)});
-  return {
-      pattern.narrow(indptr),
-      ops::index_select(window(labels, count + unsorted, nnz), positions) + pattern.narrow(sound),
-      positions, ops::first_slices(factors[1], count + others)};
+  const Tensor indices = ops::index_select(window(labels, count + unsorted, nnz), positions);
+  // A product's loop should read these as plain arrays, from which it can prefetch its rows.
+  const auto stored = [](const Tensor& x) { return ops::apply_op(op_named("Alone"), {x}); };
+  return {stored(pattern.narrow(indptr)), stored(indices + pattern.narrow(sound)), positions,
+          ops::first_slices(factors[1], count + others)};
 }
 
 const OpDef& to_block_op = define(
