@@ -157,6 +157,15 @@ TEST(NativeFactorize, SharesTablesAmongThreads) {
   check_relabel<int32_t>(patterns, {280'000});
 }
 
+TEST(NativeFactorize, DealsManyDistinctIdsIntoParts) {
+  const Pattern late_repeats = [](uint64_t i) {
+    if (i < 140'000) return noise(i);
+    return i % 3 == 0 ? extreme(i) : noise(noise(i) % 200'000);
+  };
+  check_relabel<int64_t>({late_repeats}, {540'001});
+  check_relabel<uint32_t>({late_repeats}, {530'000});
+}
+
 TEST(NativeFactorize, GrowsItsTable) {
   // The pause in new ids makes the first estimate too low.
   const Pattern pausing = [](uint64_t i) { return i > 250'000 && i < 300'000 ? 0 : noise(i); };

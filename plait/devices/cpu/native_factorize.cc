@@ -5,14 +5,16 @@
 // Threads share the table, and go through the ids together in rounds of a few blocks each. Ids from
 // earlier rounds have their labels. For a new one the threads agree on its first position, and a
 // running sum over the blocks turns first positions into labels while all is still in the cache.
+// New ids are what sharing makes costly, so if many come early, native_parts.h takes over.
 #include "plait/devices/cpu/native_factorize.h"
 
-#include <chrono>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "plait/devices/cpu/native_loops.h"
+#include "plait/devices/cpu/native_parts.h"
 #include "plait/devices/cpu/native_tables.h"
 
 namespace plait::cpu::native {
@@ -23,6 +25,8 @@ constexpr int64_t kLeastPerThread = 64 << 10;
 // A shared table that fits the caches bounces between them, which more than doubles the work.
 constexpr int64_t kMostCached = 2 << 20;
 constexpr int kLeastThreadsIfCached = 4;
+// With more distinct ids than this in the first quarter, threads do better with parts of their own.
+constexpr int64_t kManyDistinct = 128 << 10;
 // Up to this many ids, clearing a table for all of them costs less than growing it might.
 constexpr int64_t kLeastCapacity = 256 << 10;
 
@@ -46,16 +50,10 @@ int useful_threads(int64_t count, int threads) {
   return count <= kMostCached && useful < kLeastThreadsIfCached ? 1 : useful;
 }
 
+bool may_take_parts(int64_t count, int threads) { return threads > 1 && count / 4 > kManyDistinct; }
+
 size_t pending_bytes(int threads) {
   return threads == 1 ? 0 : threads * kBlocksPerThread * sizeof(Pending);
-}
-
-// No result depends on it, and without it ids cannot be chosen to collide.
-uint64_t hash_seed() {
-  static const uint64_t seed =
-      (std::chrono::steady_clock::now().time_since_epoch().count() * 0x9e3779b97f4a7c15) ^
-      reinterpret_cast<uintptr_t>(&seed);
-  return seed;
 }
 
 template <typename Id>
@@ -71,13 +69,21 @@ class Factorizer {
         pending_(reinterpret_cast<Pending*>(workspace)),
         memory_(workspace + pending_bytes(threads)) {}
 
-  int64_t run() {
+  // With `may_give_up`, gives nothing if the ids are better dealt into parts.
+  std::optional<int64_t> run(bool may_give_up) {
     // A direct table may be as large as a hash table might become.
     const uint64_t most =
         std::min<uint64_t>(HashTable<Id>::bytes_for(count_) / sizeof(uint32_t), kEmpty);
     if (const auto range = Range<Id>::below(most, ids_, count_, threads_)) {
       clear((range->width() + 1) * sizeof(uint32_t));
-      label_all(DirectTable<Id>(memory_, range->lowest));
+      label_until(count_, DirectTable<Id>(memory_, range->lowest));
+    } else if (may_give_up) {
+      HashTable<Id> table = rebuild(kLeastCapacity);
+      while (done_ < count_ / 4) {
+        table = label_until(done_ + 1, table);
+        if (found_ > kManyDistinct) return std::nullopt;
+      }
+      label_until(count_, table);
     } else {
       hash_all();
     }
@@ -85,7 +91,8 @@ class Factorizer {
   }
 
   HashTable<Id> hash_all() {
-    return label_all(rebuild(std::clamp(count_ / 8, std::min(count_, kLeastCapacity), count_)));
+    return label_until(count_,
+                       rebuild(std::clamp(count_ / 8, std::min(count_, kLeastCapacity), count_)));
   }
 
  private:
@@ -110,15 +117,16 @@ class Factorizer {
     return table;
   }
 
+  // Goes on in whole rounds. Gives the table, which may have grown.
   template <typename Table>
-  Table label_all(Table table) {
+  Table label_until(int64_t position, Table table) {
     const int64_t round = threads_ * kBlocksPerThread * kBlock;
-    for (int64_t begin = 0, fresh = round; begin < count_; begin += round) {
-      const int64_t end = std::min(begin + round, count_);
+    while (done_ < position) {
+      const int64_t begin = done_, end = done_ = std::min(begin + round, count_);
       if constexpr (Table::kGrows) {
         if (const int64_t needed = found_ + end - begin; needed > capacity_) {
           // New ids seldom come faster than they have in the last round.
-          const int64_t expected = needed + fresh * ((count_ - begin) / round);
+          const int64_t expected = needed + fresh_ * ((count_ - begin) / round);
           table = rebuild(std::min(std::max(expected, 2 * capacity_), found_ + count_ - begin));
         }
       }
@@ -128,7 +136,7 @@ class Factorizer {
       } else {
         label_together(table, begin, end);
       }
-      fresh = found_ - before;
+      fresh_ = found_ - before;
     }
     return table;
   }
@@ -226,7 +234,9 @@ class Factorizer {
   Pending* pending_;
   std::byte* memory_;  // The table's.
   int64_t capacity_ = 0;
-  int64_t found_ = 0;
+  int64_t done_ = 0;   // Ids.
+  int64_t found_ = 0;  // Labels.
+  int64_t fresh_ = 0;  // Those of the last round.
 };
 
 template <typename Id>
@@ -251,15 +261,21 @@ template <typename Id>
 
 template <typename Id>
 size_t factorize_workspace(int64_t count, int threads) {
-  return pending_bytes(useful_threads(count, threads)) + HashTable<Id>::bytes_for(count);
+  return std::max(pending_bytes(useful_threads(count, threads)) + HashTable<Id>::bytes_for(count),
+                  may_take_parts(count, threads) ? parts_workspace<Id>(count, threads) : 0);
 }
 
 template <typename Id>
 int64_t factorize(const Id* ids, int64_t count, Id* labels, Id* distinct, std::byte* workspace,
                   int threads) {
   if (count == 0) return 0;
-  return Factorizer<Id>(ids, count, labels, distinct, workspace, useful_threads(count, threads))
-      .run();
+  const auto in_one_table = [&](bool may_give_up) {
+    return Factorizer<Id>(ids, count, labels, distinct, workspace, useful_threads(count, threads))
+        .run(may_give_up);
+  };
+  std::optional<int64_t> found = in_one_table(may_take_parts(count, threads));
+  if (!found) found = factorize_in_parts(ids, count, labels, distinct, workspace, threads);
+  return found ? *found : *in_one_table(false);
 }
 
 // A bitmap may take what hashing would, or else a byte for each id that is looked for.

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -116,6 +117,21 @@ class DirectTable {
   Id lowest_;
 };
 
+// No result depends on it, and without it ids cannot be chosen to collide.
+inline uint64_t hash_seed() {
+  static const uint64_t seed =
+      (std::chrono::steady_clock::now().time_since_epoch().count() * 0x9e3779b97f4a7c15) ^
+      reinterpret_cast<uintptr_t>(&seed);
+  return seed;
+}
+
+// Its high bits are the good ones. One multiplication would leave some strides in a few buckets;
+// folding a whole product lets each bit of the id reach all of the second one's.
+inline uint64_t hash(uint64_t id, uint64_t seed) {
+  const auto product = static_cast<__uint128_t>(id ^ seed) * 0x9e3779b97f4a7c15;
+  return static_cast<uint64_t>(product ^ product >> 64) * 0xd6e8feb86659fd93;
+}
+
 // Buckets that each lie within a cache line, fill from the front, and overflow into the next.
 template <typename Id>
 class HashTable {
@@ -128,12 +144,8 @@ class HashTable {
   HashTable(std::byte* memory, int64_t capacity, uint64_t seed)
       : buckets_(reinterpret_cast<Bucket*>(memory)), size_(buckets_for(capacity)), seed_(seed) {}
 
-  // One multiplication would leave some strides in a few buckets. Folding a whole product lets
-  // each bit of the id reach all of the second one's.
   uint32_t home(Id id) const {
-    const auto product = static_cast<__uint128_t>(id ^ seed_) * 0x9e3779b97f4a7c15;
-    const uint64_t hash = static_cast<uint64_t>(product ^ product >> 64) * 0xd6e8feb86659fd93;
-    return static_cast<uint32_t>((hash >> 32) * size_ >> 32);
+    return static_cast<uint32_t>((hash(id, seed_) >> 32) * size_ >> 32);
   }
   void prefetch(uint32_t home) const { __builtin_prefetch(buckets_ + home); }
   void prefetch_miss(uint32_t home) const { prefetch_to_write(buckets_ + home + is_full(home)); }
