@@ -113,6 +113,15 @@ def test_an_empty_table_is_never_read():
         summed(x, np.zeros(2, np.int32), np.array([0, 1, 2, 2], np.int32), bias)
 
 
+def test_malformed_offsets_end_the_kernel():
+    """Carrying on through all these segments would take hours."""
+    count = 2_000_000
+    indptr = np.tile(np.array([0, count], np.int32), count // 2)
+    arrays = np.ones(1, np.float32), np.zeros(count, np.int32), indptr
+    with pytest.raises(ValueError, match="indptr"):
+        run(lambda x, c, p: ops.segment_sum(x[c], p), *arrays)
+
+
 @pytest.mark.parametrize("width", [16, 100])
 def test_a_result_too_large_for_the_caches(width):
     x = whole_numbers(1000, width)

@@ -61,7 +61,7 @@ class Translator {
     locate_buffers(function->getArg(0), function->getArg(2), function->getArg(6));
     fault_ = function->getArg(3);
     if (kernel_.span_end.is_static()) {
-      emit_loop(kernel_.task, function->getArg(4), function->getArg(5), 1, kernel_.body);
+      emit_loop(kernel_.task, function->getArg(4), function->getArg(5), 1, [&] { emit_task(); });
     } else {
       index_.bind(kernel_.task, function->getArg(4), 0);
       index_.bind(kernel_.span_end, function->getArg(5), 0);
@@ -111,6 +111,17 @@ class Translator {
 
   Value* value(Register reg) const { return registers_[reg.id]; }
   llvm::Type* type_of(Register reg) { return arithmetic_.type_of(reg.dtype, reg.lanes); }
+
+  // Malformed offsets can make every other segment as long as all, so such tasks stop at a fault.
+  void emit_task() {
+    bool ragged = false;
+    loops::walk(kernel_.body, [&](const Instruction& loop) { ragged = ragged || loop.typical; });
+    if (!ragged) return emit_block(kernel_.body);
+    llvm::LoadInst* raised =
+        builder_.CreateAlignedLoad(builder_.getInt64Ty(), fault_, llvm::Align(8));
+    raised->setAtomic(llvm::AtomicOrdering::Monotonic);
+    emit_if(builder_.CreateIsNull(raised), [&] { emit_block(kernel_.body); });
+  }
 
   void emit_block(const loops::Block& block) {
     for (const Instruction& instruction : block) {
@@ -168,7 +179,7 @@ class Translator {
           break;
         }
         emit_loop(instruction.variable, begin, index_(instruction.end), instruction.step,
-                  instruction.body);
+                  [&] { emit_block(instruction.body); });
         break;
       }
       case Opcode::kIf:
@@ -225,7 +236,7 @@ class Translator {
 
   // Tested at the bottom, so that the body is known to run and its loads can be hoisted.
   void emit_loop(const Dim& variable, Value* begin, Value* end, int64_t step,
-                 const loops::Block& body) {
+                 const std::function<void()>& body) {
     auto& b = builder_;
     PLAIT_CHECK(step > 0);
     emit_if(b.CreateICmpSLT(begin, end), [&] {
@@ -236,7 +247,7 @@ class Translator {
       counter->addIncoming(begin, before);
       ++depth_;
       if (!variable.is_static()) index_.bind(variable, counter, depth_);
-      emit_block(body);
+      body();
       --depth_;
       Value* next = b.CreateNSWAdd(counter, b.getInt64(step));
       counter->addIncoming(next, b.GetInsertBlock());
