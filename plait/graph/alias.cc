@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "plait/graph/footprints.h"
+#include "plait/graph/inlining.h"
 #include "plait/graph/layout.h"
 #include "plait/graph/op.h"
 #include "plait/graph/subgraph.h"
@@ -22,13 +23,9 @@ bool may_be_related(const Tensor& a, const Tensor& b) {
                              [&](const Value* root) { return known.contains(root); });
 }
 
-// The tensor that `tensor` is the alias of by writes alone.
-const void* before_writes(const Tensor& tensor) {
-  const Value* value = tensor.value();
-  if (value == nullptr) return tensor.identity();
-  while (value->producer != nullptr && value->producer->op->effect() == Effect::kWrite)
-    value = value->producer->inputs.front();
-  return value;
+// Equal for tensors that are aliases by writes alone.
+const void* first_identity(const Tensor& tensor) {
+  return tensor.value() == nullptr ? tensor.identity() : before_writes(tensor.value());
 }
 
 Overlap compare(const ViewFootprint& a, const ViewFootprint& b, bool may_be_identical) {
@@ -39,7 +36,7 @@ Overlap compare(const ViewFootprint& a, const ViewFootprint& b, bool may_be_iden
 Overlap compare(const Tensor& a, const Tensor& b, bool find_identical) {
   const bool one_type = a.type() == b.type();
   if (!may_be_related(a, b)) return Overlap::kDisjoint;
-  if (before_writes(a) == before_writes(b)) return Overlap::kIdentical;
+  if (first_identity(a) == first_identity(b)) return Overlap::kIdentical;
   if (a.has_data())
     return compare(footprint_of(a.held()), footprint_of(b.held()), find_identical && one_type);
   Footprints footprints({a.value(), b.value()});

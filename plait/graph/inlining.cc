@@ -30,13 +30,6 @@ std::vector<bool> written_afterwards(const Graph& graph) {
   return answers;
 }
 
-// A write's result is its target under another name.
-const Value* before_writes(const Value* value) {
-  while (value->producer != nullptr && value->producer->op->effect() == Effect::kWrite)
-    value = value->producer->inputs.front();
-  return value;
-}
-
 int returned_input(const Graph& body, size_t output);
 
 // The argument that a result of control flow is, whichever way that goes, or null.
@@ -167,6 +160,12 @@ std::vector<Tensor> inline_graph(const Graph& graph, const std::vector<Tensor>& 
                                  const Inlining& inlining) {
   PLAIT_CHECK(GraphScope::current() != nullptr && GraphScope::current() != &graph);
   return Inliner(graph, sources, inlining).run();
+}
+
+const Value* before_writes(const Value* value) {
+  while (value->producer != nullptr && value->producer->op->effect() == Effect::kWrite)
+    value = value->producer->inputs.front();
+  return value;
 }
 
 std::vector<bool> returned_arguments(const Graph& body) {

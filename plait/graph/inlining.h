@@ -32,4 +32,7 @@ std::vector<bool> returned_arguments(const Graph& body);
 
 std::vector<TensorType> input_types(const Graph& graph);
 
+// A write's result is its target under another name. Gives the first of those names.
+const Value* before_writes(const Value* value);
+
 }  // namespace plait

@@ -8,6 +8,7 @@
 #include "plait/graph/updates.h"
 #include "plait/ops/ops.h"
 #include "plait/passes/passes.h"
+#include "plait/passes/places.h"
 #include "plait/passes/versions.h"
 
 namespace plait::passes {
@@ -91,8 +92,7 @@ class Anchorer {
     if (maker != nullptr && maker->is("Clone") && maker->inputs.front() == anchor.update->target)
       return memory;
     const Tensor value = rewriter[anchor.start];
-    return overwrite(memory.shape() == value.shape() ? memory : ops::reshape(memory, value.shape()),
-                     value);
+    return overwrite(with_shape(memory, value.shape()), value);
   }
 
   // Claims values from `value` back, for as long as each is in the memory of another. Gives the

@@ -14,6 +14,7 @@
 #include "plait/graph/subgraph.h"
 #include "plait/ops/ops.h"
 #include "plait/passes/passes.h"
+#include "plait/passes/places.h"
 
 namespace plait::passes {
 namespace {
@@ -140,10 +141,8 @@ class CallInliner {
   // Runs the body once, and gives the arguments of the next turn.
   Tensors turn(const Loop& loop, Tensors arguments) {
     const Tensors results = expand(loop.body, arguments, loop.returned);
-    for (const size_t i : loop.replaced) {
-      const Shape& shape = arguments[i].shape();
-      arguments[i] = results[i].shape() == shape ? results[i] : ops::reshape(results[i], shape);
-    }
+    for (const size_t i : loop.replaced)
+      arguments[i] = with_shape(results[i], arguments[i].shape());
     return arguments;
   }
 

@@ -24,10 +24,6 @@ bool keeps_order(const Node& view) {
          flatten_index(index, shape);
 }
 
-Tensor with_shape(const Tensor& tensor, const Shape& shape) {
-  return tensor.shape() == shape ? tensor : ops::reshape(tensor, shape);
-}
-
 // Calls `finish` for each place from `start` up that is not `done`, parts first.
 template <typename Done, typename Finish>
 void complete(Place& start, const Done& done, const Finish& finish) {
@@ -95,6 +91,10 @@ Place* Memory::add_view(const Node& view, const Places& operands) {
   place.roots = shown == 1 ? operands.front()->roots
                            : std::make_shared<const Places>(roots_under(place.parts));
   return &places_.emplace_back(std::move(place));
+}
+
+Tensor with_shape(const Tensor& tensor, const Shape& shape) {
+  return tensor.shape() == shape ? tensor : ops::reshape(tensor, shape);
 }
 
 Places roots_under(const Places& places) {

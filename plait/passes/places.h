@@ -42,6 +42,9 @@ struct Place {
   Provenance last_write{};
 };
 
+// For shapes that are equal whenever the graph runs, but may be written differently.
+Tensor with_shape(const Tensor& tensor, const Shape& shape);
+
 // Each once.
 Places roots_under(const Places& places);
 

@@ -275,6 +275,23 @@ TEST(Eager, RunsInAForkedChild) {
 }
 
 // Inputs that overlap make a session go op by op.
+TEST(Eager, OpByOpRunsLearnSizesFromCalledBodiesAndFromSums) {
+  Session session(built([] {
+    Tensor written = input({2}, DType::kInt64, "written");
+    const Tensor seeds = input({"n"}, DType::kInt64, "seeds");
+    written += 1;
+    const auto reached = [](const Tensor& ids) {
+      return sparse::to_block({ids, ids * 2, {9, 9}}, ids).source_ids;
+    };
+    const Tensor sources = ops::call(create_graph(reached, seeds), seeds).front();
+    output(sources + ops::full(sources.shape(), 10, DType::kInt64), "y");
+  }));
+  const Tensor both = tensor<int64_t>({0, 1});
+  EXPECT_EQ(session.run({{"written", both}, {"seeds", both}}).at("y").to_vector<int>(),
+            (std::vector{11, 12, 14}));
+  EXPECT_TRUE(session.report().op_by_op);
+}
+
 TEST(Eager, OpByOpRunsFindSizesAfreshOnEachTurn) {
   Session session(built([] {
     const Tensor x = input({"n"}, DType::kInt64, "x");
