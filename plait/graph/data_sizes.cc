@@ -154,6 +154,15 @@ bool FoundSizes::occur_in(const Requirement& requirement) const {
   return occur_in(requirement.left) || occur_in(requirement.right);
 }
 
+Body with_renamed_sizes(const Body& body, std::unordered_set<Dim>& taken) {
+  return with_renamed_sizes(body, [&](const std::string& name) {
+    for (size_t number = taken.size();; ++number) {
+      const Dim fresh = cat(name, '_', number);
+      if (taken.insert(fresh).second) return fresh;
+    }
+  });
+}
+
 Body with_renamed_sizes(const Body& body, const std::function<Dim(const std::string&)>& rename) {
   if (!body->finds_sizes()) return body;
   std::unordered_map<Dim, Dim> names;

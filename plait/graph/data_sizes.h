@@ -47,4 +47,7 @@ class FoundSizes {
 // `body` with each size that it finds under another name.
 Body with_renamed_sizes(const Body& body, const std::function<Dim(const std::string&)>& rename);
 
+// The same with names that are not yet `taken`, and then are.
+Body with_renamed_sizes(const Body& body, std::unordered_set<Dim>& taken);
+
 }  // namespace plait

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <set>
+#include <unordered_set>
 #include <utility>
 
 #include "plait/graph/data_sizes.h"
@@ -45,6 +47,21 @@ void check_operands(const OpDef& op, const Call& call) {
 
 bool is_name(const Dim& dim) {
   return dim.atom() != nullptr && dim.atom()->kind == Atom::Kind::kSize;
+}
+
+// A size has no value until its node has run, so nothing that the node is given may have it.
+void check_found_sizes(const OpDef& op, const Call& call, const Attributes& attributes) {
+  Shape found, given;
+  for (const auto& [name, value] : attributes) {
+    if (const auto* dim = std::get_if<Dim>(&value))
+      (op.find_attribute(name)->names_found_size ? found : given).push_back(*dim);
+    if (const auto* shape = std::get_if<Shape>(&value)) given = given.append(*shape);
+  }
+  for (size_t i = 0; i < call.count(); ++i) given = given.append(call.shape(i));
+  for (const Dim& size : found) {
+    if (std::ranges::any_of(given, [&](const Dim& dim) { return dim.contains(size); }))
+      call.fail(ErrorKind::kValue, cat("it cannot use the size ", size, ", which it finds"));
+  }
 }
 
 Attributes complete_attributes(const OpDef& op, Attributes given) {
@@ -126,14 +143,6 @@ void Call::require_at_most(const Dim& a, const Dim& b, std::string_view problem)
   if (provably_at_most(a, b)) return;
   check(!provably_at_most(b + 1, a), problem);
   requirements_.push_back({Relation::kAtMost, a, b});
-}
-
-void Call::require_all_of(const Graph& body) {
-  const FoundSizes found(body);
-  for (const auto& [requirement, node] : requirements_of(body)) {
-    if (op_.control() == Control::kCall || !found.occur_in(requirement))
-      requirements_.push_back(requirement);
-  }
 }
 
 void Call::require_broadcasts_to(const Shape& from, const Shape& to) {
@@ -219,6 +228,7 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
     inferred.attributes = complete_attributes(op, std::move(attributes));
     Call call(op, operands, inferred.attributes);
     check_operands(op, call);
+    if (op.finds_sizes()) check_found_sizes(op, call, inferred.attributes);
     inferred.results = op.inference()(call);
     for (const TensorType& result : inferred.results) {
       for (const Dim& dim : result.shape) {
@@ -241,7 +251,7 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
   }
 }
 
-std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph) {
+std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph, Reach reach) {
   const auto precedes = [](const Requirement& a, const Requirement& b) {
     if (a.relation != b.relation) return a.relation < b.relation;
     const int order = Dim::compare(a.left, b.left);
@@ -249,23 +259,24 @@ std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& gr
   };
   std::set<Requirement, decltype(precedes)> seen;
   std::vector<std::pair<Requirement, const Node*>> all;
-  for (const Node& node : graph.nodes()) {
-    for (const Requirement& requirement : node.requirements) {
-      if (seen.insert(requirement).second) all.emplace_back(requirement, &node);
+  std::unordered_set<const Graph*> visited;
+  const std::function<void(const Graph&)> visit = [&](const Graph& part) {
+    for (const Node& node : part.nodes()) {
+      for (const Requirement& requirement : node.requirements) {
+        if (seen.insert(requirement).second) all.emplace_back(requirement, &node);
+      }
+      if (reach == Reach::kOwnNodes || node.op->control() == Control::kNone) continue;
+      for (const Body& body : bodies_of(node.attributes)) {
+        if (visited.insert(body.get()).second) visit(*body);
+      }
     }
-  }
+  };
+  visit(graph);
   return all;
 }
 
 void fail_requirement(const Node& node, const Sizes& sizes) {
   const auto has_value = [&](const Dim& symbol) { return sizes.contains(symbol.atom()->name); };
-  for (const Body& body : bodies_of(node.attributes)) {
-    for (const auto& [requirement, inner] : requirements_of(*body)) {
-      if (std::ranges::all_of(requirement.left.symbols(), has_value) &&
-          std::ranges::all_of(requirement.right.symbols(), has_value) && !requirement.holds(sizes))
-        fail_requirement(*inner, sizes);
-    }
-  }
   // What the node finds, or a later one, stays a name.
   const std::vector<Dim> own = sizes_found_by(node);
   const Dim::Replacement evaluate = [&](const Dim& atom) -> std::optional<Dim> {

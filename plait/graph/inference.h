@@ -37,9 +37,6 @@ class Call {
   void require_equal(const Dim& a, const Dim& b, std::string_view problem);
   void require_at_most(const Dim& a, const Dim& b, std::string_view problem);
   void require_broadcasts_to(const Shape& from, const Shape& to);
-  // What a body requires is checked with the rest, whether or not it comes to run, unless it is
-  // about a size that only the body knows.
-  void require_all_of(const Graph& body);
   Shape broadcast(const Shape& a, const Shape& b);
   // The shape to which all the operands broadcast.
   Shape broadcast_operands();
@@ -73,8 +70,10 @@ Inferred infer(const OpDef& op, const std::vector<TensorType>& operands, Attribu
 // representable. `what` names the tensor.
 void check_type(const TensorType& type, std::string_view what);
 
-// Every requirement of the graph, each once, with the first node that has it.
-std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph);
+// The requirements of the graph's nodes, each once, with the first node that has it.
+enum class Reach : uint8_t { kOwnNodes, kBodiesToo };
+std::vector<std::pair<Requirement, const Node*>> requirements_of(const Graph& graph,
+                                                                 Reach reach = Reach::kBodiesToo);
 
 // Throws what inference would have thrown for `node`, had it known `sizes`.
 [[noreturn]] void fail_requirement(const Node& node, const Sizes& sizes);

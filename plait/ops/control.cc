@@ -46,7 +46,7 @@ std::vector<TensorType> apply_body(Call& call, const char* name, size_t first,
     require_type(call, call.type(first + i), inputs[i]->type, cat("argument ", i),
                  cat(name, " takes"));
   }
-  call.require_all_of(body);
+
   std::vector<TensorType> results;
   const FoundSizes found(body);
   for (const Output& output : body.outputs()) {

@@ -167,7 +167,9 @@ class NodeBuilder {
       });
     }
     if (uses_.empty() || !uses_.front().body->finds_sizes()) return body;
-    return with_renamed_sizes(body, [](const std::string& name) { return Dim(name + "_other"); });
+    const std::vector<Dim> sibling = sizes_found_within(*uses_.front().body);
+    std::unordered_set<Dim> taken(sibling.begin(), sibling.end());
+    return with_renamed_sizes(body, taken);
   }
 
   void check_capture(const char* name, const Tensor& capture) const {

@@ -13,7 +13,7 @@ void add_names(const Dim& dim, Names& names) {
   for (const Dim& symbol : dim.symbols()) names.insert(symbol);
 }
 
-// Adds the names that running `step` evaluates. Tells whether a body of it measures.
+// Adds the names that running `step` evaluates. Tells whether the host must run its bodies.
 bool add_needs(const Plan& plan, const Step& step, Names& names) {
   for (const Dim& size : step.sizes) add_names(size, names);
   add_names(step.turns, names);
@@ -27,6 +27,11 @@ bool add_needs(const Plan& plan, const Step& step, Names& names) {
   bool waits = false;
   for (const Plan& body : step.bodies) {
     Names within;
+    waits = waits || body.checks_itself;
+    for (const Requirement& requirement : body.requirements) {
+      add_names(requirement.left, within);
+      add_names(requirement.right, within);
+    }
     for (const Step& inner : body.steps) waits = add_needs(body, inner, within) || waits;
     for (const TensorType& type : body.dynamic_types) {
       for (const Dim& extent : type.shape) add_names(extent, within);

@@ -49,6 +49,12 @@ struct Loop {
 
 class CallInliner {
  public:
+  explicit CallInliner(const Graph& graph) {
+    for (const Dim& size : sizes_found_within(graph)) sizes_.insert(size);
+    for (const Value* input : graph.inputs())
+      sizes_.insert(input->shape().begin(), input->shape().end());
+  }
+
   Tensors add(const OpDef& op, const Tensors& operands, const Attributes& attributes) {
     if (op.control() == Control::kNone) return record(op, operands, attributes);
     const Tensors arguments(operands.begin() + static_cast<ptrdiff_t>(op.first_argument()),
@@ -192,8 +198,7 @@ class CallInliner {
   // carries its answer as a first argument.
   Tensors peel_while(const OpDef& op, const Loop& loop, Tensors arguments) {
     // This copy of the condition stands around the others, so its sizes need other names.
-    const Body first = with_renamed_sizes(
-        loop.condition, [](const std::string& name) { return Dim(name + "_first"); });
+    const Body first = with_renamed_sizes(loop.condition, sizes_);
     Tensor go = expand(*first, arguments).front();
     arguments = first_turn_if(go, loop, std::move(arguments));
     arguments = prepended(go, std::move(arguments));
@@ -215,6 +220,7 @@ class CallInliner {
 
   // For each input of a body that is being made, the memory of its argument.
   std::unordered_map<const Value*, Memory> outer_memory_;
+  std::unordered_set<Dim> sizes_;  // Every name that the program has for one.
 };
 
 }  // namespace
@@ -225,7 +231,7 @@ GraphPtr inline_calls(const Graph& graph) {
                            [](const Node& node) { return node.op->control() != Control::kNone; }))
     return std::const_pointer_cast<Graph>(graph.shared_from_this());
   Rewriter rewriter(graph);
-  CallInliner inliner;
+  CallInliner inliner(graph);
   return rewriter.run([&](const Node& node) {
     const Tensors results = inliner.add(*node.op, rewriter.operands(node), node.attributes);
     for (size_t i = 0; i < results.size(); ++i) rewriter.map(node.outputs[i], results[i]);

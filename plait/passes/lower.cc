@@ -78,7 +78,7 @@ class Lowerer {
       value.type = output.value->type;
       value.name = output.name;
     }
-    for (const auto& [requirement, node] : requirements_of(graph_))
+    for (const auto& [requirement, node] : requirements_of(graph_, Reach::kOwnNodes))
       plan_.requirements.push_back(requirement);
     // A value and its buffer may have sizes that are equal only by the graph's requirements.
     for (const Stored& value : plan_.values) {
@@ -193,19 +193,30 @@ Plan lower(const Graph& graph, const std::vector<Group>& groups) {
   return lowerer.finish();
 }
 
-void plan_bodies(Plan& plan, const std::vector<Group>& groups, const CompileBody& compile_body) {
+void plan_bodies(Plan& plan, const std::vector<Group>& groups, const FoundSizes& found,
+                 const CompileBody& compile_body) {
   for (size_t i = 0; i < groups.size(); ++i) {
     Step& step = plan.steps[i];
     const Node& node = *groups[i].nodes.back();
     if (step.control == Control::kNone) continue;
     Dim& arena_bytes = plan.buffers[step.arena].bytes;
     for (const Body& body : bodies_of(node.attributes)) {
-      const Plan& inner = step.bodies.emplace_back(compile_body(with_constants(*body, node)));
+      Plan& inner = step.bodies.emplace_back(compile_body(with_constants(*body, node)));
       arena_bytes = max(arena_bytes, inner.typical_arena_bytes);
-      const FoundSizes found(*body);
-      std::ranges::copy_if(
-          inner.requirements, std::back_inserter(plan.requirements),
-          [&](const Requirement& requirement) { return !found.occur_in(requirement); });
+      // The passes may drop an op but not what it required, and nothing outside will check these.
+      const FoundSizes own(*body);
+      for (const auto& [requirement, user] : requirements_of(*body, Reach::kOwnNodes)) {
+        if (found.occur_in(requirement) && !own.occur_in(requirement))
+          inner.requirements.insert(inner.requirements.begin(), requirement);
+      }
+      // A branch may be there to keep a size from data away from what cannot take it.
+      for (const Requirement& requirement : inner.requirements) {
+        if (found.occur_in(requirement)) {
+          inner.checks_itself = true;
+        } else {
+          plan.requirements.push_back(requirement);
+        }
+      }
     }
   }
 }

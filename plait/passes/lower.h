@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "plait/graph/data_sizes.h"
 #include "plait/passes/plan.h"
 
 namespace plait::passes {
@@ -12,9 +13,11 @@ namespace plait::passes {
 // its op overwrites another.
 Plan lower(const Graph& graph, const std::vector<Group>& groups);
 
-// Gives each step of control flow its bodies. `plan` is what `lower` made of `groups`.
+// Gives each step of control flow its bodies. `plan` is what `lower` made of `groups`, and `found`
+// is of the whole program.
 using CompileBody = std::function<Plan(Body)>;
-void plan_bodies(Plan& plan, const std::vector<Group>& groups, const CompileBody& compile_body);
+void plan_bodies(Plan& plan, const std::vector<Group>& groups, const FoundSizes& found,
+                 const CompileBody& compile_body);
 
 // Null unless some kernel reads elements that it also overwrites. Then gives the graph with what
 // those kernels read stored first. `plan` is what `lower` made of `groups`.

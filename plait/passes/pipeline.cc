@@ -92,7 +92,8 @@ void stop_fusing(const Error& error, int& depth) {
   if (error.kind() != ErrorKind::kValue || std::exchange(depth, 0) == 0) throw Error(error);
 }
 
-Plan plan_pure(Body graph, Targets targets, const CompileOptions& options, int fusion_depth) {
+Plan plan_pure(Body graph, const FoundSizes& found, Targets targets, const CompileOptions& options,
+               int fusion_depth) {
   graph = optimize(std::move(graph), targets);
   Plan plan;
   std::vector<Group> groups;
@@ -108,8 +109,8 @@ Plan plan_pure(Body graph, Targets targets, const CompileOptions& options, int f
     }
   }
   if (options.require_inplace) refuse_forced_copies(plan);
-  plan_bodies(plan, groups, [&](Body body) {
-    return plan_pure(std::move(body), targets, options, fusion_depth);
+  plan_bodies(plan, groups, found, [&](Body body) {
+    return plan_pure(std::move(body), found, targets, options, fusion_depth);
   });
   if (options.reuse_memory) forward_results(plan);
   schedule(plan);
@@ -150,7 +151,8 @@ Plan plan_source(const Graph& source, Targets targets, const CompileOptions& opt
   if (source.depth() > 0) graph = verified(inline_calls(source));
   if (options.ones && !are_literal(targets)) graph = verified(specialize(current(), *options.ones));
   graph = verified(functionalize(current()));
-  return plan_pure(std::move(graph), targets, options, fusion_depth);
+  const FoundSizes found(*graph);
+  return plan_pure(std::move(graph), found, targets, options, fusion_depth);
 }
 
 }  // namespace

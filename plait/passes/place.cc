@@ -78,23 +78,23 @@ double stack_up(Plan& plan, std::vector<Block> blocks) {
 
 }  // namespace
 
-bool measures(const Plan& plan) {
-  return std::ranges::any_of(plan.steps, [](const Step& step) {
-    return step.measures.has_value() || has_measuring_body(step);
-  });
+bool is_segmented(const Plan& plan) {
+  return plan.checks_itself || std::ranges::any_of(plan.steps, [](const Step& step) {
+           return step.measures.has_value() || has_segmented_body(step);
+         });
 }
 
-bool has_measuring_body(const Step& step) { return std::ranges::any_of(step.bodies, measures); }
+bool has_segmented_body(const Step& step) { return std::ranges::any_of(step.bodies, is_segmented); }
 
 std::vector<size_t> segment_ends(const Plan& plan) {
   std::vector<size_t> ends;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
-    const bool stands_alone = has_measuring_body(plan.steps[i]);
+    const bool stands_alone = has_segmented_body(plan.steps[i]);
     if (stands_alone && i > (ends.empty() ? 0 : ends.back())) ends.push_back(i);
     if (stands_alone || plan.steps[i].measures) ends.push_back(i + 1);
   }
   // What is required of the last size is checked on entering the segment after it.
-  if (plan.steps.empty() || !has_measuring_body(plan.steps.back()))
+  if (plan.steps.empty() || !has_segmented_body(plan.steps.back()))
     ends.push_back(plan.steps.size());
   return ends;
 }
@@ -112,7 +112,7 @@ void place(Plan& plan, bool share) {
   // Typical sizes may be absurd where the real ones are not, and must still add up.
   constexpr double kMostBytes = 0x1p60;
   for (Step& step : plan.steps) {
-    if (has_measuring_body(step)) step.arena = -1;
+    if (has_segmented_body(step)) step.arena = -1;
   }
   const std::vector<Block> blocks = find_blocks(plan, [&](int buffer) {
     return padded(std::fmin(plan.buffers[buffer].bytes.estimate(), kMostBytes));
@@ -128,7 +128,7 @@ void place(Plan& plan, bool share) {
       Buffer& buffer = plan.buffers[block->buffer];
       buffer.below.clear();
       buffer.held =
-          std::cmp_greater_equal(block->last, end) || has_measuring_body(plan.steps[block->first]);
+          std::cmp_greater_equal(block->last, end) || has_segmented_body(plan.steps[block->first]);
       if (!buffer.held)
         within.push_back({block->buffer, block->first - start, block->last - start, block->bytes});
     }

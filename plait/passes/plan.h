@@ -95,8 +95,9 @@ struct Plan {
   bool shares_memory = true;  // Temporaries that are never live together may overlap.
 
   // What the kernels take for granted, those of bodies too. It follows from the source graph's
-  // requirements. One on a size that a body finds is that body's alone.
+  // requirements. One that a body has of a size from data is that body's alone.
   std::vector<Requirement> requirements;
+  bool checks_itself = false;  // It is a body with such a requirement.
   // Of every value with a named dimension, stored or not. Indices into one that is too large would
   // wrap.
   std::vector<TensorType> dynamic_types;
@@ -112,10 +113,11 @@ std::vector<Dim> sizes_needed(const Plan& plan, const Step& step);
 // keep their order.
 void schedule(Plan& plan);
 
-// Whether some step measures a size, at any depth.
-bool measures(const Plan& plan);
-bool has_measuring_body(const Step& step);
-// The host cuts a plan after each step that measures, and on both sides of one whose bodies do.
+// Whether some step measures a size, or some body checks one, at any depth.
+bool is_segmented(const Plan& plan);
+bool has_segmented_body(const Step& step);
+// The host cuts a plan after each step that measures, and on both sides of one whose bodies are
+// segmented.
 // Gives the position at which each segment ends. The last segment may have no steps.
 std::vector<size_t> segment_ends(const Plan& plan);
 

@@ -38,7 +38,7 @@ Program::Program(GraphPtr graph, std::vector<std::string> symbols,
       threads_(options.threads == 0 ? available_threads() : options.threads),
       require_inplace_(options.require_inplace),
       checks_{.poison = options.debug_memory, .guard = options.guard_buffers},
-      requirements_(std::make_shared<SourceRequirements>(graph_, symbols_)),
+      requirements_(std::make_shared<SourceRequirements>(graph_)),
       instances_(kInstancesKept) {
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail(ErrorKind::kValue, "threads must be from 1 to ", kMostThreads,
@@ -158,7 +158,7 @@ const Program::Variant& Program::variant(const Broadcasts& broadcasts) {
   auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, options),
                                                        targets_, threads_, symbols_);
   std::shared_ptr<const SegmentedPlan> segments;
-  if (passes::measures(executable->plan()))
+  if (passes::is_segmented(executable->plan()))
     segments = std::make_shared<SegmentedPlan>(executable, requirements_, checks_);
   std::vector<Requirement> same_ports = compare_ports(executable->plan());
   return variants_[broadcasts] = {std::move(executable), std::move(segments),

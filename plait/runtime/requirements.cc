@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <optional>
 #include <unordered_set>
 #include <utility>
@@ -12,34 +13,6 @@
 
 namespace plait {
 namespace {
-
-using Entries = std::vector<SourceRequirements::Entry>;
-
-// Adds those on the sizes that `graph` and its bodies find to `on_data`, and returns the others.
-// `meanings` counts the times that each name is found.
-Entries sort_requirements(const Graph& graph, Entries& on_data,
-                          std::unordered_map<std::string, int>& meanings) {
-  std::unordered_set<std::string> found;
-  for (const Node& node : graph.nodes()) {
-    if (!graph.finds_sizes()) break;
-    for (const Dim& size : sizes_found_by(node)) {
-      found.insert(size.atom()->name);
-      // A called body counts its own.
-      if (node.op->control() == Control::kNone) ++meanings[size.atom()->name];
-    }
-    for (const Body& body : bodies_of(node.attributes)) {
-      if (body->finds_sizes()) sort_requirements(*body, on_data, meanings);
-    }
-  }
-  Entries others;
-  for (const auto& [requirement, node] : requirements_of(graph)) {
-    const bool waits = !found.empty() &&
-                       std::ranges::any_of(names_in(requirement),
-                                           [&](const auto& name) { return found.contains(name); });
-    (waits ? on_data : others).push_back({requirement, node});
-  }
-  return others;
-}
 
 // The passes merge sizes that are found alike, so a plan may know one by another name. Looks for
 // names of `planned`, for the few of `written` that `sizes` lacks, which make the two the same.
@@ -66,17 +39,33 @@ std::optional<Sizes> match(const Requirement& written, const Requirement& planne
 
 }  // namespace
 
-SourceRequirements::SourceRequirements(GraphPtr graph, std::span<const std::string> symbols)
-    : graph_(std::move(graph)) {
-  std::unordered_map<std::string, int> meanings;
-  for (const std::string& symbol : symbols) ++meanings[symbol];
-  on_inputs_ = sort_requirements(*graph_, on_data_, meanings);
-  for (const Entry& entry : on_data_) {
-    const std::vector<std::string> names = names_in(entry.requirement);
-    if (std::ranges::any_of(names, [&](const std::string& name) { return meanings[name] > 1; }))
-      continue;
-    for (const std::string& name : names) by_name_[name].push_back(&entry);
+SourceRequirements::SourceRequirements(GraphPtr graph) : graph_(std::move(graph)) {
+  const FoundSizes found(*graph_);
+  for (const auto& [requirement, node] : requirements_of(*graph_)) {
+    if (!found.occur_in(requirement)) on_inputs_.push_back({requirement, node});
   }
+  if (graph_->finds_sizes()) add_scope(*graph_, found);
+}
+
+void SourceRequirements::add_scope(const Graph& scope, const FoundSizes& found) {
+  std::unordered_set<std::string> own;
+  for (const Node& node : scope.nodes()) {
+    for (const Dim& size : sizes_found_by(node)) own.insert(size.atom()->name);
+  }
+  const std::function<void(const Graph&)> add = [&](const Graph& graph) {
+    for (const auto& [requirement, node] : requirements_of(graph, Reach::kOwnNodes)) {
+      if (!found.occur_in(requirement)) continue;
+      const Entry& entry = on_data_.emplace_back(requirement, node);
+      for (const std::string& name : names_in(requirement)) {
+        if (own.contains(name)) by_name_[name].push_back(&entry);
+      }
+    }
+    for (const Node& node : graph.nodes()) {
+      for (const Body& body : bodies_of(node.attributes))
+        node.op->control() == Control::kCall ? add(*body) : add_scope(*body, found);
+    }
+  };
+  add(scope);
 }
 
 std::span<const SourceRequirements::Entry* const> SourceRequirements::on_found(

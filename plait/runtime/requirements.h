@@ -1,12 +1,14 @@
 // What a source graph requires of its sizes, sorted by when a run can check it.
 #pragma once
 
+#include <deque>
 #include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "plait/core/formula.h"
+#include "plait/graph/data_sizes.h"
 #include "plait/graph/graph.h"
 
 namespace plait {
@@ -18,21 +20,24 @@ class SourceRequirements {
     const Node* node;
   };
 
-  // `symbols` are the named dimensions that the inputs give.
-  SourceRequirements(GraphPtr graph, std::span<const std::string> symbols);
+  explicit SourceRequirements(GraphPtr graph);
 
   // Those that can be checked before a run starts.
   const std::vector<Entry>& on_inputs() const { return on_inputs_; }
-  // Those that mention the size `name`, which a node finds at any depth. A plan knows a size by its
-  // name alone, so one that mentions a name with two meanings is left to the plan's own checks.
+  // Those that mention the size `name`, of nodes that are sure to run once it is found. One within
+  // a later loop or branch is left to the plan of that body.
   std::span<const Entry* const> on_found(const std::string& name) const;
 
   // Throws for a requirement of the plan that does not hold, in the words of the op that has it.
   [[noreturn]] void fail(const Requirement& broken, const Sizes& sizes) const;
 
  private:
+  // `scope` is the whole graph, or the body of a loop or a branch.
+  void add_scope(const Graph& scope, const FoundSizes& found);
+
   GraphPtr graph_;
-  std::vector<Entry> on_inputs_, on_data_;
+  std::vector<Entry> on_inputs_;
+  std::deque<Entry> on_data_;
   std::unordered_map<std::string, std::vector<const Entry*>> by_name_;
 };
 

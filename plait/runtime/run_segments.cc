@@ -87,13 +87,9 @@ class SegmentedPlan::Run {
   // Nothing that a body measures or holds outlasts it.
   void run_body(const std::vector<const Segment*>& body) {
     const size_t stack_bytes = state_.stack_bytes;
-    ShortArray<int64_t, 4> outside(body.size());
-    for (size_t i = 0; i < body.size(); ++i) {
-      if (body[i]->measures) outside.span()[i] = sizes_[*body[i]->measures];
-      run_segment(*body[i]);
-    }
-    for (size_t i = 0; i < body.size(); ++i) {
-      if (body[i]->measures) sizes_[*body[i]->measures] = outside.span()[i];
+    for (const Segment* segment : body) run_segment(*segment);
+    for (const Segment* segment : body) {
+      if (segment->measures) sizes_[*segment->measures] = -1;
     }
     state_.stack_bytes = stack_bytes;
   }

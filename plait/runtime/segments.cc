@@ -173,12 +173,14 @@ class SegmentedPlan::Cutter {
     for (size_t i = 0; i < segments_.size(); ++i) {
       Segment& segment = *segments_[i];
       const Step* last = segment.steps.empty() ? nullptr : &segment.steps.back();
-      if (last != nullptr && passes::has_measuring_body(*last)) cut_bodies(segment, *last);
+      if (last != nullptr && passes::has_segmented_body(*last)) cut_bodies(segment, *last);
       find_sizes(segment);
       if (last == nullptr || !last->measures) continue;
       const std::string& name = last->measures->atom()->name;
       segment.measures = whole_.executable_->size_position(name);
-      if (scope_.insert(name).second) added.push_back(name);
+      const bool is_new = scope_.insert(name).second;
+      PLAIT_CHECK(is_new, quote(name), " is measured where it has a value");
+      added.push_back(name);
       // The source's come first, for they have the better words.
       std::vector<Segment::Check> checks;
       for (const SourceRequirements::Entry* entry : whole_.requirements_->on_found(name)) {

@@ -104,6 +104,11 @@ TEST(FoundSizes, AFileMayNotUseOneThatHasNoValue) {
         %first = Measure(%a) size=3
       })"),
               Fails(ErrorKind::kValue, "size must be a name"));
+  EXPECT_THAT(opening(R"(
+      graph main(%a: i64[3]) {
+        %counts = Bincount(%a) minlength=k length=k
+      })"),
+              Fails(ErrorKind::kValue, "it cannot use the size k, which it finds"));
 }
 
 TEST(FoundSizes, StayWithinALoopOrABranch) {
@@ -237,6 +242,58 @@ TEST_P(WithFoundSizes, ABodyWritesItsArgumentWithValuesOfOne) {
   EXPECT_THAT(integers(x), ElementsAre(4, 6, 8));
   EXPECT_THAT(([&] { session.run({{"x", x}, {"a", number(4)}}); }),
               Fails(ErrorKind::kValue, "add_"));
+}
+
+TEST_P(WithFoundSizes, ABranchOrALoopThatDoesNotRunRequiresNothingOfOne) {
+  Session session = session_of([] {
+    const Tensor a = input({}, DType::kInt64, "a");
+    const Tensor least = input({}, DType::kInt64, "least");
+    const Tensor counted = count_up_to(a);
+    const auto last = [&] { return ops::argmax(counted); };
+    const auto guarded = [&] {
+      return ops::conditional(a > least, create_graph(last), create_graph([&] { return a - 1; }));
+    };
+    const auto add_guarded = [&](const Tensor& t) {
+      return t + ops::call(create_graph(guarded)).front();
+    };
+    output(ops::repeat(create_graph(add_guarded, a), 2, {0}).front(), "nested");
+    const auto add_last = [&](const Tensor& t) { return t + last(); };
+    output(ops::repeat(create_graph(add_last, a), a, {0}).front(), "looped");
+  });
+  const auto run = [&](int64_t a, int64_t least) {
+    const TensorMap results = session.run({{"a", number(a)}, {"least", number(least)}});
+    return Ints{results.at("nested").item<int64_t>(), results.at("looped").item<int64_t>()};
+  };
+  EXPECT_THAT(run(0, 0), ElementsAre(-2, 0));
+  EXPECT_THAT(run(4, 0), ElementsAre(6, 12));
+  EXPECT_THAT([&] { run(0, -1); }, Fails(ErrorKind::kValue, "argmax"));
+}
+
+TEST_P(WithFoundSizes, PeelingALoopTakesNoNameOfAnInput) {
+  // The input has the names that the peeled condition would come to first.
+  Session session(parse(R"(
+      subgraph @more(%t: i64[]) {
+        %count = Measure(%t) size=k
+        %copies = BroadcastTo(%t) shape=[k]
+        %square = ReduceSum(%copies) axes=[0]
+        %double = Add(%t, %t)
+        %answer = Less(%square, %double)
+        output answer = %answer
+      }
+      subgraph @step(%t: i64[]) {
+        %written = AddInplace(%t, %t)
+        %next = Add(%t, %t)
+        output next = %next
+      }
+      graph main(%a: i64[], %x: i64[k_3, k_4]) {
+        %last = While(%a) condition=@more body=@step
+        %y = Add(%x, %last)
+        output y = %y
+      })"),
+                  GetParam());
+  const Tensor x = tensor<int64_t>({1, 2, 3, 4, 5, 6}, {2, 3});
+  EXPECT_THAT(integers(session.run({{"a", number(1)}, {"x", x}}).at("y")),
+              ElementsAre(5, 6, 7, 8, 9, 10));
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, WithFoundSizes,
