@@ -11,6 +11,25 @@ using loops::Instruction;
 using loops::Opcode;
 using loops::Register;
 
+namespace {
+
+// The bounds of a task's loops hold its work many times over, and expressions have a limit. So a
+// long sum is cut to its leading terms, which are scaled to stand for the rest.
+Dim abridge(const Dim& work) {
+  constexpr int kMostWeight = 64;
+  constexpr double kMostScale = 1024;
+  if (work.weight() <= kMostWeight) return work;
+  Dim kept = 0;
+  for (const Term& term : work.terms()) {
+    if (term.coefficient > 0 && kept.weight() <= kMostWeight / 2) kept += Dim::from_terms({term});
+  }
+  const double scale =
+      std::clamp(work.estimate() / std::max(kept.estimate(), 1.0), 1.0, kMostScale);
+  return kept * static_cast<int64_t>(scale) + 1;
+}
+
+}  // namespace
+
 bool any_within(const Block& block, const std::function<bool(const Instruction&)>& test) {
   return std::ranges::any_of(block, [&](const Instruction& instruction) {
     return test(instruction) || any_within(instruction.body, test);
@@ -37,7 +56,7 @@ Dim work_of(const Block& block) {
     work += is_loop(instruction) ? turns_of(instruction) * work_of(instruction.body)
                                  : work_of(instruction.body) + (heavy ? kTranscendentalWork : 1);
   }
-  return work;
+  return abridge(work);
 }
 
 std::vector<const Instruction*> uses_of_outer_locals(const Instruction& loop) {

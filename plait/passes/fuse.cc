@@ -15,6 +15,7 @@ namespace {
 
 // These bound the size of a kernel's code.
 constexpr int kMostAccesses = 512;
+constexpr int kMostSegmentLoops = 8;
 constexpr int kMostIndexWeight = 128;
 constexpr size_t kMostFreeDemands = 32;
 constexpr size_t kMostCheapDemands = 4;
@@ -39,6 +40,7 @@ struct Kernel {
   std::optional<Ints> row_axes;
   std::vector<std::pair<const Node*, int>> staged;
   int accesses = 0;
+  int segment_loops = 0;
   bool scatters = false;  // Its turns may write the same element.
 };
 
@@ -307,6 +309,8 @@ class Fuser {
                " overwrites what it reads before its user runs";
       const auto too_long = [](const Dim& dim) { return dim.weight() > kMostIndexWeight; };
       if (demand.depth > most_depth_ || kernel.accesses > kMostAccesses ||
+          (lineages_[node.output()->id].follows_reduction &&
+           kernel.segment_loops >= kMostSegmentLoops) ||
           std::ranges::any_of(demand.index, too_long)) {
         return "its user's kernel is large enough";
       }
@@ -411,8 +415,9 @@ class Fuser {
       const Value* operand = node.inputs[access.operand];
 
       ++kernel.accesses;
-      if (operand->producer == nullptr) continue;
       const bool in_segment = access.share != 1;
+      if (in_segment) ++kernel.segment_loops;
+      if (operand->producer == nullptr) continue;
       const double share = in_segment ? share_of_segments(kernel, demand, access) : 1;
       Demand next{demand.kernel,
                   std::move(access.index),

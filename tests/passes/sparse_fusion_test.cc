@@ -186,6 +186,22 @@ TEST(SparseFusionOfSamples, OneElementOfEachRowIsComputedAlone) {
   EXPECT_THAT(kernels_of(plan), ElementsAre(HasSubstr("Exp")));
 }
 
+// The work of their kernel is a long expression, which must not outgrow the limit.
+TEST(SparseFusionOfRelations, ManyMatricesWithLongSizesStillFuse) {
+  constexpr int kRelations = 30;
+  const Plan plan = plan_of([] {
+    const Tensor x = floats({"n", "h", "f"});
+    Tensor total = x;
+    for (int i = 0; i < kRelations; ++i) {
+      const Tensor kept = ops::slice(ids(cat("a", i)), {0}, {Dim("h") * Dim("f")});
+      const Tensor columns = ops::concat({kept, ids(cat("b", i)), ids(cat("c", i))});
+      total = total + ops::segment_sum(ops::index_select(x, columns), ids(Dim("n") + 1));
+    }
+    return std::vector{total};
+  });
+  EXPECT_THAT(kernels_of(plan), Contains(HasSubstr("IndexSelect SegmentReduce Add")).Times(4));
+}
+
 TEST(SparseKernels, AColumnIsCheckedOnceAndItsRowIsAskedForEarly) {
   const Plan plan = plan_of([] {
     return std::vector{sparse::spmm(sparse::Csr{ids(100001), ids(900000), {100000, 100000}},
