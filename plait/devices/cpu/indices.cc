@@ -41,9 +41,16 @@ Indices::Result Indices::evaluate(const Dim& dim) {
 
 // Outermost first, so that each loop can hoist the part that does not change within it.
 Indices::Result Indices::combine(llvm::Instruction::BinaryOps op, std::vector<Result> parts) {
+  constexpr size_t kMostTermsAnalysed = 4;
   std::ranges::stable_sort(parts, {}, &Result::depth);
   Value* value = parts[0].value;
-  for (size_t i = 1; i < parts.size(); ++i) value = builder_.CreateBinOp(op, value, parts[i].value);
+  for (size_t i = 1; i < parts.size(); ++i) {
+    value = builder_.CreateBinOp(op, value, parts[i].value);
+    // LLVM's analysis of loops takes cubic time in the terms of a sum, but stops at a freeze.
+    const bool ends_sizes =
+        parts[i].depth == 0 && (i + 1 == parts.size() || parts[i + 1].depth > 0);
+    if (ends_sizes && i >= kMostTermsAnalysed) value = builder_.CreateFreeze(value);
+  }
   return {value, parts.back().depth};
 }
 
