@@ -37,7 +37,8 @@ Register checked_id(Element& e) {
 }
 
 std::string describe_bad_id(int64_t id, int64_t extent) {
-  return cat("index ", id, " is out of range for an axis of extent ", extent,
+  return cat("index ", id, id == INT64_MAX ? " or more" : "",
+             " is out of range for an axis of extent ", extent,
              id < 0 ? " (an id cannot be negative)" : "");
 }
 

@@ -122,6 +122,7 @@ class Routine::Run {
     // An index within the axis faults only as the start of a slice.
     const bool within = fault.index >= -fault.extent && fault.index < fault.extent;
     fail(ErrorKind::kIndex, node.describe(), ": index ", fault.index,
+         fault.index == INT64_MAX ? " or more" : "",
          within ? " starts a slice that overruns" : " is out of range for", " an axis of extent ",
          fault.extent);
   }
