@@ -224,6 +224,7 @@ const OpDef& define(const OpDef& op) {
   twin.operands_ = op.operands_;
   twin.attributes_ = op.attributes_;
   twin.twin_ = &pure;
+  twin.internal_ = op.internal_;
   twin.effect_ = op.rearranges_ ? Effect::kView : Effect::kWrite;
   twin.inference_ = op.inference_;
   if (op.elementwise_) {

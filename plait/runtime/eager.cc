@@ -1,10 +1,15 @@
 // A call that has been seen before, at any sizes, costs a key on the stack and one probe of a table
 // that belongs to the thread. Inference runs only for a new kind of call, and to word an error.
+//
+// A program takes contiguous inputs. So a small strided operand is packed, and a large one stays
+// *in place*: the program takes the memory that it spans, and views that with named strides.
 #include "plait/runtime/eager.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <bitset>
+#include <cstdlib>
 #include <utility>
 
 #include "plait/graph/builder.h"
@@ -26,14 +31,53 @@ constexpr size_t kCallsKeptByThread = 256;
 // Of a longer list, equal lengths share a name, lest the expressions for its sizes grow too long.
 constexpr size_t kMostLengths = 16;
 constexpr int64_t kManyRows = 256;
+// Packing fewer elements takes a few microseconds, which is not worth another compilation.
+constexpr int64_t kFewestInPlace = 4096;
 
 struct Request {
+  bool is_in_place(size_t operand) const { return operand < in_place.size() && in_place[operand]; }
+
   const OpDef& op;
   const std::vector<Tensor>& operands;
   const Attributes& attributes;
   std::span<const std::string> devices;
   int threads;
+  std::bitset<64> in_place{};  // By operand.
 };
+
+// Whether the op is likely to be faster on the operand as it lies than on a packed copy.
+bool is_better_in_place(const Request& request, size_t position) {
+  const Tensor& operand = request.operands[position];
+  const TensorData& data = operand.held();
+  if (data.layout.is_row_major() || data.joint != nullptr ||
+      operand.numel().value() < kFewestInPlace ||
+      reinterpret_cast<uintptr_t>(data.origin) % operand.dtype().bytes() != 0)
+    return false;
+  // A write reads all its operands first, and one that is packed is a copy already.
+  if (request.op.effect() == Effect::kWrite && position > 0 &&
+      operand.may_overlap(request.operands.front()))
+    return false;
+  if (request.op.pure().is_elementwise() || request.operands.size() == 1 || operand.rank() == 1 ||
+      std::abs(operand.strides()->back()) <= 1)
+    return true;
+  // Each element of a row has a cache line of its own, so packing pays unless ids pick a few rows.
+  constexpr int64_t kRowsForEachId = 8;
+  int64_t most_ids = -1;
+  for (size_t i = 0; i < request.operands.size(); ++i) {
+    const DTypes dtypes = request.op.operand_at(i).dtypes;
+    if (dtypes == DTypes::kIntegers || dtypes == DTypes::kIds)
+      most_ids = std::max(most_ids, request.operands[i].numel().value());
+  }
+  return most_ids >= 0 && most_ids <= std::ranges::max(operand.shape().sizes()) / kRowsForEachId;
+}
+
+// All that lies from the operand's lowest element to its highest, as a vector.
+Tensor memory_beneath(const Tensor& operand) {
+  const auto [low, high] = operand.held().layout.span(operand.shape());
+  const std::byte* first = operand.raw_data() + low * operand.dtype().bytes();
+  return Tensor::from_storage(operand.storage(), {operand.dtype(), {high - low}},
+                              first - operand.storage()->data());
+}
 
 // A list that stays off the heap while it is short.
 class Words {
@@ -84,6 +128,22 @@ class Naming {
     const int64_t name = code(extent.value(), is_length);
     if (!exact_ && name >= kFirstName) extent = size_symbol(name - kFirstName);
   }
+  // The codes of an operand's strides, with their signs, and last that of the length of its memory.
+  // Steps of 0 and 1 keep their values, so that rows are still loaded as vectors.
+  Ints codes_in_place(const Tensor& operand) {
+    const auto [low, high] = operand.held().layout.span(operand.shape());
+    Ints codes = operand.strides().value();
+    for (size_t axis = 0; axis < codes.size(); ++axis) {
+      const int64_t stride = operand.shape()[axis] == 1 ? 0 : codes[axis];
+      codes[axis] = stride > 1 ? code(stride, true) : stride < -1 ? -code(-stride, true) : stride;
+    }
+    codes.push_back(code(high - low, true));
+    return codes;
+  }
+  static Dim named(int64_t code) {
+    if (std::abs(code) < kFirstName) return code;
+    return code > 0 ? size_symbol(code - kFirstName) : -named(-code);
+  }
   // By name.
   std::span<const int64_t> values() const { return values_.all(); }
 
@@ -121,6 +181,10 @@ class Key {
       const TensorType& type = operand.type();
       add_value(type.dtype);
       add_extents(type.shape, has_lengths(request, type.shape));
+    }
+    add(static_cast<int64_t>(request.in_place.to_ullong()));
+    for (size_t i = 0; request.in_place.any() && i < request.operands.size(); ++i) {
+      if (request.is_in_place(i)) add_value(naming_.codes_in_place(request.operands[i]));
     }
     for (const auto& [name, value] : request.attributes) {
       if (names_found_size(request.op, name)) continue;
@@ -173,8 +237,24 @@ class Key {
   Words words_;
 };
 
-// The request as a graph, whose extents have the names that its `Key` gives them. Throws what
-// inference does.
+// Adds an input for the memory beneath an operand, and gives the view of it that is the operand.
+const Value* add_in_place(Graph& graph, const TensorType& type, const Ints& codes, bool written) {
+  Shape strides;
+  Dim start = 0;
+  for (size_t axis = 0; axis < type.shape.size(); ++axis) {
+    strides.push_back(Naming::named(codes[axis]));
+    if (codes[axis] < 0) start -= (type.shape[axis] - 1) * strides.back();
+  }
+  const Value* memory = graph.add_input({type.dtype, {Naming::named(codes.back())}}, "");
+  const OpDef& view = op_named("Strided");
+  return graph
+      .add_node(written ? *view.inplace() : view, {memory},
+                {{"shape", type.shape}, {"strides", strides}, {"start", start}})
+      .output();
+}
+
+// The request as a graph, whose last node is the op, and whose extents have the names that its
+// `Key` gives them. An exact one has no operand in place. Throws what inference does.
 GraphPtr graph_of(const Request& request, bool exact) {
   const OpDef& op = request.op;
   Naming naming(exact);
@@ -182,11 +262,16 @@ GraphPtr graph_of(const Request& request, bool exact) {
     for (Dim& extent : shape) naming.rename(extent, are_lengths);
   };
   auto graph = std::make_shared<Graph>();
+  std::vector<TensorType> types;
+  for (const Tensor& operand : request.operands)
+    rename(types.emplace_back(operand.type()).shape, has_lengths(request, operand.shape()));
   std::vector<const Value*> inputs;
-  for (const Tensor& operand : request.operands) {
-    TensorType type = operand.type();
-    rename(type.shape, has_lengths(request, type.shape));
-    inputs.push_back(graph->add_input(std::move(type), ""));
+  for (size_t i = 0; i < types.size(); ++i) {
+    inputs.push_back(!exact && request.is_in_place(i)
+                         ? add_in_place(*graph, types[i],
+                                        naming.codes_in_place(request.operands[i]),
+                                        i == 0 && op.effect() == Effect::kWrite)
+                         : graph->add_input(types[i], ""));
   }
   Attributes attributes = request.attributes;
   for (auto& [name, value] : attributes) {
@@ -211,6 +296,8 @@ class Compiled {
     const GraphPtr exact = graph_of(request, true);
     const GraphPtr graph = key.is_exact() ? exact : general_graph(request);
     if (graph == nullptr) return;
+    if (request.in_place.any() && (!generates_vectors(request) || goes_to_library(request, *exact)))
+      return;
     // A library has no code to compile, so it may have a program for each size where that helps.
     if (graph != exact && goes_to_library(request, *exact)) {
       if (!goes_to_library(request, *graph)) return;
@@ -226,7 +313,7 @@ class Compiled {
         return std::ranges::count(symbols, symbol) > 0;
       });
     };
-    for (const auto& [relation, left, right] : graph->nodes().front().requirements) {
+    for (const auto& [relation, left, right] : graph->nodes().back().requirements) {
       if (is_given(left) && is_given(right))
         conditions_.push_back({relation, {left, symbols}, {right, symbols}});
     }
@@ -236,7 +323,8 @@ class Compiled {
   }
 
   bool is_for(const Key& key) const { return std::ranges::equal(key_, key.words()); }
-  // If not, the request needs a program for its exact sizes, unless it is an error.
+  // If not, the request needs its operands packed or a program for its exact sizes, unless it is an
+  // error.
   bool takes(const Request& request, std::span<const int64_t> sizes) const {
     if (program_ == nullptr) return false;
     // Preparing a library's product or convolution costs many small runs, and a program stays
@@ -257,6 +345,13 @@ class Compiled {
     } catch (const Error&) {
       return nullptr;
     }
+  }
+
+  static bool generates_vectors(const Request& request) {
+    return std::ranges::all_of(request.devices, [](const std::string& name) {
+      const DeviceInfo& info = open_device(name).info();
+      return !info.literal && info.vector_bytes > 0;
+    });
   }
 
   static bool goes_to_library(const Request& request, const Graph& graph) {
@@ -321,28 +416,42 @@ CompiledPtr find_or_compile(const Request& request, const Key& key) {
   return compiled;
 }
 
+// What the program takes for the operands. Empty if that is the operands themselves.
+std::vector<Tensor> inputs_for(const Request& request, int64_t& copied_bytes) {
+  const std::vector<Tensor>& operands = request.operands;
+  std::vector<Tensor> inputs;
+  const auto replace = [&](size_t position, Tensor input) {
+    if (inputs.empty()) inputs = operands;
+    inputs[position] = std::move(input);
+  };
+  for (size_t i = 0; request.in_place.any() && i < operands.size(); ++i) {
+    if (request.is_in_place(i)) replace(i, memory_beneath(operands[i]));
+  }
+  if (request.op.effect() != Effect::kWrite) return inputs;
+  // It reads all its operands before it writes. One that is packed is a copy already.
+  const Tensor& target = operands.front();
+  if (!target.is_contiguous() && !request.is_in_place(0)) return inputs;
+  for (size_t i = 1; i < operands.size(); ++i) {
+    if (!target.may_overlap(operands[i]) || !operands[i].is_contiguous()) continue;
+    replace(i, operands[i].copy());
+    copied_bytes += operands[i].nbytes().value();
+  }
+  return inputs;
+}
+
 std::vector<Tensor> run_program(const Request& request, Program& program,
                                 std::span<const int64_t> sizes, int64_t& copied_bytes) {
-  const std::vector<Tensor>& operands = request.operands;
   const Graph& graph = program.graph();
-  for (const size_t written : graph.nodes().front().written) {
-    if (const char* obstacle = write_obstacle(operands[written].held()))
+  for (const size_t written : graph.nodes().back().written) {
+    if (const char* obstacle = write_obstacle(request.operands[written].held()))
       fail(ErrorKind::kValue, request.op.function_name(), ": cannot write to ", obstacle);
   }
+  const std::vector<Tensor> replaced = inputs_for(request, copied_bytes);
+  const std::vector<Tensor>& operands = replaced.empty() ? request.operands : replaced;
 
   if (request.op.effect() == Effect::kWrite) {
-    // It reads all its operands before it writes. One that is packed is a copy already.
-    const Tensor& target = operands.front();
-    std::vector<Tensor> apart;
-    for (size_t i = 1; i < operands.size(); ++i) {
-      const Tensor& input = operands[i];
-      if (!target.may_overlap(input) || !target.is_contiguous() || !input.is_contiguous()) continue;
-      if (apart.empty()) apart = operands;
-      apart[i] = input.copy();
-      copied_bytes += input.nbytes().value();
-    }
-    program.run(sizes, apart.empty() ? operands : apart, {});
-    return {target};
+    program.run(sizes, operands, {});
+    return {request.operands.front()};
   }
   if (is_entangled(graph, operands)) {
     EagerContext context{{request.devices.begin(), request.devices.end()}, request.threads};
@@ -355,13 +464,19 @@ std::vector<Tensor> run_program(const Request& request, Program& program,
   return results;
 }
 
-std::vector<Tensor> serve(const Request& request, int64_t& copied_bytes) {
+std::vector<Tensor> serve(Request request, int64_t& copied_bytes) {
   try {
     if (request.op.control() == Control::kNone) {
-      const Key key(request, false);
-      const CompiledPtr compiled = find_or_compile(request, key);
-      if (compiled->takes(request, key.sizes()))
-        return run_program(request, compiled->program(), key.sizes(), copied_bytes);
+      for (size_t i = 0; i < std::min(request.operands.size(), request.in_place.size()); ++i) {
+        if (is_better_in_place(request, i)) request.in_place[i] = true;
+      }
+      // If no program takes them in place, one may take them packed.
+      do {
+        const Key key(request, false);
+        const CompiledPtr compiled = find_or_compile(request, key);
+        if (compiled->takes(request, key.sizes()))
+          return run_program(request, compiled->program(), key.sizes(), copied_bytes);
+      } while (std::exchange(request.in_place, {}).any());
     }
     const CompiledPtr compiled = find_or_compile(request, Key(request, true));
     return run_program(request, compiled->program(), {}, copied_bytes);

@@ -56,7 +56,9 @@ TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
     }
   }
   const std::vector<passes::Target> targets = {{"cpu", &open_device("cpu")}};
-  std::set<std::string> reached = {"Blank"};  // It gets no kernel, so no device ever sees it.
+  // The first gets no kernel, so no device ever sees it. Only ops that run at once lead to the
+  // others, which tests/runtime/eager_strided_test.cc covers.
+  std::set<std::string> reached = {"Blank", "Strided", "StridedInplace"};
   for (const passes::Step& step : passes::compile(program.ir.main_graph(), targets).steps) {
     if (step.region == nullptr) continue;
     for (const Node& node : step.region->nodes()) reached.insert(node.op->name());
