@@ -9,8 +9,10 @@
 
 #include "plait/graph/accesses.h"
 #include "plait/graph/op.h"
+#include "plait/passes/fuse_demands.h"
 
 namespace plait::passes {
+namespace fusion {
 namespace {
 
 // These bound the size of a kernel's code.
@@ -19,135 +21,6 @@ constexpr int kMostSegmentLoops = 8;
 constexpr int kMostIndexWeight = 128;
 constexpr size_t kMostFreeDemands = 32;
 constexpr size_t kMostCheapDemands = 4;
-
-// One place in a kernel's code that needs an element of a value.
-struct Demand {
-  size_t kernel;
-  Index index;
-  std::vector<Dim> loops;  // Around that place, within the kernel's loops over its result.
-  bool pinned = false;     // It cannot move out of any of them.
-  double share = 1;        // How often the conditions around it hold.
-  int depth = 0;
-  int guard = 0;  // Tells apart the conditions and data indices around it, which share no code.
-  bool in_segment = false;  // One of the loops has bounds from data.
-};
-
-struct Kernel {
-  Group group;
-  int position = 0;  // Of its last node.
-  Index variables;   // Over its domain.
-  // The axes that pick a row, once a reduction has fixed them. Their loops are the outermost.
-  std::optional<Ints> row_axes;
-  std::vector<std::pair<const Node*, int>> staged;
-  int accesses = 0;
-  int segment_loops = 0;
-  bool scatters = false;  // Its turns may write the same element.
-};
-
-double extent_of(const Dim& variable) { return variable.atom()->left.estimate(); }
-
-bool mentions(const Index& index, const Dim& variable) {
-  return std::ranges::any_of(index, [&](const Dim& dim) { return dim.contains(variable); });
-}
-
-Ints axes_used(const Kernel& kernel, const Index& index) {
-  Ints axes;
-  for (int axis = 0; axis < kernel.variables.rank(); ++axis) {
-    if (mentions(index, kernel.variables[axis])) axes.push_back(axis);
-  }
-  return axes;
-}
-
-Ints loop_order(const Kernel& kernel, const std::optional<Ints>& row_axes) {
-  Ints order = Ints::range(0, kernel.variables.rank());
-  if (row_axes)
-    std::ranges::stable_partition(order, [&](int64_t axis) { return row_axes->contains(axis); });
-  return order;
-}
-
-// Whether the demand is for one element a row, where the row is picked by the result's axes alone.
-bool is_per_row(const Demand& demand) {
-  return !demand.pinned && std::ranges::none_of(demand.loops, [&](const Dim& loop) {
-    return mentions(demand.index, loop);
-  });
-}
-
-// Drops the innermost of `loops` that the demand's code moves out of.
-void hoist(const Demand& demand, std::vector<Dim>& loops) {
-  while (!demand.pinned && !loops.empty() && !mentions(demand.index, loops.back())) {
-    loops.pop_back();
-  }
-}
-
-// How often the demand is met, given that its code moves out of every loop that it can.
-double count_evaluations(const Kernel& kernel, const Demand& demand,
-                         const std::optional<Ints>& row_axes) {
-  std::vector<Dim> loops;
-  for (const int64_t axis : loop_order(kernel, row_axes)) {
-    // A reduction that is computed once a row stands outside the loops along the row.
-    const Dim& variable = kernel.variables[axis];
-    if (!variable.is_static() && (demand.loops.empty() || !row_axes || row_axes->contains(axis)))
-      loops.push_back(variable);
-  }
-  loops.insert(loops.end(), demand.loops.begin(), demand.loops.end());
-  hoist(demand, loops);
-  double count = demand.share;
-  for (const Dim& loop : loops) count *= extent_of(loop);
-  return count;
-}
-
-bool exceeds(double evaluations, const Node& node) {
-  return evaluations > 1.01 * std::max(node.output()->shape().numel().estimate(), 1.0);
-}
-
-// The variables of all the loops around the demand.
-std::vector<Dim> loops_around(const Kernel& kernel, const Demand& demand) {
-  std::vector<Dim> loops = demand.loops;
-  std::ranges::copy_if(kernel.variables, std::back_inserter(loops),
-                       [](const Dim& variable) { return !variable.is_static(); });
-  return loops;
-}
-
-// Whether it is met once for each entry of a sparse structure, to be combined with others.
-bool is_per_entry(const Kernel& kernel, const Demand& demand) {
-  return demand.in_segment || kernel.scatters;
-}
-
-// Whether data picks the element, and the sizes do not tell how often each will be picked. It may
-// be a hundred times, as for a graph's edges, or for one in a million, as for a sample.
-bool is_picked_unknown_times(const Kernel& kernel, const Demand& demand) {
-  const std::vector<Dim> loops = loops_around(kernel, demand);
-  const auto is_named = [](const Dim& variable) { return !variable.atom()->left.is_static(); };
-  bool picked = false, named = false, repeats = false;
-  for (const Dim& dim : demand.index) {
-    for (const Dim& symbol : dim.symbols()) {
-      if (symbol.atom()->kind != Atom::Kind::kIndex || std::ranges::count(loops, symbol) > 0)
-        continue;
-      picked = true;
-      named = named || is_named(symbol);
-    }
-  }
-  for (const Dim& loop : loops) {
-    if (mentions(demand.index, loop)) continue;
-    repeats = true;
-    named = named || is_named(loop);
-  }
-  return picked && repeats && named;
-}
-
-// What part of its loops' turns an access within a segment takes. Segments seldom overlap, so all
-// the loops that pick one together reach each entry about once.
-double share_of_segments(const Kernel& kernel, const Demand& demand, const Access& access) {
-  std::vector<Dim> pickers = access.loops;
-  for (const Dim& loop : loops_around(kernel, demand)) {
-    if (mentions(demand.index, loop)) pickers.push_back(loop);
-  }
-  double share = 1;
-  for (const Dim& loop : pickers) {
-    if (!mentions(access.index, loop)) share /= std::max(extent_of(loop), 1.0);
-  }
-  return share;
-}
 
 class Fuser {
  public:
@@ -470,9 +343,10 @@ class Fuser {
 };
 
 }  // namespace
+}  // namespace fusion
 
 std::vector<Group> fuse(const Graph& graph, Targets targets, int depth) {
-  return Fuser(graph, targets, depth).run();
+  return fusion::Fuser(graph, targets, depth).run();
 }
 
 }  // namespace plait::passes

@@ -4,6 +4,7 @@
 #include "plait/graph/statements.h"
 #include "plait/graph/text.h"
 #include "plait/graph/verifier.h"
+#include "tests/graph/parse_error.h"
 #include "tests/support/errors.h"
 
 namespace plait {
@@ -39,16 +40,6 @@ graph main(%x: f32[n], %i: i32[], %flag: bool[]) {
   output y = %y
 }
 )";
-
-std::string parse_error(std::string_view text) {
-  try {
-    parse(text, "g.txt");
-  } catch (const Error& error) {
-    EXPECT_NE(error.kind(), ErrorKind::kInternal) << error.what();
-    return error.what();
-  }
-  return "no error";
-}
 
 TEST(TextSubgraphs, PrintAsTheyWereParsedAndStayShared) {
   const Ir ir = parse(kPrinted);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "plait/graph/op.h"
+#include "tests/graph/parse_error.h"
 
 namespace plait {
 namespace {
@@ -39,16 +40,6 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
     text.replace(at, from.size(), to);
   }
   return text;
-}
-
-std::string parse_error(std::string_view text) {
-  try {
-    parse(text, "g.txt");
-  } catch (const Error& error) {
-    EXPECT_NE(error.kind(), ErrorKind::kInternal) << error.what();
-    return error.what();
-  }
-  return "no error";
 }
 
 // The statements start on line 2.

@@ -6,6 +6,7 @@
 #include "plait/graph/verifier.h"
 #include "plait/passes/passes.h"
 #include "plait/plait.h"
+#include "tests/support/built.h"
 #include "tests/support/errors.h"
 
 namespace plait::passes {
@@ -14,13 +15,6 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 using Tensors = std::vector<Tensor>;
-
-Ir built(const std::function<void()>& build) {
-  Ir ir;
-  const GraphScope scope(ir.main_graph());
-  build();
-  return ir;
-}
 
 Tensor count_up_to(const Tensor& count) {
   return ops::arange(0, ops::measure(count), DType::kInt64);

@@ -7,6 +7,7 @@
 
 #include "plait/graph/region.h"
 #include "plait/plait.h"
+#include "tests/passes/plans.h"
 
 namespace plait::passes {
 namespace {
@@ -24,15 +25,6 @@ Plan plan_of(const std::function<Tensor()>& build, const std::string& device = "
     output(build());
   }
   return compile(ir.main_graph(), std::vector<Target>{{device, &open_device(device)}});
-}
-
-std::vector<std::string> kernels_of(const Plan& plan) {
-  std::vector<std::string> kernels;
-  for (const Step& step : plan.steps) {
-    kernels.push_back(
-        join(step.region->nodes(), " ", [](const Node& node) { return node.op->name(); }));
-  }
-  return kernels;
 }
 
 int count_in(const Step& step, const std::function<bool(const loops::Instruction&)>& test) {

@@ -1,14 +1,27 @@
-// Plans built by hand, for the passes that need nothing of a step but what it reads and makes.
+// Plans built by hand, for the passes that need nothing of a step but what it reads and makes;
+// and a summary of a compiled one.
 #pragma once
 
 #include <algorithm>
 #include <random>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "plait/core/strings.h"
 #include "plait/passes/plan.h"
 
 namespace plait::passes {
+
+// The ops of each step.
+inline std::vector<std::string> kernels_of(const Plan& plan) {
+  std::vector<std::string> kernels;
+  for (const Step& step : plan.steps) {
+    kernels.push_back(
+        join(step.region->nodes(), " ", [](const Node& node) { return node.op->name(); }));
+  }
+  return kernels;
+}
 
 class PlanBuilder {
  public:

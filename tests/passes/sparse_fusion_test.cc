@@ -7,6 +7,7 @@
 #include "plait/graph/region.h"
 #include "plait/passes/plan.h"
 #include "plait/plait.h"
+#include "tests/passes/plans.h"
 
 namespace plait::passes {
 namespace {
@@ -29,15 +30,6 @@ Plan plan_of(const std::function<std::vector<Tensor>()>& build) {
   }
   const std::string device = "cpu:generated";
   return compile(ir.main_graph(), std::vector<Target>{{device, &open_device(device)}});
-}
-
-std::vector<std::string> kernels_of(const Plan& plan) {
-  std::vector<std::string> kernels;
-  for (const Step& step : plan.steps) {
-    kernels.push_back(
-        join(step.region->nodes(), " ", [](const Node& node) { return node.op->name(); }));
-  }
-  return kernels;
 }
 
 // The shapes of the values that kernels make.

@@ -5,17 +5,10 @@
 #include <vector>
 
 #include "plait/plait.h"
+#include "tests/support/built.h"
 #include "tests/support/errors.h"
 
 namespace plait {
-
-template <typename Build>
-Ir built(const Build& build) {
-  Ir ir;
-  const GraphScope scope(ir.main_graph());
-  build();
-  return ir;
-}
 
 inline std::vector<float> floats(const Tensor& tensor) { return tensor.to_vector<float>(); }
 inline Tensor int64(int64_t value) { return scalar_tensor(value, DType::kInt64); }

@@ -55,6 +55,24 @@ Value* Arithmetic::constant(const Scalar& value, DType dtype, int lanes) {
   return builder_.CreateBitCast(llvm::ConstantInt::get(integers, bits), type);
 }
 
+llvm::Value* Arithmetic::splat(llvm::Value* scalar, int lanes) {
+  return lanes == 1 ? scalar : builder_.CreateVectorSplat(lanes, scalar);
+}
+
+llvm::Value* Arithmetic::offset(llvm::Value* pointer, size_t bytes) {
+  return builder_.CreatePtrAdd(pointer, builder_.getInt64(bytes));
+}
+
+void Arithmetic::emit_if(llvm::Value* condition, const std::function<void()>& body,
+                         llvm::MDNode* weights) {
+  llvm::BasicBlock *then = new_block(), *after = new_block();
+  builder_.CreateCondBr(condition, then, after, weights);
+  builder_.SetInsertPoint(then);
+  body();
+  builder_.CreateBr(after);
+  builder_.SetInsertPoint(after);
+}
+
 llvm::BasicBlock* Arithmetic::new_block() {
   return llvm::BasicBlock::Create(builder_.getContext(), "",
                                   builder_.GetInsertBlock()->getParent());

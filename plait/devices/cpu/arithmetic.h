@@ -30,7 +30,12 @@ class Arithmetic {
   llvm::Value* cast(llvm::Value* value, DType from, DType to);
   llvm::Value* reduce_lanes(loops::ScalarOp op, DType dtype, llvm::Value* value);
 
+  llvm::Value* splat(llvm::Value* scalar, int lanes);
+  llvm::Value* offset(llvm::Value* pointer, size_t bytes);
+
   llvm::BasicBlock* new_block();
+  void emit_if(llvm::Value* condition, const std::function<void()>& body,
+               llvm::MDNode* weights = nullptr);
   // Stack memory for one value, allocated once however often this point is reached.
   llvm::AllocaInst* new_slot(llvm::Type* type);
   // Calls `body` with one lane of each operand, and gathers what it gives, if anything. The code is
