@@ -45,6 +45,9 @@ Register count_within_range(Element& e) {
   return out.select(wrong, out.constant(0, count), count);
 }
 
+// A `uint64` beyond the range of `int64` is reported as the end of that range.
+std::string at_least(int64_t value) { return cat(value, value == INT64_MAX ? " or more" : ""); }
+
 const OpDef& check_mask_op =
     define(count_check_op("CheckMask").fault([](int64_t picked, int64_t values) {
       return cat("the mask picks ", picked, " elements, but there are ", values, " values");
@@ -52,17 +55,16 @@ const OpDef& check_mask_op =
 const OpDef& checked_counts_op =
     define(range_check_op("CheckedCounts").fault([](int64_t count, int64_t most) {
       return count < 0 ? cat("a count cannot be negative, but one is ", count)
-                       : cat("a count cannot exceed ", most, ", but one is ", count);
+                       : cat("a count cannot exceed ", most, ", but one is ", at_least(count));
     }));
 const OpDef& checked_total_op =
     define(range_check_op("CheckedTotal").fault([](int64_t total, int64_t /*most*/) {
-      return cat("the result is too large: the counts add up to ", total,
-                 total == INT64_MAX ? " or more" : "");
+      return cat("the result is too large: the counts add up to ", at_least(total));
     }));
 const OpDef& checked_bins_op =
     define(range_check_op("CheckedBins").fault([](int64_t id, int64_t /*most*/) {
       return cat(id < 0 ? "an id cannot be negative" : "the result is too large", ", but x holds ",
-                 id);
+                 at_least(id));
     }));
 
 Tensor owners_of_places(const Application& in) {
@@ -188,7 +190,9 @@ const OpDef& bincount_to_length_op =
     define(bincount_op_called("BincountToLength", "`Bincount` of ids that lie below `length`.")
                .attribute("length", AttributeKind::kDim)
                .decompose([](const Application& in) {
-                 return fill_bins(in, checked_ids(in[0], in.get<Dim>("length")));
+                 // A negative id is the same error as without a length.
+                 const Tensor ids = apply_op(checked_bins_op, {in[0]}, {{"most", Dim(INT64_MAX)}});
+                 return fill_bins(in, checked_ids(ids, in.get<Dim>("length")));
                }));
 
 }  // namespace

@@ -76,12 +76,21 @@ static const Function& fill_function =
     expose("fill_", fill_, "Sets every element of `x` to `value`, and returns an alias of `x`.",
            {"x", "value"});
 
-Tensor full(const Shape& shape, const Operand& value, std::optional<DType> dtype) {
-  return broadcast_to(with_dtype(value, dtype.value_or(value.dtype())), shape);
+static Tensor filled(std::string_view function, const Shape& shape, const Operand& value,
+                     DType dtype) {
+  if (std::ranges::any_of(shape, [](const Dim& dim) { return dim.is_static() && dim < 0; })) {
+    fail(ErrorKind::kValue, with_origin(OriginScope::provenance().origin, function), ": the shape ",
+         shape, " has a negative extent");
+  }
+  return broadcast_to(with_dtype(value, dtype), shape);
 }
 
-Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
-Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+Tensor full(const Shape& shape, const Operand& value, std::optional<DType> dtype) {
+  return filled("full", shape, value, dtype.value_or(value.dtype()));
+}
+
+Tensor zeros(const Shape& shape, DType dtype) { return filled("zeros", shape, 0, dtype); }
+Tensor ones(const Shape& shape, DType dtype) { return filled("ones", shape, 1, dtype); }
 
 Tensor full_like(const Operand& x, const Operand& value, std::optional<DType> dtype) {
   const CallSite site(x);
@@ -165,6 +174,19 @@ Dim count_steps(const Operand& start, const Operand& stop, const Operand& step, 
   return Scalar(std::max(count, 0.0)).as<int64_t>();
 }
 
+// A cast would wrap them. Of `count` integers, the first and the last are the extremes.
+void check_steps_fit(const Operand& start, const Operand& step, const Dim& count, DType dtype) {
+  if (!dtype.is_integer() || !count.is_static() || count == 0) return;
+  if (start.if_scalar() == nullptr || step.if_scalar() == nullptr) return;
+  const auto first = start.if_scalar()->as<int64_t>();
+  const auto last = static_cast<int64_t>(first + static_cast<uint64_t>(count.value() - 1) *
+                                                     step.if_scalar()->as<int64_t>());
+  for (const int64_t value : {first, last}) {
+    if (!Scalar(value).fits(dtype))
+      fail(ErrorKind::kValue, "arange: ", value, " does not fit in ", dtype);
+  }
+}
+
 }  // namespace
 
 Tensor arange(const Operand& start, const OptionalOperand& stop, std::optional<DType> dtype,
@@ -185,6 +207,7 @@ Tensor arange(const Operand& start, const OptionalOperand& stop, std::optional<D
   const Dim count = count_steps(start, *stop, step, !natural.is_float());
   const DType result = dtype.value_or(natural);
   if (!natural.is_float()) {
+    check_steps_fit(start, step, count, result);
     if (equals(start, 0) && equals(step, 1) && result == DType::kInt64)
       return apply_op(iota_op, {}, {{"count", count}});
     const DType wide = natural == DType::kInt32 ? natural : DType::kInt64;

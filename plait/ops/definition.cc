@@ -36,7 +36,7 @@ void add_other_names() {
   }
 }
 
-// What PopXL and the Array API standard call the parameters that many functions share.
+// What PopXL, PyTorch and the Array API standard call the parameters that many functions share.
 void add_usual_keywords(std::vector<Parameter>& parameters) {
   const auto has = [&](std::string_view name) {
     return std::ranges::any_of(parameters, [&](const Parameter& p) { return p.is_called(name); });
@@ -52,6 +52,7 @@ void add_usual_keywords(std::vector<Parameter>& parameters) {
   }
   add("tensors", "ts");
   add("diagonal", "k");
+  add("axis", "dim");
 }
 
 [[noreturn]] void fail_at_origin(ErrorKind kind, const std::string& message) {

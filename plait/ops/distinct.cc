@@ -20,6 +20,8 @@ using Tensors = std::vector<Tensor>;
 
 // From here on, copying an array takes longer than making a few views.
 constexpr int64_t kLongArray = 1 << 15;
+// Each number of arrays up to this has a program of its own, whose size is its square.
+constexpr size_t kFewArrays = 4;
 
 // The runs of equal elements in a vector once it is sorted.
 struct Runs {
@@ -248,8 +250,15 @@ Tensors record_as(const OpDef& op, const OpDef& source, const Tensors& operands)
   return record(op, operands);
 }
 
+bool is_better_in_views(const Tensors& arrays) {
+  if (GraphScope::current() != nullptr || arrays.size() == 1) return false;
+  if (!std::ranges::all_of(arrays, &Tensor::has_data)) return false;
+  const auto is_long = [](const Tensor& array) { return array.numel().value() >= kLongArray; };
+  return arrays.size() > kFewArrays || std::ranges::any_of(arrays, is_long);
+}
+
 // Run at once, `Relabel` would copy each array's labels out of the one vector that holds them all.
-// For long arrays, views of that vector cost less.
+// For long arrays or many, views of that vector cost less.
 Tensors relabel_into_views(const OpDef& op, const Tensors& arrays) {
   Tensors parts;
   for (const Tensor& array : arrays) parts.push_back(flatten_(array));
@@ -305,7 +314,10 @@ static const Function& unique_all_function = expose_sized(
 
 Tensors relabel(const Tensors& arrays) {
   check_ids("relabel", arrays);
-  return record(relabel_op, arrays);
+  if (arrays.size() <= kFewArrays || !is_better_in_views(arrays)) return record(relabel_op, arrays);
+  Tensors results = relabel_into_views(relabel_op, arrays);
+  for (size_t i = 0; i < arrays.size(); ++i) results[i] = clone(results[i]);
+  return results;
 }
 
 // Every array is read before any is written, and an id gets one label wherever it stands, so arrays
@@ -320,11 +332,8 @@ Tensor relabel_(const Tensors& arrays) {
       refuse_array(ErrorKind::kValue, "relabel_", arrays, i,
                    cat("cannot be written: it is ", obstacle));
   }
-  const auto is_long = [](const Tensor& array) { return array.numel().value() >= kLongArray; };
-  const bool into_views =
-      GraphScope::current() == nullptr && arrays.size() > 1 && std::ranges::any_of(arrays, is_long);
-  const Tensors results = into_views ? relabel_into_views(named_relabel, arrays)
-                                     : record_as(relabel_op, named_relabel, arrays);
+  const Tensors results = is_better_in_views(arrays) ? relabel_into_views(named_relabel, arrays)
+                                                     : record_as(relabel_op, named_relabel, arrays);
   for (size_t i = 0; i < arrays.size(); ++i) record_as(write, named_write, {arrays[i], results[i]});
   return results.back();
 }

@@ -40,8 +40,7 @@ Tensor index_select(const Operand& x, const Operand& indices, int64_t axis) {
 
 static const Function& index_select_function = expose(
     "index_select", static_cast<Tensor (*)(const Operand&, const Operand&, int64_t)>(index_select),
-    index_select_op.doc(),
-    {"x", Parameter("indices").also("index"), Parameter("axis", int64_t{0}).also("dim")});
+    index_select_op.doc(), {"x", Parameter("indices").also("index"), {"axis", int64_t{0}}});
 
 static TensorType infer_index_range(Call& call) {
   const Dim& extent = call.shape(0)[call.axis()];

@@ -117,7 +117,11 @@ static const Function& argwhere_function =
            cat("`nonzero` as a matrix, with a row for each element that is not zero.", kAboutSize),
            sized_parameters());
 static const Function& compress_function =
-    expose("compress", compress, compress_op.doc(), {"x", "mask", {"axis", int64_t{0}}});
+    expose("compress", compress,
+           cat(compress_op.doc(),
+               " Python also takes NumPy's `(condition, a, axis=None)`, unless `a` is a `bool` "
+               "vector too."),
+           {"x", "mask", {"axis", int64_t{0}}});
 static const Function& masked_select_function =
     expose("masked_select", masked_select, masked_select_op.doc(), {"x", "mask"});
 

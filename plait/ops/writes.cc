@@ -173,56 +173,80 @@ static const Function& dynamic_update_function = expose(
     "dynamic_update", dynamic_update, dynamic_update_, Effect::kWrite, dynamic_update_op.doc(),
     {"x", "index", "t_update", "axes", {"sizes", kNone}, {"no_overlap", false}});
 
-static const OpDef& scatter_op = define(
-    write_along("Scatter",
-                "`x` with each of `values` at its own position, but moved along `axis` to its "
-                "index. `indices` has the rank of `x`. With `reduction` \"none\" the last write "
-                "wins; \"sum\", \"prod\", \"max\" and \"min\" combine with what is there.")
-        .attribute("reduction", std::string("none"))
-        .infer([](Call& call) {
-          const int64_t axis = call.axis();
-          combiner("scatter", call.get<std::string>("reduction"), call.dtype(0));
-          call.check(call.rank(1) == call.rank(0), "indices must have the rank of x");
-          for (int other = 0; other < call.rank(0); ++other) {
-            if (other == axis) continue;
-            call.require_at_most(call.shape(1)[other], call.shape(0)[other],
-                                 cat("indices is longer than x on axis ", other));
-          }
-          return infer_write(call, 2, call.shape(1));
-        })
-        .patch([](const Application& in, const Tensor& positions) {
-          const auto axis = in.get<int64_t>("axis");
-          const size_t rank = in[0].shape().size();
-          const Tensor reached = apply_op(op_named("Slice"), {positions},
-                                          {{"starts", Shape::filled(rank, 0)},
-                                           {"sizes", in[1].shape().with(axis, in[0].shape()[axis])},
-                                           {"steps", Ints::filled(rank, 1)}});
-          return Patch{take_along_axis(reached, in[1], axis), in[2], axis,
-                       combiner("scatter", in.get<std::string>("reduction"), in.result.dtype)};
-        }));
+static OpDef scattering_op(std::string name, std::string doc) {
+  return write_along(std::move(name), std::move(doc))
+      .attribute("reduction", std::string("none"))
+      .infer([](Call& call) {
+        const int64_t axis = call.axis();
+        combiner("scatter", call.get<std::string>("reduction"), call.dtype(0));
+        call.check(call.rank(1) == call.rank(0), "indices must have the rank of x");
+        for (int other = 0; other < call.rank(0); ++other) {
+          if (other == axis) continue;
+          call.require_at_most(call.shape(1)[other], call.shape(0)[other],
+                               cat("indices is longer than x on axis ", other));
+        }
+        return infer_write(call, 2, call.shape(1));
+      })
+      .patch([](const Application& in, const Tensor& positions) {
+        const auto axis = in.get<int64_t>("axis");
+        const size_t rank = in[0].shape().size();
+        const Tensor reached = apply_op(op_named("Slice"), {positions},
+                                        {{"starts", Shape::filled(rank, 0)},
+                                         {"sizes", in[1].shape().with(axis, in[0].shape()[axis])},
+                                         {"steps", Ints::filled(rank, 1)}});
+        return Patch{take_along_axis(reached, in[1], axis), in[2], axis,
+                     combiner("scatter", in.get<std::string>("reduction"), in.result.dtype)};
+      });
+}
+
+static const OpDef& scatter_op = define(scattering_op(
+    "Scatter",
+    "`x` with each of `values` at its own position, but moved along `axis` to its index. `indices` "
+    "has the rank of `x`. With `reduction` \"none\" the last write wins; \"sum\", \"prod\", "
+    "\"max\" "
+    "and \"min\" combine with what is there."));
+// An op of its own, so that its errors have the name that the user wrote.
+static const OpDef& scatter_reduce_op =
+    define(scattering_op("ScatterReduce", "`Scatter`, for `scatter_reduce`.").without_twin());
+
+// Plait's name for a reduction that PyTorch calls otherwise.
+static std::string usual_name(const std::string& reduction) {
+  if (reduction == "add") return "sum";
+  if (reduction == "mul" || reduction == "multiply") return "prod";
+  return reduction == "amax" || reduction == "amin" ? reduction.substr(1) : reduction;
+}
+
+static Tensor scatter_with(const OpDef& op, const Operand& x, const Operand& indices,
+                           const Operand& values, int64_t axis, const std::string& reduction) {
+  return apply_along(op, x, indices, values, axis, reduction != "none",
+                     {{"reduction", usual_name(reduction)}});
+}
 
 Tensor scatter(const Operand& x, const Operand& indices, const Operand& values, int64_t axis,
                const std::string& reduction) {
-  return apply_along(scatter_op, x, indices, values, axis, reduction != "none",
-                     {{"reduction", reduction}});
+  return scatter_with(scatter_op, x, indices, values, axis, reduction);
 }
 
 Tensor scatter_(const Operand& x, const Operand& indices, const Operand& values, int64_t axis,
                 const std::string& reduction) {
-  return apply_along(*scatter_op.inplace(), x, indices, values, axis, reduction != "none",
-                     {{"reduction", reduction}});
+  return scatter_with(*scatter_op.inplace(), x, indices, values, axis, reduction);
 }
 
 static const Function& scatter_function =
     expose("scatter", scatter, scatter_, Effect::kWrite, scatter_op.doc(),
-           {"x", "indices", "values", {"axis", int64_t{0}}, {"reduction", std::string("none")}});
+           {"x",
+            Parameter("indices").also("index"),
+            Parameter("values").also("src"),
+            {"axis", int64_t{0}},
+            Parameter("reduction", std::string("none")).also("reduce")});
 
 Tensor scatter_reduce(const Operand& data, const Operand& indices, const std::string& reduction,
                       const OptionalOperand& initial_values, int64_t axis,
                       const OptionalOperand& axis_size) {
   constexpr std::string_view kFunction = "scatter_reduce";
   const CallSite site(data);
-  combiner(kFunction, reduction, data.dtype());
+  const std::string how = usual_name(reduction);
+  choose(kFunction, "reduction", how, {"none", "sum", "mean", "prod", "max", "min"});
   axis = normalize_axis(kFunction, axis, data);
   if (!initial_values && !axis_size)
     refuse(ErrorKind::kValue, kFunction, "needs initial_values or axis_size", data);
@@ -243,35 +267,54 @@ Tensor scatter_reduce(const Operand& data, const Operand& indices, const std::st
     return shape == spread ? given : broadcast_to(given, shape);
   };
   const Tensor places = given_as(data.shape());
-  if (!axis_size) return scatter(*initial_values, places, data, axis, reduction);
+  const Shape shape = axis_size
+                          ? data.shape().with(axis, size_from(kFunction, "axis_size", *axis_size))
+                          : initial_values->shape();
+  OptionalOperand start = initial_values;
+  if (start && axis_size) start = broadcast_to(*start, shape);
+  const auto write = [&](const Operand& x, const Operand& at, const Operand& values,
+                         const std::string& combining) {
+    return scatter_with(scatter_reduce_op, x, at, values, axis, combining);
+  };
+  // Writes `value` into zeros once for each index, which may stand for a whole slice.
+  const auto mark = [&](DType dtype, const Operand& value, const std::string& combining) {
+    if (!axis_size) return write(zeros(shape, dtype), places, value, combining);
+    return write(zeros(spread.with(axis, shape[axis]), dtype),
+                 given_as(spread.with(axis, data.shape()[axis])), value, combining);
+  };
 
-  const Shape shape = data.shape().with(axis, size_from(kFunction, "axis_size", *axis_size));
-  if (initial_values)
-    return scatter(broadcast_to(*initial_values, shape), places, data, axis, reduction);
+  if (how == "mean") {
+    const DType held = start ? start->dtype() : data.dtype();
+    const DType dtype = held.is_float() ? held : DType::kFloat32;
+    const DType wide = dtype.arithmetic();
+    const Tensor sums =
+        write(start ? start->to_tensor(wide) : zeros(shape, wide), places, data, "sum");
+    const Tensor counts = mark(DType::kInt64, 1, "sum");
+    return Operand(sums / (start ? counts + 1 : maximum(counts, 1))).to_tensor(dtype);
+  }
+  if (start) return write(*start, places, data, how);
   const DType dtype = data.dtype();
-  if (reduction != "max" && reduction != "min")
-    return scatter(full(shape, reduction == "prod" ? 1 : 0, dtype), places, data, axis, reduction);
-  // The places that anything reaches start neutral. They are marked once for each index, which may
-  // stand for a whole slice.
-  const Tensor start = scatter(
-      zeros(spread.with(axis, shape[axis]), dtype), given_as(spread.with(axis, data.shape()[axis])),
-      reduction == "max" ? Scalar::lowest(dtype) : Scalar::highest(dtype), axis);
-  return scatter(start.shape() == shape ? start : broadcast_to(start, shape), places, data, axis,
-                 reduction);
+  if (how != "max" && how != "min")
+    return write(full(shape, how == "prod" ? 1 : 0, dtype), places, data, how);
+  // The places that anything reaches start neutral.
+  const Tensor neutral =
+      mark(dtype, how == "max" ? Scalar::lowest(dtype) : Scalar::highest(dtype), "none");
+  return write(neutral.shape() == shape ? neutral : broadcast_to(neutral, shape), places, data,
+               how);
 }
 
 static const Function& scatter_reduce_function = expose(
     "scatter_reduce", scatter_reduce,
-    "Scatters `data` with `reduction` into `initial_values`, or else into `axis_size` empty "
-    "places, "
-    "which give 0 (1 for \"prod\") if nothing reaches them. `indices` has the shape of `data`, or "
-    "is a vector along `axis`.",
-    {"data",
-     "indices",
-     "reduction",
+    "Scatters `data` with a `reduction` of `scatter`, or \"mean\", into `initial_values`, which a "
+    "mean counts, or else into `axis_size` empty places, which give 0 (1 for \"prod\") if nothing "
+    "reaches them. `indices` has the shape of `data`, or is a vector along `axis`. PyTorch's names "
+    "for the reductions work too, and in Python its `(x, dim, index, src, reduce, include_self)`.",
+    {Parameter("data").also("src"),
+     Parameter("indices").also("index"),
+     Parameter("reduction").also("reduce"),
      {"initial_values", kNone},
      {"axis", int64_t{0}},
-     {"axis_size", kNone}});
+     Parameter("axis_size", kNone).also("dim_size")});
 
 static OpDef slices_op(std::string name, std::string doc, const std::string& reduction) {
   return write_along(std::move(name), std::move(doc))

@@ -5,6 +5,7 @@
 
 #include "plait/core/error.h"
 #include "plait/graph/builder.h"
+#include "plait/graph/inference.h"
 #include "plait/ops/function.h"
 #include "plait/ops/ops.h"
 #include "python/bindings/arrays.h"
@@ -131,13 +132,32 @@ class Arguments {
     return (ints != nullptr && ints->empty()) || (bounds != nullptr && bounds->empty());
   }
 
+  // `[]` holds floats, but not for a parameter that cannot take those.
+  std::optional<DType> dtype_of_empty(size_t position, nb::handle object) const {
+    if (!(PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) || nb::len(object) != 0)
+      return std::nullopt;
+    const std::string& name = function_.parameters[position].name;
+    if (name == "mask") return DType::kBool;
+    constexpr std::string_view kIntegers[] = {"indices", "indptr", "lengths", "repeats", "sorter"};
+    constexpr std::string_view kOnIds[] = {"bincount", "one_hot", "onehot"};
+    if (std::ranges::count(kIntegers, name) > 0 ||
+        (position == 0 && std::ranges::count(kOnIds, function_.name) > 0))
+      return DType::kInt32;
+    return std::nullopt;
+  }
+
   // Operands are set aside for `settle`.
   Argument convert_argument(size_t position, nb::handle object) {
     const std::string what = describe(position);
     const Access access = is_inplace() && position == target() ? Access::kShare : Access::kRead;
     switch (function_.parameters[position].kind) {
       case ArgumentKind::kOperand:
-        operands_.emplace_back(position, convert_operand(object, access, what));
+        if (const std::optional<DType> dtype = dtype_of_empty(position, object)) {
+          operands_.emplace_back(position, Converted{from_literal(object, dtype, what),
+                                                     Converted::Kind::kSettled, true});
+        } else {
+          operands_.emplace_back(position, convert_operand(object, access, what));
+        }
         break;
       case ArgumentKind::kTensors:
         if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) {
@@ -224,11 +244,16 @@ nb::object call(const Function& function, const nb::tuple& positional, const nb:
   const std::vector<Argument> arguments =
       Arguments(function, match(function.name, function.parameters, positional, keywords)).settle();
   std::vector<Tensor> results;
-  {
+  try {
     // While recording, the GIL is what guards the graph.
     std::optional<ReleasedGil> released;
     if (!recording) released.emplace();
     results = function.call(arguments);
+  } catch (const Error& error) {
+    // What many builders share, such as the conversion of a number, cannot name its caller.
+    if (std::string_view(error.what()).find(": ") != std::string_view::npos) throw;
+    fail(error.kind(), with_origin(OriginScope::provenance().origin, function.name), ": ",
+         error.what());
   }
   return function.returns_list ? nb::list(to_tuple(results)) : to_python(results.at(0));
 }

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from . import _plait
+from . import _other_orders, _plait
 from ._errors import InvalidTypeError, InvalidValueError
 from ._ids import as_ids, common_dtype
 from ._results import Relabelled, TopK, UniqueAll, UniqueCounts, UniqueInverse
@@ -192,17 +192,14 @@ def _by_range(builder: Builder, name: str) -> Builder:
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         indices = arguments[1] if len(arguments) > 1 else keywords.get("indices")
-        if not isinstance(indices, (range, slice, list)):
+        if not isinstance(indices, (range, slice)):
             return builder(*arguments, **keywords)
         from . import ops
 
         if isinstance(indices, slice):
             others = {key: value for key, value in keywords.items() if key != "indices"}
             return _sliced(*arguments[:1], *arguments[2:], **others, part=indices)
-        if isinstance(indices, range):
-            indices = ops.arange(indices.start, indices.stop, indices.step, _plait.int64)
-        elif not indices:
-            indices = as_ids(indices, None)
+        indices = ops.arange(indices.start, indices.stop, indices.step, _plait.int64)
         if len(arguments) > 1:
             return builder(arguments[0], indices, *arguments[2:], **keywords)
         return builder(*arguments, **keywords | {"indices": indices})
@@ -251,6 +248,8 @@ _CONVENTIONS = {
     _asking_extent: ["unstack", "unstack_"],
     _condition_alone: ["where"],
     _by_range: ["index_select"],
+    _other_orders.condition_first: ["compress"],
+    _other_orders.target_first: ["scatter_reduce"],
     _relabelling: ["relabel", "relabel_"],
     _as_tuple: [*_NAMED_TUPLES, *_TUPLES.split()],
 }
@@ -259,6 +258,7 @@ _CONVENTIONS = {
 KEYWORDS = {_with_device: "device: str | None = None", _with_copy: "copy: bool | None = None"}
 FORMS = {
     "broadcast_arrays": ["*tensors: Operand"],
+    "compress": ["condition: Operand", "a: Operand", "axis: SupportsIndex | None = None"],
     "concat": ["tensors: Sequence[Operand]", "/", "*", "axis: None"],
     "cumprod": ["x: Operand", "axis: SupportsIndex | None"],
     "cumsum": ["x: Operand", "axis: SupportsIndex | None"],
@@ -266,6 +266,15 @@ FORMS = {
     "meshgrid": ["*tensors: Operand", "indexing: str = 'xy'"],
     "maximum": ["x: Operand", "/", "*others: Operand"],
     "minimum": ["x: Operand", "/", "*others: Operand"],
+    "scatter_reduce": [
+        "x: Operand",
+        "dim: SupportsIndex",
+        "index: Operand",
+        "src: Operand",
+        "reduce: str",
+        "*",
+        "include_self: bool = True",
+    ],
     "tensordot": ["x: Operand", "y: Operand", "axes: tuple[Ints, Ints]"],
     "where": ["condition: Operand"],
 }

@@ -63,6 +63,16 @@ def _describe(argument: Any) -> str:
 
 
 @contextmanager
+def on_behalf_of(function: str) -> Iterator[None]:
+    """An error of one of the steps that `function` takes gets its name, which the caller wrote."""
+    try:
+        yield
+    except Error as error:
+        error.args = (re.sub(r"(?<!\S)[a-z_]+(?=: )", lambda _: function, str(error), count=1),)
+        raise
+
+
+@contextmanager
 def naming_inputs(names: list[str]) -> Iterator[None]:
     """The op that calls a program knows its arguments by position, and the caller by name."""
 

@@ -134,8 +134,14 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `clip` into `x`, and returns an alias of it."""
     def clone(self) -> Tensor:
         """A copy of `x` that shares nothing with it."""
+    @overload
     def compress(self, mask: Operand, axis: SupportsIndex = 0) -> Tensor:
-        """The slices along `axis` for which the vector `mask` is true."""
+        """The slices along `axis` for which the vector `mask` is true. Python also takes NumPy's
+        `(condition, a, axis=None)`, unless `a` is a `bool` vector too."""
+    @overload
+    def compress(self, a: Operand, axis: SupportsIndex | None = None) -> Tensor:
+        """The slices along `axis` for which the vector `mask` is true. Python also takes NumPy's
+        `(condition, a, axis=None)`, unless `a` is a `bool` vector too."""
     def conj(self) -> Tensor:
         """Another name for `positive`."""
     def conj_(self) -> Tensor:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import inspect
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from . import _control, _conventions, _counting, _functions, _plait
 
@@ -97,23 +98,27 @@ def _methods_stub() -> str:
     )
 
 
+def _row(name: str, function: Callable[..., Any], others: Iterable[str] = ()) -> str:
+    parameters = [
+        parameter.name + ("" if parameter.default is parameter.empty else f"={parameter.default}")
+        for parameter in inspect.signature(function).parameters.values()
+    ]
+    twin = f"`{name}_`" if name + "_" in _functions.BUILDERS else ""
+    doc = " ".join((function.__doc__ or "").split()).replace("|", "\\|")
+    names = ", ".join(f"`{other}`" for other in others)
+    return f"| `{name}({', '.join(parameters)})` | {twin} | {names} | {doc} |\n"
+
+
 def _reference() -> str:
-    rows = []
+    rows = {name: _row(name, function) for name, function in _counting.OPS.items()}
     functions = _plait.all_functions()
     for function in functions:
-        name, builder = function.name, _functions.BUILDERS[function.name]
+        name = function.name
         if function.same_as or (name.endswith("_") and name[:-1] in _functions.BUILDERS):
             continue
-        parameters = [
-            parameter.name
-            + ("" if parameter.default is parameter.empty else f"={parameter.default}")
-            for parameter in inspect.signature(builder).parameters.values()
-        ]
-        twin = f"`{name}_`" if name + "_" in _functions.BUILDERS else ""
-        doc = " ".join((builder.__doc__ or "").split()).replace("|", "\\|")
-        others = ", ".join(f"`{other.name}`" for other in functions if other.same_as == name)
-        rows.append(f"| `{name}({', '.join(parameters)})` | {twin} | {others} | {doc} |\n")
-    return _REFERENCE_HEADER + "".join(rows)
+        others = (other.name for other in functions if other.same_as == name)
+        rows[name] = _row(name, _functions.BUILDERS[name], others)
+    return _REFERENCE_HEADER + "".join(rows[name] for name in sorted(rows))
 
 
 def generated_files() -> dict[Path, str]:

@@ -174,8 +174,14 @@ def clip_(x: Operand, min: Operand | None = None, max: Operand | None = None) ->
     """Writes the result of `clip` into `x`, and returns an alias of it."""
 def clone(x: Operand) -> Tensor:
     """A copy of `x` that shares nothing with it."""
+@overload
 def compress(x: Operand, mask: Operand, axis: SupportsIndex = 0) -> Tensor:
-    """The slices along `axis` for which the vector `mask` is true."""
+    """The slices along `axis` for which the vector `mask` is true. Python also takes NumPy's
+    `(condition, a, axis=None)`, unless `a` is a `bool` vector too."""
+@overload
+def compress(condition: Operand, a: Operand, axis: SupportsIndex | None = None) -> Tensor:
+    """The slices along `axis` for which the vector `mask` is true. Python also takes NumPy's
+    `(condition, a, axis=None)`, unless `a` is a `bool` vector too."""
 @overload
 def concat(tensors: Sequence[Operand], axis: SupportsIndex = 0) -> Tensor:
     """Joins `tensors` along `axis`. Their other extents must be equal."""
@@ -706,10 +712,20 @@ def scatter(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex =
     \"prod\", \"max\" and \"min\" combine with what is there."""
 def scatter_(x: Operand, indices: Operand, values: Operand, axis: SupportsIndex = 0, reduction: str = 'none') -> Tensor:
     """Writes the result of `scatter` into `x`, and returns an alias of it."""
+@overload
 def scatter_reduce(data: Operand, indices: Operand, reduction: str, initial_values: Operand | None = None, axis: SupportsIndex = 0, axis_size: Operand | None = None) -> Tensor:
-    """Scatters `data` with `reduction` into `initial_values`, or else into `axis_size` empty
-    places, which give 0 (1 for \"prod\") if nothing reaches them. `indices` has the shape of
-    `data`, or is a vector along `axis`."""
+    """Scatters `data` with a `reduction` of `scatter`, or \"mean\", into `initial_values`,
+    which a mean counts, or else into `axis_size` empty places, which give 0 (1 for \"prod\") if
+    nothing reaches them. `indices` has the shape of `data`, or is a vector along `axis`.
+    PyTorch's names for the reductions work too, and in Python its `(x, dim, index, src, reduce,
+    include_self)`."""
+@overload
+def scatter_reduce(x: Operand, dim: SupportsIndex, index: Operand, src: Operand, reduce: str, *, include_self: bool = True) -> Tensor:
+    """Scatters `data` with a `reduction` of `scatter`, or \"mean\", into `initial_values`,
+    which a mean counts, or else into `axis_size` empty places, which give 0 (1 for \"prod\") if
+    nothing reaches them. `indices` has the shape of `data`, or is a vector along `axis`.
+    PyTorch's names for the reductions work too, and in Python its `(x, dim, index, src, reduce,
+    include_self)`."""
 def searchsorted(x: Operand, values: Operand, side: str = 'left', sorter: Operand | None = None) -> Tensor:
     """Where each of `values` would go in the ascending vector `x`: on the \"left\" or the
     \"right\" of equal elements. With `sorter`, it is `x[sorter]` that ascends."""

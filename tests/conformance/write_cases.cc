@@ -90,6 +90,11 @@ void add_writes(Cases& cases) {
   add_write(cases, "index_copy", 1, slices(ops::index_copy, ops::index_copy_, 1));
   add_write(cases, "index_put", 1, index_put(false));
   add_write(cases, "index_put accumulating", 8, index_put(true));
+  for_dtypes(cases, "scatter_reduce", kAny, 1, [](Builder& b, DType dtype) {
+    const Tensor data = b.input({b.dimension({19, 0, 1}), 3}, dtype);
+    const Tensor indices = b.input({data.shape()[0]}, DType::kInt32, indices_into(7));
+    b.check(ops::scatter_reduce(data, indices, "max", {}, 0, 7));
+  });
   add_write(cases, "masked_scatter", 1, [](Builder& b, const Tensor& x, bool in_place) {
     const Tensor mask = b.input({6, 1}, DType::kBool, repeated({0, 1, 1, 0, 1, 1}));
     const Tensor values = b.input(x.shape().with(1, 4), x.dtype(), special());

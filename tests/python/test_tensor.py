@@ -275,7 +275,7 @@ def test_calling_forms():
         (lambda x: ops.add(x, None), TypeError, "add: y must be.*None"),
         (lambda x: ops.add(x, 10**400), ValueError, "add: y.*too large"),
         (lambda x: ops.add(x.cast("int64"), 2**64), ValueError, "add: y.*64 bits"),
-        (lambda x: x.sum(dim=0), TypeError, 'sum: has no parameter "dim".*axis'),
+        (lambda x: x.sum(along=0), TypeError, 'sum: has no parameter "along".*axis'),
         (lambda x: x.sum(0.5), TypeError, "sum: axis must be an integer"),
         (lambda x: x.sum(0, "yes"), TypeError, "sum: keepdims"),
         (lambda x: x.softmax(np.zeros(2, int)), TypeError, "softmax: axis"),

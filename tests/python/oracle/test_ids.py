@@ -1,5 +1,7 @@
 """The ops on ids against NumPy, on seeded arrays of many lengths, and what they refuse."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -167,7 +169,17 @@ FAULTS = [
     (ValueError, "bincount: .*negative.* -3", ops.bincount, [[1, -3, 0]]),
     (ValueError, "bincount: the result is too large", ops.bincount, [[1, 2**63 - 1]]),
     (IndexError, "bincount: index 4 .* 4", lambda x: ops.bincount(x, length=4), [[3, 4]]),
-    (IndexError, "bincount: index -1", lambda x: ops.bincount(x, length=4), [[-1]]),
+    (ValueError, "bincount: .*negative.* -1", lambda x: ops.bincount(x, length=4), [[-1]]),
+    (ValueError, "bincount: .*807 or more", ops.bincount, [np.uint64([2**64 - 1])]),
+    *(
+        (
+            IndexError,
+            "scatter_reduce: index 7",
+            partial(ops.scatter_reduce, reduction=how, axis_size=3),
+            [X[:2], [0, 7]],
+        )
+        for how in ("sum", "mean", "max")
+    ),
     (ValueError, "bincount: .*one weight", ops.bincount, [X, X[:2]]),
     (ValueError, "repeat_interleave: .*one is -2", ops.repeat_interleave, [X, X - 2 * (X == 0)]),
     (ValueError, "repeat_interleave: .*too large", ops.repeat_interleave, [X[:4], [2**62] * 4]),
@@ -200,3 +212,14 @@ def test_counts_whose_sum_wraps_are_cut_to_a_given_size(way):
     counts = np.array([2, 2**63 - 1, 2**63 - 1, 1])
     run = runner(way, lambda x, counts: ops.repeat_interleave(x, counts, size=5), [X, counts])
     assert_same(*run(X[:4], counts), np.array([0, 0, 1, 1, 1]))
+
+
+def test_hundreds_of_arrays_are_relabelled_at_once():
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(-99, 99, (k % 7, 4))[:, ::2] for k in range(200)]
+    expected = relabel(arrays)
+    labels, ids = ops.relabel(arrays)
+    assert not plait.aliases(labels[1], arrays[1])
+    for results in ([*labels, ids], [*arrays, ops.relabel_(arrays)]):
+        for ours, theirs in zip(results, expected, strict=True):
+            assert_same(ours, theirs)

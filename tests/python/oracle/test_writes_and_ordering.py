@@ -154,6 +154,14 @@ REFUSED = [
     (ValueError, "reduction.*prod", lambda: ops.scatter(X, INDICES, 1, reduction="mean")),
     (ValueError, "initial_values or axis_size", lambda: ops.scatter_reduce(X, INDICES, "sum")),
     (ValueError, "vector along the axis", lambda: ops.scatter_reduce(X, INDICES[0], "sum", X)),
+    (ValueError, "scatter_reduce: .*mean", lambda: ops.scatter_reduce(X, INDICES, "median")),
+    (TypeError, "PyTorch's order", lambda: ops.scatter_reduce(X, 0, INDICES, X)),
+    (ValueError, "arange: 2147483648 does not", lambda: ops.arange(0, 2**31 + 1, 2**30, "int32")),
+    (ValueError, "arange: -1 does not fit in uint8", lambda: ops.arange(-1, 3, dtype="uint8")),
+    (ValueError, "zeros: the shape .* negative", lambda: ops.zeros((2, -1))),
+    (ValueError, "sort: there is no axis 3", lambda: ops.sort(X, dim=3)),
+    (ValueError, "full: 256 does not fit", lambda: ops.full(2, 256, "uint8")),
+    (ValueError, "pack_padded: 4294967296 does not", lambda: ops.pack_padded(INDICES, 2**32)),
     (TypeError, "index_add_: a write keeps", lambda: ops.index_add_(INDICES.copy(), 0, 0.5)),
     (ValueError, "no axis 2", lambda: ops.index_copy(X, 0, 1, 2)),
     (ValueError, "more indices than axes", lambda: ops.index_put(X, [INDICES] * 3, 1)),
@@ -188,3 +196,36 @@ def test_a_given_size_must_be_known_before_the_graph_runs():
         x = plait.input(("n",), plait.int32)
         with raises(TypeError, "known before the graph runs"):
             ops.unique_values(x, size=x[0])
+
+
+def test_scatter_reduce_takes_its_arguments_as_pytorch_does():
+    x, index, src = np.float32([9, 2, 5]), np.array([0, 1, 0]), np.float32([1, 6, 2])
+    assert_same(ops.scatter_reduce(x, 0, index, src, "amax"), np.float32([9, 6, 5]))
+    assert_same(ops.scatter_reduce(x, 0, index, src, reduce="mean"), np.float32([4, 4, 5]))
+    assert_same(ops.scatter_reduce(x, index, src, "sum"), np.float32([12, 8, 5]))
+    alone = ops.scatter_reduce(x, dim=-1, index=index, src=src, reduce="mean", include_self=False)
+    assert_same(alone, np.float32([1.5, 6, 5]))
+    into_none = ops.scatter_reduce(src, index, dim=0, dim_size=3, reduce="amin")
+    assert_same(into_none, np.float32([1, 6, 0]))
+    assert_same(ops.scatter(x, index, src, dim=0, reduce="add"), np.float32([12, 8, 5]))
+
+
+def test_compress_takes_its_arguments_as_numpy_does():
+    for arguments in (
+        (np.array([True, False, True]), X, 0),
+        ([False, True, True, False], X > 2, -1),
+        (X.ravel() % 5 == 0, X),
+    ):
+        assert_same(ops.compress(*arguments), np.compress(*arguments))
+    assert_same(ops.compress(condition=X[0] > 1, a=X[1]), X[1, 2:])
+
+
+def test_an_empty_list_suits_its_parameter():
+    assert_same(ops.bincount([], minlength=2), np.zeros(2, np.int64))
+    assert_same(ops.index_add(X, [], 1), X)
+    for nothing in (
+        ops.take(X, [], 0),
+        ops.compress(X[:0], []),
+        ops.repeat_interleave(X[:0], [], 0),
+    ):
+        assert_same(nothing, X[:0])

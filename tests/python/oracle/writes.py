@@ -6,6 +6,7 @@ from tests.python.oracle.case import NUMBERS, Case, call, is_float, sample
 from tests.python.support import BOOL, INTEGERS, SIGNED
 
 COMBINERS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+TORCH_NAMES = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min"}
 
 
 def written(x, key, values, reduction="none"):
@@ -46,6 +47,16 @@ def scatter_reduce(data, indices, reduction, initial_values=None, axis=0, axis_s
     if indices.ndim < data.ndim:
         indices = np.expand_dims(indices, [k for k in range(data.ndim) if k != axis % data.ndim])
     indices = np.broadcast_to(indices, data.shape)
+    reduction = TORCH_NAMES.get(reduction, reduction)
+    if reduction == "mean":
+        sums, counts = (
+            scatter_reduce(x, indices, "sum", start, axis, axis_size)
+            for x, start in (
+                (data.astype(float), None if axis_size else initial_values.astype(float)),
+                (np.ones(data.shape), None if axis_size else np.ones(initial_values.shape)),
+            )
+        )
+        return (sums / counts.clip(1)).astype(data.dtype if is_float(data.dtype) else np.float32)
     if initial_values is not None:
         return scatter(initial_values, indices, data, axis, reduction)
     shape = list(data.shape)
@@ -137,7 +148,7 @@ def scatter_reduce_calls(dtype):
     data = sample(dtype, 4, 3)
     return [
         row
-        for reduction in ["none", *COMBINERS]
+        for reduction in ["none", "mean", *COMBINERS, *(TORCH_NAMES if dtype == np.float32 else ())]
         for row in (
             call(data, REPEATING, reduction, sample(dtype, 3, 3)),
             call(data, REPEATING, reduction, axis=-1, axis_size=5),
