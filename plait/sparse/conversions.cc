@@ -75,7 +75,10 @@ const OpDef& to_dense_op = define(
         })
         .decompose([](const Application& in) {
           const Pattern pattern(in);
-          const Tensor zeros = ops::zeros(in.result.shape, in.result.dtype);
+          // With no entries, nothing else would depend on `indptr`.
+          const Operand zero =
+              pattern.is_compressed() ? Operand(once_checked(pattern.outer())) : Operand(0);
+          const Tensor zeros = ops::full(in.result.shape, zero, in.result.dtype);
           return ops::index_put(zeros, {pattern.row(), pattern.col()}, pattern.values(in, 2), true);
         }));
 

@@ -206,13 +206,16 @@ const OpDef& is_sorted_op = define(
           const Pattern pattern(in);
           const Tensor row = pattern.row();
           const Tensor col = pattern.col();
-          return ops::all((shifted(row) < row) | ((shifted(row) == row) & (shifted(col) <= col)));
+          return ops::all((shifted(row) < row) | ((shifted(row) == row) & (shifted(col) <= col))) &
+                 (pattern.sound_ends() == 0);
         }));
 
 const OpDef& has_duplicates_op = define(
     question_op("SparseHasDuplicates", "has_duplicates", "Whether two entries have one place.")
         .decompose([](const Application& in) {
-          return ops::any(ops::logical_not(Sorted(Pattern(in)).is_first()));
+          const Pattern pattern(in);
+          return ops::any(ops::logical_not(Sorted(pattern).is_first())) &
+                 (pattern.sound_ends() == 0);
         }));
 
 template <typename Matrix>

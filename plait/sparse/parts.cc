@@ -81,14 +81,23 @@ const OpDef& select_rows_op = define(
                          pattern.narrow(pattern.col(entries.places)), entries.places};
         }));
 
-// Each entry of the rows becomes one for each time that its column is listed. Searching the list
-// takes no table with a place for every column.
+// Each entry of the rows becomes one for each time that its column is listed. Labelling the listed
+// columns first, and then the entries', takes no table with a place for every column.
 Tensors cross_rows_and_columns(const Application& in) {
   const Pattern pattern(in);
-  const Expansion entries = listed_rows(pattern, in, in.get<Dim>("candidates"));
+  const Dim& candidates = in.get<Dim>("candidates");
+  const Expansion entries = listed_rows(pattern, in, candidates);
   const Tensor listed = subscripts_into(in[3], pattern.cols());
-  const Tensor order = ops::argsort(listed);
-  const Spans matches = spans_of(ops::index_select(listed, order), pattern.col(entries.places));
+  const Dim count = listed.numel();
+  const Tensor labels = ops::apply_list_op(op_named("Factorize"),
+                                           {ops::concat({listed, pattern.col(entries.places)})})[0];
+  const Tensor listed_labels = window(labels, 0, count);
+  const Tensor order = ops::argsort(listed_labels);
+  // No listed column has the label `count`, so that can stand for all the later ones.
+  const Tensor offsets = offsets_of(ops::index_select(listed_labels, order), count + 1);
+  const Tensor label = ops::minimum(window(labels, count, candidates), wide(count));
+  const Tensor begins = ops::index_select(offsets, label);
+  const Spans matches = {begins, ops::index_select(offsets, label + 1) - begins};
   const Expansion copies = pattern.expand(matches, in.get<Dim>("size"));
   const Tensor outer = pattern.is_compressed() ? ops::index_select(copies.offsets, entries.offsets)
                                                : ops::index_select(entries.owners, copies.owners);

@@ -267,6 +267,10 @@ const OpDef& sample_neighbors_op = define(
 Coo sample_neighbors(const Csr& matrix, const Operand& seeds, int64_t fanout, const Operand& seed,
                      bool replace) {
   const ops::CallSite site(seeds);
+  if (fanout < -1) {
+    fail(ErrorKind::kValue, with_origin(OriginScope::provenance().origin, "sample_neighbors"),
+         ": fanout must be -1 or more, but is ", fanout);
+  }
   // No row is that long, and a larger number is no size.
   if (!replace && fanout >= kMaxBytes) fanout = -1;
   const Operand key = ops::seed_block(sample_neighbors_op.function_name(), seed);

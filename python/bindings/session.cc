@@ -15,7 +15,7 @@ namespace plait::python {
 namespace {
 
 constinit Imported mapping_class("collections.abc", "Mapping");
-constinit Imported matrix_inputs("plait._matrices", "matrix_inputs");
+constinit Imported matrix_inputs("plait._matrix_ports", "matrix_inputs");
 
 // One of Plait's matrices or SciPy's.
 bool is_sparse(nb::handle object) {
@@ -134,7 +134,7 @@ class PythonSession {
           set_input(inputs, key, nb::borrow(value));
           continue;
         }
-        const auto parts = nb::cast<nb::dict>((*matrix_inputs)(value, key));
+        const auto parts = nb::cast<nb::dict>((*matrix_inputs)(value, key, input_dtypes()));
         for (const auto& [name, part] : parts) set_input(inputs, name, part);
       }
     }
@@ -203,6 +203,13 @@ class PythonSession {
     const Port& port = session_.inputs()[position];
     return to_data(value, port.type.dtype, port.written ? Access::kShare : Access::kRead,
                    inputs_.descriptions[position]);
+  }
+
+  nb::dict input_dtypes() const {
+    nb::dict dtypes;
+    for (size_t i = 0; i < inputs_.keys.size(); ++i)
+      dtypes[inputs_.keys[i]] = to_python(session_.inputs()[i].type.dtype);
+    return dtypes;
   }
 
   void set_input(std::vector<Tensor>& inputs, nb::handle key, nb::handle value) const {

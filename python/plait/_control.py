@@ -17,7 +17,8 @@ import numpy as np
 from . import _plait, _trees, ops
 from ._captures import Captures
 from ._errors import InvalidTypeError, InvalidValueError
-from ._matrices import is_matrix, matrix_inputs
+from ._matrices import is_matrix
+from ._matrix_ports import matrix_inputs
 from ._mismatches import explaining_call, naming_inputs
 from ._results import Results, Unstackable, not_one_tensor
 from ._spec import TensorSpec
@@ -284,7 +285,10 @@ def call_program(self: _plait.Ir, /, *inputs: Any, **named: Any) -> dict[str, Te
 def _call_program(ir: _plait.Ir, inputs: Sequence[Any], by_key: InputsDict) -> dict[str, Tensor]:
     graph = ir.main_graph
     if isinstance(by_key, Mapping):
-        parts = (matrix_inputs(x, key) if is_matrix(x) else {key: x} for key, x in by_key.items())
+        dtypes = {name: tensor.dtype for name, tensor in ir.inputs.items()}
+        parts = (
+            matrix_inputs(x, key, dtypes) if is_matrix(x) else {key: x} for key, x in by_key.items()
+        )
         by_key = {key: x for part in parts for key, x in part.items()}
     arguments = _Site("call").arguments("the program", [graph], inputs, by_key)
     with naming_inputs(list(ir.inputs)):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from . import _plait
 from ._errors import FileError, InvalidTypeError, MissingFileError, UnsupportedError
-from ._matrices import Matrix, named_parts
+from ._matrices import Matrix
+from ._matrix_ports import named_parts
 
 if TYPE_CHECKING:
     from ._tensor import Tensor

@@ -11,6 +11,7 @@ from . import _plait, _scipy, _trees, ops
 from ._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from ._gathering import as_array
 from ._ids import as_ids, common_dtype
+from ._mismatches import on_behalf_of
 from ._symbolic import Dim, known_elements
 
 if TYPE_CHECKING:
@@ -176,7 +177,12 @@ class Matrix(_trees.Record):
 
     def with_index_dtype(self, dtype: DTypeLike) -> Self:
         """A copy of the index tensors as `int32` or `int64`, which they must fit."""
-        first, second = (ops.cast(x, dtype) for x in self._indices())
+        source = self
+        if _plait.as_dtype(dtype).bits < self.index_dtype.bits:
+            # A cast could wrap a stray index into range.
+            with on_behalf_of("with_index_dtype"):
+                source = _plait.sparse_validate(self.with_values(None))
+        first, second = (ops.cast(x, dtype) for x in source._indices())
         matrix = type(self)(first, second, shape=self.shape, values=self.values)
         limit = np.iinfo(second.dtype.name).max
         if any(isinstance(n, int) and n > limit for n in (*self.shape, self.nnz)):
@@ -197,7 +203,7 @@ class Matrix(_trees.Record):
 
     def to_scipy(self) -> Any:
         """A `csr_array` or a `coo_array` that shares the memory."""
-        return _scipy.from_tensors(self.format, *self._indices(), self.shape, self.values)
+        return _scipy.from_matrix(self)
 
     def coalesce(self) -> Self:
         """Sorted, with repeated entries added up."""
@@ -216,7 +222,9 @@ class Matrix(_trees.Record):
 
     def __rmatmul__(self, x: Operand) -> Tensor:
         columns_first = ops.moveaxis(dense_operand(x, "@: the left operand"), -1, 0)
-        return ops.moveaxis(self.T @ columns_first, 0, -1)
+        with on_behalf_of("@"):
+            product = self._swapped() @ columns_first
+        return ops.moveaxis(product, 0, -1)
 
     def __getitem__(self, key: Any) -> Any:
         """Two integers or arrays look elements up. With a slice, or rows alone, it is a matrix."""
@@ -228,13 +236,27 @@ class Matrix(_trees.Record):
         rows, cols = (*entries, slice(None))[:2]
         if not isinstance(rows, slice) and not isinstance(cols, slice):
             return _plait.sparse_lookup(self, self._positions(rows, 0), self._positions(cols, 1))
-        if not (isinstance(cols, slice) and cols.start is cols.stop is cols.step is None):
+        if not isinstance(cols, slice) or cols.step is not None:
             listed = (ops.flatten(self._positions(x, k)) for k, x in enumerate((rows, cols)))
             return _plait.sparse_submatrix(self, *listed)
+        if not _is_whole(cols):
+            return (self if _is_whole(rows) else self[rows,])._slice_columns(cols)
         if isinstance(rows, slice) and rows.step is None:
             stop = self.shape[0] if rows.stop is None else rows.stop
             return _plait.sparse_slice_rows(self, 0 if rows.start is None else rows.start, stop)
         return _plait.sparse_select_rows(self, ops.flatten(self._positions(rows, 0)))
+
+    def _swapped(self) -> Coo:
+        """The transpose as coordinates, which takes no sort. It shares what tensors it can."""
+        first, col = self._indices()
+        row = ops.segment_ids(first, self.nnz) if isinstance(self, Csr) else first
+        return Coo._of(col, row, self.shape[::-1], self.values)
+
+    def _slice_columns(self, cols: slice) -> Matrix:
+        """One pass picks the entries of a range of columns, where a list needs looking up."""
+        with on_behalf_of("submatrix"):
+            part: Coo = self._swapped()[cols]._swapped()
+            return part.to_csr() if isinstance(self, Csr) else part
 
     def _positions(self, entry: Any, axis: int) -> Any:
         """The rows or the columns that a slice, a mask or some integers pick."""
@@ -319,6 +341,10 @@ class Coo(Matrix):
 FORMATS: dict[str, type[Matrix]] = {"csr": Csr, "coo": Coo}
 
 
+def _is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+
+
 def _is_pair(item: Any) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2
 
@@ -391,17 +417,3 @@ def dense_operand(x: Any, what: str) -> Any:
     if is_matrix(x):
         raise InvalidTypeError(f"{what} must be dense, but is a sparse matrix: use to_dense")
     return x
-
-
-def named_parts(matrix: Any, name: str, what: str) -> dict[str, Any]:
-    if not isinstance(name, str):
-        raise InvalidTypeError(f"{what}: name must be a string, not {type(name).__name__}")
-    parts = as_matrix(matrix, f"{what}: matrix")._parts()
-    return {f"{name}_{part}": tensor for part, tensor in parts.items()}
-
-
-def matrix_inputs(matrix: Any, key: Any) -> dict[str, Any]:
-    """A program's inputs for the name that `sparse.input` took, or for the matrix that it gave."""
-    if isinstance(key, Matrix):
-        key = key._indices()[0].name.rpartition("_")[0]
-    return named_parts(matrix, key, "run")

@@ -10,9 +10,10 @@ import numpy as np
 
 from . import _plait
 from ._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ._mismatches import on_behalf_of
 
 if TYPE_CHECKING:
-    from ._tensor import Tensor
+    from ._matrices import Matrix
 
 
 def is_matrix(item: Any) -> bool:
@@ -38,12 +39,13 @@ def to_arrays(matrix: Any, what: str) -> tuple[str, Any, Any, Any]:
     return matrix.format, first.astype(dtype, copy=False), second.astype(dtype, copy=False), values
 
 
-def from_tensors(
-    format: str, first: Tensor, second: Tensor, shape: tuple[Any, Any], values: Tensor | None
-) -> Any:
+def from_matrix(matrix: Matrix) -> Any:
+    (first, second), shape, values = matrix._indices(), matrix.shape, matrix.values
     tensors = [first, second] if values is None else [first, second, values]
     if not all(x.has_data for x in tensors) or not all(isinstance(n, int) for n in shape):
         raise InvalidTypeError("to_scipy needs data, but this matrix belongs to a graph")
+    if _plait.is_recording():
+        raise InvalidTypeError("to_scipy cannot check the matrix while a graph is open")
     if values is not None and values.ndim != 1:
         raise InvalidValueError(
             f"to_scipy: SciPy has one number for each entry, but the values are {values._type()}"
@@ -58,15 +60,10 @@ def from_tensors(
     else:
         is_half = values.dtype.is_float and values.dtype.bits == 16
         data = _plait.read_data(values, _plait.float32 if is_half else None).numpy()
+    # SciPy's kernels trust their input.
+    with on_behalf_of("to_scipy"):
+        _plait.sparse_validate(matrix.with_values(None))
     a, b = first.numpy(), second.numpy()
-    try:
-        if format == "coo":
-            return scipy.coo_array((data, (a, b)), shape=shape)
-        # SciPy's kernels trust their input, and its own check lets these two through.
-        if a[-1] != len(b) or (a[1:] < a[:-1]).any():
-            raise ValueError(f"indptr must never fall, and must end at {len(b)}")
-        matrix = scipy.csr_array((data, b, a), shape=shape)
-        matrix.check_format(full_check=True)
-    except ValueError as error:
-        raise InvalidValueError(f"to_scipy: {error}") from None
-    return matrix
+    if matrix.format == "coo":
+        return scipy.coo_array((data, (a, b)), shape=shape)
+    return scipy.csr_array((data, b, a), shape=shape)

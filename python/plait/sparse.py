@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias
 from . import _graphs, _plait, _scipy
 from ._errors import InvalidTypeError, InvalidValueError
 from ._ids import as_ids
-from ._matrices import FORMATS, Coo, Csr, Matrix, as_matrix, dense_operand, named_parts
+from ._matrices import FORMATS, Coo, Csr, Matrix, as_matrix, dense_operand
+from ._matrix_ports import named_parts
+from ._mismatches import on_behalf_of
 from ._results import Unstackable
 from .ops import (
     segment_ids,
@@ -224,7 +226,10 @@ def sample_neighbors(
     new integer traces again, so pass an array there.
     """
     record, seeds = _with_ids("sample_neighbors", csr, seeds)
-    return _plait.sparse_sample_neighbors(record.to_csr(), seeds, fanout, seed, replace)
+    if not isinstance(record, Csr):
+        with on_behalf_of("sample_neighbors"):
+            record = record.to_csr()
+    return _plait.sparse_sample_neighbors(record, seeds, fanout, seed, replace)
 
 
 class _Block(NamedTuple):
@@ -245,7 +250,10 @@ def to_block(edges: MatrixLike, seeds: Operand) -> Block:
     must be distinct, and each entry's row must be one of them.
     """
     record, seeds = _with_ids("to_block", edges, seeds)
-    return Block(*_plait.sparse_to_block(record.to_coo(), seeds))
+    if not isinstance(record, Coo):
+        with on_behalf_of("to_block"):
+            record = record.to_coo()
+    return Block(*_plait.sparse_to_block(record, seeds))
 
 
 # Matrices at the edges of a graph.
@@ -263,7 +271,8 @@ def input(
 ) -> Any:
     """Adds the inputs that `to_arrays` lists. `Session.run` takes a matrix for them, under `name`.
 
-    `dtype` is that of the values, and without it there are none. Each has `value_shape`.
+    `dtype` is that of the values, and without it there are none. Each has `value_shape`. The
+    matrix that a run is given may have any format, and either width of ids.
     """
     extents = _plait.as_shape(shape)
     if len(extents) != 2:

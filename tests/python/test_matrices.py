@@ -9,7 +9,7 @@ import scipy.sparse
 
 import plait
 from plait import ops, sparse
-from tests.python.support import DEVICES, assert_same, floats, raises
+from tests.python.support import DEVICES, assert_same, build, floats, raises
 
 DENSE = np.float32([[0, 1, 0, 2], [0, 0, 0, 0], [3, 0, 4, 5]])
 INDPTR, ROW, COL = np.int32([0, 2, 2, 5]), np.int32([0, 0, 2, 2, 2]), np.int32([1, 3, 0, 2, 3])
@@ -89,7 +89,22 @@ def test_an_empty_list_holds_ids():
         (lambda: sparse.from_scipy(DENSE), TypeError, "from_scipy: .*ndarray"),
         (lambda: sparse.from_scipy(scipy.sparse.coo_array(VALUES)), ValueError, "two axes"),
         (lambda: sparse.from_scipy(scipy.sparse.csr_array(DENSE * 1j)), TypeError, "complex"),
-        (lambda: sparse.Csr(INDPTR, COL, (3, 2)).to_scipy(), ValueError, "to_scipy: "),
+        (lambda: sparse.Csr(INDPTR, COL, (3, 2)).to_scipy(), IndexError, "^to_scipy: index [23]"),
+        (lambda: sparse.Coo([-1], [0], (3, 2)).to_scipy(), IndexError, "^to_scipy: index -1"),
+        (
+            lambda: sparse.Coo([2**32], [0], (3, 2)).with_index_dtype("int32"),
+            IndexError,
+            "^with_index_dtype: index 4294967296",
+        ),
+        (lambda: sparse.to_block(sparse.Csr([0, 2, 1], [0]), [0]), ValueError, "^to_block: indptr"),
+        (
+            lambda: sparse.sample_neighbors(sparse.Coo([5], [0], (2, 2)), [0], 1, 0),
+            IndexError,
+            "^sample_neighbors: index 5",
+        ),
+        (lambda: floats(3) @ sparse.Csr(INDPTR, COL, (3, 2)), IndexError, "^@: index [23]"),
+        (lambda: sparse.Csr(INDPTR, COL, (3, 3))[:, 1:], IndexError, "^submatrix: index 3"),
+        (lambda: floats(2) @ sparse.Csr([0, 2, 1], [0]), ValueError, "^@: indptr"),
         (lambda: sparse.Csr([0, 9, 0], []).to_scipy(), ValueError, "to_scipy: indptr"),
         (lambda: sparse.Coo(ROW, COL, floats(5, 2)).to_scipy(), ValueError, "one number"),
         (lambda: sparse.from_arrays({"x": ROW}, "m"), ValueError, "no matrix 'm' among x"),
@@ -108,6 +123,10 @@ def test_operators_and_subscripts_agree_with_the_dense_matrix(kind):
         assert_same(left @ matrix, np.asarray(left) @ DENSE)
     for key in (s[1:], s[::-1], s[[2, -3]], s[:, 1:], s[[2, 0], ::2], s[DENSE[:, 3] > 0]):
         assert_same(matrix[key].to_dense(), DENSE[key])
+    for key in (s[:, -3:-1], s[:, 3:1], s[:, :99], s[1:, :3], s[[2, 0, 2], 2:], s[::-1, -99:1]):
+        for part in (matrix[key], plait.compile(lambda m, key=key: m[key], "reference")(matrix)):
+            assert isinstance(part, kind)
+            assert_same(part.to_dense(), DENSE[key])
     assert_same(matrix[-1].to_dense(), DENSE[-1:])
     assert_same(matrix[2, -1], DENSE[2, -1])
     assert_same(matrix[[0, 2], [1, 1]], DENSE[[0, 2], [1, 1]])
@@ -163,6 +182,33 @@ def test_a_matrix_is_an_input_and_an_output(format, device, tmp_path):
     assert_same(ir(a=theirs, x=features)["y"], dense @ features)
     with raises(ValueError, "5"):
         session.run({"a": random_matrix(0, 3, 5, format), "x": floats(4, 2)})
+
+
+@pytest.mark.parametrize("index_dtype", ["int32", "int64"])
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_a_matrix_is_converted_to_what_an_input_takes(format, index_dtype):
+    ir, x, pattern = plait.Ir(), floats(4), DENSE != 0
+    with ir.main_graph:
+        for name, dtype in (("a", None), ("b", "float32")):
+            matrix = sparse.input(("n", 4), dtype, name, index_dtype=index_dtype, format=format)
+            plait.output(matrix @ x, name + "x")
+    session = plait.Session(ir, "reference")
+    bare = sparse.Coo(ROW, COL).with_index_dtype("int64")
+    for kind in (scipy.sparse.csr_array, scipy.sparse.coo_array, scipy.sparse.csc_matrix):
+        for b, dense in ((kind(DENSE), DENSE), (bare, pattern)):
+            results = session.run({"a": kind(pattern.astype(float)), "b": b})
+            assert_same(results["ax"], pattern @ x)
+            assert_same(results["bx"], dense @ x)
+    with raises(ValueError, "'a' takes no values.*dtype"):
+        session.run({"a": scipy.sparse.csr_array(DENSE), "b": bare})
+
+
+@pytest.mark.parametrize("use", [sparse.to_dense, sparse.is_sorted, sparse.has_duplicates])
+def test_an_indptr_is_checked_although_there_are_no_entries(use):
+    for indptr in ([0, 2, 0], [0, 0, 5], *([[5]] if use is not sparse.to_dense else [])):
+        ir = build(lambda p: use(sparse.Csr(p, [], (len(p) - 1, 4))), p=((len(indptr),), "int64"))
+        with raises(ValueError, f"{use.__name__}: indptr"):
+            plait.Session(ir).run({"p": indptr})
 
 
 def test_a_matrix_is_a_constant_or_a_variable():
