@@ -8,7 +8,9 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--models", action="store_true", help="run tests that download models or peers")
+    parser.addoption(
+        "--models", action="store_true", help="run tests that download models or peers"
+    )
 
 
 def pytest_configure(config):

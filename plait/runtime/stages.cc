@@ -27,7 +27,7 @@ bool is_modest(const Segment::Type& type, std::span<const int64_t> sizes) {
     if (value < 0) return false;
     bytes *= static_cast<double>(std::max<int64_t>(value, 1));
   }
-  return bytes < kMaxBytes / 2;
+  return 2 * bytes < kMaxBytes;
 }
 
 // Follows `Buffer::below`. Unlike `arena_at` it never packs again, which would cost more than most
