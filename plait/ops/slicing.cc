@@ -45,13 +45,13 @@ Attributes slice_attributes(const Operand& x, const Bounds& start, const Bounds&
     if (given != 0 && given != count)
       refuse(ErrorKind::kValue, "slice", "start, stop, step and axis differ in length", x);
   }
-  const Ints axes =
-      normalize_axes("slice", axis ? *axis : Ints::range(0, static_cast<int64_t>(count)), x);
+  const Ints named = axis ? normalize_axes("slice", axis, x) : Ints();
   Shape starts = Shape::filled(x.rank(), 0);
   Shape sizes = x.shape();
   Ints steps = Ints::filled(x.rank(), 1);
   for (size_t i = 0; i < count; ++i) {
-    const Dim& extent = x.shape()[axes[i]];
+    const int64_t along = axis ? named[i] : normalize_axis("slice", static_cast<int64_t>(i), x);
+    const Dim& extent = x.shape()[along];
     const int64_t stride = step.empty() ? 1 : std::clamp(step[i], -kMaxBytes, kMaxBytes);
     if (stride == 0) refuse(ErrorKind::kValue, "slice", "the step cannot be 0", x);
     // Each bound is clamped only on the side that matters to a slice that is not empty, which keeps
@@ -65,9 +65,9 @@ Attributes slice_attributes(const Operand& x, const Bounds& start, const Bounds&
     const Dim distance =
         stride > 0 ? bound(stop, extent, true) - first : first - bound(stop, -1, false);
     const Dim size = ceil_div(plait::max(distance, 0), std::abs(stride));
-    starts[axes[i]] = size == 0 ? Dim(0) : first;
-    sizes[axes[i]] = size;
-    steps[axes[i]] = provably_at_most(size, 1) ? 1 : stride;
+    starts[along] = size == 0 ? Dim(0) : first;
+    sizes[along] = size;
+    steps[along] = provably_at_most(size, 1) ? 1 : stride;
   }
   Attributes attributes;  // A list in braces would copy each, which an eager slice would feel.
   attributes.reserve(3);

@@ -83,7 +83,13 @@ Operand values_for(const OpDef& op, const Operand& x, const Operand& values, boo
 Tensor apply_along(const OpDef& op, const Operand& x, const Operand& indices, const Operand& values,
                    int64_t axis, bool combines, Attributes attributes = {}) {
   attributes.set("axis", normalize_axis(op.function_name(), axis, x));
-  return apply_op(op, {x, indices, values_for(op, x, values, combines)}, std::move(attributes));
+  // A list in braces would copy each operand once more, which an eager call would feel.
+  Operands operands;
+  operands.reserve(3);
+  operands.push_back(x);
+  operands.push_back(indices);
+  operands.push_back(values_for(op, x, values, combines));
+  return apply_op(op, operands, std::move(attributes));
 }
 
 // An op that writes `values` at `indices` along an axis.
@@ -218,8 +224,10 @@ static std::string usual_name(const std::string& reduction) {
 
 static Tensor scatter_with(const OpDef& op, const Operand& x, const Operand& indices,
                            const Operand& values, int64_t axis, const std::string& reduction) {
-  return apply_along(op, x, indices, values, axis, reduction != "none",
-                     {{"reduction", usual_name(reduction)}});
+  Attributes attributes;
+  attributes.reserve(2);  // With room for the axis.
+  attributes.emplace_back("reduction", usual_name(reduction));
+  return apply_along(op, x, indices, values, axis, reduction != "none", std::move(attributes));
 }
 
 Tensor scatter(const Operand& x, const Operand& indices, const Operand& values, int64_t axis,
