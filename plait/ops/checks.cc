@@ -7,25 +7,6 @@ namespace {
 
 using loops::Register;
 
-// A `uint64` beyond the range of `int64` stays too large, rather than turn negative.
-Register to_int64(loops::Emitter& out, Register value) {
-  if (value.dtype == DType::kUInt64)
-    value = out.apply(ScalarOp::kMin, {value, out.constant(INT64_MAX, value)});
-  return out.cast(value, DType::kInt64);
-}
-
-// Compared without their signs, a negative `value` is above every `limit` too.
-Register is_unsigned(loops::Emitter& out, Register value, ScalarOp comparison, Register limit) {
-  return out.apply(comparison, {out.cast(value, DType::kUInt64), out.cast(limit, DType::kUInt64)});
-}
-
-void fault_unless(Element& e, Register holds, Register value, Register bound) {
-  loops::Emitter& out = e.emitter();
-  out.emit({.opcode = loops::Opcode::kFault,
-            .operands = {out.apply(ScalarOp::kNot, {holds}), value, bound},
-            .site = e.node().id});
-}
-
 Register checked_id(Element& e) {
   loops::Emitter& out = e.emitter();
   const Register id = e.load(0, e.index());
@@ -37,8 +18,7 @@ Register checked_id(Element& e) {
 }
 
 std::string describe_bad_id(int64_t id, int64_t extent) {
-  return cat("index ", id, id == INT64_MAX ? " or more" : "",
-             " is out of range for an axis of extent ", extent,
+  return cat("index ", reported(id), " is out of range for an axis of extent ", extent,
              id < 0 ? " (an id cannot be negative)" : "");
 }
 
@@ -55,6 +35,25 @@ const OpDef& checked_ids_op =
                .fault(describe_bad_id, ErrorKind::kIndex));
 
 }  // namespace
+
+Register to_int64(loops::Emitter& out, Register value) {
+  if (value.dtype == DType::kUInt64)
+    value = out.apply(ScalarOp::kMin, {value, out.constant(INT64_MAX, value)});
+  return out.cast(value, DType::kInt64);
+}
+
+Register is_unsigned(loops::Emitter& out, Register value, ScalarOp comparison, Register limit) {
+  return out.apply(comparison, {out.cast(value, DType::kUInt64), out.cast(limit, DType::kUInt64)});
+}
+
+void fault_unless(Element& e, Register holds, Register value, Register bound) {
+  loops::Emitter& out = e.emitter();
+  out.emit({.opcode = loops::Opcode::kFault,
+            .operands = {out.apply(ScalarOp::kNot, {holds}), value, bound},
+            .site = e.node().id});
+}
+
+std::string reported(int64_t value) { return cat(value, value == INT64_MAX ? " or more" : ""); }
 
 Tensor checked_ids(const Tensor& ids, const Dim& extent) {
   return apply_op(checked_ids_op, {ids}, {{"extent", extent}});

@@ -10,6 +10,17 @@
 
 namespace plait::ops {
 
+// For element rules. A `uint64` beyond the range of `int64` stays too large, rather than turn
+// negative.
+loops::Register to_int64(loops::Emitter& out, loops::Register value);
+// For fault rules: a value that `to_int64` gave, which may stand for a greater one.
+std::string reported(int64_t value);
+// Compared without their signs, a negative `value` is above every `limit` too.
+loops::Register is_unsigned(loops::Emitter& out, loops::Register value, loops::ScalarOp comparison,
+                            loops::Register limit);
+// The op's fault rule gets `value` and `bound`.
+void fault_unless(Element& e, loops::Register holds, loops::Register value, loops::Register bound);
+
 // For decompositions: `ids`, but the run raises an index error for one outside [0, extent), and
 // what is fused with the check sees 0 instead.
 Tensor checked_ids(const Tensor& ids, const Dim& extent);

@@ -23,30 +23,18 @@ Register count_as_expected(Element& e) {
   loops::Emitter& out = e.emitter();
   const Register count = e.load(0, {});
   const Register expected = out.index(e.get<Dim>("expected"));
-  const Register differs = out.apply(ScalarOp::kNotEqual, {count, expected});
-  out.emit({.opcode = loops::Opcode::kFault,
-            .operands = {differs, count, expected},
-            .site = e.node().id});
+  fault_unless(e, out.apply(ScalarOp::kEqual, {count, expected}), count, expected);
   return expected;
 }
 
 Register count_within_range(Element& e) {
   loops::Emitter& out = e.emitter();
-  Register given = e.load(0, e.index());
-  if (given.dtype == DType::kUInt64)
-    given = out.apply(ScalarOp::kMin, {given, out.constant(INT64_MAX, given)});
-  const Register count = out.cast(given, DType::kInt64);
+  const Register count = to_int64(out, e.load(0, e.index()));
   const Register most = out.index(e.get<Dim>("most"));
-  // Without its sign, a negative count is above the limit too.
-  const Register wrong =
-      out.apply(ScalarOp::kLess, {out.cast(most, DType::kUInt64), out.cast(count, DType::kUInt64)});
-  out.emit(
-      {.opcode = loops::Opcode::kFault, .operands = {wrong, count, most}, .site = e.node().id});
-  return out.select(wrong, out.constant(0, count), count);
+  const Register within = is_unsigned(out, count, ScalarOp::kLessEqual, most);
+  fault_unless(e, within, count, most);
+  return out.select(within, count, out.constant(0, count));
 }
-
-// A `uint64` beyond the range of `int64` is reported as the end of that range.
-std::string at_least(int64_t value) { return cat(value, value == INT64_MAX ? " or more" : ""); }
 
 const OpDef& check_mask_op =
     define(count_check_op("CheckMask").fault([](int64_t picked, int64_t values) {
@@ -55,16 +43,16 @@ const OpDef& check_mask_op =
 const OpDef& checked_counts_op =
     define(range_check_op("CheckedCounts").fault([](int64_t count, int64_t most) {
       return count < 0 ? cat("a count cannot be negative, but one is ", count)
-                       : cat("a count cannot exceed ", most, ", but one is ", at_least(count));
+                       : cat("a count cannot exceed ", most, ", but one is ", reported(count));
     }));
 const OpDef& checked_total_op =
     define(range_check_op("CheckedTotal").fault([](int64_t total, int64_t /*most*/) {
-      return cat("the result is too large: the counts add up to ", at_least(total));
+      return cat("the result is too large: the counts add up to ", reported(total));
     }));
 const OpDef& checked_bins_op =
     define(range_check_op("CheckedBins").fault([](int64_t id, int64_t /*most*/) {
       return cat(id < 0 ? "an id cannot be negative" : "the result is too large", ", but x holds ",
-                 at_least(id));
+                 reported(id));
     }));
 
 Tensor owners_of_places(const Application& in) {

@@ -1,4 +1,5 @@
 // Checking a matrix, changing its format, and transposing it.
+#include "plait/ops/counting.h"
 #include "plait/sparse/operands.h"
 #include "plait/sparse/pattern.h"
 
@@ -106,7 +107,7 @@ Tensors find_nonzeros(const Application& in) {
   Tensor kept = ops::cast(slices, DType::kBool);
   if (kept.rank() > 1) kept = ops::any(kept, Ints::range(1, kept.rank()));
   measure_entries(ops::sum(kept), dtype, size);
-  const Tensor found = repetitions(kept, size);
+  const Tensor found = ops::repetitions(kept, size);
   const Tensor row = found / wide(shape[1]);
   return {ops::cast(row, dtype), ops::cast(found - row * wide(shape[1]), dtype),
           ops::index_select(slices, found)};

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "plait/graph/element.h"
+#include "plait/ops/checks.h"
+#include "plait/ops/counting.h"
 #include "plait/sparse/operands.h"
 #include "plait/sparse/pattern.h"
 
@@ -28,11 +30,8 @@ Register scan_row(Element& e) {
   const auto matches = [&](const Dim& position) {
     const Register col = e.load(0, {position});
     const Register cols = out.index(e.get<Dim>("cols"));
-    const Register stray = out.apply(kLessEqual, {out.cast(cols, DType::kUInt64),
-                                                  out.cast(out.cast(col, kWide), DType::kUInt64)});
-    out.emit({.opcode = loops::Opcode::kFault,
-              .operands = {stray, out.cast(col, kWide), cols},
-              .site = e.node().id});
+    const Register id = ops::to_int64(out, col);
+    ops::fault_unless(e, ops::is_unsigned(out, id, kLess, cols), id, cols);
     return out.apply(kEqual, {col, wanted});
   };
   if (e.count() == 4) {
@@ -173,7 +172,7 @@ Tensors merge_places(const Application& in) {
   const Sorted sorted(pattern);
   const Tensor is_first = sorted.is_first();
   pattern.measure(ops::sum(is_first), size);
-  const Tensor runs = repetitions(is_first, size + 1);
+  const Tensor runs = ops::repetitions(is_first, size + 1);
   const Tensor firsts = window(runs, 0, size);
   const Tensor row = ops::index_select(sorted.row, firsts);
   return {pattern.narrow(pattern.is_compressed() ? offsets_of(row, pattern.rows()) : row),

@@ -1,4 +1,5 @@
 // Taking some of a matrix's rows and columns. On CSR each op reads only the rows that it takes.
+#include "plait/ops/counting.h"
 #include "plait/ops/sizes.h"
 #include "plait/sparse/operands.h"
 #include "plait/sparse/pattern.h"
@@ -43,7 +44,7 @@ Tensors slice_pattern(const Application& in) {
     const Tensor row = pattern.row() - start;
     const Tensor kept = (row >= 0) & (row < wide(count));
     pattern.measure(ops::sum(kept), size);
-    positions = repetitions(kept, size);
+    positions = ops::repetitions(kept, size);
     outer = wide(ops::index_select(in[0], positions)) - start;
   }
   return {pattern.narrow(outer), pattern.narrow(pattern.col(positions)), positions};

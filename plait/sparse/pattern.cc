@@ -5,6 +5,7 @@
 #include "plait/graph/data_sizes.h"
 #include "plait/graph/element.h"
 #include "plait/ops/checks.h"
+#include "plait/ops/counting.h"
 
 namespace plait::sparse {
 namespace {
@@ -16,13 +17,10 @@ constexpr DType kWide = DType::kInt64;
 int64_t highest(DType dtype) { return Scalar::highest(dtype).as<int64_t>(); }
 
 Register check_element(Element& e) {
-  loops::Emitter& out = e.emitter();
-  const Register fails = out.apply(loops::ScalarOp::kNot, {e.load(0, e.index())});
+  const Register holds = e.load(0, e.index());
   const Register value = e.load(1, e.index());
-  const Register bound = e.load(2, e.index());
-  out.emit(
-      {.opcode = loops::Opcode::kFault, .operands = {fails, value, bound}, .site = e.node().id});
-  return out.constant(0, kWide);
+  ops::fault_unless(e, holds, value, e.load(2, e.index()));
+  return e.emitter().constant(0, kWide);
 }
 
 const OpDef& check_indptr_op = define(check_op("CheckIndptr", ops::describe_bad_indptr));
@@ -181,7 +179,7 @@ Expansion Pattern::expand(const Spans& spans, const Dim& size) const {
   const Dim count = spans.lengths.numel();
   const Tensor offsets = ops::cumulative_sum(spans.lengths, 0, kWide, true);
   measure(ops::select(offsets, {count}), size);
-  const Tensor owners = repetitions(spans.lengths, size);
+  const Tensor owners = ops::repetitions(spans.lengths, size);
   const Tensor shifts = spans.begins - window(offsets, 0, count);
   return {offsets, owners, places_below(size) + ops::index_select(shifts, owners)};
 }
@@ -241,10 +239,6 @@ Tensor window(const Tensor& x, const Dim& first, const Dim& count) {
 
 Tensor shifted(const Tensor& x) { return window(ops::pad(x, {1}, {0}, -1), 0, x.numel()); }
 
-Tensor repetitions(const Tensor& counts, const Dim& size) {
-  return ops::apply_op(op_named("Repetitions"), {counts}, {{"size", size}});
-}
-
 Spans spans_of(const Tensor& keys, const Tensor& wanted) {
   const Tensor begins = ops::searchsorted(keys, wanted);
   return {begins, ops::searchsorted(keys, wanted, "right") - begins};
@@ -252,7 +246,7 @@ Spans spans_of(const Tensor& keys, const Tensor& wanted) {
 
 // An entry is where each row starts from the one after its predecessor's up to its own.
 Tensor offsets_of(const Tensor& sorted_row, const Dim& rows) {
-  return repetitions(sorted_row - shifted(sorted_row), rows + 1);
+  return ops::repetitions(sorted_row - shifted(sorted_row), rows + 1);
 }
 
 Element::Range range_within(Element& e, Register begin, Register end, const Dim& extent,

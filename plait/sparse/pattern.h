@@ -123,8 +123,6 @@ Tensor places_below(const Dim& count);
 Tensor window(const Tensor& x, const Dim& first, const Dim& count);
 // Each element's predecessor, or -1.
 Tensor shifted(const Tensor& x);
-// Each position in `counts`, as often as it says, cut to `size` or padded with their number.
-Tensor repetitions(const Tensor& counts, const Dim& size);
 // Where each of `wanted` stands in the ascending vector `keys`.
 Spans spans_of(const Tensor& keys, const Tensor& wanted);
 // The `indptr` of entries with these rows, which ascend and are in range.
