@@ -30,6 +30,10 @@ Dim abridge(const Dim& work) {
 
 }  // namespace
 
+bool has_variable(const Dim& dim) {
+  return dim.any_atom([](const auto& atom) { return atom->kind == Atom::Kind::kIndex; });
+}
+
 bool any_within(const Block& block, const std::function<bool(const Instruction&)>& test) {
   return std::ranges::any_of(block, [&](const Instruction& instruction) {
     return test(instruction) || any_within(instruction.body, test);
@@ -105,6 +109,20 @@ void Variation::visit(const Block& block, bool under_condition) {
 void restrict_to_tile(Instruction& loop, const Dim& tile, const Dim& size) {
   loop.begin = tile * size;
   loop.end = min(loop.end, loop.begin + size);
+}
+
+void emit_if(loops::BlockEmitter& out, Register condition, const std::function<void()>& body) {
+  out.emit({.opcode = Opcode::kIf, .operands = {condition}, .body = out.collect(body)});
+}
+
+Dim bind_variable(loops::Emitter& out, std::string name, Register value, const Dim& extent) {
+  Dim variable = Dim::index(std::move(name), extent);
+  out.emit({.opcode = Opcode::kBind, .operands = {value}, .variable = variable});
+  return variable;
+}
+
+Register unsigned_index(loops::Emitter& out, const Dim& dim) {
+  return out.cast(out.index(dim), DType::kUInt64);
 }
 
 }  // namespace plait::codegen

@@ -1,10 +1,11 @@
-// What the steps of scheduling ask about loops.
+// What the steps of scheduling ask about loops, and the small pieces that they all emit.
 #pragma once
 
 #include <set>
 #include <string>
 #include <vector>
 
+#include "plait/graph/loops/emitter.h"
 #include "plait/graph/loops/kernel.h"
 
 namespace plait::codegen {
@@ -20,6 +21,9 @@ inline bool is_access(const loops::Instruction& instruction) {
   return instruction.opcode == loops::Opcode::kLoad || instruction.opcode == loops::Opcode::kStore;
 }
 inline const std::string& name_of(const Dim& variable) { return variable.atom()->name; }
+
+// Whether it holds a loop variable or an index from data, and not sizes alone.
+bool has_variable(const Dim& dim);
 
 // Whether `test` holds for some instruction, at any depth.
 bool any_within(const loops::Block& block,
@@ -53,5 +57,12 @@ class Variation {
 
 // Has `loop` run over its block number `tile` alone.
 void restrict_to_tile(loops::Instruction& loop, const Dim& tile, const Dim& size);
+
+void emit_if(loops::BlockEmitter& out, loops::Register condition,
+             const std::function<void()>& body);
+// A new variable that holds `value`, which lies in [0, extent).
+Dim bind_variable(loops::Emitter& out, std::string name, loops::Register value, const Dim& extent);
+// `dim` as a `uint64`, so that a negative one compares as above every limit.
+loops::Register unsigned_index(loops::Emitter& out, const Dim& dim);
 
 }  // namespace plait::codegen

@@ -22,12 +22,12 @@ using loops::ScalarOp;
 std::map<int, Dim> find_tests(const Block& body) {
   std::set<int> ones;
   std::map<int, Dim> extents, tests;
-  const auto is_variable = [](const auto& atom) { return atom->kind == Atom::Kind::kIndex; };
+
   for (const Instruction& instruction : body) {
     const std::vector<Register>& operands = instruction.operands;
     if (instruction.opcode == Opcode::kConstant && instruction.constant.as<double>() == 1)
       ones.insert(instruction.result.id);
-    if (instruction.opcode == Opcode::kIndex && !instruction.index.any_atom(is_variable))
+    if (instruction.opcode == Opcode::kIndex && !has_variable(instruction.index))
       extents[instruction.result.id] = instruction.index;
     if (instruction.opcode == Opcode::kScalar && instruction.op == ScalarOp::kLessEqual &&
         ones.contains(operands[0].id) && extents.contains(operands[1].id) &&

@@ -110,9 +110,7 @@ class Prefetcher {
   }
 
   Dim bind(Register value, const Dim& extent) {
-    Dim variable = Dim::index("ahead" + std::to_string(names_++), extent);
-    out_.emit({.opcode = Opcode::kBind, .operands = {value}, .variable = variable});
-    return variable;
+    return bind_variable(out_, "ahead" + std::to_string(names_++), value, extent);
   }
 
   // The load itself has just run, so its buffer is not empty.
@@ -133,9 +131,10 @@ class Prefetcher {
       return;
     }
     if (!address) return;
-    const auto word = [&](const Dim& dim) { return out_.cast(out_.index(dim), DType::kUInt64); };
+
     const Register clamped =
-        out_.apply(ScalarOp::kMin, {word(*address), word(buffer.elements - 1)});
+        out_.apply(ScalarOp::kMin,
+                   {unsigned_index(out_, *address), unsigned_index(out_, buffer.elements - 1)});
     const Dim position = bind(out_.cast(clamped, DType::kInt64), buffer.elements);
     registers_[load.result.id] = out_.load(load.buffer, position);
   }

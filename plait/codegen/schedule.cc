@@ -114,9 +114,7 @@ void sum_in_blocks(Instruction loop, Register total, loops::BlockEmitter& out) {
 void sum_segment_in_blocks(Instruction loop, Register several, loops::BlockEmitter& out) {
   const Register total = loop.body.back().operands[0];
   const Register wide = out.local(out.constant(0, DType::kFloat64));
-  const auto if_several = [&](const std::function<void()>& body) {
-    out.emit({.opcode = Opcode::kIf, .operands = {several}, .body = out.collect(body)});
-  };
+
   const Dim start = Dim::index(name_of(loop.variable) + "_block", loop.variable.atom()->left);
   Instruction blocks{.opcode = Opcode::kFor,
                      .variable = start,
@@ -126,20 +124,18 @@ void sum_segment_in_blocks(Instruction loop, Register several, loops::BlockEmitt
                      .typical = Dim(1)};
   blocks.body = out.collect([&] {
     // Bound, so that the bounds of a vector loop stay short expressions.
-    const Dim stop = Dim::index(name_of(start) + "_end", loop.variable.atom()->left + 1);
-    out.emit({.opcode = Opcode::kBind,
-              .operands = {out.index(min(loop.end, start + kSumBlock))},
-              .variable = stop});
+    loop.end =
+        bind_variable(out, name_of(start) + "_end", out.index(min(loop.end, start + kSumBlock)),
+                      loop.variable.atom()->left + 1);
     loop.begin = start;
-    loop.end = stop;
     out.emit(std::move(loop));
-    if_several([&] {
+    emit_if(out, several, [&] {
       out.accumulate(loops::ScalarOp::kAdd, wide, out.cast(out.read(total), wide.dtype));
       out.assign(total, out.constant(0, total));
     });
   });
   out.emit(std::move(blocks));
-  if_several([&] { out.assign(total, out.cast(out.read(wide), total.dtype)); });
+  emit_if(out, several, [&] { out.assign(total, out.cast(out.read(wide), total.dtype)); });
 }
 
 // A sum of single elements is so quick that even one block's bookkeeping shows, so it has a loop of
@@ -150,8 +146,7 @@ void sum_segment(Instruction loop, bool single_elements, loops::BlockEmitter& ou
   if (!single_elements) return sum_segment_in_blocks(std::move(loop), several, out);
   const Register one = out.apply(loops::ScalarOp::kNot, {several});
   out.emit({.opcode = Opcode::kIf, .operands = {one}, .body = {loop}});
-  Block blocks = out.collect([&] { sum_segment_in_blocks(std::move(loop), several, out); });
-  out.emit({.opcode = Opcode::kIf, .operands = {several}, .body = std::move(blocks)});
+  emit_if(out, several, [&] { sum_segment_in_blocks(std::move(loop), several, out); });
 }
 
 Block block_sums(Block block, loops::BlockEmitter& out) {

@@ -41,16 +41,6 @@ void set_tasks(loops::Kernel& kernel, const Dim& tasks, const Dim& work) {
   kernel.work = work;
 }
 
-void emit_if(loops::BlockEmitter& out, Register condition, const std::function<void()>& body) {
-  out.emit({.opcode = Opcode::kIf, .operands = {condition}, .body = out.collect(body)});
-}
-
-Dim bind(loops::Emitter& out, std::string name, Register value, const Dim& extent) {
-  Dim variable = Dim::index(std::move(name), extent);
-  out.emit({.opcode = Opcode::kBind, .operands = {value}, .variable = variable});
-  return variable;
-}
-
 // Each task reduces a part of the loop. The last adds the others' results to its own, in order, and
 // goes on to what follows the loop.
 bool split_reduction(loops::Kernel& kernel, Block::iterator loop) {
@@ -132,8 +122,8 @@ Block::iterator find_destination(const loops::Kernel& kernel, Instruction& loop)
     if (!strides) continue;
     const Dim& stride = strides->front();
     const Dim within = *address - stride * at->variable;
-    const auto is_variable = [](const auto& atom) { return atom->kind == Atom::Kind::kIndex; };
-    if (stride != 0 && !stride.any_atom(is_variable) && provably_at_most(0, within) &&
+
+    if (stride != 0 && !has_variable(stride) && provably_at_most(0, within) &&
         provably_at_most(within + 1, stride))
       return at;
   }
@@ -151,7 +141,7 @@ Register is_own(loops::Emitter& out, const Dim& row) {
   constexpr int kRunBits = 4, kHashShift = 56;
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const loops::Kernel& kernel = out.kernel();
-  const auto word = [&](const Dim& dim) { return out.cast(out.index(dim), DType::kUInt64); };
+  const auto word = [&](const Dim& dim) { return unsigned_index(out, dim); };
   Register hash = out.apply(ScalarOp::kShiftRight, {word(row), word(kRunBits)});
   hash = out.apply(ScalarOp::kMul, {hash, out.constant(kGoldenRatio, hash)});
   hash = out.apply(ScalarOp::kShiftRight, {hash, word(kHashShift)});
@@ -191,14 +181,14 @@ void share_scatter(loops::Kernel& kernel, Instruction& loop) {
       std::for_each(loop.body.begin(), destination + 1,
                     [&](const Instruction& instruction) { out.emit(instruction); });
       const Register listed = out.read(count);
-      out.store(list, bind(out, "slot", listed, room), out.index(loop.variable));
+      out.store(list, bind_variable(out, "slot", listed, room), out.index(loop.variable));
       const Register own = out.cast(is_own(out, destination->variable), DType::kInt64);
       out.assign(count, out.apply(ScalarOp::kAdd, {listed, own}));
     });
     drop_faults(listing.body);
     out.emit(std::move(listing));
 
-    const Dim listed = bind(out, "listed", out.read(count), room + 1);
+    const Dim listed = bind_variable(out, "listed", out.read(count), room + 1);
     const Dim slot = Dim::index("slot", room);
     Block turn = out.collect([&] {
       out.emit(

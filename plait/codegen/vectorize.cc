@@ -199,10 +199,10 @@ class Vectorizer {
       return;
     }
     const auto if_left_within = [&](int above, int most, const std::function<void()>& body) {
-      const Register within =
-          out_.apply(ScalarOp::kLess, {out_.cast(out_.index(left - above - 1), DType::kUInt64),
-                                       out_.constant(most - above, DType::kUInt64)});
-      out_.emit({.opcode = Opcode::kIf, .operands = {within}, .body = out_.collect(body)});
+      const Register within = out_.apply(
+          ScalarOp::kLess,
+          {unsigned_index(out_, left - above - 1), out_.constant(most - above, DType::kUInt64)});
+      emit_if(out_, within, body);
     };
     emit_passes(loop.begin, loop.end - half, widest, min(half, loop.end - half - loop.variable));
     // A masked store is slow, but beside a whole reduction it is not worth more code.
@@ -243,7 +243,7 @@ class Vectorizer {
     // Combining the lanes is worth skipping when the range is empty.
     const Register any =
         out_.apply(ScalarOp::kLess, {out_.index(range.begin), out_.index(range.end)});
-    out_.emit({.opcode = Opcode::kIf, .operands = {any}, .body = out_.collect(emit_loops)});
+    emit_if(out_, any, emit_loops);
   }
 
   Register first_lanes(const Dim& count, int lanes) {

@@ -73,12 +73,8 @@ static const OpDef& index_range_op = define(
         .infer(infer_index_range)
         .decompose([](const Application& in) {
           const auto axis = in.get<int64_t>("axis");
-          const Shape& shape = in[0].shape();
-          const Dim first = resolve_bound(in.get<Dim>("start"), shape[axis]);
-          return apply_op(op_named("Slice"), {in[0]},
-                          {{"starts", Shape::filled(shape.size(), 0).with(axis, first)},
-                           {"sizes", in.result.shape},
-                           {"steps", Ints::filled(shape.size(), 1)}});
+          const Dim first = resolve_bound(in.get<Dim>("start"), in[0].shape()[axis]);
+          return window(in[0], first, in.result.shape[axis], axis);
         }));
 
 Tensor index_select(const Operand& x, const IndexRange& range, int64_t axis) {

@@ -46,10 +46,12 @@ Dim measure(const Operand& count) {
   return size;
 }
 
-Tensor first_slices(const Tensor& x, const Dim& count) {
+Tensor first_slices(const Tensor& x, const Dim& count) { return window(x, 0, count); }
+
+Tensor window(const Tensor& x, const Dim& first, const Dim& count, int64_t axis) {
   return apply_op(op_named("Slice"), {x},
-                  {{"starts", Shape::filled(x.rank(), 0)},
-                   {"sizes", x.shape().with(0, count)},
+                  {{"starts", Shape::filled(x.rank(), 0).with(axis, first)},
+                   {"sizes", x.shape().with(axis, count)},
                    {"steps", Ints::filled(x.rank(), 1)}});
 }
 

@@ -13,6 +13,8 @@ Dim size_from(std::string_view function, std::string_view parameter, const Opera
 // The first `count` slices of `x` along axis 0. Unlike `slice` it does not clamp, so the extent is
 // exactly `count`, and each run checks that there are as many.
 Tensor first_slices(const Tensor& x, const Dim& count);
+// The same from `first` on, along any axis.
+Tensor window(const Tensor& x, const Dim& first, const Dim& count, int64_t axis = 0);
 
 // A slice's bound on an axis of `extent`, counted from the start but not yet clamped.
 Dim resolve_bound(const Dim& bound, const Dim& extent);

@@ -209,8 +209,7 @@ static const OpDef& scatter_op = define(scattering_op(
     "Scatter",
     "`x` with each of `values` at its own position, but moved along `axis` to its index. `indices` "
     "has the rank of `x`. With `reduction` \"none\" the last write wins; \"sum\", \"prod\", "
-    "\"max\" "
-    "and \"min\" combine with what is there."));
+    "\"max\" and \"min\" combine with what is there."));
 // An op of its own, so that its errors have the name that the user wrote.
 static const OpDef& scatter_reduce_op =
     define(scattering_op("ScatterReduce", "`Scatter`, for `scatter_reduce`.").without_twin());

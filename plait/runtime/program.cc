@@ -14,12 +14,6 @@ namespace {
 constexpr int kMostThreads = 4096;
 constexpr size_t kInstancesKept = 64;
 
-bool is_known(const Dim& dim, const Sizes& sizes) {
-  return !dim.any_atom([&](const std::shared_ptr<const Atom>& atom) {
-    return atom->is_symbol() && !sizes.contains(atom->name);
-  });
-}
-
 // With a value for each extent that does not depend on data.
 TensorType result_type(TensorType type, const Sizes& sizes) {
   for (Dim& dim : type.shape) {

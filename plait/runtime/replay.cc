@@ -10,6 +10,7 @@
 #include "plait/graph/inference.h"
 #include "plait/graph/inlining.h"
 #include "plait/runtime/interruption.h"
+#include "plait/runtime/requirements.h"
 
 namespace plait {
 namespace {
@@ -54,11 +55,6 @@ class Replay {
   }
 
  private:
-  bool is_known(const Dim& dim) const {
-    return std::ranges::all_of(
-        dim.symbols(), [&](const Dim& symbol) { return sizes_.contains(symbol.atom()->name); });
-  }
-
   // Learns the sizes that the node finds, in place of what an earlier turn of a loop found. One
   // that no result shows is the node's own affair.
   Tensors run_and_measure(const Node& node, const Tensors& operands) {
@@ -78,12 +74,12 @@ class Replay {
 
   // Whether `size` was unknown, and an extent that is the sum of it and of known sizes tells it.
   bool solve(const Dim& size, const Node& node, const Tensors& results) {
-    if (is_known(size)) return false;
+    if (is_known(size, sizes_)) return false;
     for (size_t i = 0; i < results.size(); ++i) {
       const Shape& shape = node.outputs[i]->shape();
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         const Dim rest = shape[axis] - size;
-        if (!is_known(rest)) continue;
+        if (!is_known(rest, sizes_)) continue;
         sizes_[size.atom()->name] = results[i].shape()[axis].value() - rest.evaluate(sizes_);
         return true;
       }
@@ -93,11 +89,12 @@ class Replay {
 
   Tensors run_op(const Node& node, const Tensors& operands) {
     for (const Requirement& requirement : node.requirements) {
-      if (is_known(requirement.left) && is_known(requirement.right) && !requirement.holds(sizes_))
+      if (is_known(requirement.left, sizes_) && is_known(requirement.right, sizes_) &&
+          !requirement.holds(sizes_))
         fail_requirement(node, sizes_);
     }
     Attributes attributes = node.attributes.substitute([&](const Dim& atom) {
-      return is_known(atom) ? std::optional<Dim>(atom.evaluate(sizes_)) : std::nullopt;
+      return is_known(atom, sizes_) ? std::optional<Dim>(atom.evaluate(sizes_)) : std::nullopt;
     });
     try {
       if (node.op->effect() == Effect::kView)

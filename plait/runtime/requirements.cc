@@ -86,6 +86,12 @@ void SourceRequirements::fail(const Requirement& broken, const Sizes& sizes) con
   fail_plan_requirement(broken, sizes);
 }
 
+bool is_known(const Dim& dim, const Sizes& sizes) {
+  return !dim.any_atom([&](const std::shared_ptr<const Atom>& atom) {
+    return atom->is_symbol() && !sizes.contains(atom->name);
+  });
+}
+
 std::vector<std::string> names_in(std::span<const Dim> dims) {
   std::vector<std::string> names;
   for (const Dim& dim : dims) {

@@ -51,6 +51,9 @@ struct Condition {
   Formula left, right;
 };
 
+// Whether each name in `dim` has a value.
+bool is_known(const Dim& dim, const Sizes& sizes);
+
 // Each once.
 std::vector<std::string> names_in(std::span<const Dim> dims);
 std::vector<std::string> names_in(const Requirement& requirement);

@@ -88,13 +88,13 @@ Tensors label_edges(const Application& in) {
   measure_as(ops::where(in_step, 0, wide(nnz)), in.get<Dim>("out_of_step"));
   const Dim unsorted = min(in.get<Dim>("out_of_step"), nnz);
 
-  const Tensor row = window(pattern.narrow(pattern.row()), 0, unsorted);
+  const Tensor row = ops::window(pattern.narrow(pattern.row()), 0, unsorted);
   const Tensors factors = ops::apply_list_op(
       op_named("Factorize"), {ops::concat({seeds, row, pattern.narrow(pattern.col())})});
   const Tensor& labels = factors[0];
-  const Tensor row_labels = window(labels, count, unsorted);
+  const Tensor row_labels = ops::window(labels, count, unsorted);
   const Tensor sound =
-      once_distinct(seeds, window(labels, 0, count)) +
+      once_distinct(seeds, ops::window(labels, 0, count)) +
       ops::sum(check(check_rows_op, wide(row_labels) < wide(count), row, places_below(unsorted)));
   const Dim& others = in.get<Dim>("others");
   measure_as(factors[2] - wide(count) + sound, others);
@@ -104,11 +104,11 @@ Tensors label_edges(const Application& in) {
   const Tensor indptr =
       ops::where(in_step, walked, offsets_of(ops::index_select(keys, order), count)) + sound;
   const Tensor positions =
-      ops::concat({order, window(places_below(nnz), unsorted, nnz - unsorted)});
-  const Tensor indices = ops::index_select(window(labels, count + unsorted, nnz), positions);
+      ops::concat({order, ops::window(places_below(nnz), unsorted, nnz - unsorted)});
+  const Tensor indices = ops::index_select(ops::window(labels, count + unsorted, nnz), positions);
   // A product's loop should read these as plain arrays, from which it can prefetch its rows.
-  const auto stored = [](const Tensor& x) { return ops::apply_op(op_named("Alone"), {x}); };
-  return {stored(pattern.narrow(indptr)), stored(indices + pattern.narrow(sound)), positions,
+
+  return {alone(pattern.narrow(indptr)), alone(indices + pattern.narrow(sound)), positions,
           ops::first_slices(factors[1], count + others)};
 }
 

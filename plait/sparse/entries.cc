@@ -5,6 +5,7 @@
 #include "plait/graph/element.h"
 #include "plait/ops/checks.h"
 #include "plait/ops/counting.h"
+#include "plait/ops/sizes.h"
 #include "plait/sparse/operands.h"
 #include "plait/sparse/pattern.h"
 
@@ -173,7 +174,7 @@ Tensors merge_places(const Application& in) {
   const Tensor is_first = sorted.is_first();
   pattern.measure(ops::sum(is_first), size);
   const Tensor runs = ops::repetitions(is_first, size + 1);
-  const Tensor firsts = window(runs, 0, size);
+  const Tensor firsts = ops::window(runs, 0, size);
   const Tensor row = ops::index_select(sorted.row, firsts);
   return {pattern.narrow(pattern.is_compressed() ? offsets_of(row, pattern.rows()) : row),
           pattern.narrow(ops::index_select(sorted.col, firsts)), sorted.order, runs};

@@ -92,11 +92,11 @@ Tensors cross_rows_and_columns(const Application& in) {
   const Dim count = listed.numel();
   const Tensor labels = ops::apply_list_op(op_named("Factorize"),
                                            {ops::concat({listed, pattern.col(entries.places)})})[0];
-  const Tensor listed_labels = window(labels, 0, count);
+  const Tensor listed_labels = ops::window(labels, 0, count);
   const Tensor order = ops::argsort(listed_labels);
   // No listed column has the label `count`, so that can stand for all the later ones.
   const Tensor offsets = offsets_of(ops::index_select(listed_labels, order), count + 1);
-  const Tensor label = ops::minimum(window(labels, count, candidates), wide(count));
+  const Tensor label = ops::minimum(ops::window(labels, count, candidates), wide(count));
   const Tensor begins = ops::index_select(offsets, label);
   const Spans matches = {begins, ops::index_select(offsets, label + 1) - begins};
   const Expansion copies = pattern.expand(matches, in.get<Dim>("size"));

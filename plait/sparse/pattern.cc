@@ -6,6 +6,7 @@
 #include "plait/graph/element.h"
 #include "plait/ops/checks.h"
 #include "plait/ops/counting.h"
+#include "plait/ops/sizes.h"
 
 namespace plait::sparse {
 namespace {
@@ -36,10 +37,6 @@ const OpDef& alone_op =
                .operand("x")
                .infer([](Call& call) { return call.type(0); })
                .element([](Element& e) { return e.load(0, e.index()); }, Cost::kCheap));
-
-// Keeps checks out of a gather's loop. The shorter that is, the more of its cache misses a
-// processor waits for at once.
-Tensor alone(const Tensor& x) { return ops::apply_op(alone_op, {x}); }
 
 // Checks neighbours in an `indptr`.
 Tensor check_span(const Tensor& begins, const Tensor& ends, const Dim& nnz) {
@@ -134,7 +131,7 @@ Tensor Pattern::col(const Tensor& positions) const {
 Tensor Pattern::outer() const {
   if (!compressed_) return row();
   const Tensor offsets = wide(outer_);
-  const Tensor before = window(ops::pad(offsets, {1}, {0}), 0, rows() + 1);
+  const Tensor before = ops::window(ops::pad(offsets, {1}, {0}), 0, rows() + 1);
   return offsets + sound_ends() + check_span(before, offsets, nnz());
 }
 
@@ -180,7 +177,7 @@ Expansion Pattern::expand(const Spans& spans, const Dim& size) const {
   const Tensor offsets = ops::cumulative_sum(spans.lengths, 0, kWide, true);
   measure(ops::select(offsets, {count}), size);
   const Tensor owners = ops::repetitions(spans.lengths, size);
-  const Tensor shifts = spans.begins - window(offsets, 0, count);
+  const Tensor shifts = spans.begins - ops::window(offsets, 0, count);
   return {offsets, owners, places_below(size) + ops::index_select(shifts, owners)};
 }
 
@@ -217,6 +214,8 @@ void measure_entries(const Tensor& count, DType dtype, const Dim& size) {
   measure_as(count + check(check_entry_count_op, count <= most, count, most), size);
 }
 
+Tensor alone(const Tensor& x) { return ops::apply_op(alone_op, {x}); }
+
 Tensor wide(const Operand& ids) { return ids.to_tensor(kWide); }
 
 Tensor ids_below(const Tensor& ids, const Dim& extent) {
@@ -232,12 +231,7 @@ Tensor subscripts_into(const Tensor& subscripts, const Dim& extent) {
 
 Tensor places_below(const Dim& count) { return ops::positions({count}, 0); }
 
-Tensor window(const Tensor& x, const Dim& first, const Dim& count) {
-  return ops::apply_op(op_named("Slice"), {x},
-                       {{"starts", Shape{first}}, {"sizes", Shape{count}}, {"steps", Ints{1}}});
-}
-
-Tensor shifted(const Tensor& x) { return window(ops::pad(x, {1}, {0}, -1), 0, x.numel()); }
+Tensor shifted(const Tensor& x) { return ops::window(ops::pad(x, {1}, {0}, -1), 0, x.numel()); }
 
 Spans spans_of(const Tensor& keys, const Tensor& wanted) {
   const Tensor begins = ops::searchsorted(keys, wanted);

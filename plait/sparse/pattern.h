@@ -119,8 +119,9 @@ Tensor ids_below(const Tensor& ids, const Dim& extent);
 Tensor subscripts_into(const Tensor& subscripts, const Dim& extent);
 // 0, 1, 2...
 Tensor places_below(const Dim& count);
-// The `count` elements of a vector from `first` on, which must all be there.
-Tensor window(const Tensor& x, const Dim& first, const Dim& count);
+// `x`, stored, which keeps checks out of a gather's loop. The shorter that is, the more of its
+// cache misses a processor waits for at once.
+Tensor alone(const Tensor& x);
 // Each element's predecessor, or -1.
 Tensor shifted(const Tensor& x);
 // Where each of `wanted` stands in the ascending vector `keys`.
