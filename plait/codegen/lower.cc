@@ -8,6 +8,7 @@
 #include "plait/codegen/nest_emitter.h"
 #include "plait/graph/element.h"
 #include "plait/graph/op.h"
+#include "plait/graph/updates.h"
 
 namespace plait::codegen {
 namespace {
@@ -267,11 +268,28 @@ Register Lowering::compute(const Value& value, const Index& index) {
   return value.producer->op->element_rule()(element);
 }
 
+loops::Kernel with_own_loops(const Graph& region, loops::Kernel kernel) {
+  const Node& node = region.nodes().back();
+  for (const Value* input : region.inputs())
+    kernel.buffers.push_back({Buffer::Role::kInput, input->dtype(), input->shape().numel()});
+  std::vector<int> buffers;
+  for (const Value* input : node.inputs) buffers.push_back(input->id);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (const int operand = overwritten_operand(node, i); operand >= 0)
+      buffers[operand] = static_cast<int>(kernel.buffers.size());
+    const Value& output = *node.outputs[i];
+    kernel.buffers.push_back({Buffer::Role::kOutput, output.dtype(), output.shape().numel()});
+  }
+  node.op->loops_rule()(node, buffers, kernel);
+  return kernel;
+}
+
 }  // namespace
 
 loops::Kernel lower_region(const Graph& region, int size_count, const Nest& nest) {
   loops::Kernel kernel;
   kernel.size_count = size_count;
+  if (region.nodes().back().op->loops_rule()) return with_own_loops(region, std::move(kernel));
   Lowering lowering(region, nest, kernel);
   // A write through a transposed view is better made in the order of the memory beneath it.
   const Node& root = region.nodes().back();

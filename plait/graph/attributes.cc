@@ -1,6 +1,7 @@
 #include "plait/graph/attributes.h"
 
 #include "plait/core/scalar.h"
+#include "plait/graph/lang/code.h"
 #include "plait/graph/rewriter.h"
 
 namespace plait {
@@ -16,6 +17,8 @@ std::string to_string(const Attribute& value) {
           return held.short_name();
         } else if constexpr (std::is_same_v<T, Body>) {
           return cat('@', held->name());
+        } else if constexpr (std::is_same_v<T, lang::CodePtr>) {
+          return quote(held->name);
         } else if constexpr (std::is_same_v<T, Dim>) {
           return held.to_string();
         } else {

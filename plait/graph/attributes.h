@@ -15,12 +15,17 @@
 namespace plait {
 
 class Graph;
+namespace lang {
+struct Code;
+using CodePtr = std::shared_ptr<const Code>;
+}  // namespace lang
 
 // A graph that a node runs. It no longer changes, uses no value of another graph, and has no
 // variables. Its named dimensions are those of the graph around it.
 using Body = std::shared_ptr<const Graph>;
 
-using Attribute = std::variant<bool, int64_t, double, std::string, DType, Dim, Ints, Shape, Body>;
+using Attribute =
+    std::variant<bool, int64_t, double, std::string, DType, Dim, Ints, Shape, Body, lang::CodePtr>;
 
 // Names the alternatives of `Attribute`, in the same order.
 enum class AttributeKind : uint8_t {
@@ -32,7 +37,8 @@ enum class AttributeKind : uint8_t {
   kDim,
   kInts,
   kShape,
-  kBody
+  kBody,
+  kCode
 };
 
 inline AttributeKind kind_of(const Attribute& value) {

@@ -31,9 +31,10 @@ std::string claim_name(std::unordered_set<std::string>& taken, std::string name,
 constexpr int kMostDepth = 32;
 constexpr int64_t kMostExpandedSize = 10'000'000;
 
-std::vector<size_t> written_operands(const OpDef& op, size_t count,
-                                     const std::vector<Body>& bodies) {
+std::vector<size_t> written_operands(const OpDef& op, size_t count, const Attributes& attributes) {
+  if (op.written_rule()) return op.written_rule()(attributes);
   if (op.effect() == Effect::kWrite) return {0};
+  const std::vector<Body> bodies = bodies_of(attributes);
   std::vector<size_t> written;
   for (size_t i = op.first_argument(); !bodies.empty() && i < count; ++i) {
     const auto writes = [&](const Body& body) {
@@ -42,6 +43,12 @@ std::vector<size_t> written_operands(const OpDef& op, size_t count,
     if (std::ranges::any_of(bodies, writes)) written.push_back(i);
   }
   return written;
+}
+
+bool may_speak(const Node& node) {
+  if (node.op->speaking_rule()) return node.op->speaking_rule()(node.attributes);
+  return node.op->control() != Control::kNone &&
+         std::ranges::any_of(bodies_of(node.attributes), &Graph::speaks);
 }
 
 bool is_joint_view(const Value& root) {
@@ -105,7 +112,7 @@ const Node& Graph::add_node(const OpDef& op, std::vector<const Value*> inputs,
   const std::string& origin = provenance.origin;
   Inferred inferred = infer(op, types, std::move(attributes), origin);
   const std::vector<Body> bodies = bodies_of(inferred.attributes);
-  std::vector<size_t> written = written_operands(op, inputs.size(), bodies);
+  std::vector<size_t> written = written_operands(op, inputs.size(), inferred.attributes);
   for (const size_t operand : written) check_writable(op, *inputs[operand], origin);
   int depth = depth_;
   int64_t size = expanded_size_ + 1;
@@ -179,6 +186,8 @@ Node& Graph::add_inferred_node(const OpDef& op, std::vector<const Value*> inputs
     node.outputs.push_back(&result);
   }
   note_sizes(node);
+  node.speaks = may_speak(node);
+  speaks_ = speaks_ || node.speaks;
   return node;
 }
 

@@ -88,6 +88,9 @@ struct Node : Provenance {
   std::vector<size_t> written;  // The positions of the operands that it writes.
   int id = 0;                   // The position in `Graph::nodes()`.
   Placement placement;
+  // It, or a node of a body, may print or fail on purpose. Such nodes all run, in the order
+  // written.
+  bool speaks = false;
 };
 
 struct Output : Provenance {
@@ -143,6 +146,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   Dim new_size(std::string_view stem);
   // Whether a node, or one in a body, finds a size from data.
   bool finds_sizes() const { return finds_sizes_; }
+  bool speaks() const { return speaks_; }
 
  private:
   void note_sizes(const Node& node);
@@ -157,7 +161,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::vector<const Value*> inputs_, constants_, variables_;
   std::vector<Output> outputs_;
   std::unordered_set<std::string> source_names_, output_names_, size_names_;
-  bool finds_sizes_ = false;
+  bool finds_sizes_ = false, speaks_ = false;
   int depth_ = 0;
   int64_t expanded_size_ = 0;
   std::shared_ptr<Footprints> footprints_;  // What checking writes has learnt of the views.

@@ -20,7 +20,7 @@ constexpr std::array kDTypesNames = {"any dtype",     "bool",     "an integer",
                                      "int32 or int64"};
 constexpr std::array kKindNames = {
     "a bool",      "an integer",         "a float", "a string", "a dtype",
-    "a dimension", "a list of integers", "a shape", "a graph"};
+    "a dimension", "a list of integers", "a shape", "a graph",  "a kernel"};
 
 void check_operands(const OpDef& op, const Call& call) {
   using Count = OperandDef::Count;

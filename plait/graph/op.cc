@@ -88,6 +88,7 @@ OpDef& OpDef::procedure(DomainRule domain, std::function<void(Element&)> rule) {
 }
 
 Domain OpDef::domain(const Node& node) const {
+  if (taken_rule_) return {};
   return domain_ ? domain_(node) : Domain{node.output()->shape()};
 }
 
@@ -101,6 +102,31 @@ OpDef& OpDef::patch(PatchRule rule) {
 OpDef& OpDef::fault(FaultRule rule, ErrorKind kind) {
   fault_kind_ = kind;
   fault_rule_ = std::move(rule);
+  return *this;
+}
+
+OpDef& OpDef::loop_nest(LoopsRule rule) {
+  loops_rule_ = std::move(rule);
+  return *this;
+}
+
+OpDef& OpDef::writes(OperandRule rule) {
+  written_rule_ = std::move(rule);
+  return *this;
+}
+
+OpDef& OpDef::takes_over(OperandRule rule) {
+  taken_rule_ = std::move(rule);
+  return *this;
+}
+
+OpDef& OpDef::speaks(Question question) {
+  speaking_rule_ = std::move(question);
+  return *this;
+}
+
+OpDef& OpDef::fuses() {
+  fuses_ = true;
   return *this;
 }
 
@@ -213,9 +239,9 @@ const AttributeDef* OpDef::find_attribute(std::string_view name) const {
 }
 
 const OpDef& define(const OpDef& op) {
-  PLAIT_CHECK(
-      op.inference_ && (op.element_rule_ || op.decomposition_ || op.control_ != Control::kNone),
-      op.name());
+  PLAIT_CHECK(op.inference_ && (op.element_rule_ || op.decomposition_ || op.loops_rule_ ||
+                                op.written_rule_ || op.control_ != Control::kNone),
+              op.name());
   OpDef& pure = insert(op);
   pure.function_name_ = op.function_name();  // Builders ask for it on every call.
   if (!op.wants_twin_ || !(op.elementwise_ || op.rearranges_ || op.patch_rule_)) return pure;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,15 +23,16 @@ namespace plait {
 class Call;
 class Element;
 namespace loops {
+struct Kernel;
 struct Register;
-}
+}  // namespace loops
 
 // A set of dtypes that an operand accepts. Ids are `int32` or `int64`.
 enum class DTypes : uint8_t { kAny, kBools, kIntegers, kFloats, kNumbers, kIntegersOrBools, kIds };
 bool accepts(DTypes set, DType dtype);
 
 enum class Effect : uint8_t {
-  kPure,   // But for what its bodies write, which `Node::written` tells.
+  kPure,   // But for what its bodies or its code write, which `Node::written` tells.
   kView,   // The result is an alias of the first operand, or of all if they are a list.
   kWrite,  // The pure twin's result overwrites the first operand, and the result is its alias.
 };
@@ -117,6 +119,13 @@ class OpDef {
   // `positions` is `int64`, has the first operand's shape, and tells where each of its elements is.
   using PatchRule = std::function<Patch(const Application&, const Tensor& positions)>;
 
+  // Gives the positions of some operands of a node, in ascending order.
+  using OperandRule = std::function<std::vector<size_t>(const Attributes&)>;
+  using Question = std::function<bool(const Attributes&)>;
+  // Gives the kernel its body. `buffers` has each operand's, which is its result's if one takes it
+  // over.
+  using LoopsRule = std::function<void(const Node&, std::span<const int> buffers, loops::Kernel&)>;
+
   OpDef(std::string name, std::string doc) : name_(std::move(name)), doc_(std::move(doc)) {}
 
   // Defining.
@@ -136,6 +145,14 @@ class OpDef {
   // a twin that writes those elements alone, through any view.
   OpDef& patch(PatchRule rule);
   OpDef& control(Control kind);
+  // A primitive that is a kernel by itself. Its operands are stored, and it is always launched.
+  OpDef& loop_nest(LoopsRule rule);
+  // The node writes some elements of these operands, and its results are no aliases.
+  OpDef& writes(OperandRule rule);
+  // Its results, from the first, take over the memory of these operands.
+  OpDef& takes_over(OperandRule rule);
+  // Whether the node may print or fail on purpose. If so it always runs, and in its turn.
+  OpDef& speaks(Question question);
   // For an op whose faults are not about an index that may count from the end.
   OpDef& fault(FaultRule rule, ErrorKind kind = ErrorKind::kValue);
   OpDef& decompose(Decomposition decomposition);
@@ -160,6 +177,8 @@ class OpDef {
   OpDef& overwrites();
   // For passes alone: no user's graph may hold it, and it is never merged or folded.
   OpDef& internal();
+  // For an internal op that may join its user's kernel as any other op does.
+  OpDef& fuses();
   // The result has the operand's bytes, so one buffer can serve both.
   OpDef& keeps_bytes();
   // For an elementwise op whose first operand is no place for its result.
@@ -189,6 +208,10 @@ class OpDef {
   bool is_repeating() const { return repeats_; }
   bool is_overwriting() const { return overwrites_; }
   bool is_internal() const { return internal_; }
+  // Whether its kernel ends with it, although it has an element rule.
+  bool ends_kernel() const {
+    return is_procedure() || (internal_ && !fuses_ && cost_ != Cost::kFree);
+  }
   bool is_procedure() const { return domain_ != nullptr; }
   // Whether the host takes the result, an `int64` of rank 0, as the size that the op finds.
   bool is_measuring() const { return finds_sizes_ && element_rule_ != nullptr; }
@@ -210,6 +233,10 @@ class OpDef {
   const FaultRule& fault_rule() const { return fault_rule_; }
   ErrorKind fault_kind() const { return fault_kind_; }
   const PatchRule& patch_rule() const { return patch_rule_; }
+  const LoopsRule& loops_rule() const { return loops_rule_; }
+  const OperandRule& written_rule() const { return written_rule_; }
+  const OperandRule& taken_rule() const { return taken_rule_; }
+  const Question& speaking_rule() const { return speaking_rule_; }
 
  private:
   friend const OpDef& define(const OpDef& op);
@@ -225,6 +252,7 @@ class OpDef {
   bool repeats_ = false;
   bool overwrites_ = false;
   bool internal_ = false;
+  bool fuses_ = false;
   bool finds_sizes_ = false;
   bool wants_twin_ = true;
   Control control_ = Control::kNone;
@@ -236,6 +264,9 @@ class OpDef {
   ListDecomposition decomposition_;
   ViewMap view_map_;
   PatchRule patch_rule_;
+  LoopsRule loops_rule_;
+  OperandRule written_rule_, taken_rule_;
+  Question speaking_rule_;
   FaultRule fault_rule_;
   ErrorKind fault_kind_ = ErrorKind::kValue;
 };

@@ -37,7 +37,8 @@ Region extract_region(std::span<const Node* const> nodes, KeepConstants keep) {
 
   std::unordered_map<const Value*, const Value*> inside;
   const auto import = [&](const Value* value) {
-    if (value->is_constant() && (keep == KeepConstants::kAll || value->shape().numel() == 1)) {
+    if (value->is_constant() && keep != KeepConstants::kNone &&
+        (keep == KeepConstants::kAll || value->shape().numel() == 1)) {
       return graph.add_constant(value->data);
     }
     region.inputs.push_back(value);

@@ -22,6 +22,7 @@ struct Region {
 enum class KeepConstants : uint8_t {
   kAll,      // For a library, which packs its weights.
   kScalars,  // For generated code: constants of more than one element become inputs.
+  kNone,     // For an op with loops of its own.
 };
 
 // `nodes` are in program order, and the results of the last are the outputs.

@@ -16,7 +16,8 @@ bool is_inferred_as_before(const Node& node, const std::vector<Tensor>& operands
     return value != nullptr && value->graph == &graph && value->type == input->type;
   };
   return node.op->effect() == Effect::kPure && node.op->control() == Control::kNone &&
-         node.outputs.size() == 1 && std::ranges::equal(operands, node.inputs, is_alike);
+         node.written.empty() && node.outputs.size() == 1 &&
+         std::ranges::equal(operands, node.inputs, is_alike);
 }
 
 }  // namespace

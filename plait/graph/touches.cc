@@ -40,7 +40,7 @@ class Walk {
       const size_t first =
           effect == Effect::kView ? node.op->shown_operands(node.inputs.size()) : 0;
       for (size_t i = first; i < node.inputs.size(); ++i)
-        touch(event, footprints, *node.inputs[i], effect == Effect::kWrite && i == 0);
+        touch(event, footprints, *node.inputs[i], std::ranges::binary_search(node.written, i));
     }
     add_outputs(graph.nodes().size());
     visit_(graph, events);

@@ -124,6 +124,10 @@ Tensor blank(const TensorType& type) {
 }
 
 int overwritten_operand(const Node& node, size_t result) {
+  if (node.op->taken_rule()) {
+    const std::vector<size_t> taken = node.op->taken_rule()(node.attributes);
+    return result < taken.size() ? static_cast<int>(taken[result]) : -1;
+  }
   if (node.op->control() == Control::kNone) return node.op->is_overwriting() ? 0 : -1;
   // A body's inputs are its first values.
   const Value* target = bodies_of(node.attributes).back()->outputs()[result].target;

@@ -23,9 +23,12 @@ bool is_source(const Buffer& buffer) {
 // and nothing else there reads that input.
 bool op_overwrites(const Graph& region, size_t slot) {
   const Node& node = region.nodes().back();
-  const int operand = overwritten_operand(node, 0);
   const Value* input = region.inputs().at(slot);
-  return operand >= 0 && node.inputs[operand] == input && count_uses(region)[input->id] == 1;
+  for (size_t result = 0; result < node.outputs.size(); ++result) {
+    const int operand = overwritten_operand(node, result);
+    if (operand >= 0 && node.inputs[operand] == input) return count_uses(region)[input->id] == 1;
+  }
+  return false;
 }
 
 class Checker {
@@ -113,8 +116,10 @@ class Checker {
     for (size_t i = 0; i < step.outputs.size(); ++i) store(step.outputs[i], step.overwrites[i]);
     if (step.control != Control::kNone) return check_control(step);
 
-    require(step.outputs.size() == 1 || (!step.window && std::ranges::count(step.overwrites, -1) ==
-                                                             std::ssize(step.outputs)),
+    const bool takes_over = step.region != nullptr && step.region->nodes().back().op->taken_rule();
+    require(step.outputs.size() == 1 ||
+                (!step.window && (takes_over || std::ranges::count(step.overwrites, -1) ==
+                                                    std::ssize(step.outputs))),
             "has several outputs, and works in place");
     if (step.window) check_window(*step.window, buffer_of(step.outputs.at(0)));
     for (size_t slot = 0; slot < step.inputs.size(); ++slot) {
@@ -140,7 +145,7 @@ class Checker {
 
   void check_in_place(const Step& step, size_t slot, int output) const {
     const int value = step.inputs[slot];
-    if (step.loops) {
+    if (step.loops && !step.own_loops) {
       const auto input = static_cast<int>(slot);
       const auto result = static_cast<int>(
           step.inputs.size() + (std::ranges::find(step.outputs, output) - step.outputs.begin()));
@@ -155,7 +160,7 @@ class Checker {
     }
     require(!step.window, "reads ", named(value), " and writes part of it");
     require(std::ranges::count(step.inputs, value) == 1, "overwrites ", named(value),
-            ", which its library is given twice");
+            ", which its kernel is given twice");
     require(std::cmp_equal(slot, step.claim.reusable_input) || op_overwrites(*step.region, slot),
             "overwrites ", named(value), ", which its library may still be reading");
   }

@@ -10,7 +10,8 @@ namespace plait::passes {
 GraphPtr remove_dead_code(const Graph& graph) {
   std::vector<bool> needed(graph.values().size());
   const auto is_live = [&](const Node& node) {
-    return std::ranges::any_of(node.outputs, [&](const Value* value) { return needed[value->id]; });
+    return node.speaks ||
+           std::ranges::any_of(node.outputs, [&](const Value* value) { return needed[value->id]; });
   };
   const std::vector<std::vector<const Node*>> finders = finders_needed(graph);
   for (const Output& output : graph.outputs()) needed[output.value->id] = true;

@@ -11,7 +11,8 @@ namespace {
 
 bool only_moves_elements(const Graph& region) {
   return std::ranges::all_of(region.nodes(), [](const Node& node) {
-    return node.op->view_map() || node.op->is_internal();
+    return node.op->view_map() ||
+           (node.op->is_internal() && (node.op->cost() == Cost::kFree || node.op->ends_kernel()));
   });
 }
 
@@ -48,7 +49,9 @@ void forward_results(Plan& plan) {
   std::vector<bool> moved(count);
   for (int position = 0; position < count; ++position) {
     Step& copy = plan.steps[position];
-    if (!copy.loops || copy.overwrites.front() < 0 || !only_moves_elements(*copy.region)) continue;
+    if (!copy.loops || copy.own_loops || copy.overwrites.front() < 0 ||
+        !only_moves_elements(*copy.region))
+      continue;
     const std::optional<codegen::Shift> shift = codegen::find_shift(*copy.loops);
     if (!shift) continue;
     const int source = copy.inputs[shift->input];

@@ -8,6 +8,7 @@
 #include "plait/graph/rewriter.h"
 #include "plait/graph/subgraph.h"
 #include "plait/ops/ops.h"
+#include "plait/passes/kernel_arguments.h"
 #include "plait/passes/passes.h"
 #include "plait/passes/places.h"
 
@@ -86,6 +87,11 @@ class Frame {
     if (node.op->control() != Control::kNone) return visit_control(node, operands);
     if (node.op->effect() == Effect::kView)
       return bind(node.output(), memory_.add_view(node, operands));
+    if (node.op->written_rule()) {
+      const std::vector<Tensor> results = run_kernel(node, operands, memory_);
+      for (size_t i = 0; i < results.size(); ++i) define(node.outputs[i], results[i]);
+      return;
+    }
     std::vector<Tensor> read;
     for (Place* operand : operands) read.push_back(memory_.read(*operand));
     if (node.op->effect() == Effect::kPure) {

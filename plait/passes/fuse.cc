@@ -45,7 +45,9 @@ class Fuser {
       if (Group* group = library_at[node.id]) {
         add_library_kernel(std::move(*group));
       } else if (node.op->control() != Control::kNone) {
-        add_control(node);
+        add_whole(node, "control flow reads it");
+      } else if (node.op->loops_rule()) {
+        add_whole(node, "a user's loop reads it");
       } else {
         visit(node);
       }
@@ -72,9 +74,15 @@ class Fuser {
     kernels_.emplace_back().group = std::move(group);
   }
 
-  void add_control(const Node& node) {
-    for (const Value* input : node.inputs) store(input, "control flow reads it");
-    kernels_.emplace_back().group.nodes = {&node};
+  // For a node that nothing joins.
+  void add_whole(const Node& node, const char* reason) {
+    for (const Value* input : node.inputs) store(input, reason);
+    Group& group = kernels_.emplace_back().group;
+    group.nodes = {&node};
+    if (!node.op->loops_rule()) return;
+    group.device = node.placement.device;
+    group.claim.kind = Claim::Kind::kGenerated;
+    group.reason = "a user's loop writes it";
   }
 
   void visit(const Node& node) {
@@ -169,8 +177,7 @@ class Fuser {
   }
 
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
-    if (node.op->is_procedure() || (node.op->is_internal() && node.op->cost() != Cost::kFree))
-      return "its op stores its elements itself";
+    if (node.op->ends_kernel()) return "its op stores its elements itself";
     if (demands.size() > kMostFreeDemands) return "it is read in too many places";
     for (const Demand& demand : demands) {
       const Kernel& kernel = kernels_[demand.kernel];

@@ -38,8 +38,12 @@ class Lowerer {
 
   void add_group(const Group& group) {
     const Node& root = *group.nodes.back();
-    Step step{
-        .device = group.device, .claim = group.claim, .provenance = root, .reason = group.reason};
+    Step step{.device = group.device,
+              .claim = group.claim,
+              .provenance = root,
+              .reason = group.reason,
+              .speaks = root.speaks,
+              .own_loops = root.op->loops_rule() != nullptr};
 
     if (root.op->control() != Control::kNone) {
       lower_control(root, step);
@@ -148,13 +152,15 @@ class Lowerer {
   void lower_kernel(const Group& group, Step& step) {
     const Node& root = *group.nodes.back();
     const bool library = group.claim.kind == Claim::Kind::kLibrary;
-    Region region =
-        extract_region(group.nodes, library ? KeepConstants::kAll : KeepConstants::kScalars);
+    Region region = extract_region(group.nodes, library          ? KeepConstants::kAll
+                                                : step.own_loops ? KeepConstants::kNone
+                                                                 : KeepConstants::kScalars);
     step.region = region.graph;
     step.sizes = std::move(region.sizes);
     step.turns = root.op->domain(root).extents.numel();
     // A library has work to do while any of its results has an element.
-    for (size_t i = 1; !root.op->is_procedure() && i < root.outputs.size(); ++i)
+    for (size_t i = 1;
+         !root.op->is_procedure() && !root.op->taken_rule() && i < root.outputs.size(); ++i)
       step.turns += root.outputs[i]->shape().numel();
     if (root.op->is_measuring()) step.measures = sizes_found_by(root).front();
 

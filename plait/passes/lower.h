@@ -25,7 +25,8 @@ GraphPtr separate_hazards(const Graph& graph, const std::vector<Group>& groups, 
 
 // Whether the step is a kernel with one output, which the passes below may put elsewhere.
 inline bool is_plain_kernel(const Step& step) {
-  return step.control == Control::kNone && step.outputs.size() == 1 && !step.measures;
+  return step.control == Control::kNone && step.outputs.size() == 1 && !step.measures &&
+         !step.own_loops;
 }
 
 // Where a step only copies another's result into part of a buffer, has that step write it there.

@@ -37,7 +37,10 @@ class Orderer {
       for (const Node* finder : finders[id]) add_edge(finder->id, static_cast<int>(id));
     }
     std::unordered_map<int, int> last_of_sequence;
+    int last_speaker = -1;
     for (const Node& node : graph.nodes()) {
+      if (node.speaks && last_speaker >= 0) add_edge(last_speaker, node.id);
+      if (node.speaks) last_speaker = node.id;
       for (const Value* input : node.inputs) {
         if (input->producer != nullptr) add_edge(input->producer->id, node.id);
       }

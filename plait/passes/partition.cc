@@ -24,7 +24,8 @@ Placement offer(const Node& node, Targets targets, std::vector<std::string>& rea
     if (claim.kind != Claim::Kind::kNone && node.op->is_keeping_bytes())
       return {static_cast<int>(i)};
     const bool library = claim.kind == Claim::Kind::kLibrary;
-    if (library || (claim.kind == Claim::Kind::kGenerated && node.op->element_rule())) {
+    if (library || (claim.kind == Claim::Kind::kGenerated &&
+                    (node.op->element_rule() || node.op->loops_rule()))) {
       return {
           static_cast<int>(i), library,
           library && claim.channels_last && node.op->find_attribute("channels_last") != nullptr};

@@ -61,6 +61,10 @@ GraphPtr simplify_branches(const Graph& graph);
 // Drops each clone of a value that has no other use, and so has memory to spare.
 GraphPtr drop_needless_clones(const Graph& graph);
 
+// Where a value is put in a tensor's memory only to be replaced by a function of itself, leaves it
+// to be computed on the way.
+GraphPtr merge_overwrites(const Graph& graph);
+
 // Turns a large concat that must be stored into one write for each operand.
 GraphPtr split_concats(const Graph& graph);
 

@@ -70,6 +70,7 @@ Body optimize(Body source, Targets targets) {
   if (has_writes(*graph)) {
     if (any_node(*graph, [](const Node& node) { return node.is("Clone"); }))
       then(drop_needless_clones(*graph));
+    then(merge_overwrites(*graph));
     then(anchor_updates(*graph));
   }
   if (any_node(*graph, [](const Node& node) { return node.is("Concat"); }))
@@ -126,7 +127,7 @@ void schedule_kernels(Plan& plan, Targets targets, ScheduledKernels& scheduled) 
   for (Step& step : plan.steps) {
     for (Plan& body : step.bodies) schedule_kernels(body, targets, scheduled);
     if (!step.loops) continue;
-    for (size_t i = 0; i < step.inputs.size(); ++i) {
+    for (size_t i = 0; !step.own_loops && i < step.inputs.size(); ++i) {
       if (step.inputs[i] == step.overwrites.front())
         codegen::read_through_output(*step.loops, static_cast<int>(i));
     }

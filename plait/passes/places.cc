@@ -49,7 +49,8 @@ Tensor take_view(const Place& place, const Part& part) {
   return record(place.view->op->pure(), operands, place.view->attributes).front();
 }
 
-// Where each of the target's elements lies in `root`, or -1 if it lies in another.
+}  // namespace
+
 Tensor positions_within(const Place& root, Place& target) {
   std::unordered_map<const Place*, Tensor> positions;
   complete(
@@ -62,8 +63,6 @@ Tensor positions_within(const Place& root, Place& target) {
       });
   return positions.at(&target);
 }
-
-}  // namespace
 
 void collect_ingredients(Place& place, std::unordered_set<const Place*>& seen,
                          std::vector<Tensor>& ingredients) {

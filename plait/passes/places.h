@@ -48,6 +48,9 @@ Tensor with_shape(const Tensor& tensor, const Shape& shape);
 // Each once.
 Places roots_under(const Places& places);
 
+// Where each of the target's elements lies in `root`, or -1 if it lies in another.
+Tensor positions_within(const Place& root, Place& target);
+
 // Adds the values of which `place` is made, but for those of places already `seen`.
 void collect_ingredients(Place& place, std::unordered_set<const Place*>& seen,
                          std::vector<Tensor>& ingredients);
@@ -63,8 +66,10 @@ class Memory {
   // `operands` are those of `node`, already read.
   void write(const Node& node, Place& target, const std::vector<Tensor>& operands);
 
- private:
+  // Writes all of the target. `values` is the result of a node.
   void assign(Place& target, const Tensor& values);
+
+ private:
   void patch(Place& target, const std::function<Patch(const Tensor& positions)>& rule);
 
   std::deque<Place> places_;

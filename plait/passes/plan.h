@@ -79,6 +79,8 @@ struct Step {
   Provenance provenance{};  // Of the node that makes the outputs.
   std::string reason{};     // Why its result is stored.
   bool forced = false;      // It is a copy that a write forces, and `reason` says how.
+  bool speaks = false;      // As `Node::speaks`.
+  bool own_loops = false;   // Its op wrote the loops, which reach what it overwrites as an output.
 };
 
 struct Plan {

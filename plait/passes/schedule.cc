@@ -58,6 +58,7 @@ class Scheduler {
     Lists readers(plan.values.size());
     std::unordered_map<int, int> latest_of_sequence;
     std::unordered_map<Dim, int> measurers;
+    int last_speaker = -1;
     for (const int position : written_) {
       const Step& step = plan.steps[position];
       const auto follow = [&](int other) {
@@ -72,6 +73,7 @@ class Scheduler {
         follow(makers[value]);
         std::ranges::for_each(readers[value], follow);
       }
+      if (step.speaks) follow(std::exchange(last_speaker, position));
       if (const int sequence = step.provenance.sequence; sequence != 0) {
         int& latest = latest_of_sequence.try_emplace(sequence, -1).first->second;
         follow(std::exchange(latest, position));

@@ -39,7 +39,7 @@ const Value* previous_version(const Value* value) {
 }
 
 bool is_users_write(const Provenance& provenance) {
-  return provenance.source->effect() == Effect::kWrite ||
+  return provenance.source->effect() == Effect::kWrite || provenance.source->written_rule() ||
          provenance.source->control() != Control::kNone;
 }
 
@@ -71,7 +71,7 @@ Versions::Versions(const Graph& graph)
       if (readable_until[input->id] > node.id)
         deadline = std::min(deadline, readable_until[input->id]);
     }
-    if (node.placement.library || node.op->is_internal() || !node.op->element_rule()) continue;
+    if (node.placement.library || node.op->ends_kernel() || !node.op->element_rule()) continue;
     if (overwritten_at(node.output()) == kNever) readable_until[node.output()->id] = deadline;
   }
 }

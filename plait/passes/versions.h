@@ -24,7 +24,7 @@ const Value* holder_of(const Value* value);
 // The value that was in `value`'s memory just before: its base, or a reshape's operand. Or null.
 const Value* previous_version(const Value* value);
 
-// Whether the op that the user wrote changes its operands: a write, or control flow.
+// Whether the op that the user wrote changes its operands: a write, a kernel or control flow.
 bool is_users_write(const Provenance& provenance);
 
 // "AddInplace at model.py:14".
