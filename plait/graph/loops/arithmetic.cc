@@ -1,18 +1,17 @@
-#include "plait/devices/reference/arithmetic.h"
+#include "plait/graph/loops/arithmetic.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "plait/core/error.h"
 
-namespace plait::reference {
+namespace plait::loops {
 namespace {
 
-using loops::ScalarOp;
 using enum ScalarOp;
 
 [[noreturn]] void fail_undefined(ScalarOp op, DType dtype) {
-  fail(ErrorKind::kInternal, loops::name_of(op), " is not defined for ", dtype);
+  fail(ErrorKind::kInternal, name_of(op), " is not defined for ", dtype);
 }
 
 template <typename T>
@@ -135,7 +134,7 @@ Bits apply(ScalarOp op, DType operand, DType result, Bits a, Bits b, Bits c) {
   if (op == kSelect) return a != 0 ? b : c;
   if (op == kBitcast) return a;
   if (op == kCast) return bits_of(Scalar::load(operand, &a), result);
-  const bool compares = loops::is_comparison(op);
+  const bool compares = is_comparison(op);
   if (operand.is_float()) {
     const double x = to_double(operand, a);
     const double y = to_double(operand, b);
@@ -154,4 +153,4 @@ Bits apply(ScalarOp op, DType operand, DType result, Bits a, Bits b, Bits c) {
   return compares ? compare(op, a, b) : apply_unsigned(op, operand, a, b) & mask;
 }
 
-}  // namespace plait::reference
+}  // namespace plait::loops
