@@ -11,6 +11,7 @@
 #include "plait/graph/ir.h"         // IWYU pragma: export
 #include "plait/graph/op.h"         // IWYU pragma: export
 #include "plait/graph/text.h"       // IWYU pragma: export
+#include "plait/lang/builder.h"     // IWYU pragma: export
 #include "plait/ops/control.h"      // IWYU pragma: export
 #include "plait/ops/ops.h"          // IWYU pragma: export
 #include "plait/runtime/session.h"  // IWYU pragma: export

@@ -103,8 +103,8 @@ Content content_of(const InputFile& file) {
   if (opens_with(head, "PK\x03\x04") || opens_with(head, "PK\x05\x06")) return Content::kZip;
   const std::string_view word = first_word_on(head);
   const bool all_comments_so_far = word.size() < "subgraph"sv.size() && file.size() > head.size();
-  if (word.starts_with("graph") || word.starts_with("subgraph") || word.starts_with("plait") ||
-      all_comments_so_far) {
+  if (word.starts_with("graph") || word.starts_with("subgraph") || word.starts_with("kernel") ||
+      word.starts_with("plait") || all_comments_so_far) {
     return Content::kText;
   }
   return find_foreign(head) == nullptr && looks_like_onnx(head) ? Content::kOnnx : Content::kOther;

@@ -10,6 +10,7 @@
 #include "plait/formats/container.h"
 #include "plait/formats/graph.pb.h"
 #include "plait/graph/inference.h"
+#include "plait/graph/lang/text.h"
 #include "plait/graph/op.h"
 #include "plait/graph/statements.h"
 #include "plait/graph/text.h"
@@ -38,6 +39,7 @@ struct Encoder {
   container::Writer writer;
   std::unordered_map<const Graph*, uint64_t> subgraphs;
   SequenceNumbers sequences;
+  Codes codes;
 };
 
 void encode(const Attribute& value, wire::Attribute& out, const Encoder& encoder) {
@@ -61,6 +63,8 @@ void encode(const Attribute& value, wire::Attribute& out, const Encoder& encoder
       return encode(std::get<Shape>(value), *out.mutable_shape());
     case AttributeKind::kBody:
       return out.set_subgraph(encoder.subgraphs.at(std::get<Body>(value).get()));
+    case AttributeKind::kCode:
+      return out.set_kernel(encoder.codes.positions.at(std::get<lang::CodePtr>(value).get()));
   }
 }
 
@@ -135,7 +139,8 @@ TensorType decode(const wire::Type& type) {
   return {decode_dtype(type.dtype()), decode(type.shape())};
 }
 
-Attribute decode(const wire::Attribute& attribute, const std::vector<Body>& subgraphs) {
+Attribute decode(const wire::Attribute& attribute, const std::vector<Body>& subgraphs,
+                 const std::vector<lang::CodePtr>& kernels) {
   switch (attribute.value_case()) {
     case wire::Attribute::kBoolean:
       return attribute.boolean();
@@ -157,6 +162,10 @@ Attribute decode(const wire::Attribute& attribute, const std::vector<Body>& subg
       if (attribute.subgraph() < subgraphs.size()) return subgraphs[attribute.subgraph()];
       fail(ErrorKind::kValue, "expected one of the ", subgraphs.size(),
            " subgraphs defined before it, got subgraph ", attribute.subgraph());
+    case wire::Attribute::kKernel:
+      if (attribute.kernel() < kernels.size()) return kernels[attribute.kernel()];
+      fail(ErrorKind::kValue, "expected one of the ", kernels.size(), " kernels, got kernel ",
+           attribute.kernel());
     case wire::Attribute::VALUE_NOT_SET:
       break;
   }
@@ -171,6 +180,7 @@ class Decoder {
       : file_(file), blobs_(blobs), storages_(storages) {}
 
   GraphPtr read(const wire::Program& program) && {
+    for (const std::string& kernel : program.kernels()) read_kernel(kernel);
     for (const wire::Graph& subgraph : program.subgraphs()) {
       read_graph(subgraph, cat("subgraph ", subgraphs_.size(), ": "));
       subgraphs_.push_back(graph_);
@@ -180,6 +190,15 @@ class Decoder {
   }
 
  private:
+  void read_kernel(const std::string& text) {
+    try {
+      kernels_.push_back(lang::parse_code(text));
+    } catch (const Error& error) {
+      file_.fail(error.kind(), "kernel ", kernels_.size(), ": ", error.what(),
+                 error.kind() == ErrorKind::kUnsupported ? kPerhapsNewer : "");
+    }
+  }
+
   void read_graph(const wire::Graph& encoded, std::string_view place) {
     graph_ = std::make_shared<Graph>(encoded.name());
     for (int i = 0; i < encoded.statements_size(); ++i) {
@@ -251,7 +270,7 @@ class Decoder {
       if (attributes.find(attribute.name()) != nullptr) {
         fail(ErrorKind::kValue, "the attribute ", attribute.name(), " is given twice");
       }
-      attributes.set(attribute.name(), decode(attribute, subgraphs_));
+      attributes.set(attribute.name(), decode(attribute, subgraphs_, kernels_));
     }
     for (const Body& body : bodies_of(attributes)) uses_.note(*body);
     const Node& node =
@@ -270,6 +289,7 @@ class Decoder {
   const std::vector<std::shared_ptr<Storage>>& storages_;
   GraphPtr graph_;  // The one that is being read.
   std::vector<Body> subgraphs_;
+  std::vector<lang::CodePtr> kernels_;
   SubgraphUses uses_;
   SequenceNumbers sequences_;
 };
@@ -295,6 +315,9 @@ void check_ops_exist(const wire::Program& program, const InputFile& file) {
 void write_plait_file(const Ir& ir, OutputFile& file) {
   Encoder encoder;
   wire::Program program;
+  encoder.codes = codes_of(ir.main_graph());
+  for (const lang::CodePtr& code : encoder.codes.distinct)
+    program.add_kernels(lang::to_text(*code));
   for (const Graph* subgraph : subgraphs_of(ir.main_graph())) {
     encoder.subgraphs.emplace(subgraph, program.subgraphs_size());
     encode(*subgraph, *program.add_subgraphs(), encoder);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "plait/graph/builder.h"
+#include "plait/graph/lang/text.h"
 #include "plait/graph/op.h"
 
 namespace plait {
@@ -63,6 +64,23 @@ std::vector<const Graph*> with_subgraphs(const Graph& graph) {
   std::vector<const Graph*> graphs = subgraphs_of(graph);
   graphs.push_back(&graph);
   return graphs;
+}
+
+Codes codes_of(const Graph& graph) {
+  Codes codes;
+  std::unordered_map<std::string, size_t> by_text;
+  for (const Graph* within : with_subgraphs(graph)) {
+    for (const Node& node : within->nodes()) {
+      for (const auto& [name, value] : node.attributes) {
+        const auto* code = std::get_if<lang::CodePtr>(&value);
+        if (code == nullptr || codes.positions.contains(code->get())) continue;
+        const auto [entry, added] = by_text.try_emplace(lang::to_text(**code), by_text.size());
+        if (added) codes.distinct.push_back(*code);
+        codes.positions.emplace(code->get(), entry->second);
+      }
+    }
+  }
+  return codes;
 }
 
 uint64_t SequenceNumbers::number_of(int sequence) {

@@ -24,6 +24,14 @@ std::vector<const Graph*> subgraphs_of(const Graph& graph);
 // Those, and then the graph itself.
 std::vector<const Graph*> with_subgraphs(const Graph& graph);
 
+// The kernels' code within `graph` at any depth. Equal code is one entry, even if it is held twice,
+// as by a graph that was built from two loads of a file.
+struct Codes {
+  std::vector<lang::CodePtr> distinct;
+  std::unordered_map<const lang::Code*, size_t> positions;
+};
+Codes codes_of(const Graph& graph);
+
 // A sequence's id means something only in the process that made it. A file numbers them from 1 in
 // order of appearance, and 0 is no sequence in both.
 class SequenceNumbers {

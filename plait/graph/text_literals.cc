@@ -58,16 +58,6 @@ bool read_bool(Lexer& lexer) {
   lexer.fail_expected("true or false");
 }
 
-DType read_dtype(Lexer& lexer) {
-  const std::optional<DType> dtype = DType::from_name(lexer.peek().text);
-  if (!dtype) {
-    lexer.fail_expected(
-        cat("a dtype (", join(DType::all(), ", ", [](DType d) { return d.short_name(); }), ")"));
-  }
-  lexer.take();
-  return *dtype;
-}
-
 // Recursive descent, with Python's precedence.
 class DimReader {
  public:
@@ -163,6 +153,22 @@ Ints read_ints(Lexer& lexer) {
 
 }  // namespace
 
+std::string spell(std::string_view name) {
+  return is_identifier(name) ? std::string(name) : quote(name);
+}
+
+std::string Tag::key() const {
+  return suffix == 1 ? spell(name) : spell(name) + '~' + std::to_string(suffix);
+}
+
+Tag read_tag(Lexer& lexer, std::string_view description) {
+  Tag tag{lexer.peek(), lexer.name(description)};
+  if (lexer.accept("~")) tag.suffix = read_number(lexer, DType::kUInt64).as<uint64_t>();
+  return tag;
+}
+
+std::string TagMaker::make(const std::string& name) { return Tag{{}, name, ++uses_[name]}.key(); }
+
 Scalar read_number(Lexer& lexer, DType dtype) {
   if (dtype.is_bool()) return read_bool(lexer);
   const Token first = lexer.peek();
@@ -176,6 +182,16 @@ Scalar read_number(Lexer& lexer, DType dtype) {
   }
   lexer.take();
   return *value;
+}
+
+DType read_dtype(Lexer& lexer) {
+  const std::optional<DType> dtype = DType::from_name(lexer.peek().text);
+  if (!dtype) {
+    lexer.fail_expected(
+        cat("a dtype (", join(DType::all(), ", ", [](DType d) { return d.short_name(); }), ")"));
+  }
+  lexer.take();
+  return *dtype;
 }
 
 Dim read_dim(Lexer& lexer) { return DimReader(lexer).sum(); }
@@ -201,6 +217,7 @@ Attribute read_attribute(Lexer& lexer, AttributeKind kind) {
     case AttributeKind::kShape:
       return read_shape(lexer);
     case AttributeKind::kBody:
+    case AttributeKind::kCode:
       break;
   }
   fail_check(__FILE__, __LINE__, "a kind that has literals");

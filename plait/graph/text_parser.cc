@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plait/graph/inference.h"
+#include "plait/graph/lang/syntax.h"
 #include "plait/graph/op.h"
 #include "plait/graph/statements.h"
 #include "plait/graph/text.h"
@@ -32,15 +33,49 @@ struct Result {
   std::optional<TensorType> type;
 };
 
-// `@name` or `@name~2`.
-struct SubgraphLabel {
-  Token token;
-  std::string name;
-  uint64_t suffix = 1;
+// The subgraphs or the kernels of a text, which go by `@name` or `@name~2`.
+template <typename T>
+class Definitions {
+ public:
+  Definitions(Lexer& lexer, std::string_view what) : lexer_(lexer), what_(what) {}
 
-  std::string spelling() const {
-    return cat('@', abbreviate(name), suffix == 1 ? "" : cat('~', suffix));
+  bool empty() const { return entries_.empty(); }
+
+  // It has its name only once it is whole, so none can come to run itself.
+  template <typename Read>
+  void read_definition(Read read) {
+    const Tag tag = read_label();
+    if (const auto found = entries_.find(tag.key()); found != entries_.end()) {
+      lexer_.fail(tag.token, ErrorKind::kValue, spelling(tag.key()), " is already defined on line ",
+                  found->second.second);
+    }
+    entries_.emplace(tag.key(), std::pair<T, int64_t>(read(tag.name), tag.token.line));
   }
+
+  T read_use() {
+    const Tag tag = read_label();
+    if (const auto found = entries_.find(tag.key()); found != entries_.end())
+      return found->second.first;
+    std::vector<std::string> known;
+    for (const auto& [key, entry] : entries_) known.push_back(spelling(key));
+    lexer_.fail(tag.token, ErrorKind::kValue, spelling(tag.key()),
+                " is not defined before this use", suggestion(spelling(tag.key()), known));
+  }
+
+ private:
+  static std::string spelling(const std::string& key) { return '@' + abbreviate(key); }
+
+  Tag read_label() {
+    const Token start = lexer_.peek();
+    if (!lexer_.accept("@")) lexer_.fail_expected(cat("a ", what_, " such as @step"));
+    Tag tag = read_tag(lexer_, cat("the ", what_, "'s name"));
+    tag.token = start;
+    return tag;
+  }
+
+  Lexer& lexer_;
+  std::string_view what_;
+  std::map<std::string, std::pair<T, int64_t>> entries_;  // With the line.
 };
 
 class Parser {
@@ -49,8 +84,11 @@ class Parser {
 
   GraphPtr parse() && {
     if (lexer_.accept("plait")) read_version();
-    while (lexer_.accept("subgraph")) read_subgraph();
-    lexer_.expect("graph", subgraphs_.empty() ? "to start the text" : "after the subgraphs");
+    while (read_definition()) {
+    }
+    lexer_.expect("graph", !subgraphs_.empty() ? "after the subgraphs"
+                           : !kernels_.empty() ? "after the kernels"
+                                               : "to start the text");
     read_graph(lexer_.name("the graph's name"));
     lexer_.expect(Token::Kind::kEnd, "the end of the text after the graph");
     return std::move(graph_);
@@ -76,35 +114,27 @@ class Parser {
     while (!lexer_.accept("}")) read_statement();
   }
 
-  SubgraphLabel read_subgraph_label() {
-    SubgraphLabel label{lexer_.peek()};
-    if (!lexer_.accept("@")) lexer_.fail_expected("a subgraph such as @step");
-    label.name = lexer_.name("the subgraph's name");
-    if (lexer_.accept("~")) label.suffix = read_number(lexer_, DType::kUInt64).as<uint64_t>();
-    return label;
+  bool read_definition() {
+    if (lexer_.accept("subgraph")) {
+      subgraphs_.read_definition([this](const std::string& name) {
+        read_graph(name);
+        return graph_;
+      });
+      return true;
+    }
+    if (!lexer_.accept("kernel")) return false;
+    kernels_.read_definition(
+        [this](const std::string& name) { return lang::read_code(lexer_, name); });
+    return true;
   }
 
-  // A subgraph has its name only once it is whole, so none can come to run itself.
-  void read_subgraph() {
-    const SubgraphLabel label = read_subgraph_label();
-    if (const auto found = subgraphs_.find({label.name, label.suffix}); found != subgraphs_.end()) {
-      lexer_.fail(label.token, ErrorKind::kValue, label.spelling(), " is already defined on line ",
-                  found->second.label.token.line);
-    }
-    read_graph(label.name);
-    subgraphs_.emplace(std::pair(label.name, label.suffix), Named{graph_, label});
-  }
-
-  Body read_subgraph_use() {
-    const SubgraphLabel label = read_subgraph_label();
-    if (const auto found = subgraphs_.find({label.name, label.suffix}); found != subgraphs_.end()) {
-      lexer_.at(label.token, [&] { uses_.note(*found->second.body); });
-      return found->second.body;
-    }
-    std::vector<std::string> known;
-    for (const auto& [key, named] : subgraphs_) known.push_back(named.label.spelling());
-    lexer_.fail(label.token, ErrorKind::kValue, label.spelling(), " is not defined before this use",
-                suggestion(label.spelling(), known));
+  Attribute read_value(AttributeKind kind) {
+    if (kind == AttributeKind::kCode) return kernels_.read_use();
+    if (kind != AttributeKind::kBody) return read_attribute(lexer_, kind);
+    const Token start = lexer_.peek();
+    Body body = subgraphs_.read_use();
+    lexer_.at(start, [&] { uses_.note(*body); });
+    return body;
   }
 
   // What ends a node or an output that starts at `start`.
@@ -255,9 +285,7 @@ class Parser {
       }
       lexer_.take();
       lexer_.take();
-      attributes.set(name.text, definition->kind == AttributeKind::kBody
-                                    ? read_subgraph_use()
-                                    : read_attribute(lexer_, definition->kind));
+      attributes.set(name.text, read_value(definition->kind));
     }
     return attributes;
   }
@@ -304,13 +332,9 @@ class Parser {
     Token token;
   };
 
-  struct Named {
-    Body body;
-    SubgraphLabel label;
-  };
-
   Lexer lexer_;
-  std::map<std::pair<std::string, uint64_t>, Named> subgraphs_;
+  Definitions<Body> subgraphs_{lexer_, "subgraph"};
+  Definitions<lang::CodePtr> kernels_{lexer_, "kernel"};
   SubgraphUses uses_;
   SequenceNumbers sequences_;
   GraphPtr graph_;

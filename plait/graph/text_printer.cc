@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "plait/graph/lang/syntax.h"
 #include "plait/graph/op.h"
 #include "plait/graph/statements.h"
 #include "plait/graph/text.h"
@@ -12,15 +13,15 @@
 namespace plait {
 namespace {
 
-constexpr size_t kLineWidth = 100;
+using text::spell;
 
-std::string spell(std::string_view name) {
-  return is_identifier(name) ? std::string(name) : quote(name);
-}
+constexpr size_t kLineWidth = 100;
 
 // What the graphs of one text share.
 struct Document {
   const TextOptions& options;
+  Codes codes;
+  std::vector<std::string> code_labels{};
   std::unordered_map<const Graph*, std::string> labels{};
   SequenceNumbers sequences{};
   text::FillBudget fills{};
@@ -99,6 +100,8 @@ class Printer {
   }
 
   std::string spell_attribute(const Attribute& value) const {
+    if (const auto* code = std::get_if<lang::CodePtr>(&value))
+      return document_.code_labels[document_.codes.positions.at(code->get())];
     const Body* body = std::get_if<Body>(&value);
     return body == nullptr ? to_string(value) : document_.labels.at(body->get());
   }
@@ -120,12 +123,16 @@ class Printer {
 }  // namespace
 
 std::string to_text(const Graph& graph, const TextOptions& options) {
-  Document document{options};
-  std::unordered_map<std::string_view, int> uses_of_name;
+  Document document{options, codes_of(graph)};
+  text::TagMaker kernels, subgraphs;
   std::string out;
+  for (const lang::CodePtr& code : document.codes.distinct) {
+    out += "kernel " + document.code_labels.emplace_back('@' + kernels.make(code->name));
+    lang::write_code(out, *code);
+    out += '\n';
+  }
   for (const Graph* subgraph : subgraphs_of(graph)) {
-    const int use = ++uses_of_name[subgraph->name()];
-    const std::string label = cat('@', spell(subgraph->name()), use == 1 ? "" : cat('~', use));
+    const std::string label = '@' + subgraphs.make(subgraph->name());
     document.labels.emplace(subgraph, label);
     out += Printer(*subgraph, document).print(cat("subgraph ", label)) + '\n';
   }

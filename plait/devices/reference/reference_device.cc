@@ -1,6 +1,7 @@
 // The oracle that other devices are checked against. "reference" runs each primitive on its own;
 // "reference:loops" takes the whole pipeline up to the loop IR, and interprets that.
 #include "plait/devices/export_device.h"
+#include "plait/devices/reference/code_interpreter.h"
 #include "plait/devices/reference/interpreter.h"
 #include "plait/devices/reference/primitives.h"
 
@@ -13,7 +14,8 @@ class PrimitiveDevice final : public Device {
 
   Claim claim(const Graph& region) const override {
     if (region.nodes().size() != 1) return {.reason = "it runs one op at a time"};
-    if (find_primitive(*region.nodes().front().op) == nullptr) {
+    const Node& node = region.nodes().front();
+    if (find_primitive(*node.op) == nullptr && !holds_bound_code(node)) {
       return {.reason = "it runs only primitives"};
     }
     return {.kind = Claim::Kind::kLibrary, .reason = "plain C++"};
@@ -22,7 +24,11 @@ class PrimitiveDevice final : public Device {
   std::vector<std::unique_ptr<CompiledKernel>> compile(std::span<const KernelSource> sources,
                                                        int /*threads*/) const override {
     std::vector<std::unique_ptr<CompiledKernel>> kernels;
-    for (const KernelSource& source : sources) kernels.push_back(compile_primitive(*source.region));
+    for (const KernelSource& source : sources) {
+      const Graph& region = *source.region;
+      kernels.push_back(holds_bound_code(region.nodes().front()) ? compile_bound_code(region)
+                                                                 : compile_primitive(region));
+    }
     return kernels;
   }
 
