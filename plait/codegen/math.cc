@@ -10,65 +10,18 @@
 #include <numbers>
 #include <utility>
 
-#include "plait/graph/loops/emitter.h"
+#include "plait/codegen/formula.h"
+#include "plait/codegen/lane_values.h"
 
 namespace plait::codegen {
+namespace formula {
 namespace {
 
-using loops::Emitter;
 using loops::Instruction;
 using loops::Opcode;
-using loops::Register;
-using loops::ScalarOp;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kMantissaBits = 23;
-
-// A register with operators, so that a formula reads as one.
-struct Number {
-  // A constant of this one's dtype and lanes.
-  Number like(const Scalar& value) const { return {out, out->constant(value, reg)}; }
-  Number cast(DType dtype) const { return {out, out->cast(reg, dtype)}; }
-  Number bitcast(DType dtype) const { return {out, out->bitcast(reg, dtype)}; }
-  Number bits() const { return bitcast(reg.dtype.bits() == 32 ? DType::kInt32 : DType::kInt64); }
-
-  Emitter* out;
-  Register reg;
-};
-
-Register operand(Number, Number value) { return value.reg; }
-Register operand(Number like, const Scalar& value) { return like.like(value).reg; }
-
-// Operands after the first may be plain numbers.
-template <typename... Rest>
-Number apply(ScalarOp op, Number first, Rest... rest) {
-  return {first.out, first.out->apply(op, {first.reg, operand(first, rest)...})};
-}
-
-Number operator+(Number a, auto b) { return apply(ScalarOp::kAdd, a, b); }
-Number operator-(Number a, auto b) { return apply(ScalarOp::kSub, a, b); }
-Number operator*(Number a, auto b) { return apply(ScalarOp::kMul, a, b); }
-Number operator/(Number a, auto b) { return apply(ScalarOp::kDiv, a, b); }
-Number operator&(Number a, auto b) { return apply(ScalarOp::kAnd, a, b); }
-Number operator^(Number a, auto b) { return apply(ScalarOp::kXor, a, b); }
-Number operator<<(Number a, int b) { return apply(ScalarOp::kShiftLeft, a, b); }
-Number operator>>(Number a, int b) { return apply(ScalarOp::kShiftRight, a, b); }
-Number operator<(Number a, auto b) { return apply(ScalarOp::kLess, a, b); }
-Number equal(Number a, auto b) { return apply(ScalarOp::kEqual, a, b); }
-Number abs(Number a) { return apply(ScalarOp::kAbs, a); }
-// Both pass NaN on.
-Number at_most(Number a, double limit) { return apply(ScalarOp::kMin, a, limit); }
-Number at_least(Number a, double limit) { return apply(ScalarOp::kMax, a, limit); }
-Number mul_add(Number a, auto b, auto c) { return apply(ScalarOp::kMulAdd, a, b, c); }
-Number select(Number condition, Number a, Number b) {
-  return apply(ScalarOp::kSelect, condition, a, b);
-}
-
-// `value`, negated where `source` has its sign bit set.
-Number flip_sign(Number value, Number source) {
-  const Number sign = source.bits() & std::numeric_limits<int32_t>::min();
-  return (value.bits() ^ sign).bitcast(DType::kFloat32);
-}
 
 Number polynomial(Number x, std::initializer_list<float> coefficients) {
   auto coefficient = std::rbegin(coefficients);
@@ -180,24 +133,6 @@ Number erf(Number x) {
   return select(beyond < 0, near, far);
 }
 
-// `result`, but the device's own `op` of `x` in the lanes where `rare` is true.
-Number unless_rare(Number rare, ScalarOp op, Number x, Number result) {
-  Emitter& out = *x.out;
-  const Register local = out.local(result.reg);
-  Register any = rare.reg;
-  if (any.lanes > 1) {
-    any = out.emit({.opcode = Opcode::kReduceLanes,
-                    .result = out.new_register(DType::kBool),
-                    .operands = {any},
-                    .op = ScalarOp::kOr});
-  }
-  loops::BlockEmitter inner(out.kernel());
-  loops::Block body = inner.collect(
-      [&] { inner.assign(local, inner.select(rare.reg, inner.apply(op, {x.reg}), result.reg)); });
-  out.emit({.opcode = Opcode::kIf, .operands = {any}, .body = std::move(body)});
-  return {&out, out.read(local)};
-}
-
 // The argument is reduced in `float64`, which is enough until it has millions of periods.
 Number sin_or_cos(ScalarOp op, Number x) {
   constexpr double kRounder = 0x1.8p52;
@@ -216,7 +151,8 @@ Number sin_or_cos(ScalarOp op, Number x) {
       polynomial(square, {-0.1666666f, 0.008333066f, -0.00019809401f, 2.6051725e-06f});
   // Rounding may carry a peak just past 1.
   const Number result = at_least(at_most(mul_add(r * square, curve, r), 1), -1);
-  return unless_rare(x.like(0x1p22) < magnitude, op, x, is_sin ? flip_sign(result, x) : result);
+  return unless_rare(x.like(0x1p22) < magnitude, op, {x.reg},
+                     is_sin ? flip_sign(result, x) : result);
 }
 
 Register expand(Emitter& out, const Instruction& instruction) {
@@ -246,6 +182,32 @@ Register expand(Emitter& out, const Instruction& instruction) {
 
 }  // namespace
 
-void expand_math(loops::Kernel& kernel) { loops::replace_instructions(kernel, expand); }
+Number flip_sign(Number value, Number source) {
+  const Number bits = source.bits();
+  const Number sign = bits & Scalar::lowest(bits.reg.dtype);
+  return (value.bits() ^ sign).bitcast(value.reg.dtype);
+}
+
+Number unless_rare(Number rare, ScalarOp op, std::vector<Register> operands, Number result) {
+  Emitter& out = *result.out;
+  const Register local = out.local(result.reg);
+  const Register any = any_lane(out, rare.reg);
+  loops::BlockEmitter inner(out.kernel());
+  loops::Block body = inner.collect([&] {
+    inner.assign(local, inner.select(rare.reg, inner.apply(op, std::move(operands)), result.reg));
+  });
+  out.emit({.opcode = Opcode::kIf, .operands = {any}, .body = std::move(body)});
+  return {&out, out.read(local)};
+}
+
+}  // namespace formula
+
+void expand_math(loops::Kernel& kernel) {
+  loops::replace_instructions(kernel, [&](loops::Emitter& out, const loops::Instruction& step) {
+    const loops::Register result = formula::expand(out, step);
+    return result.defined() || !kernel.interruptible ? result
+                                                     : formula::expand_as_series(out, step);
+  });
+}
 
 }  // namespace plait::codegen

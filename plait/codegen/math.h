@@ -8,7 +8,8 @@
 
 namespace plait::codegen {
 
-// Rewrites every such function in `kernel`. The others, and `float64`, are left to the device.
+// Rewrites every such function in `kernel`. A user's kernel has more of them, and some of
+// `float64`. The rest are left to the device.
 void expand_math(loops::Kernel& kernel);
 
 }  // namespace plait::codegen

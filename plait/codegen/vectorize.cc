@@ -2,9 +2,13 @@
 // cost.
 #include <algorithm>
 #include <bit>
-#include <cmath>
+#include <limits>
+#include <map>
 #include <utility>
 
+#include "plait/codegen/lane_costs.h"
+#include "plait/codegen/lane_indices.h"
+#include "plait/codegen/lane_survey.h"
 #include "plait/codegen/loop_facts.h"
 #include "plait/codegen/schedule.h"
 #include "plait/codegen/widen.h"
@@ -17,58 +21,6 @@ using loops::Instruction;
 using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
-
-// What a loop's body does, as far as it bears on running it in lanes.
-struct Survey {
-  explicit Survey(const Instruction& loop) : totals(uses_of_outer_locals(loop)) {
-    const Variation variation(loop);
-    possible = !variation.bounds_vary();
-    for (const Instruction* use : totals) possible = possible && use->opcode == Opcode::kAccumulate;
-    loops::walk(loop.body, [&](const Instruction& instruction) {
-      const Opcode opcode = instruction.opcode;
-      // Lanes would share a worker's scratch.
-      if (opcode == Opcode::kStore &&
-          (!loop.parallel || !instruction.index.contains(loop.variable)))
-        possible = false;
-      if (opcode == Opcode::kAccumulate && !accumulates)
-        term_bytes = instruction.operands[0].dtype.bytes();
-      accumulates = accumulates || opcode == Opcode::kAccumulate;
-      along_row = along_row || is_ragged(instruction) ||
-                  (opcode == Opcode::kPrefetch && instruction.index.contains(loop.variable));
-      ++length;
-      if (opcode == Opcode::kScalar && loops::is_transcendental(instruction.op)) ++functions;
-      if (instruction.result.defined()) widest = std::max(widest, instruction.result.dtype.bytes());
-    });
-    // Halves take no mask, which a condition that differs from lane to lane would need.
-    along_row = along_row && loop.parallel && totals.empty() && !variation.conditions_vary();
-  }
-
-  // How many registers to run side by side. Each step of a reduction or of a polynomial waits for
-  // the one before, which leaves the processor idle unless the body has other work.
-  int chains() const {
-    constexpr int kShortBody = 32;
-    if (length > kShortBody || functions > 1) return 1;
-    return functions == 1 ? 2 : accumulates ? 4 : 1;
-  }
-
-  // The same along a row. Each pass walks the segment's entries again, so it takes as many totals
-  // as leave the processor some registers for the terms.
-  int row_chains() const {
-    if (functions > 0) return 2;
-    return accumulates && term_bytes <= 4 ? 8 : 4;
-  }
-
-  bool possible;
-  bool accumulates = false;
-  // The loop runs along rows that data picks, or around a segment. Rows are short, so its end
-  // matters.
-  bool along_row = false;
-  int term_bytes = 0;
-  int length = 0;
-  int functions = 0;
-  int widest = 1;
-  std::vector<const Instruction*> totals;  // Accumulations into locals from outside the loop.
-};
 
 // Whether the loop does little but fetch single elements from afar. Lanes would gain less than they
 // lose with their prefetches.
@@ -85,42 +37,57 @@ bool waits_for_elements(const Instruction& loop, const Survey& survey) {
          any_within(loop.body, binds);
 }
 
+// Each loop that is tried rebuilds all those within it, so the outer ones of a deep nest are not.
+bool is_deep(const Instruction& instruction, int most_loops = 12) {
+  if (is_loop(instruction) && --most_loops < 0) return true;
+  return std::ranges::any_of(instruction.body,
+                             [&](const Instruction& inner) { return is_deep(inner, most_loops); });
+}
+
 class Vectorizer {
  public:
-  Vectorizer(loops::Kernel& kernel, int vector_bytes) : out_(kernel), vector_bytes_(vector_bytes) {}
+  Vectorizer(loops::Kernel& kernel, int vector_bytes)
+      : out_(kernel),
+        vector_bytes_(vector_bytes),
+        by_user_(kernel.interruptible),
+        costs_(vector_bytes, by_user_) {}
 
   struct Choice {
     Block code;
-    int lanes;
+    int lanes = 1;  // Of a loop's own turns. Of a block, those of its last loop.
+    double cost = 0;
   };
 
   Choice choose(const Instruction& loop) {
-    Choice inner{{loop}, 1};
-    inner.code.front().body = vectorize(loop.body);
-    const Survey survey(loop);
+    if (loop.compact) return {{loop}, 1, costs_.of(loop, costs_.of(loop.body))};
+    Choice body = vectorize(loop.body);
+    const bool settled = by_user_ && body.lanes > 1 && is_long_axis(loop.body.back(), body.lanes);
+    Choice inner = around(loop, std::move(body));
+    if (settled || is_deep(loop)) return inner;
+    const Survey survey(out_.kernel(), loop);
     if (!survey.possible || waits_for_elements(loop, survey)) return inner;
     const int lanes = vector_bytes_ / std::min(survey.widest, 4);
+    if (by_user_) return cheaper(users_loop(loop, survey, lanes), std::move(inner));
     if (is_ragged(loop)) return choose_for_segment(loop, survey, lanes, std::move(inner));
     const int widest = lanes * (survey.along_row ? survey.row_chains() : survey.chains());
     Block outer = out_.collect([&] {
-      if (survey.along_row) return emit_row(loop, survey, lanes, widest);
-      const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
-      emit_range(loop, survey, widest, {loop.begin, rest, rest});
-      emit_range(loop, survey, lanes, {rest, whole_vectors(loop, lanes), loop.end});
+      survey.along_row ? emit_row(loop, survey, lanes, widest)
+                       : emit_ranges(loop, survey, lanes, widest);
     });
-    return cost(outer) < cost(inner.code) ? Choice{std::move(outer), widest} : std::move(inner);
+    const double cost = costs_.of(outer);
+    return cheaper({std::move(outer), widest, cost}, std::move(inner));
   }
 
-  Block vectorize(const Block& block) {
-    Block result;
+  Choice vectorize(const Block& block) {
+    Choice all;
     for (const Instruction& instruction : block) {
-      if (instruction.opcode == Opcode::kFor) {
-        std::ranges::move(choose(instruction).code, std::back_inserter(result));
-      } else {
-        result.emplace_back(instruction).body = vectorize(instruction.body);
-      }
+      Choice one = is_loop(instruction) ? choose(instruction)
+                                        : around(instruction, vectorize(instruction.body));
+      std::ranges::move(one.code, std::back_inserter(all.code));
+      all.lanes = one.lanes;
+      all.cost += one.cost;
     }
-    return result;
+    return all;
   }
 
  private:
@@ -129,9 +96,57 @@ class Vectorizer {
     Dim begin, tail, end;
   };
 
-  static Dim whole_vectors(const Instruction& loop, int lanes) {
+  static Choice cheaper(Choice a, Choice b) {
+    return a.cost < b.cost ? std::move(a) : std::move(b);
+  }
+
+  // `instruction` as it is, but for its body.
+  Choice around(const Instruction& instruction, Choice body) const {
+    Choice whole{{instruction}, 1, costs_.of(instruction, body.cost)};
+    whole.code.front().body = std::move(body.code);
+    return whole;
+  }
+
+  // Whether an axis of a nest fills its lanes so well that no outer one is worth building.
+  static bool is_long_axis(const Instruction& loop, int lanes) {
+    return loop.parallel && !provably_at_most(loop.variable.atom()->left, 4 * lanes);
+  }
+
+  Dim whole_vectors(const Instruction& loop, int lanes) const {
     const Dim turns = loop.end - loop.begin;
-    return loop.begin + (is_ragged(loop) ? max(turns, 0) : turns) / lanes * lanes;
+    if (by_user_ && is_multiple(turns, lanes)) return loop.end;
+    const bool may_be_negative = is_ragged(loop) || by_user_ || loop.begin == 0;
+    return loop.begin + (may_be_negative ? max(turns, 0) : turns) / lanes * lanes;
+  }
+
+  // Passes of `widest` lanes, then of `lanes`, and then one under a mask.
+  void emit_ranges(const Instruction& loop, const Survey& survey, int lanes, int widest) {
+    const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
+    emit_range(loop, survey, widest, {loop.begin, rest, rest});
+    emit_range(loop, survey, lanes, {rest, whole_vectors(loop, lanes), loop.end});
+  }
+
+  // The first call waits for every copy of the body, so a long one has a single copy, under a mask
+  // unless the turns fill whole vectors. So has one that spends its time in an inner loop.
+  Choice users_loop(const Instruction& loop, const Survey& survey, int lanes) {
+    constexpr int kLongBody = 96;
+    const bool few_turns = provably_at_most(loop.variable.atom()->left, lanes);
+    const int widest = few_turns ? lanes : lanes * survey.users_chains();
+    if (!survey.private_fits(widest)) return {.cost = std::numeric_limits<double>::infinity()};
+    Block code = out_.collect([&] {
+      if (survey.length <= kLongBody && survey.inner_length == 0)
+        return emit_ranges(loop, survey, lanes, widest);
+      const bool whole = is_multiple(loop.end - loop.begin, widest);
+      emit_range(loop, survey, widest, {loop.begin, whole ? loop.end : loop.begin, loop.end});
+    });
+    const Instruction* first = nullptr;
+    any_within(code, [&](const Instruction& step) { return is_loop(*(first = &step)); });
+    if (first == nullptr) return {};
+    constexpr double kCombiningLanes = 8;
+    const double cost =
+        costs_.of_loop(loop, static_cast<int>(first->step), costs_.of(first->body)) +
+        kCombiningLanes * static_cast<double>(survey.totals.size());
+    return {std::move(code), widest, cost};
   }
 
   void emit_loop(const Instruction& loop, const Dim& begin, const Dim& end, int lanes,
@@ -155,7 +170,7 @@ class Vectorizer {
     const bool gathers =
         any_within(turn, [](const Instruction& load) { return load.opcode == Opcode::kGather; });
     if ((gathers && survey.functions == 0) ||
-        2 * cost(turn) > lanes * cost(inner.code.front().body))
+        2 * costs_.of(turn) > lanes * costs_.of(inner.code.front().body))
       return inner;
     const int widest = gathers ? lanes : lanes * survey.chains();
     Block code = out_.collect([&] {
@@ -163,7 +178,8 @@ class Vectorizer {
       emit_range(loop, survey, widest, {loop.begin, rest, rest});
       emit_range(loop, survey, lanes, {rest, rest, loop.end});
     });
-    return {std::move(code), widest};
+    const double cost = costs_.of(code);
+    return {std::move(code), widest, cost};
   }
 
   // Rows that data picks need the caches more than a result does that is written once, in order.
@@ -181,9 +197,10 @@ class Vectorizer {
   // Passes of `widest` lanes, and one for the rest: the narrowest whose two halves cover it.
   void emit_row(Instruction loop, const Survey& survey, int lanes, int widest) {
     stream_stores(loop.body);
+    const Variation variation(loop);
     const auto emit_passes = [&](const Dim& begin, const Dim& end, int count, const Dim& upper) {
       emit_loop(loop, begin, end, count, [&] {
-        widen_body(out_, loop,
+        widen_body(out_, loop, variation,
                    {count, {}, upper == count / 2 ? std::nullopt : std::optional(upper)}, {});
       });
     };
@@ -212,7 +229,7 @@ class Vectorizer {
     if_left_within(0, masked, [&] {
       if (masked == 1) return emit_one();
       emit_loop(loop, rest, rest + 1, lanes,
-                [&] { widen_body(out_, loop, {lanes, first_lanes(left, lanes)}, {}); });
+                [&] { widen_body(out_, loop, variation, {lanes, first_lanes(left, lanes)}, {}); });
     });
   }
 
@@ -220,24 +237,24 @@ class Vectorizer {
     if (range.begin == range.end) return;
     const auto emit_loops = [&] {
       std::map<int, Register> totals;
-      for (const Instruction* step : survey.totals) {
-        const Register total = step->operands[0];
-        totals[total.id] = out_.local(
-            out_.constant(loops::identity_of(step->op, total.dtype), total.dtype, lanes));
+      for (const auto& [total, op] : survey.totals) {
+        totals[total.id] =
+            out_.local(out_.constant(loops::identity_of(op, total.dtype), total.dtype, lanes));
       }
       for (const bool masked : {false, true}) {
         const Dim& begin = masked ? range.tail : range.begin;
         const Dim& end = masked ? range.end : range.tail;
         if (begin == end) continue;
         emit_loop(loop, begin, end, lanes, [&] {
-          const Dim left = is_ragged(loop) ? min(end - loop.variable, lanes) : end - loop.variable;
-          widen_body(out_, loop, {lanes, masked ? first_lanes(left, lanes) : Register()}, totals);
+          const Dim left = end - loop.variable;
+          const Register mask =
+              masked ? first_lanes(is_ragged(loop) || by_user_ ? min(left, lanes) : left, lanes)
+                     : Register();
+          widen_body(out_, loop, survey.variation, {lanes, mask}, totals);
         });
       }
-      for (const Instruction* step : survey.totals) {
-        const Register total = step->operands[0];
-        out_.accumulate(step->op, total, reduce_lanes(out_, step->op, out_.read(totals[total.id])));
-      }
+      for (const auto& [total, op] : survey.totals)
+        out_.accumulate(op, total, reduce_lanes(out_, op, out_.read(totals[total.id])));
     };
     if (survey.totals.empty() || (range.end - range.begin).is_static()) return emit_loops();
     // Combining the lanes is worth skipping when the range is empty.
@@ -251,65 +268,38 @@ class Vectorizer {
     return out_.apply(ScalarOp::kLess, {lane_ids(out_, DType::kInt32, lanes), limit});
   }
 
-  // In about a cycle's worth of instructions.
-  double cost(const Instruction& instruction) const {
-    const Register value = instruction.result.defined() || instruction.operands.empty()
-                               ? instruction.result
-                               : instruction.operands.front();
-    const double registers = std::max(1, value.lanes * value.dtype.bytes() / vector_bytes_);
-    switch (instruction.opcode) {
-      case Opcode::kFor: {
-        constexpr int64_t kSegment = 16;
-        if (is_ragged(instruction))
-          return 2 + std::max<double>(1, 1.0 * kSegment / static_cast<double>(instruction.step)) *
-                         (1 + cost(instruction.body));
-        const double trips =
-            (instruction.end - instruction.begin + (instruction.step - 1)).estimate() /
-            static_cast<double>(instruction.step);
-        return 2 + std::max(0.0, std::floor(trips)) * (1 + cost(instruction.body));
-      }
-      case Opcode::kConstant:
-      case Opcode::kSplat:
-      case Opcode::kLaneIds:
-      case Opcode::kLocal:
-      case Opcode::kRead:
-        return 0;
-      case Opcode::kGather:
-        return 1.5 * value.lanes;
-      case Opcode::kScatter:
-        return 3.0 * value.lanes;
-      case Opcode::kStore:
-        return instruction.mask.defined() ? 8 * registers : registers;
-      case Opcode::kReduceLanes:
-        return 6 + registers;
-      case Opcode::kScalar:
-        if (!value.dtype.is_float() &&
-            (instruction.op == ScalarOp::kDiv || instruction.op == ScalarOp::kFmod))
-          return 4.0 * value.lanes;
-        return loops::is_transcendental(instruction.op) ? 20 * registers : registers;
-      default:
-        return registers + cost(instruction.body);
-    }
-  }
-
-  double cost(const Block& block) const {
-    double total = 0;
-    for (const Instruction& instruction : block) total += cost(instruction);
-    return total;
-  }
-
   loops::BlockEmitter out_;
   int vector_bytes_;
+  bool by_user_;
+  LaneCosts costs_;
 };
+
+// Candidates that lost leave buffers behind, from `first` on.
+void drop_unused_buffers(loops::Kernel& kernel, int first) {
+  std::vector<loops::Buffer> kept(kernel.buffers.begin(), kernel.buffers.begin() + first);
+  std::map<int, int> positions;
+  loops::walk(kernel.body, [&](Instruction& access) {
+    if (access.buffer < first) return;
+    const auto [entry, is_new] = positions.try_emplace(access.buffer, kept.size());
+    if (is_new) kept.push_back(kernel.buffers[access.buffer]);
+    access.buffer = entry->second;
+  });
+  kernel.buffers = std::move(kept);
+}
 
 }  // namespace
 
 int preferred_lanes(loops::Kernel& kernel, const Instruction& loop, int vector_bytes) {
-  return Vectorizer(kernel, vector_bytes).choose(loop).lanes;
+  const auto buffers = std::ssize(kernel.buffers);
+  const int lanes = Vectorizer(kernel, vector_bytes).choose(loop).lanes;
+  kernel.buffers.erase(kernel.buffers.begin() + buffers, kernel.buffers.end());
+  return lanes;
 }
 
 void vectorize(loops::Kernel& kernel, int vector_bytes) {
-  kernel.body = Vectorizer(kernel, vector_bytes).vectorize(kernel.body);
+  const auto buffers = static_cast<int>(kernel.buffers.size());
+  kernel.body = Vectorizer(kernel, vector_bytes).vectorize(kernel.body).code;
+  drop_unused_buffers(kernel, buffers);
 }
 
 }  // namespace plait::codegen

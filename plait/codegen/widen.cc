@@ -1,8 +1,13 @@
 #include "plait/codegen/widen.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <unordered_map>
 #include <utility>
 
+#include "plait/codegen/lane_accesses.h"
+#include "plait/codegen/lane_effects.h"
+#include "plait/codegen/lane_indices.h"
 #include "plait/codegen/loop_facts.h"
 #include "plait/core/error.h"
 
@@ -15,37 +20,81 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
-constexpr int kCacheLine = 64;
+// What is left of `budget` after `block`, or less than 0 unless it only computes. Such a block is
+// safe with no lane live, and if it is short, quicker than the test that would skip it.
+int after_computing(const Block& block, int budget) {
+  for (const Instruction& instruction : block) {
+    switch (instruction.opcode) {
+      case Opcode::kConstant:
+      case Opcode::kLocal:
+      case Opcode::kRead:
+        break;
+      case Opcode::kScalar:
+        if (loops::is_transcendental(instruction.op) || instruction.op == ScalarOp::kFmod)
+          return -1;
+        [[fallthrough]];
+      case Opcode::kIndex:
+      case Opcode::kWithin:
+      case Opcode::kAssign:
+      case Opcode::kAccumulate:
+      case Opcode::kIf:
+        budget = after_computing(instruction.body, budget - 1);
+        break;
+      default:
+        return -1;
+    }
+    if (budget < 0) break;
+  }
+  return budget;
+}
 
+// Wherever widened code runs that touches memory or loops, some lane is live.
 class Widener {
  public:
-  Widener(loops::BlockEmitter& out, const Instruction& loop, const Lanes& lanes,
-          std::map<int, Register> totals)
+  Widener(loops::BlockEmitter& out, const Instruction& loop, const Variation& variation,
+          const Lanes& lanes, const std::map<int, Register>& totals)
       : out_(out),
-        variable_(loop.variable),
-        variation_(loop),
+        variation_(variation),
         lanes_(lanes.count),
         mask_(lanes.mask),
-        upper_half_(lanes.upper_half),
-        registers_(std::move(totals)) {}
+        indices_(out, loop.variable, lanes.count, lanes.upper_half),
+        accesses_(out, indices_, variation),
+        effects_(out, indices_),
+        registers_(totals.begin(), totals.end()) {}
 
   void widen(const Block& block) {
-    for (Instruction instruction : block) {
-      for (Register& operand : instruction.operands) {
-        if (const auto found = registers_.find(operand.id); found != registers_.end())
-          operand = found->second;
-      }
-      const int id = instruction.result.id;
-      const Register result = widen(std::move(instruction));
-      if (id >= 0) registers_[id] = result;
-    }
+    widen_each(block);
+    flush();
   }
 
  private:
+  void widen_each(const Block& block) {
+    for (const Instruction& instruction : block) {
+      const Register result = widen(instruction);
+      if (!instruction.result.defined()) continue;
+      registers_[instruction.result.id] = result;
+      definitions_[instruction.result.id] = &instruction;
+    }
+  }
+
+  void flush() {
+    accesses_.flush();
+    effects_.flush();
+  }
+
   Register wide(Register value) { return splat(out_, value, lanes_); }
   Register apply(ScalarOp op, Register a, Register b) { return out_.apply(op, {a, b}); }
-  Register masked(Register condition) {
-    return mask_.defined() ? apply(ScalarOp::kAnd, mask_, condition) : condition;
+  Register masked(Register condition) { return both(out_, mask_, condition); }
+
+  Register widened(Register original) const {
+    const auto found = registers_.find(original.id);
+    return found != registers_.end() ? found->second : original;
+  }
+  // Of an instruction with no body.
+  Instruction with_widened_operands(Instruction instruction) const {
+    for (Register& operand : instruction.operands) operand = widened(operand);
+    instruction.mask = widened(instruction.mask);
+    return instruction;
   }
 
   Register emit(Instruction instruction, int lanes) {
@@ -54,119 +103,171 @@ class Widener {
     return out_.emit(std::move(instruction));
   }
 
-  bool holds_bound_vector(const Dim& dim) const {
-    return dim.any_atom(
-        [&](const auto& atom) { return atom->is_symbol() && bound_.contains(atom->name); });
-  }
-  bool varies(const Dim& dim) const { return dim.contains(variable_) || holds_bound_vector(dim); }
-
-  // What `dim` gains from one lane to the next, if that is the same for all.
-  std::optional<Dim> stride_of(const Dim& dim) const {
-    if (holds_bound_vector(dim)) return std::nullopt;
-    const std::optional<Shape> strides = affine_strides(dim, {variable_});
-    return strides ? std::optional(strides->front()) : std::nullopt;
-  }
-
-  // How many iterations each lane is past the first.
-  Register lane_offsets() {
-    const Register ids = lane_ids(out_, DType::kInt64, lanes_);
-    if (!upper_half_) return ids;
-    const Register lower = apply(ScalarOp::kLess, ids, out_.constant(lanes_ / 2, ids));
-    return out_.select(lower, ids,
-                       apply(ScalarOp::kAdd, ids, wide(out_.index(*upper_half_ - lanes_ / 2))));
-  }
-
-  // The value of `dim` in each lane.
-  Register lanes_of(const Dim& dim) {
-    if (!varies(dim)) return wide(out_.index(dim));
-    if (const std::optional<Dim> stride = stride_of(dim)) {
-      const Register offsets = apply(ScalarOp::kMul, lane_offsets(), lanes_of(*stride));
-      return apply(ScalarOp::kAdd, wide(out_.index(dim)), offsets);
-    }
-    Dim uniform = 0;
-    std::vector<Register> addends;
-    for (const Term& term : dim.terms()) {
-      Dim scale = term.coefficient;
-      std::vector<Register> factors;
-      for (const auto& factor : term.factors) {
-        const Dim whole = Dim::from_atom(factor);
-        if (varies(whole)) {
-          factors.push_back(whole == variable_ ? lanes_of(whole) : lanes_of(*factor));
-        } else {
-          scale *= whole;
-        }
+  // The integer `original` as `int32` lanes, by way of no wider ones if a few steps back show how.
+  Register low_bits(Register original, int steps = 4) {
+    const Register value = widened(original);
+    const auto found = definitions_.find(original.id);
+    if (value.lanes > 1 && value.dtype.bits() == 64 && steps > 0 && found != definitions_.end()) {
+      const Instruction& step = *found->second;
+      if (step.opcode == Opcode::kIndex) return indices_.lanes_of(step.index, DType::kInt32);
+      const auto low = [&](int i) { return low_bits(step.operands[i], steps - 1); };
+      if (step.opcode == Opcode::kScalar) {
+        const ScalarOp op = step.op;
+        if (op == ScalarOp::kCast && step.operands[0].dtype.is_integer()) return low(0);
+        if (op == ScalarOp::kAdd || op == ScalarOp::kSub || op == ScalarOp::kMul)
+          return out_.apply(op, {low(0), low(1)});
+        if (op == ScalarOp::kSelect)
+          return out_.apply(op, {wide(widened(step.operands[0])), low(1), low(2)});
       }
-      if (factors.empty()) {
-        uniform += scale;
-        continue;
-      }
-      addends.push_back(lanes_of(scale));
-      for (const Register& factor : factors)
-        addends.back() = apply(ScalarOp::kMul, addends.back(), factor);
     }
-    Register sum = lanes_of(uniform);
-    for (const Register& addend : addends) sum = apply(ScalarOp::kAdd, sum, addend);
-    return sum;
+    return wide(out_.cast(value, DType::kInt32));
   }
 
-  Register lanes_of(const Atom& atom) {
-    if (atom.is_symbol()) return bound_.at(atom.name);
-    const Register a = lanes_of(atom.left);
-    const Register b = lanes_of(atom.right);
-    if (atom.kind == Atom::Kind::kMin) return apply(ScalarOp::kMin, a, b);
-    if (atom.kind == Atom::Kind::kMax) return apply(ScalarOp::kMax, a, b);
-    PLAIT_CHECK(atom.kind == Atom::Kind::kDivide, "only extents are broadcast");
-    const Register quotient = apply(ScalarOp::kDiv, a, b);
-    if (provably_at_most(0, atom.left) && provably_at_most(0, atom.right)) return quotient;
-    const Register zero = out_.constant(0, a);
-    const Register rest = apply(ScalarOp::kFmod, a, b);
-    const Register opposite = apply(ScalarOp::kLess, apply(ScalarOp::kXor, rest, b), zero);
-    const Register too_high =
-        apply(ScalarOp::kAnd, apply(ScalarOp::kNotEqual, rest, zero), opposite);
-    return apply(ScalarOp::kSub, quotient, out_.cast(too_high, DType::kInt64));
-  }
-
-  Register access(Instruction instruction) {
-    const bool loads = instruction.opcode == Opcode::kLoad;
-    // Some lane is live wherever this code runs, so a load that all lanes share is safe.
-    if (loads && !varies(instruction.index)) return emit(std::move(instruction), 1);
-    if (!loads) instruction.operands[0] = wide(instruction.operands[0]);
-    instruction.mask = mask_;
-    if (stride_of(instruction.index).value_or(0) != 1) {
-      instruction.streaming = false;
-      instruction.opcode = loads ? Opcode::kGather : Opcode::kScatter;
-      instruction.operands.push_back(lanes_of(std::exchange(instruction.index, 0)));
-    } else if (upper_half_) {
-      instruction.upper_half = instruction.index + *upper_half_;
-    }
+  Register compute(const Instruction& original) {
+    Instruction instruction = with_widened_operands(original);
+    std::vector<Register>& operands = instruction.operands;
+    if (std::ranges::none_of(operands, [](Register operand) { return operand.lanes > 1; }))
+      return emit(std::move(instruction), 1);
+    const DType dtype = instruction.result.dtype;
+    if (instruction.opcode == Opcode::kScalar && instruction.op == ScalarOp::kCast &&
+        dtype.is_integer() && dtype.bits() <= 32 && operands[0].dtype.is_integer() &&
+        operands[0].dtype.bits() == 64)
+      return out_.cast(low_bits(original.operands[0]), dtype);
+    for (Register& operand : operands) operand = wide(operand);
     return emit(std::move(instruction), lanes_);
   }
 
-  // One for each cache line that the lanes span, wherever the first lies within its line.
-  Register prefetch(const Instruction& instruction) {
-    if (!varies(instruction.index)) return out_.emit(instruction);
-    if (stride_of(instruction.index).value_or(0) != 1) return {};
-    const auto ask_for = [&](int lane) {
-      Instruction line = instruction;
-      line.index +=
-          upper_half_ && lane >= lanes_ / 2 ? *upper_half_ + (lane - lanes_ / 2) : Dim(lane);
-      out_.emit(std::move(line));
-    };
-    const int step = kCacheLine / out_.kernel().buffers[instruction.buffer].dtype.bytes();
-    for (int lane = 0; lane < lanes_ - 1; lane += step) ask_for(lane);
-    ask_for(lanes_ - 1);
+  void bind(const Instruction& original) {
+    const Register value = widened(original.operands[0]);
+    if (value.lanes > 1)
+      return indices_.bind(original.variable, {value, low_bits(original.operands[0])});
+    indices_.unbind(original.variable);
+    out_.emit(with_widened_operands(original));
+  }
+
+  void change_local(const Instruction& original) {
+    Instruction change = with_widened_operands(original);
+    const Register local = change.operands[0];
+    Register& value = change.operands[1];
+    if (local.lanes > 1) value = wide(value);
+    if (local.lanes > 1 && mask_.defined() && variation_.keeps_idle_lanes(original)) {
+      const Register idle = change.opcode == Opcode::kAssign
+                                ? out_.read(local)
+                                : out_.constant(loops::identity_of(change.op, local.dtype), local);
+      value = out_.select(mask_, value, idle);
+    }
+    out_.emit(std::move(change));
+  }
+
+  Register access(const Instruction& instruction) {
+    if (effects_.will_touch(instruction.buffer)) effects_.flush();
+    if (instruction.opcode == Opcode::kLoad) return accesses_.load(instruction, mask_);
+    accesses_.store(instruction, mask_);
     return {};
   }
 
-  Register branch(Instruction instruction) {
-    const Register outer_mask = mask_;
-    if (Register& condition = instruction.operands[0]; condition.lanes > 1) {
-      mask_ = masked(condition);
-      condition = reduce_lanes(out_, ScalarOp::kOr, mask_);
+  // An atomic that has its element to itself.
+  Register update(const Instruction& atomic) {
+    const DType dtype = atomic.operands[0].dtype, exact = dtype.arithmetic();
+    const DType held = out_.kernel().buffers[atomic.buffer].dtype;
+    const auto as = [&](Register value, DType to) {
+      return value.dtype == to ? value : out_.bitcast(value, to);
+    };
+    Instruction step{.opcode = Opcode::kLoad,
+                     .result = out_.new_register(held),
+                     .buffer = atomic.buffer,
+                     .index = atomic.index,
+                     .mask = atomic.mask};
+    const Register old = as(access(step), dtype);
+    const Register next =
+        out_.apply(atomic.op, {out_.cast(old, exact), out_.cast(wide(atomic.operands[0]), exact)});
+    step.opcode = Opcode::kStore;
+    step.result = {};
+    step.operands = {as(out_.cast(next, dtype), held)};
+    access(step);
+    return old;
+  }
+
+  Register atomic(Instruction instruction) {
+    if (accesses_.owns_element(instruction)) return update(instruction);
+    accesses_.flush();
+    const DType dtype = instruction.operands[0].dtype;
+    if (instruction.result.defined() || indices_.varies(instruction.index) ||
+        dtype != dtype.arithmetic())
+      return effects_.add(instruction, mask_);
+    // All lanes meet in one element, so they are combined first.
+    if (effects_.will_touch(instruction.buffer)) effects_.flush();
+    Register terms = wide(instruction.operands[0]);
+    if (const Register mask = masked(instruction.mask); mask.defined()) {
+      const Register idle = out_.constant(loops::identity_of(instruction.op, dtype), terms);
+      terms = out_.select(wide(mask), terms, idle);
+      if (instruction.mask.defined()) instruction.mask = any_lane(out_, mask);
     }
-    instruction.body = out_.collect([&] { widen(instruction.body); });
-    mask_ = outer_mask;
+    instruction.operands[0] = reduce_lanes(out_, instruction.op, terms);
     return out_.emit(std::move(instruction));
+  }
+
+  void branch(const Instruction& original) {
+    constexpr int kMostUntested = 24;
+    const Register outer_mask = mask_;
+    const Register condition = widened(original.operands[0]);
+    const bool only_computes = after_computing(original.body, kMostUntested) >= 0;
+    if (!only_computes) flush();
+    if (condition.lanes > 1) mask_ = masked(condition);
+    if (only_computes && condition.lanes > 1) {
+      widen_each(original.body);
+    } else {
+      emit_if(out_, condition.lanes > 1 ? any_lane(out_, mask_) : condition,
+              [&] { only_computes ? widen_each(original.body) : widen(original.body); });
+    }
+    mask_ = outer_mask;
+  }
+
+  void repeat(const Instruction& original) {
+    flush();
+    Instruction loop{.opcode = original.opcode,
+                     .variable = original.variable,
+                     .begin = original.begin,
+                     .end = original.end,
+                     .step = original.step,
+                     .typical = original.typical,
+                     .parallel = original.parallel};
+    if (is_loop(loop)) indices_.unbind(loop.variable);
+    PLAIT_CHECK(!indices_.varies(loop.begin));
+    const Register flag = original.operands.empty() ? Register() : widened(original.operands[0]);
+    if (flag.defined()) loop.operands = {flag};
+    if (flag.lanes > 1 || indices_.varies(loop.end))
+      return repeat_while_any(std::move(loop), original.body, flag);
+    loop.body = out_.collect([&] { widen(original.body); });
+    out_.emit(std::move(loop));
+  }
+
+  // A lane that has left stays out, whatever becomes of its flag.
+  void repeat_while_any(Instruction loop, const Block& body, Register flag) {
+    constexpr int64_t kEndless = int64_t{1} << 62, kTypicalTurns = 16;
+    const Dim end = loop.end;
+    const bool ends_vary = indices_.varies(end);
+    const auto staying = [&](const Dim& turn) {
+      const Register allowed = flag.defined() ? masked(out_.read(flag)) : mask_;
+      return ends_vary ? both(out_, allowed, indices_.below(turn, end)) : allowed;
+    };
+    const Register outer_mask = mask_, first = staying(loop.begin);
+    const Register live = out_.local(first), running = out_.local(any_lane(out_, first));
+    loop.operands = {running};
+    loop.parallel = false;
+    if (ends_vary) {
+      loop.end = kEndless;
+      loop.typical = kTypicalTurns;
+    }
+    loop.body = out_.collect([&] {
+      mask_ = out_.read(live);
+      widen(body);
+      const Register next = staying(loop.variable + loop.step);
+      out_.assign(live, next);
+      out_.assign(running, any_lane(out_, next));
+    });
+    mask_ = outer_mask;
+    out_.emit(std::move(loop));
   }
 
   // Reports one of the lanes that fault.
@@ -174,7 +275,7 @@ class Widener {
     if (std::ranges::max(instruction.operands, {}, &Register::lanes).lanes == 1)
       return out_.emit(std::move(instruction));
     const Register faults = masked(wide(instruction.operands[0]));
-    const Register any = reduce_lanes(out_, ScalarOp::kOr, faults);
+    const Register any = any_lane(out_, faults);
     Block report = out_.collect([&] {
       const Register indices = wide(instruction.operands[1]);
       const Register faulty = out_.select(faults, indices, out_.constant(INT64_MIN, indices));
@@ -193,87 +294,71 @@ class Widener {
     return out_.emit({.opcode = Opcode::kIf, .operands = {any}, .body = std::move(report)});
   }
 
-  Register widen(Instruction instruction) {
-    std::vector<Register>& operands = instruction.operands;
+  Register widen(const Instruction& instruction) {
     switch (instruction.opcode) {
       case Opcode::kIndex:
-        return varies(instruction.index) ? lanes_of(instruction.index)
-                                         : emit(std::move(instruction), 1);
-      case Opcode::kBind:
-        if (operands[0].lanes == 1) return out_.emit(std::move(instruction));
-        return bound_[instruction.variable.atom()->name] = operands[0];
+        return indices_.varies(instruction.index) ? indices_.lanes_of(instruction.index)
+                                                  : emit(instruction, 1);
+      case Opcode::kWithin:
+        return indices_.varies(instruction.index) || indices_.varies(instruction.end)
+                   ? indices_.within(instruction.index, instruction.end)
+                   : emit(instruction, 1);
       case Opcode::kLoad:
       case Opcode::kStore:
-        return access(std::move(instruction));
+        return access(with_widened_operands(instruction));
+      case Opcode::kAtomic:
+        return atomic(with_widened_operands(instruction));
+      case Opcode::kReport:
+        if (instruction.report != loops::Report::kOnce) accesses_.flush();
+        return effects_.add(with_widened_operands(instruction), mask_);
+      case Opcode::kFault:
+        return fault(with_widened_operands(instruction));
+      case Opcode::kLocal: {
+        const Register initial = widened(instruction.operands[0]);
+        return out_.local(variation_.varies(instruction.result) ? wide(initial) : initial);
+      }
+      case Opcode::kBind:
+        bind(instruction);
+        return {};
       case Opcode::kPrefetch:
-        return prefetch(instruction);
-      case Opcode::kLocal:
-        return out_.local(variation_.varies(instruction.result) ? wide(operands[0]) : operands[0]);
+        accesses_.prefetch(instruction);
+        return {};
       case Opcode::kAssign:
       case Opcode::kAccumulate:
-        if (operands[0].lanes == 1) return out_.emit(std::move(instruction));
-        operands[1] = wide(operands[1]);
-        if (mask_.defined()) {
-          const Register idle =
-              instruction.opcode == Opcode::kAssign
-                  ? out_.read(operands[0])
-                  : out_.constant(loops::identity_of(instruction.op, operands[0].dtype),
-                                  operands[0]);
-          operands[1] = out_.select(mask_, operands[1], idle);
-        }
-        return out_.emit(std::move(instruction));
+        change_local(instruction);
+        return {};
       case Opcode::kFor:
-        PLAIT_CHECK(!varies(instruction.begin) && !varies(instruction.end));
-        instruction.body = out_.collect([&] { widen(instruction.body); });
-        return out_.emit(std::move(instruction));
+      case Opcode::kWhile:
+        repeat(instruction);
+        return {};
       case Opcode::kIf:
-        return branch(std::move(instruction));
-      case Opcode::kFault:
-        return fault(std::move(instruction));
-      default: {
-        const bool any_wide =
-            std::ranges::any_of(operands, [](Register operand) { return operand.lanes > 1; });
-        if (any_wide)
-          std::ranges::transform(operands, operands.begin(),
-                                 [&](Register operand) { return wide(operand); });
-        return emit(std::move(instruction), any_wide ? lanes_ : 1);
-      }
+        branch(instruction);
+        return {};
+      default:
+        PLAIT_CHECK(instruction.opcode != Opcode::kCall);
+        return compute(instruction);
     }
   }
 
   loops::BlockEmitter& out_;
-  Dim variable_;  // In the widened body, its value in the first lane.
-  Variation variation_;
+  const Variation& variation_;
   int lanes_;
-  Register mask_;
-  std::optional<Dim> upper_half_;
-  std::map<int, Register> registers_;
-  std::map<std::string, Register> bound_;  // Variables that are bound to vectors.
+  Register mask_;  // The lanes that are live here, unless all are.
+  LaneIndices indices_;
+  LaneAccesses accesses_;
+  LaneEffects effects_;
+  // By the id of a register of the original body.
+  std::unordered_map<int, Register> registers_;
+  std::unordered_map<int, const Instruction*> definitions_;
 };
 
 }  // namespace
 
-void widen_body(loops::BlockEmitter& out, const Instruction& loop, const Lanes& lanes,
-                const std::map<int, Register>& totals) {
-  Widener(out, loop, lanes, totals).widen(loop.body);
-}
-
-Register splat(loops::Emitter& out, Register value, int lanes) {
-  if (value.lanes == lanes) return value;
-  return out.emit({.opcode = Opcode::kSplat,
-                   .result = out.new_register(value.dtype, lanes),
-                   .operands = {value}});
-}
-
-Register lane_ids(loops::Emitter& out, DType dtype, int lanes) {
-  return out.emit({.opcode = Opcode::kLaneIds, .result = out.new_register(dtype, lanes)});
-}
-
-Register reduce_lanes(loops::Emitter& out, ScalarOp op, Register value) {
-  return out.emit({.opcode = Opcode::kReduceLanes,
-                   .result = out.new_register(value.dtype),
-                   .operands = {value},
-                   .op = op});
+void widen_body(loops::BlockEmitter& out, const Instruction& loop, const Variation& variation,
+                const Lanes& lanes, const std::map<int, Register>& totals) {
+  Block body = out.collect([&] { Widener(out, loop, variation, lanes, totals).widen(loop.body); });
+  drop_unused(body);
+  for (Instruction& instruction : body) out.emit(std::move(instruction));
 }
 
 }  // namespace plait::codegen

@@ -5,6 +5,8 @@
 
 #include <string>
 
+#include "plait/devices/cpu/atomics.h"
+
 namespace plait::cpu {
 namespace {
 
@@ -14,6 +16,7 @@ using loops::Register;
 
 // A result of this size will have left the caches by the time that anything reads it.
 constexpr int64_t kStreamedBytes = 32 << 20;
+constexpr int kPrivateAlignment = 32;
 
 // Whether `indices` is a short formula of scalars and constants, such as `start + lane * stride`.
 bool is_regular(Value* indices, int depth = 3) {
@@ -34,7 +37,8 @@ Accesses::Accesses(const loops::Kernel& kernel, const Target& target, llvm::IRBu
       index_(index),
       least_masked_bytes_(target.has("avx512bw") ? 1
                           : target.has("avx")    ? 4
-                                                 : 16) {}
+                                                 : 16),
+      gathers_(target.has("avx2")) {}
 
 void Accesses::finish() {
   // Other threads may not see streamed stores in order without it.
@@ -48,6 +52,11 @@ void Accesses::locate_buffers(Value* views, Value* scratch, Value* shared) {
     Value* address = scratch;
     if (buffer.role == loops::Buffer::Role::kScratch) {
       scratch = b.CreatePtrAdd(scratch, index_(scratch_bytes(buffer)));
+    } else if (buffer.role == loops::Buffer::Role::kPrivate) {
+      llvm::AllocaInst* slot = arithmetic_.new_slot(
+          llvm::ArrayType::get(arithmetic_.type_of(stored(buffer.dtype)), buffer.elements.value()));
+      slot->setAlignment(llvm::Align(kPrivateAlignment));
+      address = slot;
     } else if (buffer.role == loops::Buffer::Role::kShared) {
       address = shared;
       shared = b.CreatePtrAdd(shared, index_(scratch_bytes(buffer)));
@@ -76,6 +85,23 @@ void Accesses::prefetch(const Instruction& prefetch) {
                      b.getInt32(kRead), b.getInt32(kEveryCache), b.getInt32(kData)});
 }
 
+Value* Accesses::atomic(const Instruction& atomic, Value* operand, Value* mask) {
+  const Memory& memory = buffers_[atomic.buffer];
+  const DType dtype = atomic.operands[0].dtype;
+  operand = arithmetic_.cast(operand, dtype, stored(dtype));
+  Value* address = builder_.CreateGEP(memory.element, memory.address, index_(atomic.index));
+  if (mask != nullptr) address = divert(address, mask, 1);
+  Value* old = nullptr;
+  if (atomic.exclusive || kernel_.buffers[atomic.buffer].role == loops::Buffer::Role::kPrivate) {
+    old = transfer(memory, operand->getType(), address, nullptr);
+    transfer(memory, operand->getType(), address,
+             combine_stored(arithmetic_, atomic.op, dtype, old, operand));
+  } else {
+    old = emit_atomic(builder_, arithmetic_, atomic.op, dtype, address, operand);
+  }
+  return arithmetic_.cast(old, stored(dtype), dtype);
+}
+
 // No address is `inbounds`, since a masked access may start outside its buffer.
 Value* Accesses::emit(const Instruction& access, Register data, Value* source, Value* mask,
                       Value* indices) {
@@ -85,6 +111,9 @@ Value* Accesses::emit(const Instruction& access, Register data, Value* source, V
   const bool contiguous = indices == nullptr;
   if (!contiguous && mask == nullptr && data.lanes > 1 && is_regular(indices)) {
     return emit_strided(memory, type, indices, source, data.lanes);
+  }
+  if (!contiguous && source == nullptr) {
+    if (Value* gathered = emit_gather(memory, type, indices, mask)) return gathered;
   }
   Value* address =
       b.CreateGEP(memory.element, memory.address, contiguous ? index_(access.index) : indices);
@@ -97,10 +126,7 @@ Value* Accesses::emit(const Instruction& access, Register data, Value* source, V
   if (mask != nullptr && contiguous && data.lanes > 1) {
     if (data.dtype.bytes() < least_masked_bytes_)
       return emulate_masked(memory, type, address, mask, source);
-    return tag(memory, source != nullptr
-                           ? b.CreateMaskedStore(source, address, memory.alignment, mask)
-                           : b.CreateMaskedLoad(type, address, memory.alignment, mask,
-                                                llvm::Constant::getNullValue(type)));
+    return emit_masked(memory, type, address, mask, source);
   }
   if (mask != nullptr) address = divert(address, mask, data.lanes);
   if (contiguous || data.lanes == 1) return transfer(memory, type, address, source);
@@ -193,6 +219,55 @@ Value* Accesses::divert(Value* address, Value* mask, int lanes) {
     spare_ = slot;
   }
   return builder_.CreateSelect(mask, address, arithmetic_.splat(spare_, lanes));
+}
+
+// Some processors take many times longer over a masked store, and in a user's loop most masks are
+// all true.
+Value* Accesses::emit_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
+                             Value* source) {
+  auto& b = builder_;
+  if (source == nullptr) {
+    return tag(memory, b.CreateMaskedLoad(type, address, memory.alignment, mask,
+                                          llvm::Constant::getNullValue(type)));
+  }
+  const auto partly = [&] {
+    tag(memory, b.CreateMaskedStore(source, address, memory.alignment, mask));
+  };
+  if (!kernel_.interruptible) {
+    partly();
+    return nullptr;
+  }
+  Value* whole = b.CreateAndReduce(mask);
+  arithmetic_.emit_if(whole, [&] { transfer(memory, type, address, source); });
+  arithmetic_.emit_if(b.CreateNot(whole), partly);
+  return nullptr;
+}
+
+// The processor's own gather, for 32-bit elements and indices; else null. It is no quicker than
+// moving the lanes one by one, but it takes a mask for nothing, and far less time to compile.
+Value* Accesses::emit_gather(const Memory& memory, llvm::Type* type, Value* indices, Value* mask) {
+  constexpr int kLanes = 8;
+  auto& b = builder_;
+  const auto* extension = llvm::dyn_cast<llvm::SExtInst>(indices);
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
+  if (!gathers_ || !kernel_.interruptible || extension == nullptr || vector == nullptr ||
+      vector->getNumElements() % kLanes != 0 || type->getScalarSizeInBits() != 32 ||
+      extension->getSrcTy()->getScalarSizeInBits() != 32)
+    return nullptr;
+  Value* signs = mask != nullptr ? b.CreateSExt(mask, extension->getSrcTy())
+                                 : llvm::Constant::getAllOnesValue(extension->getSrcTy());
+  Values parts;
+  for (unsigned first = 0; first < vector->getNumElements(); first += kLanes) {
+    const auto part = llvm::createSequentialMask(first, kLanes, 0);
+    Value* offsets = b.CreateShuffleVector(extension->getOperand(0), part);
+    llvm::Type* words = offsets->getType();
+    Value* gathered =
+        b.CreateIntrinsic(words, llvm::Intrinsic::x86_avx2_gather_d_d_256,
+                          {llvm::Constant::getNullValue(words), memory.address, offsets,
+                           b.CreateShuffleVector(signs, part), b.getInt8(4)});
+    parts.push_back(tag(memory, llvm::cast<llvm::Instruction>(gathered)));
+  }
+  return b.CreateBitCast(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b, parts), type);
 }
 
 // For elements that the processor has no masked move for. Most masks are all true.

@@ -1,4 +1,4 @@
-// A kernel's loads and stores in LLVM IR: plain, masked, strided, gathered and streamed.
+// A kernel's accesses in LLVM IR: plain, masked, strided, gathered, streamed and atomic.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>
@@ -32,6 +32,8 @@ class Accesses {
   // `indices` is for a gather or a scatter alone.
   Value* emit(const loops::Instruction& access, loops::Register data, Value* source, Value* mask,
               Value* indices);
+  // Takes and gives registers of the operand's dtype, which is as wide as the buffer's.
+  Value* atomic(const loops::Instruction& atomic, Value* operand, Value* mask);
   void prefetch(const loops::Instruction& prefetch);
 
  private:
@@ -51,6 +53,9 @@ class Accesses {
                       int lanes);
   Value* transfer(const Memory& memory, llvm::Type* type, Value* address, Value* source);
   Value* divert(Value* address, Value* mask, int lanes);
+  Value* emit_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
+                     Value* source);
+  Value* emit_gather(const Memory& memory, llvm::Type* type, Value* indices, Value* mask);
   Value* emulate_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
                         Value* source);
   static Value* tag(const Memory& memory, llvm::Instruction* access);
@@ -61,6 +66,7 @@ class Accesses {
   Arithmetic& arithmetic_;
   Indices& index_;
   const int least_masked_bytes_;
+  const bool gathers_;
 
   std::vector<Memory> buffers_;
   Value* spare_ = nullptr;

@@ -1,5 +1,6 @@
 #include "plait/devices/cpu/arithmetic.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
 
@@ -126,6 +127,7 @@ Value* Arithmetic::apply(ScalarOp op, DType dtype, const Values& operands) {
 
 Value* Arithmetic::reduce_lanes(ScalarOp op, DType dtype, Value* value) {
   if (lanes_of(value) == 1) return value;
+  if (dtype.is_bool() && op == ScalarOp::kOr) return builder_.CreateOrReduce(value);
   for (int half = lanes_of(value) / 2; half > 1; half /= 2) {
     std::vector<int> low(half), high(half);
     std::iota(low.begin(), low.end(), 0);
@@ -136,6 +138,16 @@ Value* Arithmetic::reduce_lanes(ScalarOp op, DType dtype, Value* value) {
   }
   Value* first = builder_.CreateExtractElement(value, uint64_t{0});
   return apply(op, dtype, {first, builder_.CreateExtractElement(value, 1)});
+}
+
+Value* Arithmetic::interleave(const Values& vectors) {
+  return builder_.CreateShuffleVector(
+      llvm::concatenateVectors(builder_, vectors),
+      llvm::createInterleaveMask(lanes_of(vectors[0]), vectors.size()));
+}
+
+Value* Arithmetic::every_nth(Value* vector, int64_t first, int64_t step, int lanes) {
+  return builder_.CreateShuffleVector(vector, llvm::createStrideMask(first, step, lanes));
 }
 
 Value* Arithmetic::apply_float(ScalarOp op, DType dtype, const Values& operands) {
@@ -281,16 +293,22 @@ Value* Arithmetic::apply_integer(ScalarOp op, DType dtype, Value* x, Value* y) {
 // A divisor that could trap becomes 1, which already gives the right remainder.
 Value* Arithmetic::divide(bool remainder, DType dtype, Value* x, Value* y) {
   auto& b = builder_;
-  Value* by_zero = b.CreateICmpEQ(y, integer(y, 0));
-  if (!dtype.is_signed()) {
-    Value* safe = b.CreateSelect(by_zero, integer(y, 1), y);
-    if (remainder) return b.CreateURem(x, safe);
-    return b.CreateSelect(by_zero, integer(x, 0), b.CreateUDiv(x, safe));
-  }
-  Value* unsafe = b.CreateOr(by_zero, b.CreateICmpEQ(y, integer(y, -1)));
+  const bool is_signed = dtype.is_signed();
+  Value* unsafe = b.CreateICmpEQ(y, integer(y, 0));
+  if (is_signed) unsafe = b.CreateOr(unsafe, b.CreateICmpEQ(y, integer(y, -1)));
   Value* safe = b.CreateSelect(unsafe, integer(y, 1), y);
-  if (remainder) return b.CreateSRem(x, safe);
-  return b.CreateSelect(unsafe, b.CreateAnd(b.CreateNeg(x), y), b.CreateSDiv(x, safe));
+  Value* quotient = nullptr;
+  // No processor divides integers in lanes, but `float64` gives a quotient of 32 bits exactly.
+  if (lanes_of(x) > 1 && dtype.bits() == 32 && !llvm::isa<llvm::Constant>(y)) {
+    Value* real = b.CreateFDiv(cast(x, dtype, DType::kFloat64), cast(safe, dtype, DType::kFloat64));
+    quotient = is_signed ? b.CreateFPToSI(real, x->getType()) : b.CreateFPToUI(real, x->getType());
+    if (remainder) return b.CreateSub(x, b.CreateMul(quotient, safe));
+  } else {
+    if (remainder) return is_signed ? b.CreateSRem(x, safe) : b.CreateURem(x, safe);
+    quotient = is_signed ? b.CreateSDiv(x, safe) : b.CreateUDiv(x, safe);
+  }
+  return b.CreateSelect(unsafe, is_signed ? b.CreateAnd(b.CreateNeg(x), y) : integer(x, 0),
+                        quotient);
 }
 
 // Squares and multiplies until no lane's exponent has a bit left.

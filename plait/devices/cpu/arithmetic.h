@@ -29,6 +29,8 @@ class Arithmetic {
   llvm::Value* apply(loops::ScalarOp op, DType dtype, const Values& operands);
   llvm::Value* cast(llvm::Value* value, DType from, DType to);
   llvm::Value* reduce_lanes(loops::ScalarOp op, DType dtype, llvm::Value* value);
+  llvm::Value* interleave(const Values& vectors);
+  llvm::Value* every_nth(llvm::Value* vector, int64_t first, int64_t step, int lanes);
 
   llvm::Value* splat(llvm::Value* scalar, int lanes);
   llvm::Value* offset(llvm::Value* pointer, size_t bytes);

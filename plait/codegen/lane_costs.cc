@@ -1,0 +1,94 @@
+#include "plait/codegen/lane_costs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "plait/codegen/loop_facts.h"
+
+namespace plait::codegen {
+namespace {
+
+using loops::Instruction;
+using loops::Opcode;
+using loops::Register;
+using loops::ScalarOp;
+
+constexpr double kSegment = 16, kUnknownTurns = 64;
+
+// Whether it is a branch that ends in a loop over lanes that reports them, and so is seldom taken.
+bool only_reports(const Instruction& branch) {
+  return !branch.body.empty() && is_loop(branch.body.back()) &&
+         any_within(branch.body, [](const auto& step) { return step.opcode == Opcode::kReport; }) &&
+         !any_within(branch.body, [](const auto& step) {
+           return step.opcode == Opcode::kScalar && step.op != ScalarOp::kCast;
+         });
+}
+
+}  // namespace
+
+double LaneCosts::of(const loops::Block& block) const {
+  double total = 0;
+  for (const Instruction& instruction : block) total += of(instruction, of(instruction.body));
+  return total;
+}
+
+double LaneCosts::of_loop(const Instruction& loop, int lanes, double body) const {
+  const int64_t step = loop.step * lanes;
+  const Dim span = loop.end - loop.begin;
+  double trips = 0;
+  if (is_ragged(loop)) {
+    trips = std::max(1.0, kSegment / static_cast<double>(step));
+  } else if (bounds_are_data_ && !span.is_static()) {
+    const Dim& extent = loop.variable.atom()->left;
+    const double turns =
+        extent.is_static() ? std::min(extent.estimate(), kUnknownTurns) : kUnknownTurns;
+    trips = std::ceil(turns / static_cast<double>(step));
+  } else {
+    trips = std::floor((span + (step - 1)).estimate() / static_cast<double>(step));
+  }
+  return 2 + std::max(0.0, trips) * (1 + body);
+}
+
+double LaneCosts::of(const Instruction& instruction, double body) const {
+  const Register value = instruction.result.defined() || instruction.operands.empty()
+                             ? instruction.result
+                             : instruction.operands.front();
+  const double registers = std::max(1, value.lanes * value.dtype.bytes() / vector_bytes_);
+  switch (instruction.opcode) {
+    case Opcode::kFor:
+      return of_loop(instruction, 1, body);
+    case Opcode::kWhile:
+      return 2 + kSegment * (1 + body);
+    case Opcode::kIf:
+      return only_reports(instruction) ? 1 : 1 + body;
+    case Opcode::kConstant:
+    case Opcode::kSplat:
+    case Opcode::kLaneIds:
+    case Opcode::kLocal:
+    case Opcode::kRead:
+    case Opcode::kEveryNth:  // Its fellows share the load, which is counted for each instead.
+      return 0;
+    case Opcode::kInterleave:
+      return registers * static_cast<double>(instruction.operands.size());
+    case Opcode::kGather:
+      return 1.5 * value.lanes;
+    case Opcode::kScatter:
+      return 3.0 * value.lanes;
+    case Opcode::kStore:
+      return instruction.mask.defined() && value.lanes > 1 ? (bounds_are_data_ ? 3 : 8) * registers
+                                                           : registers;
+    case Opcode::kAtomic:
+      return instruction.exclusive ? 2 : 20;
+    case Opcode::kReduceLanes:
+      return bounds_are_data_ && value.dtype.is_bool() ? 2 : 6 + registers;
+    case Opcode::kScalar:
+      if (!value.dtype.is_float() &&
+          (instruction.op == ScalarOp::kDiv || instruction.op == ScalarOp::kFmod))
+        return value.lanes > 1 && value.dtype.bits() == 32 ? 10 * registers : 4.0 * value.lanes;
+      return loops::is_transcendental(instruction.op) ? 20 * registers : registers;
+    default:
+      return registers;
+  }
+}
+
+}  // namespace plait::codegen

@@ -1,0 +1,60 @@
+// What a widened loop must do one lane at a time: atomics, since lanes may meet in one element, and
+// reports.
+//
+// They wait until something depends on them. Then their vectors go to the stack, and one scalar
+// loop over the lanes runs them all. So the arithmetic before a scatter stays in lanes, and each
+// turn's updates come together, as they would have in scalar code. The reports have a loop of their
+// own, behind one test.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "plait/codegen/lane_indices.h"
+#include "plait/graph/loops/emitter.h"
+
+namespace plait::codegen {
+
+// An effect comes with its operands and its own mask widened. `live` is as for `LaneAccesses`.
+class LaneEffects {
+ public:
+  LaneEffects(loops::BlockEmitter& out, const LaneIndices& indices);
+
+  // An atomic with a result, or a report that ends the task, does not wait.
+  loops::Register add(const loops::Instruction& effect, loops::Register live);
+  bool will_touch(int buffer) const { return touched_.contains(buffer); }
+  // It must be called before `live` changes or its block ends.
+  void flush();
+
+ private:
+  struct Slot {
+    int buffer, offset;
+  };
+  struct Stack {
+    DType dtype;
+    int buffer, used;
+  };
+
+  Slot new_slot(DType dtype);
+  void stage(loops::Register value);
+  void stage(const loops::Instruction& effect);
+  loops::Register staged_form(const Dim& symbol) const;
+  loops::Register in_lane(loops::Register value);
+  void under(loops::Register mask, const std::function<void()>& body);
+  void emit_lanes(const loops::Block& effects);
+  void emit_one(loops::Instruction effect);
+
+  loops::BlockEmitter& out_;
+  const LaneIndices& indices_;
+  Dim lane_;
+  loops::Register live_;
+  loops::Block atomics_, reports_;
+  std::set<int> touched_;
+  std::vector<Stack> stacks_;
+  std::map<int, Slot> slots_;  // By the id of a vector.
+  Slot result_{};
+};
+
+}  // namespace plait::codegen
