@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "plait/graph/region.h"
+
 namespace plait::codegen {
 
 using loops::Block;
@@ -28,7 +30,35 @@ Dim abridge(const Dim& work) {
   return kept * static_cast<int64_t>(scale) + 1;
 }
 
+// Of a loop that data ends.
+constexpr int64_t kGuessedTurns = 64;
+
+// A user's loops may be of any length, whatever the tensors' sizes, so their counts `saturate`.
+Dim sum_over(const Block& block, bool saturate,
+             const std::function<int64_t(const Instruction&)>& cost) {
+  Dim sum = 0;
+  for (const Instruction& instruction : block) {
+    sum += cost(instruction);
+    const Dim inner = sum_over(instruction.body, saturate, cost);
+    if (inner == 0) continue;
+    if (!is_loop(instruction) && instruction.opcode != Opcode::kWhile) {
+      sum += inner;
+    } else if (saturate) {
+      const Dim turns = is_open_ended(instruction) ? Dim(kGuessedTurns) : turns_of(instruction);
+      sum += saturated(max(turns, 0)) * saturated(inner);
+    } else {
+      sum += turns_of(instruction) * inner;
+    }
+  }
+  return abridge(sum);
+}
+
 }  // namespace
+
+bool is_short(const Instruction& loop) {
+  constexpr int64_t kFewTurns = 7;
+  return provably_at_most(loop.variable.atom()->left, kFewTurns);
+}
 
 bool has_variable(const Dim& dim) {
   return dim.any_atom([](const auto& atom) { return atom->kind == Atom::Kind::kIndex; });
@@ -41,7 +71,32 @@ bool any_within(const Block& block, const std::function<bool(const Instruction&)
 }
 
 bool has_loop(const Instruction& instruction) {
-  return is_loop(instruction) || any_within(instruction.body, is_loop);
+  return is_loop(instruction) || instruction.opcode == Opcode::kWhile ||
+         instruction.opcode == Opcode::kCall || std::ranges::any_of(instruction.body, has_loop);
+}
+
+bool has_effect(const Instruction& instruction) {
+  const Opcode opcode = instruction.opcode;
+  return opcode == Opcode::kStore || opcode == Opcode::kAtomic || opcode == Opcode::kCall ||
+         (opcode == Opcode::kReport && instruction.report == loops::Report::kAlways) ||
+         std::ranges::any_of(instruction.body, has_effect);
+}
+
+bool is_handwritten(const loops::Kernel& kernel) {
+  return kernel.interruptible || any_within(kernel.body, [](const Instruction& instruction) {
+           const Opcode opcode = instruction.opcode;
+           return (opcode >= Opcode::kWithin && opcode <= Opcode::kReport) ||
+                  (is_loop(instruction) && !instruction.operands.empty());
+         });
+}
+
+bool is_open_ended(const Instruction& instruction) {
+  if (!is_loop(instruction))
+    return instruction.opcode == Opcode::kWhile || instruction.opcode == Opcode::kCall;
+  const bool from_data =
+      instruction.begin == 0 ? has_variable(instruction.end) : is_ragged(instruction);
+  return (from_data || !instruction.operands.empty()) &&
+         !provably_at_most(instruction.end, kGuessedTurns);
 }
 
 Dim turns_of(const Instruction& loop) {
@@ -51,60 +106,81 @@ Dim turns_of(const Instruction& loop) {
   });
 }
 
-Dim work_of(const Block& block) {
-  constexpr int kTranscendentalWork = 20;
-  Dim work = 0;
-  for (const Instruction& instruction : block) {
-    const bool heavy =
-        instruction.opcode == Opcode::kScalar && loops::is_transcendental(instruction.op);
-    work += is_loop(instruction) ? turns_of(instruction) * work_of(instruction.body)
-                                 : work_of(instruction.body) + (heavy ? kTranscendentalWork : 1);
-  }
-  return abridge(work);
+Dim work_of(const loops::Kernel& kernel, const Block& block) {
+  return sum_over(block, is_handwritten(kernel), [](const Instruction& instruction) -> int64_t {
+    constexpr int kTranscendentalWork = 20, kCallWork = 1024;
+    if (instruction.opcode == Opcode::kCall) return kCallWork;
+    if (instruction.opcode == Opcode::kScalar && loops::is_transcendental(instruction.op))
+      return kTranscendentalWork;
+    return is_loop(instruction) ? 0 : 1;
+  });
+}
+
+Dim count_of(const Block& block, const std::function<bool(const Instruction&)>& test) {
+  return sum_over(block, true, [&](const Instruction& instruction) -> int64_t {
+    return test(instruction) ? 1 : 0;
+  });
+}
+
+Dim saturated(const Dim& count) {
+  constexpr int64_t kMost = int64_t{1} << 26;
+  return min(count, kMost);
 }
 
 std::vector<const Instruction*> uses_of_outer_locals(const Instruction& loop) {
   std::set<int> own;
+  const auto is_outer = [&](Register value) { return !own.contains(value.id); };
   std::vector<const Instruction*> uses;
   loops::walk(loop.body, [&](const Instruction& instruction) {
-    const Opcode opcode = instruction.opcode;
-    if (opcode == Opcode::kLocal) own.insert(instruction.result.id);
-    if ((opcode == Opcode::kRead || opcode == Opcode::kAssign || opcode == Opcode::kAccumulate) &&
-        !own.contains(instruction.operands[0].id))
-      uses.push_back(&instruction);
+    if (instruction.result.defined()) own.insert(instruction.result.id);
+    switch (instruction.opcode) {
+      case Opcode::kRead:
+      case Opcode::kAssign:
+      case Opcode::kAccumulate:
+      case Opcode::kFor:
+      case Opcode::kWhile:
+        if (!instruction.operands.empty() && is_outer(instruction.operands[0]))
+          uses.push_back(&instruction);
+        break;
+      case Opcode::kCall:
+        // Any operand may be a result's local, but independent turns share none.
+        if (!loop.parallel && std::ranges::any_of(instruction.operands, is_outer))
+          uses.push_back(&instruction);
+        break;
+      default:
+        break;
+    }
   });
   return uses;
 }
 
-Variation::Variation(const Instruction& loop) : variables_{name_of(loop.variable)} {
-  for (const Instruction* use : uses_of_outer_locals(loop)) registers_.insert(use->operands[0].id);
-  // A local may be read before the write that makes it vary.
-  for (size_t known = SIZE_MAX; std::exchange(known, registers_.size()) != registers_.size();)
-    visit(loop.body, false);
+Names variables_of(const Instruction& loop) {
+  Names names{name_of(loop.variable)};
+  loops::walk(loop.body, [&](const Instruction& instruction) {
+    if (!instruction.variable.is_static()) names.insert(name_of(instruction.variable));
+  });
+  return names;
 }
 
-void Variation::visit(const Block& block, bool under_condition) {
-  const auto holds_variable = [&](const Dim& dim) {
-    return dim.any_atom([&](const auto& atom) { return variables_.contains(atom->name); });
-  };
-  for (const Instruction& instruction : block) {
-    const Opcode opcode = instruction.opcode;
-    const bool differs =
-        holds_variable(instruction.index) || holds_variable(instruction.begin) ||
-        holds_variable(instruction.end) ||
-        std::ranges::any_of(instruction.operands, [&](Register value) { return varies(value); });
-    if ((differs || under_condition) &&
-        (opcode == Opcode::kAssign || opcode == Opcode::kAccumulate))
-      registers_.insert(instruction.operands[0].id);
-    if (differs) {
-      if (instruction.result.defined()) registers_.insert(instruction.result.id);
-      if (!instruction.variable.is_static()) variables_.insert(name_of(instruction.variable));
-      bounds_vary_ |= opcode == Opcode::kFor;
-      conditions_vary_ |= opcode == Opcode::kIf;
-    }
-    visit(instruction.body, under_condition || differs);
-  }
+bool holds_any(const Dim& dim, const Names& names) {
+  return dim.any_atom(
+      [&](const auto& atom) { return atom->is_symbol() && names.contains(atom->name); });
 }
+
+void substitute(Block& block, const Dim& variable, const Dim& value) {
+  loops::walk(block, [&](Instruction& instruction) {
+    for (Dim* dim : {&instruction.index, &instruction.begin, &instruction.end})
+      *dim = dim->substitute(variable, value);
+    if (instruction.typical) instruction.typical = instruction.typical->substitute(variable, value);
+  });
+}
+
+int add_buffer(loops::Kernel& kernel, loops::Buffer buffer) {
+  kernel.buffers.push_back(std::move(buffer));
+  return static_cast<int>(kernel.buffers.size()) - 1;
+}
+
+Dim add_size(loops::Kernel& kernel) { return size_symbol(kernel.size_count++); }
 
 void restrict_to_tile(Instruction& loop, const Dim& tile, const Dim& size) {
   loop.begin = tile * size;

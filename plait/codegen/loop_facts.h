@@ -1,6 +1,7 @@
 // What the steps of scheduling ask about loops, and the small pieces that they all emit.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ inline bool is_loop(const loops::Instruction& instruction) {
 inline bool is_ragged(const loops::Instruction& instruction) {
   return is_loop(instruction) && instruction.typical.has_value();
 }
+// A loop of too few turns to be worth lanes or edges of its own.
+bool is_short(const loops::Instruction& loop);
 inline bool is_access(const loops::Instruction& instruction) {
   return instruction.opcode == loops::Opcode::kLoad || instruction.opcode == loops::Opcode::kStore;
 }
@@ -28,32 +31,36 @@ bool has_variable(const Dim& dim);
 // Whether `test` holds for some instruction, at any depth.
 bool any_within(const loops::Block& block,
                 const std::function<bool(const loops::Instruction&)>& test);
+// Whether it is or holds a loop of any kind, or a call.
 bool has_loop(const loops::Instruction& instruction);
+// Whether it shows outside its task, other than by a warning or a failure.
+bool has_effect(const loops::Instruction& instruction);
+// Whether it holds code that a user wrote. That may load what it stores, race, and run for ever.
+bool is_handwritten(const loops::Kernel& kernel);
+// Whether only data tells how long it takes, were its body's work known. Not for a tile.
+bool is_open_ended(const loops::Instruction& instruction);
 
 // About how many turns a loop takes, and how many scalar instructions a block, in sizes alone.
 Dim turns_of(const loops::Instruction& loop);
-Dim work_of(const loops::Block& block);
+Dim work_of(const loops::Kernel& kernel, const loops::Block& block);
+// Likewise, how often it runs an instruction that passes `test`.
+Dim count_of(const loops::Block& block, const std::function<bool(const loops::Instruction&)>& test);
+// `count`, cut off where it is so large that a product of two could overflow.
+Dim saturated(const Dim& count);
 
-// The instructions of a loop's body that use locals from outside it.
+// The instructions of a loop's body that may use locals from outside it.
 std::vector<const loops::Instruction*> uses_of_outer_locals(const loops::Instruction& loop);
 
-// What in a loop's body may differ from one of its turns to the next.
-class Variation {
- public:
-  explicit Variation(const loops::Instruction& loop);
+using Names = std::set<std::string, std::less<>>;
+// The loop's variable, and all that its body declares.
+Names variables_of(const loops::Instruction& loop);
+bool holds_any(const Dim& dim, const Names& names);
+// In every address, test and bound.
+void substitute(loops::Block& block, const Dim& variable, const Dim& value);
 
-  // Of a register or a local.
-  bool varies(loops::Register value) const { return registers_.contains(value.id); }
-  bool bounds_vary() const { return bounds_vary_; }
-  bool conditions_vary() const { return conditions_vary_; }
-
- private:
-  void visit(const loops::Block& block, bool under_condition);
-
-  std::set<int> registers_;
-  std::set<std::string> variables_;
-  bool bounds_vary_ = false, conditions_vary_ = false;
-};
+int add_buffer(loops::Kernel& kernel, loops::Buffer buffer);
+// A size after the launch's own, which the device supplies.
+Dim add_size(loops::Kernel& kernel);
 
 // Has `loop` run over its block number `tile` alone.
 void restrict_to_tile(loops::Instruction& loop, const Dim& tile, const Dim& size);

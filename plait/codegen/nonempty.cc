@@ -95,7 +95,7 @@ class LocalForwarder {
 
 void assuming_nonempty(loops::Kernel& kernel, const std::function<void()>& schedule) {
   const std::map<int, Dim> tests = find_tests(kernel.body);
-  if (tests.empty()) return schedule();
+  if (tests.empty() || is_handwritten(kernel)) return schedule();
   Block plain = std::exchange(kernel.body, {});
   pass_tests(plain, tests, kernel.body);
   const LocalForwarder forwarder(kernel.body);

@@ -219,6 +219,10 @@ class Prefetcher {
 
 }  // namespace
 
-void prefetch_picks(loops::Kernel& kernel) { const Prefetcher prefetcher(kernel); }
+void prefetch_picks(loops::Kernel& kernel) {
+  // A user's index may come from an atomic, or from a load that only a mask keeps in its buffer.
+  if (is_handwritten(kernel)) return;
+  const Prefetcher prefetcher(kernel);
+}
 
 }  // namespace plait::codegen

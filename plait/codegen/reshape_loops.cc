@@ -1,4 +1,4 @@
-#include <optional>
+#include <algorithm>
 #include <utility>
 
 #include "plait/codegen/loop_facts.h"
@@ -11,11 +11,16 @@ using loops::Block;
 using loops::Instruction;
 using loops::Opcode;
 
-// Loops are whole here, or have bound variables for bounds, so only addresses and index values hold
-// variables.
-void substitute(Block& block, const Dim& variable, const Dim& value) {
-  loops::walk(block, [&](Instruction& instruction) {
-    instruction.index = instruction.index.substitute(variable, value);
+// Whether it takes every value of its variable, and nothing within has that for a bound. Then only
+// addresses, index values and tests hold the variable.
+bool is_whole(const Instruction& loop) {
+  if (!is_loop(loop) || is_ragged(loop) || !loop.operands.empty() || loop.begin != 0 ||
+      loop.end != loop.variable.atom()->left || has_variable(loop.end))
+    return false;
+  return !any_within(loop.body, [&](const Instruction& inner) {
+    const Atom* variable = inner.variable.atom();
+    return inner.begin.contains(loop.variable) || inner.end.contains(loop.variable) ||
+           (variable != nullptr && variable->left.contains(loop.variable));
   });
 }
 
@@ -45,6 +50,7 @@ bool split(Instruction& loop) {
   const auto divides_loop = [&](const Atom& quotient) {
     inner_extent = quotient.right;
     return quotient.left == loop.variable && inner_extent != loop.end &&
+           !has_variable(inner_extent) && provably_at_most(0, inner_extent) &&
            loop.end % inner_extent == 0;
   };
   if (!any_quotient(loop.body, loop.variable, divides_loop)) return false;
@@ -58,11 +64,19 @@ bool split(Instruction& loop) {
   return true;
 }
 
-// The reverse, wherever it leaves no division behind.
-void merge(Instruction& loop) {
+// Whether each turn touches an element of its own, so that no product of such loops can overflow.
+bool walks_memory(const Instruction& loop) {
+  return std::ranges::any_of(loop.body, [&](const Instruction& access) {
+    return access.buffer >= 0 && !access.mask.defined() && access.index.contains(loop.variable);
+  });
+}
+
+// The reverse of `split`, wherever it leaves no division behind.
+void merge(Instruction& loop, bool handwritten) {
   if (loop.body.size() != 1) return;
   const Instruction& inner = loop.body.front();
-  if (!is_loop(inner) || is_ragged(inner) || inner.parallel != loop.parallel) return;
+  if (!is_whole(inner) || inner.parallel != loop.parallel) return;
+  if (handwritten && !walks_memory(inner)) return;
   const Dim both = Dim::index(loop.variable.atom()->name + 'm', loop.end * inner.end);
   Block body = inner.body;
   substitute(body, loop.variable, both / inner.end);
@@ -71,19 +85,19 @@ void merge(Instruction& loop) {
   loop = make_loop(both, loop.parallel, std::move(body));
 }
 
-void reshape(Block& block) {
+void reshape(Block& block, bool handwritten) {
   constexpr int kMostSplits = 4;
   for (Instruction& instruction : block) {
-    const bool whole = is_loop(instruction) && !is_ragged(instruction);
+    const bool whole = is_whole(instruction);
     for (int i = 0; whole && i < kMostSplits && split(instruction); ++i) {
     }
-    reshape(instruction.body);
-    if (whole) merge(instruction);
+    reshape(instruction.body, handwritten);
+    if (whole) merge(instruction, handwritten);
   }
 }
 
 }  // namespace
 
-void reshape_loops(loops::Kernel& kernel) { reshape(kernel.body); }
+void reshape_loops(loops::Kernel& kernel) { reshape(kernel.body, is_handwritten(kernel)); }
 
 }  // namespace plait::codegen

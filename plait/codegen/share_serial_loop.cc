@@ -21,24 +21,50 @@ using loops::ScalarOp;
 // In scalar instructions: some ten microseconds in vectors, which pays for waking a thread.
 constexpr int64_t kPartWork = 1 << 18;
 
-bool stores(const Instruction& instruction) { return instruction.opcode == Opcode::kStore; }
-
 // The first instruction that every task could not simply repeat.
 Block::iterator end_of_prelude(Block& block) {
   return std::ranges::find_if(block, [](const Instruction& instruction) {
-    return has_loop(instruction) || stores(instruction) || any_within(instruction.body, stores);
+    return has_loop(instruction) || has_effect(instruction);
   });
-}
-
-int add_buffer(loops::Kernel& kernel, Buffer buffer) {
-  kernel.buffers.push_back(std::move(buffer));
-  return static_cast<int>(kernel.buffers.size()) - 1;
 }
 
 void set_tasks(loops::Kernel& kernel, const Dim& tasks, const Dim& work) {
   kernel.tasks = tasks;
   kernel.task = Dim::index("task", tasks);
   kernel.work = work;
+}
+
+// A user's warnings and failures come in the order of a serial loop's turns.
+bool reports(const Block& block) {
+  return any_within(block, [](const Instruction& instruction) {
+    return instruction.opcode == Opcode::kReport || instruction.opcode == Opcode::kCall;
+  });
+}
+
+bool loads_along(const Instruction& loop) {
+  return any_within(loop.body, [&](const Instruction& load) {
+    return load.opcode == Opcode::kLoad && !load.mask.defined() &&
+           load.index.contains(loop.variable);
+  });
+}
+
+// The most parts of a loop over tiles.
+constexpr int64_t kMostParts = 1024;
+
+// Makes the tasks, and gives how many turns of the loop each takes, or 0 if it is too short.
+Dim choose_parts(loops::Kernel& kernel, const Instruction& loop) {
+  if (loop.parallel) {
+    // Each turn is a task's worth. The last part runs alone, so it is empty.
+    const Dim size = loop.end / kMostParts + 1;
+    set_tasks(kernel, ceil_div(loop.end, size) + 1, saturated(size) * saturated(kernel.work));
+    return size;
+  }
+  const Dim work = work_of(kernel, loop.body);
+  const Dim size = max(kPartWork / (work + 1), 1);
+  if (provably_at_most(loop.end, 2 * size)) return 0;
+  // The last part runs alone, so it is the short one.
+  set_tasks(kernel, loop.end / size + 1, min(loop.end, size) * work);
+  return size;
 }
 
 // Each task reduces a part of the loop. The last adds the others' results to its own, in order, and
@@ -50,12 +76,11 @@ bool split_reduction(loops::Kernel& kernel, Block::iterator loop) {
         totals.try_emplace(use->operands[0].id, *use).first->second.op != use->op)
       return false;
   }
-  if (totals.empty() || any_within(loop->body, stores)) return false;
-  const Dim work = work_of(loop->body);
-  const Dim size = max(kPartWork / (work + 1), 1);
-  if (provably_at_most(loop->end, 2 * size)) return false;
-  // The last part runs alone, so it is the short one.
-  set_tasks(kernel, loop->end / size + 1, min(loop->end, size) * work);
+  const bool over_tiles = loop->parallel;
+  if (totals.empty() || (!over_tiles && has_effect(*loop))) return false;
+  const Dim size = choose_parts(kernel, *loop);
+  if (size == 0) return false;
+  loop->parallel = false;
   kernel.last_task_waits = true;
   restrict_to_tile(*loop, kernel.task, size);
 
@@ -70,7 +95,8 @@ bool split_reduction(loops::Kernel& kernel, Block::iterator loop) {
     for (const auto& [id, step] : totals) {
       const DType dtype = step.operands[0].dtype;
       partials[id] = out.local(out.constant(loops::identity_of(step.op, dtype), dtype));
-      buffers[id] = add_buffer(kernel, {Buffer::Role::kShared, dtype, others});
+      buffers[id] =
+          add_buffer(kernel, {Buffer::Role::kShared, dtype, over_tiles ? Dim(kMostParts) : others});
     }
     loops::walk(part.body, [&](Instruction& step) {
       if (step.opcode == Opcode::kAccumulate && totals.contains(step.operands[0].id))
@@ -160,7 +186,7 @@ void share_scatter(loops::Kernel& kernel, Instruction& loop) {
   if (destination == loop.body.end() || !any_within(loop.body, is_loop) ||
       !uses_of_outer_locals(loop).empty())
     return;
-  const Dim work = work_of(loop.body);
+  const Dim work = work_of(kernel, loop.body);
   if (provably_at_most(work + 1, kLeastRowWork) || provably_at_most(loop.end * work, kPartWork))
     return;
   const Dim tasks =
@@ -208,10 +234,17 @@ void share_scatter(loops::Kernel& kernel, Instruction& loop) {
 
 void share_serial_loop(loops::Kernel& kernel) {
   const auto loop = end_of_prelude(kernel.body);
-  if (kernel.tasks != 1 || loop == kernel.body.end() || !is_loop(*loop) || loop->parallel ||
-      is_ragged(*loop) || loop->begin != 0)
+  if (kernel.tasks != 1 || loop == kernel.body.end() || !is_loop(*loop) || is_ragged(*loop) ||
+      loop->begin != 0 || has_variable(loop->end) || !loop->operands.empty())
     return;
-  if (!split_reduction(kernel, loop) && loop + 1 == kernel.body.end()) share_scatter(kernel, *loop);
+  if (loop->parallel) {
+    split_reduction(kernel, loop);
+    return;
+  }
+  // The parts of a user's loop would take room without bound, unless tensors bound its turns.
+  if (reports(loop->body) || (is_handwritten(kernel) && !loads_along(*loop))) return;
+  if (!split_reduction(kernel, loop) && loop + 1 == kernel.body.end() && !is_handwritten(kernel))
+    share_scatter(kernel, *loop);
 }
 
 }  // namespace plait::codegen

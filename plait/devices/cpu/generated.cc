@@ -4,54 +4,91 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
 #include "plait/core/error.h"
 #include "plait/core/formula.h"
 #include "plait/core/thread_pool.h"
+#include "plait/devices/cpu/copies.h"
 #include "plait/devices/cpu/jit.h"
+#include "plait/devices/cpu/sharing.h"
 #include "plait/devices/disk_cache.h"
 #include "plait/graph/region.h"
 
 namespace plait::cpu {
 namespace {
 
-// In instructions. Less than this, a few microseconds' worth, is not worth handing to a thread.
-constexpr double kGrain = 16384;
-// Each thread gets several chunks, so that one that starts late or runs slowly can be relieved.
-constexpr int64_t kChunksPerThread = 16;
-// Tasks whose work depends on data may differ a thousandfold, and the heavy ones may be neighbours.
-constexpr int64_t kUnevenChunksPerThread = 256;
+// In instructions. An interruptible kernel's tasks are run about this much at a time.
+constexpr int64_t kSlice = int64_t{1} << 22;
+// In case `work` is too low.
+constexpr int64_t kMostTasksInSlice = 1024;
+// Of the private buffers of a kernel's body. Any thread's stack has room for this.
+constexpr int64_t kMostBytesOnStack = 16 << 10;
 
-// A kernel's figures at some sizes.
-struct Demands {
-  int64_t tasks;
-  int64_t work;          // Of a task.
-  size_t scratch_bytes;  // For each thread.
-  size_t shared_bytes;
-  int64_t chunks_per_thread;
-  bool last_task_waits;
+std::vector<Dim> size_symbols(const loops::Kernel& kernel) {
+  std::vector<Dim> symbols;
+  symbols.reserve(kernel.size_count);
+  for (int i = 0; i < kernel.size_count; ++i) symbols.push_back(size_symbol(i));
+  return symbols;
+}
+
+// Of the buffers with this role among the first `count`.
+Dim bytes_of(const loops::Kernel& kernel, loops::Buffer::Role role, size_t count) {
+  Dim bytes = 0;
+  for (const loops::Buffer& buffer : std::span(kernel.buffers).first(count)) {
+    if (buffer.role == role) bytes += scratch_bytes(buffer);
+  }
+  return bytes;
+}
+
+// What a kernel is like at any sizes.
+struct Traits {
+  Traits(const loops::Kernel& kernel, std::span<const Dim> symbols)
+      : sharing(kernel, symbols),
+        scratch_bytes(bytes_of(kernel, loops::Buffer::Role::kScratch, kernel.buffers.size()),
+                      symbols),
+        shared_bytes(bytes_of(kernel, loops::Buffer::Role::kShared, kernel.buffers.size()),
+                     symbols),
+        size_count(symbols.size()),
+        is_sliced(kernel.interruptible && kernel.span_end.is_static()),
+        calls(!kernel.functions.empty()) {
+    if (kernel.measured < 0) return;
+    measured_offset =
+        Formula(bytes_of(kernel, loops::Buffer::Role::kShared, kernel.measured), symbols);
+    measured_count = kernel.buffers[kernel.measured].elements.value();
+  }
+
+  Sharing sharing;
+  Formula scratch_bytes;  // For each thread.
+  Formula shared_bytes, measured_offset;
+  size_t size_count, measured_count = 0;
+  bool is_sliced;  // The device polls between its tasks.
+  bool calls;
 };
 
 class Prepared final : public PreparedKernel {
  public:
-  Prepared(Entry entry, const Demands& demands, int threads)
+  Prepared(Entry entry, const Traits& traits, std::span<const int64_t> sizes, int threads)
       : entry_(entry),
-        tasks_(std::max<int64_t>(demands.tasks, 0)),
-        together_(tasks_ - (demands.last_task_waits ? 1 : 0)),
-        scratch_bytes_(demands.scratch_bytes),
-        shared_bytes_(demands.shared_bytes) {
-    const double grains = static_cast<double>(tasks_) * static_cast<double>(demands.work) / kGrain;
-    const int64_t most =
-        std::max<int64_t>(std::min(together_, threads * demands.chunks_per_thread), 1);
-    chunks_ = static_cast<int64_t>(std::clamp(grains, 1.0, static_cast<double>(most)));
-    threads_ = static_cast<int>(std::clamp<int64_t>(threads, 1, chunks_));
-    if (chunks_ < together_) chunks_ -= chunks_ % threads_;
+        traits_(traits),
+        sizes_(sizes.begin(), sizes.end()),
+        own_sizes_(sizes.size()),
+        threads_(threads) {
+    sizes_.resize(traits.size_count);
+    scratch_bytes_ = traits.scratch_bytes(sizes_);
+    shared_bytes_ = traits.shared_bytes(sizes_);
+    if (traits.measured_count == 0) {
+      shares_ = traits.sharing.share(sizes_, threads);
+      threads_ = shares_.threads;
+    }
     if (__builtin_mul_overflow(scratch_bytes_, threads_, &workspace_bytes_) ||
         __builtin_add_overflow(workspace_bytes_, shared_bytes_, &workspace_bytes_)) {
       fail(ErrorKind::kMemory, "cpu: cannot give ", threads_, " threads ",
@@ -62,72 +99,104 @@ class Prepared final : public PreparedKernel {
   size_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(const PlaitLaunch& launch) const override {
-    std::byte* shared = address_of(launch.workspace);
-    const auto run = [&](int64_t begin, int64_t end, int worker) {
-      entry_(launch.buffers, launch.sizes, shared + shared_bytes_ + worker * scratch_bytes_,
-             launch.fault, begin, end, shared);
-    };
-    if (threads_ == 1) return run(0, tasks_, 0);
-    parallel_for(threads_, chunks_, [&](int64_t chunk, int worker) {
-      run(first_task(chunk), first_task(chunk + 1), worker);
-    });
-    if (together_ < tasks_) run(together_, tasks_, 0);
+    if (traits_.measured_count == 0) return run(launch, shares_, sizes_.data());
+    Invocation measuring = invocation_for(launch, sizes_.data(), 0);
+    entry_(&measuring, 0, 1);
+    if (is_stopped(measuring)) return;
+    std::vector<int64_t> sizes = sizes_;
+    std::memcpy(&sizes[own_sizes_], measuring.shared + traits_.measured_offset(sizes_),
+                traits_.measured_count * sizeof(int64_t));
+    run(launch, traits_.sharing.share(sizes, threads_), sizes.data());
   }
 
  private:
-  int64_t first_task(int64_t chunk) const {
-    return chunk * (together_ / chunks_) + chunk * (together_ % chunks_) / chunks_;
+  Invocation invocation_for(const PlaitLaunch& launch, const int64_t* sizes, int worker) const {
+    std::byte* shared = address_of(launch.workspace);
+    return {.buffers = launch.buffers,
+            .sizes = sizes,
+            .scratch = shared + shared_bytes_ + worker * scratch_bytes_,
+            .shared = shared,
+            .fault = launch.fault,
+            .signals = launch.signals};
+  }
+
+  void run(const PlaitLaunch& launch, const Shares& shares, const int64_t* sizes) const {
+    if (shares.threads == 1)
+      return run_tasks(invocation_for(launch, sizes, 0), shares, 0, shares.tasks);
+    std::optional<Copies> copies;
+    if (!shares.copied.empty())
+      copies.emplace(launch, shares.copied,
+                     shares.chunks_have_copies ? shares.chunks : shares.threads);
+    parallel_for(shares.threads, shares.chunks, [&](int64_t chunk, int worker) {
+      Invocation invocation = invocation_for(launch, sizes, worker);
+      if (copies) invocation.buffers = copies->buffers(shares.chunks_have_copies ? chunk : worker);
+      run_tasks(invocation, shares, shares.first_task(chunk), shares.first_task(chunk + 1));
+    });
+    if (copies) copies->merge(shares.threads);
+    if (shares.together < shares.tasks)
+      run_tasks(invocation_for(launch, sizes, 0), shares, shares.together, shares.tasks);
+  }
+
+  void run_tasks(Invocation invocation, const Shares& shares, int64_t begin, int64_t end) const {
+    if (is_stopped(invocation)) return;
+    if (traits_.calls) invocation.stack_limit = stack_limit();
+    if (traits_.is_sliced && end - begin > 1) {
+      const int64_t slice =
+          std::clamp<int64_t>(kSlice / std::max<int64_t>(shares.work, 1), 1, kMostTasksInSlice);
+      for (; end - begin > slice; begin += slice) {
+        entry_(&invocation, begin, begin + slice);
+        if (signal_host(&invocation, nullptr) != 0) return;
+      }
+    }
+    entry_(&invocation, begin, end);
+    // A thread may take any number of chunks, each shorter than a slice.
+    if (traits_.is_sliced && shares.threads > 1) signal_host(&invocation, nullptr);
   }
 
   Entry entry_;
-  int64_t tasks_;
-  int64_t together_;  // The tasks that may run at once.
-  size_t scratch_bytes_, shared_bytes_;
-  int64_t chunks_;
+  const Traits& traits_;
+  std::vector<int64_t> sizes_;  // The launch's own, and then those that the device supplies.
+  size_t own_sizes_;
   int threads_;
+  Shares shares_;  // Unless each launch measures its sizes.
+  size_t scratch_bytes_, shared_bytes_;
   size_t workspace_bytes_ = 0;
 };
 
 class Compiled final : public CompiledKernel {
  public:
   Compiled(const loops::Kernel& kernel, Code code)
-      : code_(std::move(code)), last_task_waits_(kernel.last_task_waits) {
-    std::vector<Dim> symbols;
-    for (int i = 0; i < kernel.size_count; ++i) symbols.push_back(size_symbol(i));
-    const auto bytes_of = [&](loops::Buffer::Role role) {
-      Dim bytes = 0;
-      for (const loops::Buffer& buffer : kernel.buffers) {
-        if (buffer.role == role) bytes += scratch_bytes(buffer);
-      }
-      return Formula(bytes, symbols);
-    };
-    tasks_ = Formula(kernel.tasks, symbols);
-    work_ = Formula(kernel.work, symbols);
-    scratch_bytes_ = bytes_of(loops::Buffer::Role::kScratch);
-    shared_bytes_ = bytes_of(loops::Buffer::Role::kShared);
-    loops::walk(kernel.body, [&](const loops::Instruction& instruction) {
-      if (instruction.typical) chunks_per_thread_ = kUnevenChunksPerThread;
-    });
-    if (!kernel.span_end.is_static()) chunks_per_thread_ = 1;
-  }
+      : code_(std::move(code)), traits_(kernel, size_symbols(kernel)) {}
 
   std::unique_ptr<PreparedKernel> prepare(std::span<const int64_t> sizes,
                                           int threads) const override {
-    const Demands demands{.tasks = tasks_(sizes),
-                          .work = work_(sizes),
-                          .scratch_bytes = static_cast<size_t>(scratch_bytes_(sizes)),
-                          .shared_bytes = static_cast<size_t>(shared_bytes_(sizes)),
-                          .chunks_per_thread = chunks_per_thread_,
-                          .last_task_waits = last_task_waits_};
-    return std::make_unique<Prepared>(*code_, demands, std::max(threads, 1));
+    return std::make_unique<Prepared>(*code_, traits_, sizes, std::max(threads, 1));
   }
 
  private:
   Code code_;
-  Formula tasks_, work_, scratch_bytes_, shared_bytes_;
-  int64_t chunks_per_thread_ = kChunksPerThread;
-  bool last_task_waits_;
+  Traits traits_;
 };
+
+// The private buffers of the body that the stack has no room for. A worker takes one turn at a
+// time, so its scratch serves as well.
+std::vector<int> oversized_buffers(const loops::Kernel& kernel) {
+  std::set<int> used;
+  loops::walk(kernel.body, [&](const loops::Instruction& access) {
+    if (access.buffer >= 0 && kernel.buffers[access.buffer].role == loops::Buffer::Role::kPrivate)
+      used.insert(access.buffer);
+  });
+  std::vector<int> oversized;
+  int64_t room = kMostBytesOnStack;
+  for (const int buffer : used) {
+    if (const int64_t bytes = scratch_bytes(kernel.buffers[buffer]); bytes <= room) {
+      room -= bytes;
+    } else {
+      oversized.push_back(buffer);
+    }
+  }
+  return oversized;
+}
 
 // The code that some kernel of this process still holds, by cache key.
 class LiveCode {
@@ -227,7 +296,13 @@ std::vector<std::unique_ptr<CompiledKernel>> compile_generated(
   std::unordered_map<std::string, Job> jobs;
   std::vector<std::pair<const std::string, Job>*> distinct;
   std::vector<const Job*> job_of;
+  std::deque<loops::Kernel> altered;
   for (const loops::Kernel* kernel : kernels) {
+    if (const std::vector<int> oversized = oversized_buffers(*kernel); !oversized.empty()) {
+      kernel = &altered.emplace_back(*kernel);
+      for (const int buffer : oversized)
+        altered.back().buffers[buffer].role = loops::Buffer::Role::kScratch;
+    }
     const auto [entry, is_new] =
         jobs.try_emplace(prefix + loops::to_text(*kernel), Job{kernel, nullptr});
     if (is_new) distinct.push_back(&*entry);
@@ -243,9 +318,8 @@ std::vector<std::unique_ptr<CompiledKernel>> compile_generated(
   });
 
   std::vector<std::unique_ptr<CompiledKernel>> results;
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    results.push_back(std::make_unique<Compiled>(*kernels[i], job_of[i]->code));
-  }
+  for (const Job* job : job_of)
+    results.push_back(std::make_unique<Compiled>(*job->kernel, job->code));
   return results;
 }
 

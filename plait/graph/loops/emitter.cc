@@ -37,15 +37,64 @@ Register Emitter::bitcast(Register value, DType dtype) {
                .op = ScalarOp::kBitcast});
 }
 
-Register Emitter::load(int buffer, const Dim& index) {
+Register Emitter::within(const Dim& index, const Dim& extent) {
+  return emit({.opcode = Opcode::kWithin,
+               .result = new_register(DType::kBool),
+               .index = index,
+               .end = extent});
+}
+
+Register Emitter::load(int buffer, const Dim& index, Register mask) {
   return emit({.opcode = Opcode::kLoad,
                .result = new_register(kernel_.buffers[buffer].dtype),
                .buffer = buffer,
-               .index = index});
+               .index = index,
+               .mask = mask});
 }
 
-void Emitter::store(int buffer, const Dim& index, Register value) {
-  emit({.opcode = Opcode::kStore, .operands = {value}, .buffer = buffer, .index = index});
+void Emitter::store(int buffer, const Dim& index, Register value, Register mask) {
+  emit({.opcode = Opcode::kStore,
+        .operands = {value},
+        .buffer = buffer,
+        .index = index,
+        .mask = mask});
+}
+
+void Emitter::atomic(ScalarOp op, int buffer, const Dim& index, Register value, Register mask) {
+  emit({.opcode = Opcode::kAtomic,
+        .operands = {value},
+        .op = op,
+        .buffer = buffer,
+        .index = index,
+        .mask = mask});
+}
+
+Register Emitter::fetch_atomic(ScalarOp op, int buffer, const Dim& index, Register value,
+                               Register mask) {
+  return emit({.opcode = Opcode::kAtomic,
+               .result = new_register(value.dtype),
+               .operands = {value},
+               .op = op,
+               .buffer = buffer,
+               .index = index,
+               .mask = mask});
+}
+
+void Emitter::report(Report kind, int site, std::vector<Register> words, Register mask) {
+  emit({.opcode = Opcode::kReport,
+        .operands = std::move(words),
+        .mask = mask,
+        .site = site,
+        .report = kind});
+}
+
+void Emitter::call(int function, int site, std::vector<Register> arguments,
+                   const std::vector<Register>& results) {
+  arguments.insert(arguments.end(), results.begin(), results.end());
+  emit({.opcode = Opcode::kCall,
+        .operands = std::move(arguments),
+        .site = site,
+        .function = function});
 }
 
 Register Emitter::local(Register initial) {
@@ -78,6 +127,10 @@ Block BlockEmitter::collect(const std::function<void()>& fill) {
   return std::exchange(block_, std::move(outer));
 }
 
+void BlockEmitter::emit_while(Register running, const std::function<void()>& body) {
+  emit({.opcode = Opcode::kWhile, .operands = {running}, .body = collect(body)});
+}
+
 void replace_instructions(Kernel& kernel,
                           const std::function<Register(Emitter&, const Instruction&)>& replace) {
   std::vector<Register> replacements(kernel.register_count);
@@ -90,7 +143,9 @@ void replace_instructions(Kernel& kernel,
       for (Instruction& instruction : block) {
         for (Register& operand : instruction.operands) update(operand);
         update(instruction.mask);
-        if (instruction.opcode == Opcode::kFor || instruction.opcode == Opcode::kIf) {
+        // A copy of some code may define a register again.
+        if (instruction.result.defined()) replacements[instruction.result.id] = {};
+        if (has_body(instruction.opcode)) {
           instruction.body = rebuild(std::move(instruction.body));
         } else if (const Register result = replace(emitter, instruction); result.defined()) {
           replacements[instruction.result.id] = result;
@@ -101,6 +156,7 @@ void replace_instructions(Kernel& kernel,
     });
   };
   kernel.body = rebuild(std::move(kernel.body));
+  for (Function& function : kernel.functions) function.body = rebuild(std::move(function.body));
 }
 
 }  // namespace plait::loops

@@ -35,8 +35,20 @@ class Emitter {
     return apply(ScalarOp::kSelect, {condition, a, b});
   }
 
-  Register load(int buffer, const Dim& index);
-  void store(int buffer, const Dim& index, Register value);
+  // Whether 0 <= index < extent.
+  Register within(const Dim& index, const Dim& extent);
+
+  Register load(int buffer, const Dim& index, Register mask = {});
+  void store(int buffer, const Dim& index, Register value, Register mask = {});
+  void atomic(ScalarOp op, int buffer, const Dim& index, Register value, Register mask = {});
+  // The same, giving the old element.
+  Register fetch_atomic(ScalarOp op, int buffer, const Dim& index, Register value,
+                        Register mask = {});
+
+  void report(Report kind, int site, std::vector<Register> words, Register mask = {});
+  // `results` are locals.
+  void call(int function, int site, std::vector<Register> arguments,
+            const std::vector<Register>& results);
 
   Register local(Register initial);
   Register read(Register local);
@@ -55,14 +67,16 @@ class BlockEmitter : public Emitter {
   Register emit(Instruction instruction) override;
   // The instructions that `fill` emits.
   Block collect(const std::function<void()>& fill);
+  // Repeats what `body` emits while the local `running` is true.
+  void emit_while(Register running, const std::function<void()>& body);
 
  private:
   Block block_;
 };
 
-// Rebuilds `kernel`, offering each instruction without a body to `replace`. That either emits other
-// instructions and gives the register which now holds the result, or gives an undefined register
-// to keep the instruction.
+// Rebuilds `kernel` and its functions, offering each instruction without a body to `replace`. That
+// either emits other instructions and gives the register which now holds the result, or gives an
+// undefined register to keep the instruction.
 void replace_instructions(Kernel& kernel,
                           const std::function<Register(Emitter&, const Instruction&)>& replace);
 

@@ -21,12 +21,14 @@ constexpr std::array kScalarOpNames = {
 static_assert(kScalarOpNames.size() == static_cast<size_t>(ScalarOp::kMulAdd) + 1);
 
 constexpr std::array kOpcodeNames = {
-    "constant", "index",  "",           "bind",         "load",    "store", "local",
-    "read",     "assign", "accumulate", "for",          "if",      "fault", "splat",
-    "lane_ids", "gather", "scatter",    "reduce_lanes", "prefetch"};
-static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kPrefetch) + 1);
+    "constant", "index",        "",           "bind",       "load",     "store",    "local",
+    "read",     "assign",       "accumulate", "for",        "if",       "fault",    "within",
+    "atomic",   "while",        "call",       "report",     "splat",    "lane_ids", "gather",
+    "scatter",  "reduce_lanes", "prefetch",   "interleave", "every_nth"};
+static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kEveryNth) + 1);
 
-constexpr std::array kRoleNames = {"input", "output", "scratch", "shared"};
+constexpr std::array kRoleNames = {"input", "output", "scratch", "shared", "private"};
+constexpr std::array kReportNames = {"always", "once", "fatal"};
 
 // Registers are numbered as they appear, so that the text does not depend on how it was built.
 class Printer {
@@ -43,8 +45,16 @@ class Printer {
       out_ << " for task " << declaration(kernel.task) << " of " << kernel.tasks;
     if (!kernel.span_end.is_static()) out_ << " up to " << kernel.span_end;
     if (kernel.last_task_waits) out_ << ", the last after the others";
+    if (kernel.measured >= 0) out_ << ", measuring into b" << kernel.measured;
+    for (const Merge& merge : kernel.merges) {
+      out_ << ", merging b" << merge.buffer << " by " << name_of(merge.op);
+      if (merge.contended != 0) out_ << " unless " << merge.contended;
+    }
+    if (kernel.uneven) out_ << ", uneven";
+    if (kernel.interruptible) out_ << ", interruptible";
     print(kernel.body, "");
     out_ << '\n';
+    for (size_t i = 0; i < kernel.functions.size(); ++i) print(kernel.functions[i], i);
   }
 
   std::string text() const { return out_.str(); }
@@ -60,6 +70,24 @@ class Printer {
     return "%" + std::to_string(number);
   }
 
+  void declare(Register value) {
+    out_ << name(value) << ": " << value.dtype.short_name();
+    if (value.lanes > 1) out_ << 'x' << value.lanes;
+  }
+
+  void print(const Function& function, size_t position) {
+    out_ << "function f" << position << '(';
+    for (const Register& parameter : function.parameters) {
+      if (&parameter != function.parameters.data()) out_ << ", ";
+      declare(parameter);
+    }
+    out_ << ')';
+    print(function.body, "");
+    if (!function.results.empty()) out_ << " gives";
+    for (const Register& result : function.results) out_ << ' ' << name(result);
+    out_ << '\n';
+  }
+
   void print(const Block& block, const std::string& indent) {
     out_ << " {\n";
     for (const Instruction& instruction : block) {
@@ -72,14 +100,15 @@ class Printer {
 
   void print(const Instruction& instruction, const std::string& indent) {
     const Opcode opcode = instruction.opcode;
-    if (const Register result = instruction.result; result.defined()) {
-      out_ << name(result) << ": " << result.dtype.short_name();
-      if (result.lanes > 1) out_ << 'x' << result.lanes;
+    if (instruction.result.defined()) {
+      declare(instruction.result);
       out_ << " = ";
     }
-    out_ << (instruction.parallel ? "parallel " : "") << (instruction.streaming ? "streaming " : "")
+    out_ << (instruction.compact ? "compact " : "") << (instruction.exclusive ? "exclusive " : "")
+         << (instruction.parallel ? "parallel " : "") << (instruction.streaming ? "streaming " : "")
          << kOpcodeNames[static_cast<size_t>(opcode)];
-    if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes)
+    if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes ||
+        opcode == Opcode::kAtomic)
       out_ << ' ' << name_of(instruction.op);
     if (opcode == Opcode::kScalar) out_ << name_of(instruction.op);
     if (opcode == Opcode::kConstant) {
@@ -87,8 +116,12 @@ class Printer {
       out_ << (std::isnan(value) && std::signbit(value) ? " -" : " ") << instruction.constant;
     }
     if (opcode == Opcode::kIndex) out_ << ' ' << instruction.index;
+    if (opcode == Opcode::kWithin) out_ << ' ' << instruction.index << " < " << instruction.end;
+    if (opcode == Opcode::kEveryNth)
+      out_ << " from " << instruction.begin << " step " << instruction.step;
     if (instruction.buffer >= 0) out_ << " b" << instruction.buffer;
-    if (opcode == Opcode::kLoad || opcode == Opcode::kStore || opcode == Opcode::kPrefetch)
+    if (opcode == Opcode::kLoad || opcode == Opcode::kStore || opcode == Opcode::kAtomic ||
+        opcode == Opcode::kPrefetch)
       out_ << '[' << instruction.index << ']';
     if (instruction.upper_half) out_ << " and [" << *instruction.upper_half << ']';
     if (opcode == Opcode::kBind || opcode == Opcode::kFor)
@@ -97,11 +130,16 @@ class Printer {
       out_ << " from " << instruction.begin << " to " << instruction.end;
       if (instruction.step != 1) out_ << " step " << instruction.step;
       if (instruction.typical) out_ << " about " << *instruction.typical;
+      if (!instruction.operands.empty()) out_ << " while";
     }
-    if (opcode == Opcode::kFault) out_ << " at " << instruction.site;
+    if (opcode == Opcode::kCall) out_ << " f" << instruction.function;
+    if (opcode == Opcode::kReport)
+      out_ << ' ' << kReportNames[static_cast<size_t>(instruction.report)];
+    if (opcode == Opcode::kFault || opcode == Opcode::kCall || opcode == Opcode::kReport)
+      out_ << " at " << instruction.site;
     for (const Register& operand : instruction.operands) out_ << ' ' << name(operand);
     if (instruction.mask.defined()) out_ << " where " << name(instruction.mask);
-    if (opcode == Opcode::kFor || opcode == Opcode::kIf) print(instruction.body, indent);
+    if (has_body(opcode)) print(instruction.body, indent);
   }
 
   std::ostringstream out_;
@@ -127,10 +165,21 @@ void walk(Block& block, const std::function<void(Instruction&)>& visit) {
   }
 }
 
+void walk(const Kernel& kernel, const std::function<void(const Instruction&)>& visit) {
+  walk(kernel.body, visit);
+  for (const Function& function : kernel.functions) walk(function.body, visit);
+}
+
+void walk(Kernel& kernel, const std::function<void(Instruction&)>& visit) {
+  walk(kernel.body, visit);
+  for (Function& function : kernel.functions) walk(function.body, visit);
+}
+
 Scalar identity_of(ScalarOp op, DType dtype) {
   switch (op) {
     case ScalarOp::kAdd:
     case ScalarOp::kOr:
+    case ScalarOp::kXor:
       return Scalar(0).cast(dtype);
     case ScalarOp::kMul:
       return Scalar(1).cast(dtype);

@@ -38,9 +38,18 @@ enum class Opcode : uint8_t {
   kAssign,      // the local operands[0] = operands[1]
   kAccumulate,  // the local operands[0] = op(itself, operands[1]); a loop may regroup these
   kFor,         // for (variable = begin; variable < end; variable += step) body
+                // If it has an operand, a `bool` local, it also ends once that is false.
   kIf,          // if (operands[0]) body, on one bool
   kFault,       // if (operands[0]), records that index operands[1] is outside extent operands[2];
                 // all three have one lane, and the kernel carries on
+  kWithin,      // result = whether 0 <= index < end
+  // buffer[index] = op(itself, operands[0]) in one step, with add, mul, max, min, and, or or xor.
+  // Its result, if it has one, is the old element.
+  kAtomic,
+  kWhile,   // while (the `bool` local operands[0]) body
+  kCall,    // Runs functions[function]. The operands are its arguments, and then a local for each
+            // result. If the stack is used up, it reports `site` and stops the launch.
+  kReport,  // Hands `site` and the operands, which are 64 bits wide, to the host: see `Report`
   // Scheduled level only.
   kSplat,        // result = operands[0], which has one lane, in every lane
   kLaneIds,      // result = 0, 1, 2..., in an integer dtype
@@ -48,6 +57,14 @@ enum class Opcode : uint8_t {
   kScatter,      // buffer[operands[1]] = operands[0], with int64 lanes, in order of lane
   kReduceLanes,  // result = the lanes of operands[0] combined by op, in any fixed order
   kPrefetch,     // a hint that buffer[index], which may lie outside the buffer, is needed soon
+  kInterleave,   // result = lane 0 of each operand, then lane 1 of each...
+  kEveryNth,     // result = lanes begin, begin + step... of operands[0]; `begin` is static
+};
+
+enum class Report : uint8_t {
+  kAlways,
+  kOnce,   // It may be skipped once the launch has made such a report.
+  kFatal,  // The task ends here, and the launch as soon as it can.
 };
 
 struct Instruction;
@@ -61,7 +78,8 @@ struct Instruction {
   Scalar constant{};
 
   // Accesses. `index` counts elements. Where `mask` is defined, a lane for which it is false
-  // touches no memory, may lie outside the buffer, and loads an unspecified value.
+  // touches no memory, may lie outside the buffer, and loads an unspecified value. An atomic and a
+  // report may have a mask too.
   int buffer = -1;
   Dim index{};
   Register mask{};
@@ -70,6 +88,8 @@ struct Instruction {
   std::optional<Dim> upper_half{};
   // Of a store at the scheduled level: a hint that it should go to memory, past the caches.
   bool streaming = false;
+  // Of an atomic: no other thread touches the element meanwhile, so a load and a store will do.
+  bool exclusive = false;
 
   // `variable` is a `Dim::index`. Its name is unique among those in scope, the sizes included.
   Dim variable{};
@@ -77,9 +97,14 @@ struct Instruction {
   int64_t step = 1;
   std::optional<Dim> typical{};  // About how many turns a loop takes, if its bounds come from data.
   bool parallel = false;  // The iterations are independent, so may run in any order or at once.
+  // Of a loop at the scheduled level: it takes few of the turns, so its code should be small.
+  bool compact = false;
   Block body{};
 
   int site = 0;  // Of a fault: the id of the node, within the region, that checks the index.
+                 // Of a report or a call: a position among the sites of the last node's code.
+  Report report = Report::kAlways;
+  int function = -1;
 };
 
 // No two buffers of a launch overlap, unless both are only read. Each is aligned to its element
@@ -90,6 +115,8 @@ struct Buffer {
     kOutput,
     kScratch,  // Private to a worker and uninitialised. The device takes it from the workspace.
     kShared,   // Scheduled level only. The same, but all of a launch's tasks see one.
+    kPrivate,  // Small, of a static size and uninitialised. Each turn of a parallel loop, and each
+               // call, has its own, and only one function or the body uses it.
   };
 
   Role role;
@@ -106,11 +133,34 @@ struct FaultRecord {
   int64_t extent = 0;
 };
 
+// It sees the kernel's buffers and sizes, but no register or variable of its caller. Its results
+// are what the locals `results`, which its outermost block makes, hold at the end. All have one
+// lane.
+struct Function {
+  std::vector<Register> parameters{}, results{};
+  Block body{};
+};
+
+// An output that is touched only by atomics with one `op`, whose results go unused. So a thread
+// may have its own copy, which starts as the identity and is combined with the output at the end.
+struct Merge {
+  int buffer;
+  ScalarOp op;
+  Dim updates;  // About how many of those atomics a launch runs.
+  // If this is 0, no two threads may share the output or a copy. Else it is one of the kernel's
+  // last sizes, which the device sets to 1 if they do, or 0.
+  Dim contended;
+};
+
 struct Kernel {
-  std::vector<Buffer> buffers;  // Inputs, then outputs, then scratch.
+  std::vector<Buffer> buffers;  // Inputs, then outputs, then the rest.
   int size_count = 0;           // A launch gives the values of `size_symbol(0)` and so on.
   int register_count = 0;
   Block body;
+  std::vector<Function> functions;
+  // It holds loops that a user wrote, which may never end, so it looks now and then whether to
+  // stop.
+  bool interruptible = false;
 
   // At the scheduled level, `body` runs once for each value of the variable `task` in [0, tasks),
   // in any order or at once. `work` is about how many instructions one task takes.
@@ -121,13 +171,26 @@ struct Kernel {
   // `span_end`. Every span repeats some work, so there should be one for each thread.
   Dim span_end;
   bool last_task_waits = false;  // It starts only when all the others have ended.
+  bool uneven = false;           // The work of a task depends on data, so `work` is a guess.
+  // If set, a shared buffer with an element for each size that only data tells. These come right
+  // after the launch's own. A launch first runs task 0 with them at 0, which only fills the buffer.
+  int measured = -1;
+  std::vector<Merge> merges;
 };
 
 // Calls `visit` for every instruction, nested ones too, in order.
 void walk(const Block& block, const std::function<void(const Instruction&)>& visit);
 void walk(Block& block, const std::function<void(Instruction&)>& visit);
+// The same for the body and then the functions.
+void walk(const Kernel& kernel, const std::function<void(const Instruction&)>& visit);
+void walk(Kernel& kernel, const std::function<void(Instruction&)>& visit);
 
-// The value that `op`, one of add, mul, max, min, and or, leaves any operand unchanged with.
+constexpr bool has_body(Opcode opcode) {
+  return opcode == Opcode::kFor || opcode == Opcode::kIf || opcode == Opcode::kWhile;
+}
+
+// The value that `op`, one of add, mul, max, min, and, or and xor, leaves any operand unchanged
+// with.
 Scalar identity_of(ScalarOp op, DType dtype);
 
 // Shows everything that bears on the kernel's code, so equal texts mean equal kernels.

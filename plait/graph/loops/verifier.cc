@@ -16,39 +16,85 @@ size_t arity(ScalarOp op) { return op < ScalarOp::kAdd ? 1 : op < ScalarOp::kSel
 
 class Verifier {
  public:
-  explicit Verifier(const Kernel& kernel) : kernel_(kernel), definitions_(kernel.register_count) {
+  explicit Verifier(const Kernel& kernel)
+      : kernel_(kernel), definitions_(kernel.register_count), owners_(kernel.buffers.size()) {
     for (int i = 0; i < kernel.size_count; ++i) names_.push_back(size_symbol(i).to_string());
     for (const Buffer& buffer : kernel.buffers) use(buffer.elements);
     use(kernel.tasks);
     use(kernel.work);
-    if (!kernel.task.is_static()) declare(kernel.task);
-    if (!kernel.span_end.is_static()) declare(kernel.span_end);
+    for (const Merge& merge : kernel.merges) {
+      expect(buffer_at(merge.buffer).role == Buffer::Role::kOutput, "only outputs are merged");
+      use(merge.updates);
+      use(merge.contended);
+    }
+    expect(kernel.measured < 0 || buffer_at(kernel.measured).role == Buffer::Role::kShared,
+           "sizes are measured into a shared buffer");
   }
 
-  void check(const Block& block) {
+  void run() {
+    for (const Function& function : kernel_.functions) check(function);
+    owner_ = &kernel_.body;
+    if (!kernel_.task.is_static()) declare(kernel_.task);
+    if (!kernel_.span_end.is_static()) declare(kernel_.span_end);
+    check(kernel_.body);
+  }
+
+ private:
+  // Of a register in scope.
+  struct Definition {
+    Register value;
+    bool is_local = false;
+  };
+
+  void define(Register value, bool is_local) {
+    expect(!definitions_.at(value.id).value.defined(), "a register is assigned twice");
+    definitions_[value.id] = {value, is_local};
+  }
+
+  bool is_local_operand(const Instruction& instruction, size_t position) const {
+    switch (instruction.opcode) {
+      case Opcode::kRead:
+      case Opcode::kAssign:
+      case Opcode::kAccumulate:
+      case Opcode::kFor:
+      case Opcode::kWhile:
+        return position == 0;
+      case Opcode::kCall:
+        return position >= callee_of(instruction).parameters.size();
+      default:
+        return false;
+    }
+  }
+
+  void check(const Function& function) {
+    owner_ = &function.body;
+    for (const Register& parameter : function.parameters) define(parameter, false);
+    check(function.body, function.results);
+    for (const Register& parameter : function.parameters) definitions_[parameter.id] = {};
+  }
+
+  // The locals `results` are used at the end.
+  void check(const Block& block, const std::vector<Register>& results = {}) {
     const size_t outer_names = names_.size();
     for (const Instruction& instruction : block) {
-      for (size_t i = 0; i < instruction.operands.size(); ++i) {
-        const bool local = i == 0 && instruction.opcode >= Opcode::kRead &&
-                           instruction.opcode <= Opcode::kAccumulate;
-        use(instruction.operands[i], local);
-      }
+      for (size_t i = 0; i < instruction.operands.size(); ++i)
+        use(instruction.operands[i], is_local_operand(instruction, i));
+      expect(instruction.body.empty() || has_body(instruction.opcode), "a body is out of place");
       if (instruction.mask.defined()) use(instruction.mask, false);
       for (const Dim& dim : {instruction.index, instruction.begin, instruction.end}) use(dim);
       if (instruction.typical) use(*instruction.typical);
       if (instruction.upper_half) use(*instruction.upper_half);
       check(instruction);
-      if (!instruction.result.defined()) continue;
-      expect(definitions_.at(instruction.result.id) == nullptr, "a register is assigned twice");
-      definitions_[instruction.result.id] = &instruction;
+      if (instruction.result.defined())
+        define(instruction.result, instruction.opcode == Opcode::kLocal);
     }
+    for (const Register& result : results) use(result, true);
     for (const Instruction& instruction : block) {
-      if (instruction.result.defined()) definitions_[instruction.result.id] = nullptr;
+      if (instruction.result.defined()) definitions_[instruction.result.id] = {};
     }
     names_.resize(outer_names);
   }
 
- private:
   void expect(bool condition, const char* problem) const {
     PLAIT_CHECK(condition, problem, " in\n", to_text(kernel_));
   }
@@ -67,10 +113,48 @@ class Verifier {
   }
 
   void use(Register value, bool local) const {
-    const Instruction* definition = value.defined() ? definitions_.at(value.id) : nullptr;
-    expect(definition != nullptr && same_type(definition->result, value),
+    const Definition definition = value.defined() ? definitions_.at(value.id) : Definition();
+    expect(definition.value.defined() && same_type(definition.value, value),
            "a register is out of scope");
-    expect((definition->opcode == Opcode::kLocal) == local, "a local and a value are confused");
+    expect(definition.is_local == local, "a local and a value are confused");
+  }
+
+  const Buffer& buffer_at(int position) const {
+    expect(position >= 0 && std::cmp_less(position, kernel_.buffers.size()),
+           "there is no such buffer");
+    return kernel_.buffers[position];
+  }
+
+  const Function& callee_of(const Instruction& call) const {
+    expect(call.function >= 0 && std::cmp_less(call.function, kernel_.functions.size()),
+           "there is no such function");
+    return kernel_.functions[call.function];
+  }
+
+  void check_call(const Instruction& call) const {
+    const Function& callee = callee_of(call);
+    std::vector<Register> expected = callee.parameters;
+    expected.insert(expected.end(), callee.results.begin(), callee.results.end());
+    expect(std::ranges::equal(call.operands, expected, same_type),
+           "a call does not fit its function");
+  }
+
+  void check_atomic(const Instruction& atomic) {
+    const Register value = atomic.operands.at(0);
+    const ScalarOp op = atomic.op;
+    const bool bitwise = op == ScalarOp::kAnd || op == ScalarOp::kOr || op == ScalarOp::kXor;
+    expect(bitwise ? !value.dtype.is_float()
+                   : op == ScalarOp::kAdd || op == ScalarOp::kMul || op == ScalarOp::kMax ||
+                         op == ScalarOp::kMin,
+           "an atomic has the wrong operation");
+    expect(value.lanes == 1 && (!atomic.result.defined() || same_type(atomic.result, value)),
+           "an atomic has the wrong type");
+    check_access(atomic, value, true);
+  }
+
+  void check_mask(const Instruction& instruction, int lanes) const {
+    expect(!instruction.mask.defined() || same_type(instruction.mask, {0, DType::kBool, lanes}),
+           "a mask has the wrong type");
   }
 
   void check_scalar(const Instruction& instruction) const {
@@ -92,13 +176,19 @@ class Verifier {
     }
   }
 
-  void check_access(const Instruction& instruction, Register value, bool writes) const {
-    const Buffer& buffer = kernel_.buffers.at(instruction.buffer);
-    expect(buffer.dtype == value.dtype, "an access has the wrong dtype");
+  void check_access(const Instruction& instruction, Register value, bool writes) {
+    const Buffer& buffer = buffer_at(instruction.buffer);
+    // An atomic cannot be bitcast, so it computes in its operand's dtype.
+    expect(instruction.opcode == Opcode::kAtomic ? buffer.dtype.bytes() == value.dtype.bytes()
+                                                 : buffer.dtype == value.dtype,
+           "an access has the wrong dtype");
+    if (buffer.role == Buffer::Role::kPrivate) {
+      const Block* earlier = std::exchange(owners_[instruction.buffer], owner_);
+      expect(buffer.elements.is_static(), "a private buffer has no static size");
+      expect(earlier == nullptr || earlier == owner_, "two functions use one private buffer");
+    }
     expect(!writes || buffer.role != Buffer::Role::kInput, "an input is written");
-    expect(
-        !instruction.mask.defined() || same_type(instruction.mask, {0, DType::kBool, value.lanes}),
-        "a mask has the wrong type");
+    check_mask(instruction, value.lanes);
     expect(!instruction.upper_half || (value.lanes % 2 == 0 && !instruction.mask.defined()),
            "an access cannot have halves");
   }
@@ -134,9 +224,35 @@ class Verifier {
                               instruction.operands.at(0).lanes);
       case Opcode::kFor:
         expect(instruction.step > 0, "a loop does not advance");
+        if (!instruction.operands.empty()) expect_operand(0, DType::kBool, 1);
         declare(instruction.variable);
         check(instruction.body);
         return names_.pop_back();
+      case Opcode::kWithin:
+        return expect(same_type(result, {0, DType::kBool, 1}), "a result has the wrong dtype");
+      case Opcode::kAtomic:
+        return check_atomic(instruction);
+      case Opcode::kCall:
+        return check_call(instruction);
+      case Opcode::kReport:
+        for (const Register& word : instruction.operands)
+          expect(word.dtype.bits() == 64 && word.lanes == 1, "a report takes words");
+        return check_mask(instruction, 1);
+      case Opcode::kInterleave:
+        for (size_t i = 0; i < instruction.operands.size(); ++i)
+          expect_operand(i, result.dtype, instruction.operands[0].lanes);
+        return expect(
+            result.lanes == instruction.operands.at(0).lanes * std::ssize(instruction.operands),
+            "lanes differ");
+      case Opcode::kEveryNth:
+        return expect(
+            result.dtype == instruction.operands.at(0).dtype && instruction.begin.is_static() &&
+                instruction.begin >= 0 && instruction.begin < instruction.operands[0].lanes &&
+                std::cmp_less(static_cast<uint64_t>(instruction.begin.value() +
+                                                    (result.lanes - 1) * instruction.step),
+                              instruction.operands[0].lanes),
+            "there is no such lane");
+      case Opcode::kWhile:
       case Opcode::kIf:
         expect_operand(0, DType::kBool, 1);
         return check(instruction.body);
@@ -145,9 +261,8 @@ class Verifier {
         expect_operand(1, DType::kInt64, 1);
         return expect_operand(2, DType::kInt64, 1);
       case Opcode::kPrefetch:
-        return expect(
-            std::cmp_less(instruction.buffer, kernel_.buffers.size()) && instruction.buffer >= 0,
-            "there is no such buffer");
+        buffer_at(instruction.buffer);
+        return;
       case Opcode::kSplat:
         return expect_operand(0, result.dtype, 1);
       case Opcode::kReduceLanes:
@@ -159,12 +274,14 @@ class Verifier {
   }
 
   const Kernel& kernel_;
-  std::vector<const Instruction*> definitions_;  // Of the registers in scope.
-  std::vector<std::string> names_;               // Of the sizes and variables in scope.
+  std::vector<Definition> definitions_;
+  const Block* owner_ = nullptr;  // The body of the function or the kernel that is being checked.
+  std::vector<const Block*> owners_;  // The one that uses each private buffer.
+  std::vector<std::string> names_;    // Of the sizes and variables in scope.
 };
 
 }  // namespace
 
-void verify(const Kernel& kernel) { Verifier(kernel).check(kernel.body); }
+void verify(const Kernel& kernel) { Verifier(kernel).run(); }
 
 }  // namespace plait::loops
