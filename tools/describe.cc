@@ -134,6 +134,7 @@ Json step_json(const Explanation::Step& step) {
                                    {"method", step.method},
                                    {"ops", strings(step.ops)},
                                    {"part_of", strings(step.part_of)},
+                                   {"code", strings(step.code)},
                                    {"stored_because", or_null(step.stored_because)},
                                    {"copy", step.copy ? copy_json(*step.copy) : Json()},
                                    {"wait", step.wait ? wait_json(*step.wait) : Json()}});

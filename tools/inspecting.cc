@@ -4,8 +4,10 @@
 #include <iostream>
 #include <map>
 
+#include "plait/graph/lang/code.h"
 #include "plait/graph/statements.h"
 #include "plait/plait.h"
+#include "plait/runtime/executable.h"
 #include "tools/commands.h"
 #include "tools/describe.h"
 #include "tools/inputs.h"
@@ -30,18 +32,21 @@ Json outline(const Graph& graph) {
   for (const Output& output : graph.outputs()) {
     outputs.push_back(port_json(output.name, output.value->type));
   }
-  std::map<std::string, int64_t> ops;
+  std::map<std::string, int64_t> ops, kernels;
   size_t nodes = 0;
   int64_t constant_bytes = 0;
   const std::vector<const Graph*> graphs = with_subgraphs(graph);
   for (const Graph* part : graphs) {
     nodes += part->nodes().size();
-    for (const Node& node : part->nodes()) ++ops[node.op->name()];
+    for (const Node& node : part->nodes()) {
+      ++ops[node.op->name()];
+      if (const lang::CodePtr code = code_of(node.attributes)) ++kernels[code->name];
+    }
     for (const Value* constant : part->constants())
       constant_bytes += constant->type.nbytes().value();
   }
   const std::vector<std::string> dimensions = dimension_names(graph);
-  return Json::object({
+  Json::Members members = {
       {"inputs", ports_json(graph.inputs())},
       {"outputs", Json::array(outputs)},
       {"variables", ports_json(graph.variables())},
@@ -50,7 +55,10 @@ Json outline(const Graph& graph) {
       {"nodes", nodes},
       {"ops", Json::object({ops.begin(), ops.end()})},
       {"constant_bytes", constant_bytes},
-  });
+  };
+  if (!kernels.empty())
+    members.emplace_back("kernels", Json::object({kernels.begin(), kernels.end()}));
+  return Json::object(members);
 }
 
 }  // namespace

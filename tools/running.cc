@@ -6,9 +6,11 @@
 #include <iostream>
 #include <utility>
 
+#include "plait/graph/lang/code.h"
 #include "plait/plait.h"
 #include "plait/runtime/admission.h"
 #include "plait/runtime/compare.h"
+#include "plait/runtime/executable.h"
 #include "tools/commands.h"
 #include "tools/describe.h"
 #include "tools/inputs.h"
@@ -19,6 +21,27 @@ namespace {
 void warn(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings)
     std::cerr << "plait: warning: " << printable_text(warning) << '\n';
+}
+
+// What a kernel prints comes from a file, so only its tabs and line ends may drive a terminal.
+void show_prints(std::ostream& out, std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, text.find_first_of("\t\n"));
+    shown += printable_text(std::string(piece));
+    shown += text.substr(piece.size(), 1);
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+  }
+  if (!(out << shown << std::flush)) fail(ErrorKind::kFile, "cannot write what a kernel printed");
+}
+
+// For a command that runs the graph for the sake of its own report, and perhaps many times.
+void quieten_kernels() {
+  set_print_handler([](std::string_view /*text*/) {});
+  set_warning_handler([](std::string_view message) {
+    static bool warned = false;
+    if (!std::exchange(warned, true)) warn({std::string(message)});
+  });
 }
 
 Session open_session(const Ir& ir, const Options& options) {
@@ -158,10 +181,13 @@ Json to_json(const Comparison& comparison, double tolerance) {
   Json culprit;
   if (comparison.culprit) {
     const auto& [node, difference] = *comparison.culprit;
-    culprit = Json::object({{"position", node->id},
-                            {"op", node->op->name()},
-                            {"origin", node->origin},
-                            {"difference", to_json(difference)}});
+    Json::Members members = {{"position", node->id},
+                             {"op", node->op->name()},
+                             {"origin", node->origin},
+                             {"difference", to_json(difference)}};
+    if (const lang::CodePtr code = code_of(node->attributes))
+      members.emplace_back("code", code->name);
+    culprit = Json::object(members);
   }
   return Json::object({{"agrees", comparison.agrees()},
                        {"tolerance", tolerance},
@@ -175,6 +201,11 @@ Exit run(const Options& options) {
   const Ir ir = load(options.file);
   const TensorMap inputs = gather_inputs(ir.main_graph(), options);
   Session session = open_session(ir, options);
+  if (options.json) {
+    set_print_handler([](std::string_view text) { show_prints(std::cerr, text); });
+  } else {
+    set_print_handler([](std::string_view text) { show_prints(std::cout, text); });
+  }
   const TensorMap results = session.run(inputs);
 
   NamedTensors outputs, written;
@@ -200,6 +231,7 @@ Exit run(const Options& options) {
 }
 
 Exit bench(const Options& options) {
+  quieten_kernels();
   Stopwatch watch;
   const Ir ir = load(options.file);
   const double loading = watch.lap();
@@ -243,6 +275,7 @@ Exit bench(const Options& options) {
 }
 
 Exit explain(const Options& options) {
+  quieten_kernels();
   const Ir ir = load(options.file);
   Session session = open_session(ir, options);
   // Sizes of memory are known only from a run.
@@ -260,6 +293,7 @@ Exit explain(const Options& options) {
 }
 
 Exit check(const Options& options) {
+  quieten_kernels();
   const Ir ir = load(options.file);
   warn(admit(ir.main_graph(), options.session));
   const double tolerance = options.tolerance.value_or(default_tolerance(ir));
@@ -273,7 +307,9 @@ Exit check(const Options& options) {
     }
     if (comparison.culprit) {
       const auto& [node, difference] = *comparison.culprit;
-      std::cout << "first node that differs: " << node->op->name() << ", node " << node->id
+      const lang::CodePtr code = code_of(node->attributes);
+      std::cout << "first node that differs: " << node->op->name()
+                << (code == nullptr ? "" : ' ' + printable(code->name)) << ", node " << node->id
                 << (node->origin.empty() ? "" : cat(", from ", printable_text(node->origin)))
                 << "\n  the graph up to it " << describe(difference) << '\n';
     }

@@ -18,6 +18,7 @@ enum class ErrorKind : uint8_t {
   kUnsupported,  // Valid input that this release or this device cannot handle.
   kDevice,       // A device is missing or has failed.
   kInternal,     // A bug in Plait.
+  kAssertion,    // A kernel's own check failed.
 };
 
 class Error : public std::runtime_error {

@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -139,6 +140,26 @@ class PooledStorage : public Storage {
   Block block_;
 };
 
+// Blocks start on pages, so the same element of many arrays would compete for one set of each
+// cache. These offsets, all below `limit`, are spread far apart both within a page and over pages.
+size_t next_stagger(size_t limit) {
+  constexpr size_t kLinesApart = 19 * 64 + 39;
+  static std::atomic<size_t> count = 0;
+  return count.fetch_add(1, std::memory_order_relaxed) * kLinesApart * kAlignment % limit;
+}
+
+// Pages that nothing has touched. They go back to the system, since the next block of zeros could
+// not use them.
+class FreshStorage : public Storage {
+ public:
+  FreshStorage(Block block, size_t offset, size_t bytes)
+      : Storage(static_cast<std::byte*>(block.data) + offset, bytes), block_(block) {}
+  ~FreshStorage() { munmap(block_.data, block_.bytes); }
+
+ private:
+  Block block_;
+};
+
 // Puts `bytes` of aligned data behind the object, so that small storage is one plain `malloc`.
 template <typename T>
 struct WithData {
@@ -174,6 +195,27 @@ std::shared_ptr<Storage> Storage::allocate(size_t bytes) {
   auto storage = std::allocate_shared<Storage>(WithData<Storage>(bytes, &data), nullptr, bytes);
   storage->data_ = data;
   return storage;
+}
+
+std::shared_ptr<Storage> Storage::zeros(size_t bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  if (bytes < kHugePage) {
+    // Clearing warm memory is far cheaper than faulting in small pages.
+    const size_t offset = bytes < kLargeBytes ? 0 : next_stagger(page);
+    std::shared_ptr<Storage> storage = allocate(offset + bytes);
+    std::memset(storage->data() + offset, 0, bytes);
+    return offset == 0 ? storage : part_of(std::move(storage), offset, bytes);
+  }
+  if (bytes >= kMostBytes) fail_allocation(bytes);
+  const size_t offset = next_stagger(kLargeBytes);
+  Block block{nullptr, (offset + bytes + page - 1) / page * page};
+  block.data = map_block(block.bytes);
+  if (block.data == nullptr) {
+    Pool::instance().clear();
+    block.data = map_block(block.bytes);
+  }
+  if (block.data == nullptr) fail_allocation(bytes);
+  return std::make_shared<FreshStorage>(block, offset, bytes);
 }
 
 std::shared_ptr<Storage> Storage::borrow(void* data, size_t bytes,

@@ -16,6 +16,8 @@ class Storage {
   // Uninitialised host memory. Large blocks ask for huge pages, and go back to a bounded pool when
   // dropped, because faulting in fresh pages costs more than most kernels. Throws `kMemory`.
   static std::shared_ptr<Storage> allocate(size_t bytes);
+  // Host memory that reads as zeros. A large block takes no memory until it is written.
+  static std::shared_ptr<Storage> zeros(size_t bytes);
   // Memory that belongs to someone else. `owner`, if given, is held for as long as the storage.
   static std::shared_ptr<Storage> borrow(void* data, size_t bytes,
                                          std::shared_ptr<const void> owner = nullptr,

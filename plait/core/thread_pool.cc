@@ -16,6 +16,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <ctime>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -38,6 +39,9 @@ constexpr microseconds kSpinTime{300};
 constexpr microseconds kGreedyTime{20};
 // Waking a thread takes a system call, so each thread wakes only this many others.
 constexpr int kWakeFanOut = 4;
+constexpr timespec kIdleInterval{.tv_sec = 0, .tv_nsec = 5'000'000};
+
+thread_local const WhileWaiting* while_waiting = nullptr;
 
 // Spins until `ready()`, and returns whether that happened within `limit`.
 template <typename Ready>
@@ -59,8 +63,11 @@ class Sleeper {
  public:
   // Whoever makes `ready()` true calls `wake` afterwards. Both use sequentially consistent order.
   template <typename Ready>
-  void sleep_until(const Ready& ready) {
-    for (asleep_ = 1; !ready(); asleep_ = 1) futex(FUTEX_WAIT_PRIVATE);
+  void sleep_until(const Ready& ready, const WhileWaiting* waiting = nullptr) {
+    for (asleep_ = 1; !ready(); asleep_ = 1) {
+      futex(FUTEX_WAIT_PRIVATE, waiting != nullptr ? &kIdleInterval : nullptr);
+      if (waiting != nullptr) waiting->idle();
+    }
     asleep_ = 0;
   }
   void wake() {
@@ -68,7 +75,9 @@ class Sleeper {
   }
 
  private:
-  void futex(int operation) { syscall(SYS_futex, &asleep_, operation, 1, nullptr, nullptr, 0); }
+  void futex(int operation, const timespec* timeout = nullptr) {
+    syscall(SYS_futex, &asleep_, operation, 1, timeout, nullptr, 0);
+  }
 
   std::atomic<uint32_t> asleep_ = 0;
 };
@@ -104,7 +113,7 @@ class Pool {
     take_part(0);
     const auto finished = [&] { return unfinished_ == 0; };
     const microseconds limit = spin_time(threads);
-    if (!spin_until(limit, limit, finished)) caller_.sleep_until(finished);
+    if (!spin_until(limit, limit, finished)) caller_.sleep_until(finished, while_waiting);
 
     const std::exception_ptr error = failed_ ? std::exchange(error_, nullptr) : nullptr;
     if (error) failed_ = false;
@@ -238,6 +247,11 @@ Pool& pool() {
 }
 
 }  // namespace
+
+WhileWaiting::WhileWaiting(void (*idle)(void* context), void* context)
+    : idle_(idle), context_(context), outer_(std::exchange(while_waiting, this)) {}
+
+WhileWaiting::~WhileWaiting() { while_waiting = outer_; }
 
 int available_threads() {
   static const int quota = cgroup_cpu_limit().value_or(kMaxThreads);

@@ -25,4 +25,21 @@ void parallel_for(int threads, int64_t count, Function function) {
   parallel_for(threads, count, call, &function);
 }
 
+// While one lives, a `parallel_for` on this thread calls `idle(context)` now and then as it waits
+// for the other threads' tasks. It must not throw.
+class WhileWaiting {
+ public:
+  WhileWaiting(void (*idle)(void* context), void* context);
+  WhileWaiting(const WhileWaiting&) = delete;
+  WhileWaiting& operator=(const WhileWaiting&) = delete;
+  ~WhileWaiting();
+
+  void idle() const { idle_(context_); }
+
+ private:
+  void (*idle_)(void*);
+  void* context_;
+  const WhileWaiting* outer_;
+};
+
 }  // namespace plait

@@ -16,7 +16,7 @@
 namespace plait {
 namespace {
 
-constexpr std::array<std::pair<PlaitStatus, ErrorKind>, 8> kErrorKinds = {{
+constexpr std::array<std::pair<PlaitStatus, ErrorKind>, 9> kErrorKinds = {{
     {PLAIT_ERROR_VALUE, ErrorKind::kValue},
     {PLAIT_ERROR_TYPE, ErrorKind::kType},
     {PLAIT_ERROR_INDEX, ErrorKind::kIndex},
@@ -25,6 +25,7 @@ constexpr std::array<std::pair<PlaitStatus, ErrorKind>, 8> kErrorKinds = {{
     {PLAIT_ERROR_UNSUPPORTED, ErrorKind::kUnsupported},
     {PLAIT_ERROR_DEVICE, ErrorKind::kDevice},
     {PLAIT_ERROR_INTERNAL, ErrorKind::kInternal},
+    {PLAIT_ERROR_ASSERTION, ErrorKind::kAssertion},
 }};
 
 thread_local std::string last_error;

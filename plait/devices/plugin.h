@@ -33,6 +33,7 @@ enum {
   PLAIT_ERROR_UNSUPPORTED = 6,
   PLAIT_ERROR_DEVICE = 7,  // Also what an unknown status counts as.
   PLAIT_ERROR_INTERNAL = 8,
+  PLAIT_ERROR_ASSERTION = 9,
 };
 
 // The host's objects, which a plugin reads through `PlaitHost`.
@@ -57,6 +58,18 @@ typedef struct PlaitBufferView {
   uint64_t version;
 } PlaitBufferView;
 
+// How a kernel that a user wrote talks to the host while it runs. Any of its threads may use this.
+typedef struct PlaitSignals {
+  size_t struct_size;
+  // The host sets these, and they are read atomically. With the first, the launch should end as
+  // soon as it can. With the second, a report that is made once has been.
+  int64_t stopped;
+  int64_t warned;
+  void (*report)(struct PlaitSignals* signals, int64_t site, const uint64_t* words, size_t count);
+  // Lets the host decide to stop. The thread that launched should call it many times a second.
+  void (*poll)(struct PlaitSignals* signals);
+} PlaitSignals;
+
 typedef struct PlaitLaunch {
   size_t struct_size;
   void* stream;  // Null is the device's default.
@@ -70,6 +83,7 @@ typedef struct PlaitLaunch {
   PlaitBufferView workspace;  // Of the size that `prepare` asked for, aligned to 64 bytes.
   // Four words that start as zeros: raised, the node's position in the region, index, extent.
   int64_t* fault;
+  PlaitSignals* signals;
 } PlaitLaunch;
 
 // The host zeroes this, and the plugin fills it in.

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "plait/graph/lang/code.h"
 #include "plait/graph/rewriter.h"
+#include "plait/runtime/executable.h"
 
 namespace plait {
 namespace {
@@ -87,12 +89,15 @@ Ir prefix_of(const Graph& graph, size_t count) {
 // Rounding alone takes a six-layer transformer in `float32` to nearly 1e-4.
 double tolerance_of(const Graph& graph) {
   double tolerance = 1e-9;
+  const auto allow_for = [&](DType dtype) {
+    if (dtype == DType::kFloat32) tolerance = std::max(tolerance, 1e-3);
+    if (dtype == DType::kFloat16) tolerance = std::max(tolerance, 1e-2);
+    if (dtype == DType::kBFloat16) tolerance = std::max(tolerance, 5e-2);
+  };
   for (const Node& node : graph.nodes()) {
-    for (const Value* value : node.outputs) {
-      if (value->dtype() == DType::kFloat32) tolerance = std::max(tolerance, 1e-3);
-      if (value->dtype() == DType::kFloat16) tolerance = std::max(tolerance, 1e-2);
-      if (value->dtype() == DType::kBFloat16) tolerance = std::max(tolerance, 5e-2);
-    }
+    for (const Value* value : node.outputs) allow_for(value->dtype());
+    if (const lang::CodePtr code = code_of(node.attributes))
+      std::ranges::for_each(code->values, allow_for);
     for (const Body& body : bodies_of(node.attributes))
       tolerance = std::max(tolerance, tolerance_of(*body));
   }

@@ -243,6 +243,10 @@ std::vector<Tensor> run_program(const Request& request, Program& program,
 }
 
 std::vector<Tensor> serve(Request request, int64_t& copied_bytes) {
+  if (request.op.written_rule() && !request.op.is_internal()) {
+    if (const lang::CodePtr code = code_of(request.attributes))
+      return launch_eagerly(code, request.operands, request.devices, request.threads);
+  }
   try {
     if (request.op.control() == Control::kNone) {
       for (size_t i = 0; i < std::min(request.operands.size(), request.in_place.size()); ++i) {

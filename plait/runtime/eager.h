@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,5 +20,9 @@ struct EagerContext {
 // As `Executor::run`. `attributes` hold no named dimension, but for those that the op finds.
 std::vector<Tensor> run_eagerly(const OpDef& op, const std::vector<Tensor>& operands,
                                 const Attributes& attributes, EagerContext& context);
+
+// As `Launcher::run`, with a launcher that is kept for next time.
+std::vector<Tensor> launch_eagerly(const lang::CodePtr& code, const std::vector<Tensor>& operands,
+                                   std::span<const std::string> devices, int threads);
 
 }  // namespace plait

@@ -107,8 +107,8 @@ class Naming {
   Words values_, lengths_;
 };
 
-// Equal for two requests that one program serves. A body is told by its address, so what is kept
-// under the key must keep the body alive.
+// Equal for two requests that one program serves. A body or code is told by its address, so what is
+// kept under the key must keep that alive.
 class Key {
  public:
   Key(const Request& request, bool exact);
@@ -137,6 +137,7 @@ class Key {
   void add_value(const Dim& extent) { add(naming_.code(extent.value(), true)); }
   void add_value(const Shape& shape) { add_extents(shape, shape.size() == 1); }
   void add_value(const Body& body) { add(reinterpret_cast<intptr_t>(body.get())); }
+  void add_value(const lang::CodePtr& code) { add(reinterpret_cast<intptr_t>(code.get())); }
   void add_value(const Ints& integers) {
     add(std::ssize(integers));
     for (const int64_t integer : integers) add(integer);

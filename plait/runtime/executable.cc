@@ -21,6 +21,13 @@ int64_t weight_bytes(const passes::Step& step) {
 
 }  // namespace
 
+lang::CodePtr code_of(const Attributes& attributes) {
+  for (const auto& [name, value] : attributes) {
+    if (const auto* code = std::get_if<lang::CodePtr>(&value)) return *code;
+  }
+  return nullptr;
+}
+
 std::string NodeSummary::describe() const {
   return with_origin(provenance.origin, provenance.source->function_name());
 }
@@ -89,7 +96,10 @@ void Executable::compile(std::span<passes::Step* const> steps) {
   for (size_t i = 0; i < steps.size(); ++i) {
     passes::Step& step = *steps[i];
     Kernel& kernel = kernels_[&step] = {std::move(compiled.at(i)), {}};
-    for (const Node& node : step.region->nodes()) kernel.nodes.push_back({node.op, node});
+    for (const Node& node : step.region->nodes()) {
+      kernel.nodes.push_back({node.op, node, code_of(node.attributes)});
+      if (kernel.nodes.back().code != nullptr) kernel.user_code = kernel.nodes.back().code.get();
+    }
     kernel.turns = formula(step.turns);
     for (const Dim& size : step.sizes) kernel.sizes.push_back(formula(size));
     if (step.window) {

@@ -12,6 +12,9 @@
 
 namespace plait {
 
+// The code that a node runs, or null.
+lang::CodePtr code_of(const Attributes& attributes);
+
 // What is kept of a node of a step's region, whose weights the device has taken.
 struct NodeSummary {
   // "model.py:14: index_select".
@@ -19,6 +22,7 @@ struct NodeSummary {
 
   const OpDef* op;
   Provenance provenance;
+  lang::CodePtr code;
 };
 
 class Executable {
@@ -29,6 +33,7 @@ class Executable {
     // As in its step.
     Formula turns{}, window_offset{}, window_bytes{};
     std::vector<Formula> sizes{};
+    const lang::Code* user_code = nullptr;  // Of the last of its nodes to have any.
   };
 
   // `symbols` are the named dimensions that the inputs give.

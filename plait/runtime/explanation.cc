@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "plait/graph/lang/code.h"
 #include "plait/runtime/report.h"
 
 namespace plait {
@@ -127,10 +128,12 @@ class Explainer {
     for (const NodeSummary& node : executable_.kernel(step).nodes) {
       told.ops.push_back(node.op->name());
       add_once(told.origins, node.provenance.origin);
+      if (node.code != nullptr) add_once(told.code, node.code->name);
       if (node.provenance.source != node.op) add_once(told.part_of, node.provenance.source->name());
     }
     const bool writes = plan.buffers[plan.values[step.outputs.front()].buffer].written;
-    if (!library && !step.forced && !writes && !step.measures) told.stored_because = step.reason;
+    if (!library && !step.forced && !writes && !step.measures && !step.own_loops)
+      told.stored_because = step.reason;
   }
 
   void describe_control(const Step& step, Explanation::Step& told) {

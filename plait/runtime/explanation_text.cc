@@ -29,6 +29,7 @@ void print(std::ostream& out, const Explanation::Step& step, const std::string& 
   const std::string inner = margin + "   ";
   if (!step.ops.empty()) out << inner << "ops: " << join(step.ops, " ") << '\n';
   if (!step.part_of.empty()) out << inner << "part of: " << join(step.part_of, " ") << '\n';
+  if (!step.code.empty()) out << inner << "code: " << join(step.code, ", ", printable_text) << '\n';
   if (!step.origins.empty())
     out << inner << "from: " << join(step.origins, ", ", printable_text) << '\n';
   std::vector<std::string> overwritten;

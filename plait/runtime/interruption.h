@@ -13,12 +13,12 @@ class Interruption {
     if (++turns_ % kTurnsUntimed == 0) [[unlikely]]
       check_if_due();
   }
+  // For turns that are known to be long.
+  void check_if_due();
 
  private:
   // Reading the clock costs as much as a small turn.
   static constexpr uint64_t kTurnsUntimed = 16;
-
-  void check_if_due();
 
   uint64_t turns_ = 0;
   std::chrono::steady_clock::time_point due_;

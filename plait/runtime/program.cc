@@ -97,6 +97,15 @@ void Program::run(std::span<const int64_t> values, std::span<const Tensor> input
   }
 }
 
+void Program::run_at(std::span<const int64_t> values, std::span<std::byte* const> addresses,
+                     std::span<Tensor> outputs) {
+  const Shortcut& usual = shortcut();
+  for (const Condition& condition : usual.conditions) PLAIT_CHECK(condition.holds(values));
+  RunState state(usual.segments->executable(), checks_, {}, {}, outputs);
+  state.input_addresses = addresses;
+  usual.segments->run(state, values, nullptr);
+}
+
 const Program::Shortcut& Program::shortcut() {
   if (const Shortcut* made = shortcut_.load(std::memory_order_acquire)) return *made;
   const Variant& usual = variant(std::vector<bool>(requirements_->on_inputs().size()));

@@ -42,6 +42,10 @@ class Program {
   // undefined. It costs far less when the sizes are new, since as a rule it makes no instance.
   void run(std::span<const int64_t> values, std::span<const Tensor> inputs,
            std::span<Tensor> outputs);
+  // The same on contiguous inputs that start at `addresses`, for a graph that requires nothing of
+  // its sizes.
+  void run_at(std::span<const int64_t> values, std::span<std::byte* const> addresses,
+              std::span<Tensor> outputs);
 
  private:
   // Of each requirement, whether it holds only because an extent is 1. With none, the variant

@@ -11,6 +11,7 @@
 #include "plait/graph/inlining.h"
 #include "plait/runtime/interruption.h"
 #include "plait/runtime/requirements.h"
+#include "plait/runtime/signals.h"
 
 namespace plait {
 namespace {
@@ -136,6 +137,7 @@ class Replay {
 std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<const Tensor> inputs,
                            std::span<const Tensor> variables, EagerContext& context) {
   const GraphScope at_once(nullptr);
+  const OneRun one_run;
   return Replay(sizes, context).run(graph, inputs, variables);
 }
 

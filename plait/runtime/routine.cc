@@ -129,6 +129,7 @@ class Routine::Assembler {
     Instruction& launch = routine_.instructions_.emplace_back(Instruction::Kind::kLaunch, first,
                                                               operands.size() - first);
     launch.step = &step;
+    launch.user_code = kernel.user_code;
     launch.device = executable_.target(step).device;
     std::vector<int64_t>& sizes = routine_.kernel_sizes_;
     launch.first_size = sizes.size();

@@ -8,6 +8,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "plait/runtime/executable.h"
 #include "plait/runtime/footprint.h"
 #include "plait/runtime/interruption.h"
+#include "plait/runtime/signals.h"
 
 namespace plait {
 
@@ -78,6 +80,7 @@ class RunState {
   std::span<const Tensor> inputs;
   std::span<const VariableState> variables;
   std::span<Tensor> results;
+  std::span<std::byte* const> input_addresses;  // These serve if there are no `inputs`.
   std::span<Allocation> held;
   // Setting this back frees what has been allocated on the stack since.
   size_t stack_bytes = 0;
@@ -86,6 +89,7 @@ class RunState {
   int64_t copied_bytes = 0;
   int64_t measured = 0;  // By the latest step that measures.
   Interruption interruption;
+  std::optional<Signals> signals;  // From the first kernel that a user wrote.
 
  private:
   alignas(kAlignment) std::array<std::byte, 16 << 10> scratch_;
@@ -138,6 +142,7 @@ class Routine {
     std::unique_ptr<PreparedKernel> kernel{};
     size_t first_size = 0;
     int64_t forced_bytes = 0;
+    const lang::Code* user_code = nullptr;
   };
 
   std::vector<Location> operands_;

@@ -32,7 +32,9 @@ PlaitBufferView RunState::view_of(const Location& location, std::byte* arena) co
   const auto offset = static_cast<uint64_t>(location.offset);
   switch (location.kind) {
     case Location::Kind::kInput:
-      return {inputs[location.position].raw_data(), offset, 0};
+      return {inputs.empty() ? input_addresses[location.position]
+                             : inputs[location.position].raw_data(),
+              offset, 0};
     case Location::Kind::kVariable:
       return {variables[location.position].data.raw_data(), offset,
               variables[location.position].version};
@@ -107,14 +109,21 @@ class Routine::Run {
   void launch_on(const Instruction& instruction, const PlaitBufferView* buffers,
                  std::byte* workspace) const {
     loops::FaultRecord fault;
-    instruction.kernel->launch({sizeof(PlaitLaunch),
-                                nullptr,
-                                buffers,
-                                instruction.operand_count,
-                                routine_.kernel_sizes_.data() + instruction.first_size,
-                                instruction.step->sizes.size(),
-                                {workspace, 0, 0},
-                                &fault.raised});
+    const PlaitLaunch launch{.struct_size = sizeof(PlaitLaunch),
+                             .buffers = buffers,
+                             .buffer_count = instruction.operand_count,
+                             .sizes = routine_.kernel_sizes_.data() + instruction.first_size,
+                             .size_count = instruction.step->sizes.size(),
+                             .workspace = {workspace, 0, 0},
+                             .fault = &fault.raised};
+    if (instruction.user_code == nullptr) {
+      instruction.kernel->launch(launch);
+    } else {
+      if (!state_.signals) state_.signals.emplace(state_.interruption);
+      state_.signals->attend(*instruction.user_code, *instruction.device, *instruction.kernel,
+                             launch);
+      state_.busy = nullptr;
+    }
     if (fault.raised == 0) return;
     const NodeSummary& node = nodes(instruction).at(fault.site);
     if (const OpDef::FaultRule& rule = node.op->fault_rule())

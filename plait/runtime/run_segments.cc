@@ -1,31 +1,14 @@
 // Takes a run from one segment to the next.
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <utility>
 
 #include "plait/runtime/guard.h"
 #include "plait/runtime/ports.h"
 #include "plait/runtime/segments.h"
+#include "plait/runtime/short_array.h"
 
 namespace plait {
-namespace {
-
-// An array that stays off the heap while it is short.
-template <typename T, size_t kFew>
-class ShortArray {
- public:
-  explicit ShortArray(size_t size) : many_(size > kFew ? size : 0), size_(size) {}
-
-  std::span<T> span() { return {many_.empty() ? few_.data() : many_.data(), size_}; }
-
- private:
-  std::array<T, kFew> few_{};
-  std::vector<T> many_;
-  size_t size_;
-};
-
-}  // namespace
 
 class SegmentedPlan::Run {
  public:

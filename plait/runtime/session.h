@@ -111,4 +111,9 @@ class Session {
 // the run. It may throw to end the run, as Python's does on Ctrl-C. Null removes it.
 void set_interruption_check(void (*check)());
 
+// Where kernels' prints and warnings go: by default, standard output and standard error. Both are
+// called on the thread that started the run, and may throw. Null restores the default.
+void set_print_handler(void (*handler)(std::string_view text));
+void set_warning_handler(void (*handler)(std::string_view message));
+
 }  // namespace plait

@@ -1,5 +1,9 @@
 #include "plait/devices/cpu/entry.h"
 
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 
@@ -14,7 +18,53 @@ LibraryFunction function(const char* name, Signature* address) {
   return {name, reinterpret_cast<const void*>(address)};
 }
 
+bool is_set(int64_t& flag) { return std::atomic_ref(flag).load(std::memory_order_relaxed) != 0; }
+
+struct Stack {
+  uintptr_t low = 0, high = 0;
+};
+
+Stack this_threads_stack() {
+  // A process with no limit would let endless recursion take all the memory there is.
+  constexpr size_t kMostBytes = size_t{256} << 20;
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
+  void* low = nullptr;
+  size_t bytes = 0;
+  pthread_attr_getstack(&attributes, &low, &bytes);
+  pthread_attr_destroy(&attributes);
+  const uintptr_t high = reinterpret_cast<uintptr_t>(low) + bytes;
+  return {high - std::min(bytes, kMostBytes), high};
+}
+
 }  // namespace
+
+bool is_stopped(const Invocation& invocation) {
+  return invocation.signals != nullptr && is_set(invocation.signals->stopped);
+}
+
+int32_t signal_host(Invocation* invocation, const Message* message) noexcept {
+  PlaitSignals* signals = invocation->signals;
+  if (signals == nullptr) return 0;
+  if (message == nullptr) {
+    signals->poll(signals);
+  } else if (message->once == 0 || !is_set(signals->warned)) {
+    signals->report(signals, message->site, reinterpret_cast<const uint64_t*>(message + 1),
+                    message->count);
+  }
+  return is_set(signals->stopped) ? 1 : 0;
+}
+
+uintptr_t stack_limit() {
+  // The host's handlers run on this stack, and may be an interpreter's.
+  constexpr uintptr_t kForHost = uintptr_t{256} << 10;
+  // All that is counted on where the caller has switched to a stack of its own making.
+  constexpr uintptr_t kOfUnknownStack = uintptr_t{32} << 10;
+  thread_local const Stack stack = this_threads_stack();
+  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  if (here <= stack.low || here > stack.high) return here - kOfUnknownStack;
+  return stack.low + std::min(kForHost, (stack.high - stack.low) / 2);
+}
 
 Dim scratch_bytes(const loops::Buffer& buffer) {
   return ceil_div(buffer.elements * buffer.dtype.bytes(), kAlignment) * kAlignment;
@@ -37,7 +87,8 @@ const std::vector<LibraryFunction>& library_functions() {
       PLAIT_BINARY(fmod), PLAIT_BINARY(pow), PLAIT_BINARY(atan2),
       // LLVM calls these by itself where the processor has no instruction.
       PLAIT_UNARY(floor), PLAIT_UNARY(ceil), PLAIT_UNARY(trunc), PLAIT_UNARY(roundeven),
-      function("memcpy", ::memcpy), function("memset", ::memset)};
+      function("memcpy", ::memcpy), function("memset", ::memset),
+      function(kSignalName, signal_host)};
   return functions;
 }
 

@@ -12,10 +12,35 @@
 
 namespace plait::cpu {
 
-// Runs the tasks from `begin` up to `end`. `scratch` is the calling worker's own, and `shared` is
-// the launch's.
-using Entry = void (*)(const PlaitBufferView* buffers, const int64_t* sizes, std::byte* scratch,
-                       int64_t* fault, int64_t begin, int64_t end, std::byte* shared);
+// One thread's part in a launch. Every generated function is given it.
+struct Invocation {
+  const PlaitBufferView* buffers;
+  const int64_t* sizes;
+  std::byte* scratch;  // The thread's own.
+  std::byte* shared;   // The launch's.
+  int64_t* fault;
+  PlaitSignals* signals;      // May be null.
+  uintptr_t stack_limit = 0;  // No call takes the stack below this.
+  int64_t budget = 0;         // Of the kernel's functions: see pacing.h.
+};
+
+// Runs the tasks from `begin` up to `end`.
+using Entry = void (*)(Invocation* invocation, int64_t begin, int64_t end);
+
+// A `kReport` on its way to the host. It is one word, and its operands follow it.
+struct alignas(uint64_t) Message {
+  int32_t site;
+  uint32_t count : 31;
+  uint32_t once : 1;
+};
+
+bool is_stopped(const Invocation& invocation);
+// Hands `message` to the host, or with null, polls it. Gives nonzero if the launch is to stop.
+int32_t signal_host(Invocation* invocation, const Message* message) noexcept;
+inline constexpr char kSignalName[] = "plait_signal";
+
+// For `Invocation::stack_limit` on this thread. It leaves room for what the host does on a signal.
+uintptr_t stack_limit();
 
 // Every kernel has this one name, so nothing of a user's reaches a symbol.
 inline constexpr char kEntryName[] = "plait_kernel";

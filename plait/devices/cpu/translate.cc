@@ -1,15 +1,17 @@
 #include "plait/devices/cpu/translate.h"
 
-#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
-#include <functional>
+#include <set>
 #include <vector>
 
 #include "plait/core/error.h"
 #include "plait/devices/cpu/accesses.h"
 #include "plait/devices/cpu/arithmetic.h"
 #include "plait/devices/cpu/indices.h"
+#include "plait/devices/cpu/loop_forms.h"
+#include "plait/devices/cpu/pacing.h"
+#include "plait/devices/cpu/signals.h"
 #include "plait/graph/region.h"
 
 namespace plait::cpu {
@@ -21,54 +23,137 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
+// At least what a call takes of the stack: its private buffers, and room to spill every register.
+int64_t frame_bytes(const loops::Kernel& kernel, const loops::Function& function) {
+  constexpr int64_t kForEachLane = 16;
+  int64_t bytes = kForEachLane * std::ssize(function.parameters);
+  std::set<int> counted;
+  loops::walk(function.body, [&](const Instruction& instruction) {
+    bytes += kForEachLane * (instruction.result.lanes + std::ssize(instruction.operands));
+    if (instruction.buffer < 0 || !counted.insert(instruction.buffer).second) return;
+    const loops::Buffer& buffer = kernel.buffers[instruction.buffer];
+    if (buffer.role == loops::Buffer::Role::kPrivate) bytes += scratch_bytes(buffer).value();
+  });
+  return bytes;
+}
+
+// Whether it is there to report that something went wrong, and does no work of its own.
+bool is_for_mishaps(const loops::Kernel& kernel, const loops::Block& block) {
+  bool reports = false, works = false;
+  loops::walk(block, [&](const Instruction& instruction) {
+    const Opcode opcode = instruction.opcode;
+    const bool stores =
+        opcode == Opcode::kStore || opcode == Opcode::kScatter || opcode == Opcode::kAtomic;
+    reports =
+        reports || (opcode == Opcode::kReport && instruction.report != loops::Report::kAlways);
+    works = works || opcode == Opcode::kWhile || opcode == Opcode::kCall ||
+            opcode == Opcode::kAssign || opcode == Opcode::kAccumulate ||
+            (stores && kernel.buffers[instruction.buffer].role != loops::Buffer::Role::kPrivate);
+  });
+  return reports && !works;
+}
+
+// One of the kernel's functions. It takes the `Invocation` and its parameters, and gives whether
+// the launch is to stop, and its results.
+struct Callee {
+  llvm::Function* function;
+  int64_t frame_bytes;
+};
+
+// What the entry and the functions share.
+struct Unit {
+  const loops::Kernel& kernel;
+  const Target& target;
+  Pacing pacing;
+  std::vector<Callee> callees{};
+};
+
+// Fills in one function, whose first argument is the `Invocation`.
 class Translator {
  public:
-  Translator(const loops::Kernel& kernel, const Target& target, llvm::Module& module)
-      : kernel_(kernel),
-        module_(module),
-        builder_(module.getContext()),
-        metadata_(module.getContext()),
-        arithmetic_(builder_, target),
+  Translator(const Unit& unit, llvm::Function* function)
+      : unit_(unit),
+        kernel_(unit.kernel),
+        function_(function),
+        builder_(llvm::BasicBlock::Create(function->getContext(), "", function)),
+        arithmetic_(builder_, unit.target),
         index_(builder_, arithmetic_),
-        accesses_(kernel, target, builder_, arithmetic_, index_),
-        registers_(kernel.register_count) {}
+        accesses_(kernel_, unit.target, builder_, arithmetic_, index_),
+        signals_(builder_, arithmetic_, function->getArg(0), function->hasInternalLinkage()),
+        loops_(builder_, arithmetic_, index_, signals_),
+        registers_(kernel_.register_count) {}
 
-  void run() {
-    auto& b = builder_;
-    llvm::Type *pointer = b.getPtrTy(), *word = b.getInt64Ty();
-    auto* type = llvm::FunctionType::get(
-        b.getVoidTy(), {pointer, pointer, pointer, pointer, word, word, pointer}, false);
-    auto* function =
-        llvm::Function::Create(type, llvm::Function::ExternalLinkage, kEntryName, module_);
-    function->addFnAttr(llvm::Attribute::NoUnwind);
-    function->addFnAttr("prefer-vector-width", "512");
-    b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", function));
-
-    for (int i = 0; i < kernel_.size_count; ++i) {
-      index_.bind(size_symbol(i),
-                  b.CreateLoad(word, arithmetic_.offset(function->getArg(1), i * sizeof(int64_t))),
-                  0);
-    }
-    // LLVM would not move a division out of a condition, so each task would repeat it.
-    loops::walk(kernel_.body, [&](const Instruction& instruction) {
-      if (instruction.opcode == Opcode::kFor) index_.divide_sizes(instruction.end);
-    });
-    accesses_.locate_buffers(function->getArg(0), function->getArg(2), function->getArg(6));
-    fault_ = function->getArg(3);
+  void emit_entry() {
+    begin(kernel_.body);
+    Value *first = function_->getArg(1), *last = function_->getArg(2);
     if (kernel_.span_end.is_static()) {
-      emit_loop(kernel_.task, function->getArg(4), function->getArg(5), 1, [&] { emit_task(); });
+      loops_.emit_range(kernel_.task, first, last, [&] { emit_task(); });
     } else {
-      index_.bind(kernel_.task, function->getArg(4), 0);
-      index_.bind(kernel_.span_end, function->getArg(5), 0);
+      index_.bind(kernel_.task, first, 0);
+      index_.bind(kernel_.span_end, last, 0);
       emit_block(kernel_.body);
     }
-    accesses_.finish();
-    b.CreateRetVoid();
+    leave(nullptr, nullptr);
+  }
+
+  void emit_function(const loops::Function& source) {
+    auto& b = builder_;
+    begin(source.body);
+    for (size_t i = 0; i < source.parameters.size(); ++i)
+      registers_[source.parameters[i].id] = function_->getArg(i + 1);
+    if (const int64_t cost = unit_.pacing.cost_of(source)) signals_.spend(b.getInt64(cost));
+    emit_block(source.body);
+    Value* zeros = llvm::Constant::getNullValue(function_->getReturnType());
+    Value* results = zeros;
+    for (unsigned i = 0; i < source.results.size(); ++i)
+      results = b.CreateInsertValue(results, read(source.results[i]), i + 1);
+    leave(results, b.CreateInsertValue(zeros, b.getTrue(), 0));
   }
 
  private:
   Value* value(Register reg) const { return registers_[reg.id]; }
   llvm::Type* type_of(Register reg) { return arithmetic_.type_of(reg.dtype, reg.lanes); }
+  Value* read(Register local) { return builder_.CreateLoad(type_of(local), value(local)); }
+  Value* mask_of(const Instruction& instruction) const {
+    return instruction.mask.defined() ? value(instruction.mask) : nullptr;
+  }
+  Values values(const std::vector<Register>& registers) const {
+    Values all;
+    for (const Register reg : registers) all.push_back(value(reg));
+    return all;
+  }
+
+  void begin(const loops::Block& body) {
+    auto& b = builder_;
+    function_->addFnAttr(llvm::Attribute::NoUnwind);
+    function_->addFnAttr("prefer-vector-width", "512");
+    const auto pointer = [&](size_t field) {
+      return b.CreateLoad(b.getPtrTy(), arithmetic_.offset(function_->getArg(0), field));
+    };
+    Value* sizes = pointer(offsetof(Invocation, sizes));
+    for (int i = 0; i < kernel_.size_count; ++i) {
+      index_.bind(size_symbol(i),
+                  b.CreateLoad(b.getInt64Ty(), arithmetic_.offset(sizes, i * sizeof(int64_t))), 0);
+    }
+    // LLVM would not move a division out of a condition, so each task would repeat it.
+    loops::walk(body, [&](const Instruction& instruction) {
+      if (instruction.opcode == Opcode::kFor) index_.divide_sizes(instruction.end);
+    });
+    Value* views = pointer(offsetof(Invocation, buffers));
+    Value* scratch = pointer(offsetof(Invocation, scratch));
+    accesses_.locate_buffers(views, scratch, pointer(offsetof(Invocation, shared)));
+    fault_ = pointer(offsetof(Invocation, fault));
+  }
+
+  // Null stands for no result.
+  void leave(Value* result, Value* result_if_stopped) {
+    accesses_.finish();
+    builder_.CreateRet(result);
+    if (signals_.stop_block() == nullptr) return;
+    builder_.SetInsertPoint(signals_.stop_block());
+    accesses_.finish();
+    builder_.CreateRet(result_if_stopped);
+  }
 
   // Malformed offsets can make every other segment as long as all, so such tasks stop at a fault.
   void emit_task() {
@@ -100,7 +185,7 @@ class Translator {
       case Opcode::kScalar:
         return emit_scalar(instruction);
       case Opcode::kBind:
-        index_.bind(instruction.variable, value(operands[0]), depth_);
+        index_.bind(instruction.variable, value(operands[0]), loops_.depth());
         break;
       case Opcode::kLoad:
       case Opcode::kGather:
@@ -118,31 +203,42 @@ class Translator {
         return slot;
       }
       case Opcode::kRead:
-        return b.CreateLoad(type_of(result), value(operands[0]));
+        return read(operands[0]);
       case Opcode::kAssign:
         return b.CreateStore(value(operands[1]), value(operands[0]));
       case Opcode::kAccumulate: {
-        Value* old = b.CreateLoad(type_of(operands[0]), value(operands[0]));
+        Value* old = read(operands[0]);
         return b.CreateStore(
             arithmetic_.apply(instruction.op, operands[0].dtype, {old, value(operands[1])}),
             value(operands[0]));
       }
-      case Opcode::kFor: {
-        Value* begin = index_(instruction.begin);
-        // As a loop, one turn would get pointers of its own to step in the loops around it.
-        if (const Dim span = instruction.end - instruction.begin;
-            span.is_static() && span > 0 && span <= instruction.step) {
-          index_.bind(instruction.variable, begin, depth_);
-          emit_block(instruction.body);
-          break;
-        }
-        emit_loop(instruction.variable, begin, index_(instruction.end), instruction.step,
-                  [&] { emit_block(instruction.body); });
+      case Opcode::kFor:
+      case Opcode::kWhile:
+        emit_loop(instruction);
+        break;
+      case Opcode::kIf: {
+        const bool is_cold = is_for_mishaps(kernel_, instruction.body);
+        arithmetic_.emit_if(
+            value(operands[0]), [&] { emit_block(instruction.body); },
+            is_cold ? signals_.unlikely() : nullptr);
         break;
       }
-      case Opcode::kIf:
-        arithmetic_.emit_if(value(operands[0]), [&] { emit_block(instruction.body); });
+      case Opcode::kWithin:
+        return emit_within(instruction);
+      case Opcode::kAtomic:
+        return accesses_.atomic(instruction, value(operands[0]), mask_of(instruction));
+      case Opcode::kCall:
+        emit_call(instruction);
         break;
+      case Opcode::kReport:
+        signals_.report(instruction.site, instruction.report, values(operands),
+                        mask_of(instruction));
+        break;
+      case Opcode::kInterleave:
+        return arithmetic_.interleave(values(operands));
+      case Opcode::kEveryNth:
+        return arithmetic_.every_nth(value(operands[0]), instruction.begin.value(),
+                                     instruction.step, result.lanes);
       case Opcode::kFault:
         emit_fault(instruction);
         break;
@@ -165,16 +261,33 @@ class Translator {
       return arithmetic_.cast(value(last), last.dtype, result.dtype);
     if (instruction.op == ScalarOp::kBitcast)
       return builder_.CreateBitCast(value(last), type_of(result));
-    Values operands;
-    for (const Register operand : instruction.operands) operands.push_back(value(operand));
-    return arithmetic_.apply(instruction.op, last.dtype, operands);
+    return arithmetic_.apply(instruction.op, last.dtype, values(instruction.operands));
+  }
+
+  // As unsigned, a negative index is beyond any end. The end seldom changes within a loop.
+  Value* emit_within(const Instruction& within) {
+    Value* index = index_(within.index);
+    return builder_.CreateICmpULT(index, index_(max(within.end, 0)));
+  }
+
+  void emit_call(const Instruction& call) {
+    auto& b = builder_;
+    const Callee& callee = unit_.callees[call.function];
+    const size_t count = callee.function->arg_size() - 1;
+    Values arguments = {function_->getArg(0)};
+    for (size_t i = 0; i < count; ++i) arguments.push_back(value(call.operands[i]));
+    signals_.require_stack(call.site, callee.frame_bytes);
+    llvm::CallInst* results = b.CreateCall(callee.function, arguments);
+    results->setCallingConv(callee.function->getCallingConv());
+    signals_.stop_if(b.CreateExtractValue(results, 0));
+    for (unsigned i = 0; count + i < call.operands.size(); ++i)
+      b.CreateStore(b.CreateExtractValue(results, i + 1), value(call.operands[count + i]));
   }
 
   // A store of `source`, or a load if that is null.
   Value* emit_access(const Instruction& access, Register data, Value* source) {
     const bool contiguous = access.opcode == Opcode::kLoad || access.opcode == Opcode::kStore;
-    return accesses_.emit(access, data, source,
-                          access.mask.defined() ? value(access.mask) : nullptr,
+    return accesses_.emit(access, data, source, mask_of(access),
                           contiguous ? nullptr : value(access.operands.back()));
   }
 
@@ -186,27 +299,12 @@ class Translator {
     return result.lanes == 1 ? ids[0] : llvm::ConstantVector::get(ids);
   }
 
-  // Tested at the bottom, so that the body is known to run and its loads can be hoisted.
-  void emit_loop(const Dim& variable, Value* begin, Value* end, int64_t step,
-                 const std::function<void()>& body) {
-    auto& b = builder_;
-    PLAIT_CHECK(step > 0);
-    arithmetic_.emit_if(b.CreateICmpSLT(begin, end), [&] {
-      llvm::BasicBlock *before = b.GetInsertBlock(), *top = arithmetic_.new_block();
-      b.CreateBr(top);
-      b.SetInsertPoint(top);
-      llvm::PHINode* counter = b.CreatePHI(b.getInt64Ty(), 2);
-      counter->addIncoming(begin, before);
-      ++depth_;
-      if (!variable.is_static()) index_.bind(variable, counter, depth_);
-      body();
-      --depth_;
-      Value* next = b.CreateNSWAdd(counter, b.getInt64(step));
-      counter->addIncoming(next, b.GetInsertBlock());
-      llvm::BasicBlock* after = arithmetic_.new_block();
-      b.CreateCondBr(b.CreateICmpSLT(next, end), top, after);
-      b.SetInsertPoint(after);
-    });
+  void emit_loop(const Instruction& loop) {
+    const Pace pace = unit_.pacing.of(loop);
+    Value* going = loop.operands.empty() ? nullptr : value(loop.operands[0]);
+    const auto body = [&] { emit_block(loop.body); };
+    if (loop.opcode == Opcode::kWhile) return loops_.emit_while(pace, going, body);
+    loops_.emit_for(loop, pace, going, body);
   }
 
   void emit_fault(const Instruction& fault) {
@@ -229,27 +327,49 @@ class Translator {
       set(offsetof(loops::FaultRecord, index), word(fault.operands[1]));
       set(offsetof(loops::FaultRecord, extent), word(fault.operands[2]));
     };
-    arithmetic_.emit_if(value(fault.operands[0]), raise, metadata_.createUnlikelyBranchWeights());
+    arithmetic_.emit_if(value(fault.operands[0]), raise, signals_.unlikely());
   }
 
+  const Unit& unit_;
   const loops::Kernel& kernel_;
-  llvm::Module& module_;
+  llvm::Function* function_;
   llvm::IRBuilder<> builder_;
-  llvm::MDBuilder metadata_;
   Arithmetic arithmetic_;
   Indices index_;
   Accesses accesses_;
+  Signals signals_;
+  LoopForms loops_;
 
   Values registers_;  // A local's is the address of its slot.
   Value* fault_ = nullptr;
   Value* late_record_ = nullptr;  // Takes the faults after the first.
-  int depth_ = 0;
 };
 
 }  // namespace
 
 void translate(const loops::Kernel& kernel, const Target& target, llvm::Module& module) {
-  Translator(kernel, target, module).run();
+  llvm::IRBuilder<> types(module.getContext());
+  Arithmetic arithmetic(types, target);
+  Unit unit{kernel, target, Pacing(kernel)};
+  for (const loops::Function& source : kernel.functions) {
+    std::vector<llvm::Type*> parameters = {types.getPtrTy()}, results = {types.getInt1Ty()};
+    for (const Register reg : source.parameters)
+      parameters.push_back(arithmetic.type_of(reg.dtype));
+    for (const Register reg : source.results) results.push_back(arithmetic.type_of(reg.dtype));
+    auto* type = llvm::FunctionType::get(llvm::StructType::get(module.getContext(), results),
+                                         parameters, false);
+    auto* function = llvm::Function::Create(type, llvm::Function::InternalLinkage,
+                                            cat("function", unit.callees.size()), module);
+    function->setCallingConv(llvm::CallingConv::Fast);
+    unit.callees.push_back({function, frame_bytes(kernel, source)});
+  }
+  for (size_t i = 0; i < kernel.functions.size(); ++i)
+    Translator(unit, unit.callees[i].function).emit_function(kernel.functions[i]);
+  auto* type = llvm::FunctionType::get(
+      types.getVoidTy(), {types.getPtrTy(), types.getInt64Ty(), types.getInt64Ty()}, false);
+  Translator(unit,
+             llvm::Function::Create(type, llvm::Function::ExternalLinkage, kEntryName, module))
+      .emit_entry();
 }
 
 }  // namespace plait::cpu

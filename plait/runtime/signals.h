@@ -1,0 +1,78 @@
+// The host's side of `PlaitSignals`: what a run does with its kernels' prints, warnings and
+// failures.
+//
+// Any of a launch's threads may report, but only the one that started the run calls a handler. So
+// prints gather in a buffer, which that thread empties when it polls, and when the launch ends. No
+// exception may pass through a kernel, so the first is kept, and stops the launch.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "plait/devices/device.h"
+#include "plait/graph/attributes.h"
+#include "plait/runtime/interruption.h"
+
+namespace plait {
+
+// Serves one run.
+class Signals : public PlaitSignals {
+ public:
+  explicit Signals(Interruption& interruption)
+      : PlaitSignals{sizeof(PlaitSignals), 0, 0, on_report, on_poll}, interruption_(interruption) {}
+  Signals(const Signals&) = delete;
+  Signals& operator=(const Signals&) = delete;
+
+  // Launches a kernel that holds a user's code, and waits for it. Its reports are worded by `code`.
+  // Throws what stopped it, after passing on all that it printed.
+  void attend(const lang::Code& code, const Device& device, const PreparedKernel& kernel,
+              PlaitLaunch launch);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  static void on_report(PlaitSignals* signals, int64_t site, const uint64_t* words,
+                        size_t count) noexcept;
+  static void on_poll(PlaitSignals* signals) noexcept;
+
+  void take_report(int64_t site, std::span<const uint64_t> words);
+  void print(const std::string& text);
+  // For the thread that started the run. A handler that throws stops the launch.
+  void flush() noexcept;
+  // Within a `catch`.
+  void stop() noexcept;
+  bool is_stopped() { return std::atomic_ref(stopped).load() != 0; }
+  bool is_starter() const { return std::this_thread::get_id() == starter_; }
+
+  Interruption& interruption_;
+  const lang::Code* code_ = nullptr;
+  std::thread::id starter_;
+  Clock::time_point flush_due_;
+  std::atomic<bool> has_news_ = false, is_flushing_ = false;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::string printed_, warning_;
+  size_t most_printed_ = size_t{1} << 20;  // With more waiting, a thread that prints waits too.
+  std::exception_ptr failure_;
+};
+
+// While one lives, the runs that this thread starts count as one, and so warn once between them.
+class OneRun {
+ public:
+  OneRun();
+  OneRun(const OneRun&) = delete;
+  OneRun& operator=(const OneRun&) = delete;
+  ~OneRun();
+
+ private:
+  friend class Signals;
+
+  OneRun* outer_;
+  bool warned_ = false;
+};
+
+}  // namespace plait
