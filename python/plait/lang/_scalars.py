@@ -1,0 +1,139 @@
+"""Scalars within a kernel.
+
+A *scalar* is an `Expr`, known only at run time, or a Python or NumPy number. Numbers compute as
+Python does until they meet an `Expr`, and then take the default float or integer type.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait._plait import DType, ScalarOp
+
+from ._dtypes import (
+    default_fp,
+    default_ip,
+    integer_range,
+    resolve_dtype,
+    short_name,
+    stored_as,
+    u1,
+)
+from ._errors import KernelTypeError
+from ._operators import Operators
+from ._tracing import builder
+
+Number = bool | int | float
+NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+@functools.cache
+def operator_for(name: str) -> Callable[..., Any]:
+    from ._elementwise import operator_named  # It builds on this module.
+
+    return operator_named(name)
+
+
+class Expr(Operators):
+    """One value of the open kernel's code. `constant` is its number, if it is a literal."""
+
+    __slots__ = ("constant", "dtype", "id")
+
+    def __init__(self, id: int, dtype: DType, constant: Number | None = None) -> None:
+        self.id = id
+        self.dtype = dtype
+        self.constant = constant
+
+    @staticmethod
+    def _operate(name: str, *operands: Any) -> Any:
+        return operator_for(name)(*operands)
+
+    def __bool__(self) -> NoReturn:
+        raise KernelTypeError(
+            "a run-time value has no truth while the kernel compiles: "
+            "branch on it in a kernel or a `ti.func`, and outside `ti.static`"
+        )
+
+    def __repr__(self) -> str:
+        return "<ti.Expr>"
+
+
+SCALARS = (Expr, *NUMBERS)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, SCALARS) or (isinstance(value, np.ndarray) and value.ndim == 0)
+
+
+def as_number(value: Any) -> Number:
+    """The Python number for one of Python's or NumPy's."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if isinstance(value, float | np.floating):
+        return float(value)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return as_number(value.item())
+    raise KernelTypeError(f"Invalid constant scalar data type: {type(value)}")
+
+
+def dtype_of(scalar: Any) -> DType:
+    """Of an `Expr`, or what a number would take in a kernel."""
+    if isinstance(scalar, Expr):
+        return scalar.dtype
+    number = as_number(scalar)
+    if isinstance(number, bool):
+        return u1
+    return default_ip() if isinstance(number, int) else default_fp()
+
+
+def constant(number: Number, dtype: DType) -> Expr:
+    """Rounds or wraps `number` to `dtype`."""
+    number = stored_as(number, dtype)
+    return Expr(builder().constant(number, dtype), dtype, number)
+
+
+def as_expr(scalar: Any) -> Expr:
+    if isinstance(scalar, Expr):
+        return scalar
+    number = as_number(scalar)
+    dtype = dtype_of(number)
+    if dtype.is_integer and number not in integer_range(dtype):
+        raise KernelTypeError(
+            f"Integer literal {number} exceeded the range of default_ip: {short_name(dtype)}; "
+            f"give it a type, as in `ti.i64({number})`, or set `default_ip` in `ti.init`"
+        )
+    return constant(number, dtype)
+
+
+def literal(number: Any, dtype: DType) -> Expr:
+    """What `ti.i64(2**40)` and `ti.f64(0.1)` give: the number never takes a default type."""
+    number = as_number(number)
+    if dtype.is_integer and isinstance(number, int) and number not in integer_range(dtype):
+        raise KernelTypeError(
+            f"Integer literal {number} exceeded the range of specified dtype: {short_name(dtype)}"
+        )
+    return constant(number, dtype)
+
+
+def cast(value: Any, dtype: Any) -> Expr:
+    """A float literal takes the default type first, as it does everywhere else."""
+    dtype = resolve_dtype(dtype)
+    if isinstance(value, int | np.integer) and -(2**63) <= value < 2**64:
+        return constant(int(value), dtype)
+    scalar = as_expr(value)
+    if scalar.dtype is dtype:
+        return scalar
+    if scalar.constant is not None:
+        return constant(scalar.constant, dtype)
+    return Expr(builder().cast(scalar.id, dtype), dtype)
+
+
+def apply(op: ScalarOp, dtype: DType, *operands: Expr) -> Expr:
+    """One instruction, on operands that already have the right types. `dtype` is the result's."""
+    return Expr(builder().apply(op, [operand.id for operand in operands]), dtype)
