@@ -7,6 +7,7 @@
 #include "plait/lang/jumps.h"
 #include "plait/lang/lowering.h"
 #include "plait/lang/rewriting.h"
+#include "plait/lang/simplify_passes.h"
 
 namespace plait::lang {
 namespace {
@@ -29,6 +30,8 @@ void lower(const BoundCode& bound, std::span<const int> buffers, loops::Kernel& 
   Operands operands = {bound.bindings, buffers, std::vector<bool>(buffers.size())};
   for (const size_t operand : bound.written()) operands.written[operand] = true;
   Code code = *bound.code;
+  // Another stage's functions may name arrays that have no buffer here.
+  drop_uncalled_functions(code);
   remove_breaks(code, code.body);
   for (Function& function : code.functions) remove_jumps(code, function);
   for (const Function& function : code.functions) {

@@ -230,8 +230,7 @@ Block ScopedEmitter::finish(const std::vector<Register>& results) {
 }
 
 Dim ScopedEmitter::new_variable(const Dim& extent, Variable variable) {
-  // Registers are numbered across the kernel, so one lends a name that is unique in it.
-  const std::string name = cat('v', new_register(DType::kInt64).id);
+  const std::string name = cat('v', variables_.size());
   variables_.emplace(name, variable);
   return Dim::index(name, extent);
 }

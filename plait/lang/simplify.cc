@@ -12,6 +12,7 @@ Code simplify(Code code, std::span<const Binding> bindings, const std::map<int, 
     propagate(code, bindings, known);
     remove_dead_code(code);
   };
+  const auto given_arrays = static_cast<int>(code.arrays.size());
   expand_draws(code);
   inline_calls(code);
   split_locals(code);
@@ -24,6 +25,8 @@ Code simplify(Code code, std::span<const Binding> bindings, const std::map<int, 
     if (!changed && round > 0) break;
     tidy();
   }
+  drop_uncalled_functions(code);
+  drop_unused_locals(code, given_arrays);
   return code;
 }
 

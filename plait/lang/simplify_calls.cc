@@ -139,7 +139,10 @@ class Inliner {
   int64_t spare_bytes_ = kMostLocalBytes / 8;
 };
 
-void drop_uncalled(Code& code) {
+}  // namespace
+
+void drop_uncalled_functions(Code& code) {
+  if (code.functions.empty()) return;
   std::vector<int> kept = CallGraph(code).reached_from(code.body);
   std::ranges::sort(kept);
   std::vector<int> positions(code.functions.size(), -1);
@@ -157,12 +160,10 @@ void drop_uncalled(Code& code) {
   });
 }
 
-}  // namespace
-
 void inline_calls(Code& code) {
   if (code.functions.empty()) return;
   Inliner(code).run();
-  drop_uncalled(code);
+  drop_uncalled_functions(code);
 }
 
 }  // namespace plait::lang

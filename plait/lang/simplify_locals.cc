@@ -1,4 +1,7 @@
+#include <algorithm>
+#include <iterator>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "plait/core/strings.h"
@@ -54,6 +57,24 @@ bool split_locals(Code& code) {
     });
   });
   return true;
+}
+
+void drop_unused_locals(Code& code, int first) {
+  std::vector<Array> kept;
+  std::vector<int> positions(code.arrays.size(), -1);
+  for_each_body(code, [&](Block& body) {
+    walk(body, [&](Instruction& instruction) {
+      if (instruction.array < first) return;
+      int& position = positions[instruction.array];
+      if (position < 0) {
+        position = first + static_cast<int>(kept.size());
+        kept.push_back(std::move(code.arrays[instruction.array]));
+      }
+      instruction.array = position;
+    });
+  });
+  code.arrays.resize(first);
+  std::ranges::move(kept, std::back_inserter(code.arrays));
 }
 
 }  // namespace plait::lang

@@ -12,11 +12,15 @@ namespace plait::lang {
 // Writes out the arithmetic of graph/lang/draws.h. A function that draws is passed its turn's key
 // and count, and gives the count back.
 void expand_draws(Code& code);
-// Inlines the functions that do not recurse, within a budget, and drops those that nothing calls.
+// Inlines the functions that do not recurse, within a budget.
 void inline_calls(Code& code);
+// Those that the body cannot reach. The others keep their order.
+void drop_uncalled_functions(Code& code);
 // Makes variables of the elements of each local whose indices are all constants in range. Gives
 // whether there was one.
 bool split_locals(Code& code);
+// Drops the locals from position `first` on that nothing declares.
+void drop_unused_locals(Code& code, int first);
 // Makes an atomic on a local that no other turn shares a load, an operation and a store. It keeps
 // those of a reduction: a loop that does nothing else with a variable may regroup them.
 void settle_atomics(Code& code);
