@@ -10,8 +10,57 @@
 #include "plait/core/storage.h"
 #include "plait/core/strings.h"
 
+// The gateways, for processors without and with AVX. LLVM could generate them, but would clear the
+// upper halves of the vectors after it had restored them.
+asm(R"(
+  .macro plait_gateway name, move, vector, before_call
+  .pushsection .text
+  .type \name, @function
+\name:
+  .cfi_startproc
+  .irp register, rdi, rsi, rdx, rcx, r8, r9, r10
+  push %\register
+  .cfi_adjust_cfa_offset 8
+  .endr
+  sub $512, %rsp
+  .cfi_adjust_cfa_offset 512
+  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+  \move %\vector\n, 32 * \n(%rsp)
+  .endr
+  \before_call
+  call plait_signal_host
+  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+  \move 32 * \n(%rsp), %\vector\n
+  .endr
+  add $512, %rsp
+  .cfi_adjust_cfa_offset -512
+  .irp register, r10, r9, r8, rcx, rdx, rsi, rdi
+  pop %\register
+  .cfi_adjust_cfa_offset -8
+  .endr
+  ret
+  .cfi_endproc
+  .popsection
+  .endm
+  plait_gateway plait_sse_gateway, movups, xmm, nop
+  plait_gateway plait_avx_gateway, vmovups, ymm, vzeroupper
+)");
+
+#pragma GCC visibility push(hidden)
+extern "C" {
+void plait_sse_gateway();
+void plait_avx_gateway();
+[[gnu::used]] int32_t plait_signal_host(plait::cpu::Invocation* invocation,
+                                        const plait::cpu::Message* message) {
+  return plait::cpu::signal_host(invocation, message);
+}
+}
+#pragma GCC visibility pop
+
 namespace plait::cpu {
 namespace {
+
+constexpr char kSseGateway[] = "plait_sse_gateway", kAvxGateway[] = "plait_avx_gateway";
 
 template <typename Signature>
 LibraryFunction function(const char* name, Signature* address) {
@@ -55,6 +104,10 @@ int32_t signal_host(Invocation* invocation, const Message* message) noexcept {
   return is_set(signals->stopped) ? 1 : 0;
 }
 
+const char* gateway_name(const Target& target) {
+  return target.has("avx") ? kAvxGateway : kSseGateway;
+}
+
 uintptr_t stack_limit() {
   // The host's handlers run on this stack, and may be an interpreter's.
   constexpr uintptr_t kForHost = uintptr_t{256} << 10;
@@ -88,7 +141,7 @@ const std::vector<LibraryFunction>& library_functions() {
       // LLVM calls these by itself where the processor has no instruction.
       PLAIT_UNARY(floor), PLAIT_UNARY(ceil), PLAIT_UNARY(trunc), PLAIT_UNARY(roundeven),
       function("memcpy", ::memcpy), function("memset", ::memset),
-      function(kSignalName, signal_host)};
+      function(kSseGateway, plait_sse_gateway), function(kAvxGateway, plait_avx_gateway)};
   return functions;
 }
 

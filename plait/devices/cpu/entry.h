@@ -12,6 +12,14 @@
 
 namespace plait::cpu {
 
+struct Target {
+  bool has(std::string_view feature) const;
+
+  // In LLVM's names: "znver3", and "+avx2,-avx512f".
+  std::string cpu;
+  std::string features;
+};
+
 // One thread's part in a launch. Every generated function is given it.
 struct Invocation {
   const PlaitBufferView* buffers;
@@ -37,7 +45,9 @@ struct alignas(uint64_t) Message {
 bool is_stopped(const Invocation& invocation);
 // Hands `message` to the host, or with null, polls it. Gives nonzero if the launch is to stop.
 int32_t signal_host(Invocation* invocation, const Message* message) noexcept;
-inline constexpr char kSignalName[] = "plait_signal";
+// The library function through which generated code calls that. It keeps every register that LLVM's
+// `preserve_all` convention does on this target.
+const char* gateway_name(const Target& target);
 
 // For `Invocation::stack_limit` on this thread. It leaves room for what the host does on a signal.
 uintptr_t stack_limit();
@@ -48,14 +58,6 @@ inline constexpr char kEntryName[] = "plait_kernel";
 // The room that a scratch buffer takes. A worker's lie end to end, in the kernel's order, and so do
 // the shared ones.
 Dim scratch_bytes(const loops::Buffer& buffer);
-
-struct Target {
-  bool has(std::string_view feature) const;
-
-  // In LLVM's names: "znver3", and "+avx2,-avx512f".
-  std::string cpu;
-  std::string features;
-};
 
 struct LibraryFunction {
   std::string name;

@@ -9,17 +9,12 @@
 #include "plait/devices/cpu/pacing.h"
 
 namespace plait::cpu {
-namespace {
 
 using llvm::Value;
 
-constexpr char kGatewayName[] = "gateway";
-
-}  // namespace
-
-Signals::Signals(llvm::IRBuilder<>& builder, Arithmetic& arithmetic, Value* invocation,
-                 bool is_called)
-    : builder_(builder), arithmetic_(arithmetic), invocation_(invocation) {
+Signals::Signals(llvm::IRBuilder<>& builder, Arithmetic& arithmetic, const Target& target,
+                 Value* invocation, bool is_called)
+    : builder_(builder), arithmetic_(arithmetic), target_(target), invocation_(invocation) {
   llvm::MDBuilder metadata(builder.getContext());
   unlikely_ = metadata.createUnlikelyBranchWeights();
   // A "type" beside those of the buffers tells LLVM that the host touches none of them.
@@ -97,18 +92,15 @@ Value* Signals::call_host(Value* message, bool rereads) {
 
 llvm::Function* Signals::gateway() {
   llvm::Module& module = *builder_.GetInsertBlock()->getModule();
-  if (llvm::Function* made = module.getFunction(kGatewayName)) return made;
+  const char* name = gateway_name(target_);
+  if (llvm::Function* made = module.getFunction(name)) return made;
   llvm::Type* pointer = builder_.getPtrTy();
   auto* type = llvm::FunctionType::get(builder_.getInt32Ty(), {pointer, pointer}, false);
-  auto* function =
-      llvm::Function::Create(type, llvm::Function::InternalLinkage, kGatewayName, module);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
   function->setCallingConv(llvm::CallingConv::PreserveAll);
-  for (const auto attribute : {llvm::Attribute::NoUnwind, llvm::Attribute::WillReturn,
-                               llvm::Attribute::Cold, llvm::Attribute::NoInline})
+  for (const auto attribute :
+       {llvm::Attribute::NoUnwind, llvm::Attribute::WillReturn, llvm::Attribute::Cold})
     function->addFnAttr(attribute);
-  llvm::IRBuilder<> inner(llvm::BasicBlock::Create(module.getContext(), "", function));
-  inner.CreateRet(inner.CreateCall(module.getOrInsertFunction(kSignalName, type),
-                                   {function->getArg(0), function->getArg(1)}));
   return function;
 }
 

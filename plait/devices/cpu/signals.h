@@ -19,7 +19,8 @@ class Signals {
   using Value = llvm::Value;
 
   // `is_called` is false of the entry. The builder is at the start of the function.
-  Signals(llvm::IRBuilder<>& builder, Arithmetic& arithmetic, Value* invocation, bool is_called);
+  Signals(llvm::IRBuilder<>& builder, Arithmetic& arithmetic, const Target& target,
+          Value* invocation, bool is_called);
 
   // Where the function goes when the launch is to stop. Null if it never does; else the caller
   // fills it in.
@@ -45,6 +46,7 @@ class Signals {
 
   llvm::IRBuilder<>& builder_;
   Arithmetic& arithmetic_;
+  const Target& target_;
   Value* invocation_;
   llvm::MDNode* unlikely_;
   llvm::MDNode* alias_tag_;

@@ -79,7 +79,8 @@ class Translator {
         arithmetic_(builder_, unit.target),
         index_(builder_, arithmetic_),
         accesses_(kernel_, unit.target, builder_, arithmetic_, index_),
-        signals_(builder_, arithmetic_, function->getArg(0), function->hasInternalLinkage()),
+        signals_(builder_, arithmetic_, unit.target, function->getArg(0),
+                 function->hasInternalLinkage()),
         loops_(builder_, arithmetic_, index_, signals_),
         registers_(kernel_.register_count) {}
 
