@@ -1,5 +1,6 @@
 // Makes ops of a loop that touches only its own index, one for each array that it writes.
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "plait/graph/builder.h"
@@ -99,15 +100,21 @@ size_t size_of(const Block& block) {
 }
 
 // By array. Empty if the stage is better left whole.
-std::map<int, ElementFormula> formulas_of(const BoundCode& stage, const OwnTurns& turns) {
+std::map<int, ElementFormula> formulas_of(const BoundCode& stage, const OwnTurns& turns,
+                                          const std::vector<Tensor>& memory) {
   std::map<int, ElementFormula> formulas;
   size_t size = 0;
   for (const auto& [array, pattern] : turns.written) {
     std::optional<ElementFormula> formula = formula_of(stage, turns, array);
     if (!formula) return {};
-    // Several results that need what they replace are quicker in one pass, and need no order.
+    // Several arrays or entries that need what they replace in place would force a copy.
+    const Binding& target = stage.bindings[array];
+    const Tensor& old = memory[target.operand];
+    const bool has_entries = std::ranges::any_of(pattern, [](int64_t entry) { return entry >= 0; });
+    const bool several = turns.written.size() > 1 ||
+                         (has_entries && (is_lasting(old.value()) || !is_contiguous(target, old)));
     const auto is_old = [&](const Cell& cell) { return turns.written.contains(cell.array); };
-    if (turns.written.size() > 1 && std::ranges::any_of(formula->cells, is_old)) return {};
+    if (several && std::ranges::any_of(formula->cells, is_old)) return {};
     size += size_of(formula->code->functions.back().body);
     formulas.emplace(array, std::move(*formula));
   }
@@ -122,13 +129,16 @@ bool record_as_elements(const BoundCode& stage, std::vector<Tensor>& memory) {
   if (must_run(*stage.code)) return false;
   const std::optional<OwnTurns> turns = find_own_turns(stage, memory);
   if (!turns) return false;
-  const std::map<int, ElementFormula> formulas = formulas_of(stage, *turns);
+  const std::map<int, ElementFormula> formulas = formulas_of(stage, *turns, memory);
+  std::map<int, Tensor> views;  // By array.
   for (const auto& [array, formula] : formulas) {
     std::vector<Tensor> operands;
     Ints patterns;
     for (const Cell& cell : formula.cells) {
       const Binding& source = stage.bindings[cell.array];
-      operands.push_back(view_of(memory[source.operand], source));
+      Tensor& view = views[cell.array];
+      if (!view.defined()) view = view_of(memory[source.operand], source);
+      operands.push_back(view);
       patterns.insert(patterns.end(), cell.pattern.begin(), cell.pattern.end());
     }
     const Binding& target = stage.bindings[array];

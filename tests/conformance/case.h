@@ -92,6 +92,7 @@ Cases ordering_cases();
 Cases segment_cases();
 Cases sparse_cases();
 Cases control_cases();
+Cases kernel_cases();
 Cases reduction_cases();
 Cases network_cases();
 Cases library_cases();

@@ -39,7 +39,7 @@ TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
   Cases cases;
   for (const auto family :
        {elementwise_cases, structure_cases, write_cases, ordering_cases, segment_cases,
-        sparse_cases, control_cases, reduction_cases, network_cases, library_cases}) {
+        sparse_cases, control_cases, kernel_cases, reduction_cases, network_cases, library_cases}) {
     std::ranges::move(sample(family()), std::back_inserter(cases));
   }
   EXPECT_THAT(missing_from(cases), testing::IsEmpty());
@@ -50,15 +50,17 @@ TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
 // No user's graph may hold an internal op, so these are looked for in what the passes make.
 TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
   Program program;
-  for (const auto family : {write_cases, ordering_cases, segment_cases, sparse_cases}) {
+  for (const auto family :
+       {write_cases, ordering_cases, segment_cases, sparse_cases, kernel_cases}) {
     for (const Case& one : sample(family())) {
       if (one.name.ends_with("int32") || one.name.starts_with("large")) build(one, program);
     }
   }
   const std::vector<passes::Target> targets = {{"cpu", &open_device("cpu")}};
-  // The first gets no kernel, so no device ever sees it. Only ops that run at once lead to the
-  // others, which tests/runtime/eager_strided_test.cc covers.
-  std::set<std::string> reached = {"Blank", "Strided", "StridedInplace"};
+  // The first two get no kernel from this device. Only what runs at once leads to the others, which
+  // tests/runtime covers.
+  std::set<std::string> reached = {"Blank", "BoundKernel", "Strided", "StridedInplace",
+                                   "KernelOnMemory"};
   for (const passes::Step& step : passes::compile(program.ir.main_graph(), targets).steps) {
     if (step.region == nullptr) continue;
     for (const Node& node : step.region->nodes()) reached.insert(node.op->name());
@@ -98,6 +100,7 @@ TEST_P(Conformance, Ordering) { expect_conforms(ordering_cases(), GetParam()); }
 TEST_P(Conformance, Sparse) { expect_conforms(sparse_cases(), GetParam()); }
 TEST_P(Conformance, Segments) { expect_conforms(segment_cases(), GetParam()); }
 TEST_P(Conformance, Control) { expect_conforms(control_cases(), GetParam()); }
+TEST_P(Conformance, Kernels) { expect_conforms(kernel_cases(), GetParam()); }
 TEST_P(Conformance, Reductions) { expect_conforms(reduction_cases(), GetParam()); }
 TEST_P(Conformance, Networks) { expect_conforms(network_cases(), GetParam()); }
 TEST_P(Conformance, Library) { expect_conforms(library_cases(), GetParam()); }
