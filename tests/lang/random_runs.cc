@@ -179,14 +179,36 @@ bool cut(Block& block, int& position, const std::set<int>& vital) {
   });
 }
 
+// Makes one of the values that come from data a 1, the last first. No turn's own index is such a
+// value, nor is what a loop counts down.
+bool fix_value(Code& code, int position) {
+  std::vector<bool> from_data(code.values.size());
+  std::vector<Instruction*> candidates;
+  for (Block* body : bodies_of(code)) {
+    walk(*body, [&](Instruction& instruction) {
+      const Opcode opcode = instruction.opcode;
+      if (instruction.results.empty() || opcode > Opcode::kLoad) return;
+      const bool reads = opcode == Opcode::kLoad && code.arrays[instruction.array].name != "fuel";
+      if (reads || opcode == Opcode::kRandom ||
+          std::ranges::any_of(instruction.operands, [&](int value) { return from_data[value]; })) {
+        from_data[instruction.results[0]] = true;
+        candidates.push_back(&instruction);
+      }
+    });
+  }
+  if (position >= std::ssize(candidates)) return false;
+  Instruction& chosen = *candidates.rbegin()[position];
+  chosen = {.results = chosen.results, .constant = Scalar(1).cast(code.values[chosen.results[0]])};
+  return true;
+}
+
 std::optional<Code> smaller(const Case& given, int position) {
   Code code = *given.code;
-  for (Block* body : bodies_of(code)) {
-    if (!cut(*body, position, given.vital)) continue;
-    drop_unused(code);
-    return code;
-  }
-  return std::nullopt;
+  const auto cuts = [&](Block* body) { return cut(*body, position, given.vital); };
+  if (!std::ranges::any_of(bodies_of(code), cuts) && !fix_value(code, position))
+    return std::nullopt;
+  drop_unused(code);
+  return code;
 }
 
 }  // namespace
@@ -226,7 +248,14 @@ std::string reproduction(Case given, const Setting& setting) {
   report += cat("\non ", setting.device, " with ", setting.threads, " threads, ",
                 setting.mode == Mode::kEager ? "eagerly" : "in a graph", "; the roots are ",
                 join(given.roots, ", ", [](const Tensor& root) { return root.type(); }), "\n");
-  return report + to_text(graph_of(given, setting));
+  for (const View& view : given.arguments) {
+    const Tensor shown = view.of(given.roots[view.root]);
+    report += cat("  root ", view.root, " as ", shown.type(), " with strides [",
+                  join(shown.strides().value_or(Ints())), "]\n");
+  }
+  return report + (setting.mode == Mode::kEager && !setting.neighbours
+                       ? to_text(*given.code)
+                       : to_text(graph_of(given, setting)));
 }
 
 }  // namespace plait::lang::fuzz
