@@ -59,7 +59,7 @@ class Struct:
     def __getattribute__(self, name: str) -> Any:
         """A member hides an attribute of the same name, such as `keys`."""
         own = object.__getattribute__
-        if name in Struct.__slots__:
+        if name in Struct.__slots__ or name == "_hold":
             return own(self, name)
         if name in own(self, "_members"):
             return own(self, "_members")[name]
