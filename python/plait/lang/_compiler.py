@@ -1,0 +1,90 @@
+"""Compiles a kernel's Python source to code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plait._plait import CodeBuilder, DType
+
+from . import _config
+from ._compilation import Compilation, compiling, current
+from ._diagnostics import located
+from ._errors import CompilationError
+from ._frames import Frame
+from ._places import Array, place_of_type
+from ._positions import Shape
+from ._scalars import Expr
+from ._signatures import Returns
+from ._source import Definition
+from ._specialization import (
+    ArrayParameter,
+    Parameter,
+    SeedOperand,
+    Specialization,
+    TemplateParameter,
+    ValueOperand,
+)
+from ._statements import run
+from ._values import dtypes_in, rebuild
+from ._views import NdarrayView
+
+
+def _argument(position: int, name: str, parameter: Parameter) -> Any:
+    if isinstance(parameter, TemplateParameter):
+        return parameter.value
+    if isinstance(parameter, ArrayParameter):
+        return NdarrayView(position, name, parameter)
+    compilation = current()
+    dtypes = dtypes_in(parameter.element_type)
+    scalars = []
+    for part, dtype in enumerate(dtypes):
+        array = compilation.builder.add_operand(
+            name if len(dtypes) == 1 else f"{name}.{part}", dtype, ()
+        )
+        compilation.operands[array] = ValueOperand(position, part)
+        scalars.append(Expr(compilation.builder.load(array, ()), dtype))
+    return rebuild(parameter.element_type, scalars)
+
+
+def _result(name: str, dtype: DType, shape: Shape) -> Array:
+    compilation = current()
+    id = compilation.builder.add_result(name, dtype, shape)
+    return Array(compilation, lambda: id, dtype, shape)
+
+
+def _compile_body(definition: Definition, parameters: Sequence[Parameter]) -> None:
+    tree, returns = definition.tree, Returns.of(definition)
+    try:
+        results = [place_of_type(kind, "result", _result) for kind in returns.types()]
+    except CompilationError as error:
+        raise located(error, definition, tree.returns or tree) from None
+
+    def give(value: Any) -> None:
+        for result, part in zip(results, returns.checked(value, "kernel"), strict=True):
+            result.store(part)
+
+    frame = Frame(definition, give)
+    frame.mark(tree)
+    names = definition.signature.parameters
+    for position, (name, parameter) in enumerate(zip(names, parameters, strict=True)):
+        frame.immutable[name] = frame.scopes[0][name] = _argument(position, name, parameter)
+    run(frame, bool(results), "Kernel")
+
+
+def compile_kernel(
+    kernel: Definition | Callable[..., Any], parameters: Sequence[Parameter]
+) -> Specialization:
+    """Under the present settings, and with the present values of the globals that it names."""
+    definition = kernel if isinstance(kernel, Definition) else Definition(kernel)
+    settings = _config.config()
+    builder = CodeBuilder(definition.name, settings.debug or settings.check_out_of_bound)
+    compilation = Compilation(builder)
+    with compiling(compilation):
+        _compile_body(definition, parameters)
+    code = builder.finish()
+    if code.seed is not None:
+        compilation.operands[code.seed] = SeedOperand()
+    returns = Returns.of(definition)
+    operands = tuple(compilation.operands[array] for array in code.operands)
+    return Specialization(code, operands, returns.types(), returns.is_tuple)
