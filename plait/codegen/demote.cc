@@ -46,15 +46,17 @@ std::set<int> find_uncontended(loops::Kernel& kernel) {
   });
   if (buffers.empty() || !any_within(kernel.body, is_parallel)) return buffers;
   const Instruction* nest = parallel_nest(kernel);
-  Index variables;
-  loops::walk(kernel.body, [&](const Instruction& loop) {
-    if (loop.parallel) variables.push_back(loop.variable);
-  });
+
   const std::set<int> hidden = buffers_of_functions(kernel);
   std::erase_if(buffers, [&](int buffer) {
+    Index variables;
+    loops::walk(kernel.body, [&](const Instruction& loop) {
+      const auto touches = [&](const Instruction& access) { return access.buffer == buffer; };
+      if (loop.parallel && any_within(loop.body, touches)) variables.push_back(loop.variable);
+    });
     return kernel.buffers[buffer].role != Role::kPrivate &&
            (nest == nullptr || hidden.contains(buffer) ||
-            !turns_keep_apart(*nest, variables, buffer));
+            !turns_keep_apart(kernel, *nest, variables, buffer));
   });
   return buffers;
 }
@@ -71,7 +73,7 @@ bool has_independent_turns(const loops::Kernel& kernel, const Instruction& loop)
             kernel.buffers[instruction.buffer].role != Role::kOutput);
   });
   return !ordered && !written.empty() && std::ranges::all_of(written, [&](int buffer) {
-    return turns_keep_apart(loop, {loop.variable}, buffer);
+    return turns_keep_apart(kernel, loop, {loop.variable}, buffer);
   });
 }
 

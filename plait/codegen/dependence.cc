@@ -24,7 +24,10 @@ struct Access {
 
 class Gatherer {
  public:
-  Gatherer(const Instruction& loop, int buffer) : buffer_(buffer) { gather(loop.body, {}); }
+  Gatherer(const loops::Kernel& kernel, const Instruction& loop, int buffer)
+      : loop_(loop), buffer_(buffer) {
+    gather(kernel.body, {}, false);
+  }
 
   std::vector<Access> accesses;
 
@@ -39,7 +42,7 @@ class Gatherer {
     return tests;
   }
 
-  void gather(const loops::Block& block, const Tests& passed) {
+  void gather(const loops::Block& block, const Tests& passed, bool in_loop) {
     for (const Instruction& instruction : block) {
       const std::vector<loops::Register>& operands = instruction.operands;
       const int result = instruction.result.id;
@@ -47,13 +50,15 @@ class Gatherer {
       if (instruction.opcode == Opcode::kWithin) implied_[result] = {&instruction};
       if (instruction.opcode == Opcode::kScalar && instruction.op == loops::ScalarOp::kAnd)
         implied_[result] = implied_by(operands[0], implied_by(operands[1], {}));
-      if (instruction.buffer == buffer_)
+      if (in_loop && instruction.buffer == buffer_)
         accesses.push_back({instruction.index, implied_by(instruction.mask, passed)});
       gather(instruction.body,
-             instruction.opcode == Opcode::kIf ? implied_by(operands[0], passed) : passed);
+             instruction.opcode == Opcode::kIf ? implied_by(operands[0], passed) : passed,
+             in_loop || &instruction == &loop_);
     }
   }
 
+  const Instruction& loop_;
   int buffer_;
   std::unordered_map<int, Tests> implied_;
 };
@@ -91,6 +96,9 @@ class Reader {
       if (std::ranges::count(variables_, symbol) == 0) digit.value = 0;
       number.digits.push_back(std::move(digit));
     }
+    for (const Instruction* test : access.passed) {
+      if (uses_tests_) read_constant(*test, number);
+    }
     const auto tells_turn = [](const Digit& digit) { return digit.value != 0; };
     if (std::ranges::count_if(number.digits, tells_turn) != std::ssize(variables_))
       return std::nullopt;
@@ -98,6 +106,17 @@ class Reader {
   }
 
  private:
+  // The 1 of `x[i, 1]` is a digit too. Its stride is a guess, which can only cost the proof.
+  void read_constant(const Instruction& test, Number& number) const {
+    if (!test.index.is_static() || test.index <= 0 || holds_any(test.end, varying_)) return;
+    for (const Term& term : number.offset.terms()) {
+      const Dim stride = Dim::from_terms({{term.coefficient / test.index.value(), term.factors}});
+      if (!provably_at_most(0, stride) || stride == 0 || stride.contains(test.end)) continue;
+      number.offset -= stride * test.index;
+      return number.digits.push_back({stride, test.end, 0});
+    }
+  }
+
   Digit digit_of(const Dim& symbol, const Dim& stride, const Tests& passed) const {
     for (const Instruction* test : passed) {
       const std::optional<Shape> slopes = affine_strides(test->index, {symbol});
@@ -139,7 +158,20 @@ bool cover(std::vector<Digit>& digits, const std::vector<Digit>& others) {
   return true;
 }
 
-bool keep_apart(const std::vector<Access>& accesses, const Reader& reader) {
+// Whether `slack` is at least 0 wherever a buffer of so many `elements` has any.
+bool holds_unless_empty(Dim slack, const Dim& elements) {
+  if (const std::vector<Term> terms = elements.terms(); terms.size() == 1) {
+    Names shifted;
+    for (const auto& factor : terms.front().factors) {
+      const Dim size = Dim::from_atom(factor);
+      if (factor->is_symbol() && shifted.insert(factor->name).second)
+        slack = slack.substitute(size, size + 1);
+    }
+  }
+  return provably_at_most(0, slack);
+}
+
+bool keep_apart(const std::vector<Access>& accesses, const Reader& reader, const Dim& elements) {
   std::optional<Number> all;
   int64_t lowest = 0, highest = 0, spacing = 0;  // Of the offsets, from the first.
   for (const Access& access : accesses) {
@@ -160,7 +192,7 @@ bool keep_apart(const std::vector<Access>& accesses, const Reader& reader) {
   bool matters = false;  // Digits below the turn's may run into each other.
   for (const Digit& digit : digits) {
     matters = matters || digit.value != 0;
-    if (matters && !provably_at_most(span + 1, digit.stride)) return false;
+    if (matters && !holds_unless_empty(digit.stride - span - 1, elements)) return false;
     span += (digit.extent - 1) * digit.stride;
   }
   return true;
@@ -168,16 +200,18 @@ bool keep_apart(const std::vector<Access>& accesses, const Reader& reader) {
 
 }  // namespace
 
-bool turns_keep_apart(const Instruction& loop, const Index& variables, int buffer) {
+bool turns_keep_apart(const loops::Kernel& kernel, const Instruction& loop, const Index& variables,
+                      int buffer) {
   Index several;  // A loop of one turn needs no digit.
   for (const Dim& variable : variables) {
     if (!provably_at_most(variable.atom()->left, 1)) several.push_back(variable);
   }
   if (several.empty()) return true;
-  const Gatherer gatherer(loop, buffer);
+  const Gatherer gatherer(kernel, loop, buffer);
+  const Dim& elements = kernel.buffers[buffer].elements;
   try {
-    return keep_apart(gatherer.accesses, Reader(loop, several, true)) ||
-           keep_apart(gatherer.accesses, Reader(loop, several, false));
+    return keep_apart(gatherer.accesses, Reader(loop, several, true), elements) ||
+           keep_apart(gatherer.accesses, Reader(loop, several, false), elements);
   } catch (const Error&) {
     return false;  // The algebra overflowed.
   }

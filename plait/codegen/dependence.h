@@ -10,8 +10,9 @@
 
 namespace plait::codegen {
 
-// `variables` are those of `loop`, and of any loops within it whose turns also count. Accesses by
-// functions that it calls are not seen.
-bool turns_keep_apart(const loops::Instruction& loop, const Index& variables, int buffer);
+// `loop` is in the kernel's body. `variables` are its own, and those of any loops within it whose
+// turns also count. Accesses by functions that it calls are not seen.
+bool turns_keep_apart(const loops::Kernel& kernel, const loops::Instruction& loop,
+                      const Index& variables, int buffer);
 
 }  // namespace plait::codegen

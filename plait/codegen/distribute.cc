@@ -75,14 +75,17 @@ std::vector<Level> choose_handwritten_tiles(loops::Kernel& kernel, int vector_by
     Instruction& loop = block->back();
     block = &loop.body;
     const bool holds_lanes = !ends_in_parallel_loop(kernel, *block) || is_short(block->back());
-    const int64_t lanes = holds_lanes && !any_within(*block, calls) ? vector_bytes / 4 : 1;
+    // Round an inner loop, two vectors run side by side.
+    const int64_t vectors = std::ranges::any_of(*block, has_loop) ? 2 : 1;
+    const int64_t lanes =
+        holds_lanes && !any_within(*block, calls) ? vectors * vector_bytes / 4 : 1;
     const Dim work = max(work_of(kernel, *block), 1);
     const Dim turns = outer_turns * saturated(loop.end);
     const Dim enough = kHandwrittenTaskWork / work;
-    // Light turns come in several vectors at a time, which run side by side.
-    const int64_t unit = lanes * (provably_at_most(64 * lanes, enough) ? 4 : 1);
+    // Several vectors may run side by side, and more if the turns are light.
+    const int64_t unit = lanes == 1 ? 1 : lanes * (provably_at_most(64 * lanes, enough) ? 4 : 2);
     Dim size = max(enough / unit, 1) * unit;
-    if (kernel.uneven) size = min(size, (turns / (kUnevenTasks * lanes) + 1) * lanes);
+    if (kernel.uneven) size = min(size, (turns / (kUnevenTasks * unit) + 1) * unit);
     if (lanes > 1 && (kernel.uneven || !provably_at_most(size, enough)))
       size = min(size, max(ceil_div(turns, kFewestTasks), kernel.uneven ? Dim(1) : enough + 1));
     levels.push_back({&loop, size});

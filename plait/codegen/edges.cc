@@ -22,6 +22,18 @@ bool may_take_lanes(const Instruction& loop) {
   return is_loop(loop) && loop.parallel && !is_short(loop);
 }
 
+// The masks of a block's accesses and reports, and the branches that each is under.
+int count_guards(const Block& block, int branches = 0) {
+  int guards = 0;
+  for (const Instruction& instruction : block) {
+    if (instruction.buffer >= 0 || instruction.opcode == Opcode::kReport)
+      guards += branches + (instruction.mask.defined() ? 1 : 0);
+    guards +=
+        count_guards(instruction.body, branches + (instruction.opcode == Opcode::kIf ? 1 : 0));
+  }
+  return guards;
+}
+
 // How many turns there are before a loop's interior, and after it.
 struct Margins {
   Dim before, after;
@@ -90,16 +102,14 @@ class Splitter {
     const bool takes_lanes = may_take_lanes(loop) && !holds_lanes;
     Interior interior(loop, around_, barred);
     Block folded;
-    const auto is_test = [](const Instruction& test) {
-      return test.opcode == Opcode::kWithin || test.mask.defined();
-    };
-    if (!holds_lanes && !is_short(loop) && !holds_any(loop.end, barred) &&
-        any_within(loop.body, is_test)) {
+    const int guards = count_guards(loop.body);
+    if (!holds_lanes && !is_short(loop) && !holds_any(loop.end, barred) && guards > 0) {
       folded = fold_tests(
           kernel_, loop.body, definitions_,
           [&](const Instruction& test, auto inner) { return interior.assume(test, inner); });
     }
-    if (!interior.assumes_anything()) {
+    // A test that only picks between values costs less than a second copy of the code.
+    if (!interior.assumes_anything() || count_guards(folded) >= guards) {
       const int earlier = splits_;
       split_inner_loops(loop, barred, takes_lanes);
       // Its lanes would each have edges of their own.

@@ -6,9 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "plait/codegen/atomics.h"
 #include "plait/codegen/folding.h"
 #include "plait/codegen/loop_facts.h"
 #include "plait/codegen/schedule.h"
+#include "plait/graph/region.h"
 
 namespace plait::codegen {
 namespace {
@@ -17,43 +19,56 @@ using loops::Block;
 using loops::Instruction;
 using loops::Opcode;
 
-// The bounds that depend on data, but on none that the nest computes.
-std::vector<Dim> find_bounds(const Instruction& nest) {
-  const Names inside = variables_of(nest);
-  std::vector<Dim> bounds;
-  const auto visit = [&](const Instruction& loop) {
-    if (is_loop(loop) && loop.begin == 0 && has_variable(loop.end) &&
-        !holds_any(loop.end, inside) && (loop.parallel || !is_short(loop)) &&
-        std::ranges::count(bounds, loop.end) == 0)
-      bounds.push_back(loop.end);
-  };
-  visit(nest);
-  loops::walk(nest.body, visit);
-  return bounds;
+// A loop's body runs only if its bound is positive. So in the body of one that goes up to
+// `max(n + c, 0)`, `n` is the size less `c`, and tests and strides that hold `n` hold sizes alone.
+void express_in_size(Block& body, const Dim& bound, const Dim& size) {
+  Dim count = bound;
+  if (const Atom* atom = bound.atom(); atom != nullptr && atom->kind == Atom::Kind::kMax) {
+    if (atom->left == 0 || atom->right == 0) count = atom->left + atom->right;
+  }
+  for (const Dim& symbol : count.symbols()) {
+    if (has_variable(symbol) && !has_variable(count - symbol))
+      substitute(body, symbol, size - (count - symbol));
+  }
 }
 
-void replace_bound(Block& body, const Dim& bound, const Dim& size) {
-  loops::walk(body, [&](Instruction& loop) {
-    if (!is_loop(loop) || loop.begin != 0 || loop.end != bound) return;
-    const Dim variable = Dim::index(name_of(loop.variable), size);
+// Replaces each bound that depends on data, but on none that the nest computes. Gives those bounds,
+// in the order of their sizes.
+std::vector<Dim> replace_bounds(loops::Kernel& kernel) {
+  const Names inside = variables_of(kernel.body.back());
+  std::vector<Dim> bounds, sizes;
+  loops::walk(kernel.body, [&](Instruction& loop) {
+    if (!is_loop(loop) || loop.begin != 0 || holds_any(loop.end, inside)) return;
+    if (has_variable(loop.end)) {
+      const size_t position = std::ranges::find(bounds, loop.end) - bounds.begin();
+      if (bounds.empty()) add_size(kernel);  // It tells whether the others have been measured.
+      if (position == bounds.size()) {
+        bounds.push_back(loop.end);
+        sizes.push_back(add_size(kernel));
+      }
+      express_in_size(loop.body, loop.end, sizes[position]);
+      loop.end = sizes[position];
+    }
+    if (!has_variable(loop.variable.atom()->left) && !is_ragged(loop)) return;
+    const Dim variable = Dim::index(name_of(loop.variable), loop.end);
     substitute(loop.body, loop.variable, variable);
     loop.variable = variable;
-    loop.end = size;
     loop.typical.reset();
   });
+  return bounds;
 }
 
 }  // namespace
 
 void measuring_bounds(loops::Kernel& kernel, const std::function<void()>& schedule) {
   Block& body = kernel.body;
-  if (body.empty() || !is_loop(body.back()) || !body.back().parallel || !is_handwritten(kernel))
+  if (parallel_nest(kernel) == nullptr || !is_handwritten(kernel) ||
+      std::any_of(body.begin(), body.end() - 1, has_loop))
     return schedule();
-  const std::vector<Dim> bounds = find_bounds(body.back());
+  const Dim measured = size_symbol(kernel.size_count);
+  const std::vector<Dim> bounds = replace_bounds(kernel);
   if (bounds.empty()) return schedule();
   Block prologue(body.begin(), body.end() - 1);
-  const Dim measured = add_size(kernel);
-  for (const Dim& bound : bounds) replace_bound(body, bound, add_size(kernel));
   schedule();
 
   kernel.measured =

@@ -1,6 +1,7 @@
 #include "plait/devices/cpu/copies.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -30,6 +31,17 @@ void with_type(DType dtype, const Function& function) {
            uint32_t{}, uint64_t{});
 }
 
+// An element that no turn updated keeps its bits: it may be a gap in a view, and no float at all.
+// A `?:` would keep the loop from becoming vectors.
+template <typename T>
+T unless(bool untouched, T old, T updated) {
+  if constexpr (std::is_integral_v<T>) return updated;
+  using Bits = std::conditional_t<sizeof(T) == sizeof(uint32_t), uint32_t, uint64_t>;
+  const Bits kept = untouched ? ~Bits{0} : 0;
+  return std::bit_cast<T>((std::bit_cast<Bits>(old) & kept) |
+                          (std::bit_cast<Bits>(updated) & ~kept));
+}
+
 template <typename T>
 void combine(ScalarOp op, T* __restrict into, const T* __restrict from, int64_t count) {
   const auto each = [&](auto function) {
@@ -46,8 +58,8 @@ void combine(ScalarOp op, T* __restrict into, const T* __restrict from, int64_t 
   if (op == ScalarOp::kMin) return each([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
   // Integers wrap.
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  if (op == ScalarOp::kAdd) return each([](Wide a, Wide b) { return a + b; });
-  if (op == ScalarOp::kMul) return each([](Wide a, Wide b) { return a * b; });
+  if (op == ScalarOp::kAdd) return each([](Wide a, Wide b) { return unless(b == 0, a, a + b); });
+  if (op == ScalarOp::kMul) return each([](Wide a, Wide b) { return unless(b == 1, a, a * b); });
   if constexpr (std::is_integral_v<T>) {
     if (op == ScalarOp::kAnd) return each([](T a, T b) { return a & b; });
     if (op == ScalarOp::kOr) return each([](T a, T b) { return a | b; });

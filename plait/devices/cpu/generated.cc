@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -103,7 +104,10 @@ class Prepared final : public PreparedKernel {
     Invocation measuring = invocation_for(launch, sizes_.data(), 0);
     entry_(&measuring, 0, 1);
     if (is_stopped(measuring)) return;
-    std::vector<int64_t> sizes = sizes_;
+    std::array<int64_t, 64> few;  // NOLINT(*-member-init)
+    std::vector<int64_t> many(sizes_.size() > few.size() ? sizes_.size() : 0);
+    const std::span sizes(many.empty() ? few.data() : many.data(), sizes_.size());
+    std::ranges::copy(sizes_, sizes.begin());
     std::memcpy(&sizes[own_sizes_], measuring.shared + traits_.measured_offset(sizes_),
                 traits_.measured_count * sizeof(int64_t));
     run(launch, traits_.sharing.share(sizes, threads_), sizes.data());

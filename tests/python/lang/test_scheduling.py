@@ -1,0 +1,205 @@
+"""Loops large enough for threads, edges and private copies give what NumPy or `reference` does."""
+
+import importlib.util
+import os
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import plait.lang as ti
+
+Array = ti.types.ndarray()
+
+
+def start(threads, arch="cpu"):
+    ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads)
+
+
+def test_a_long_float_sum_is_accurate_and_the_same_on_any_threads():
+    values = np.full(20_000_000, 0.1, np.float32)
+    sums = set()
+    for threads in (1, 2, 5):
+        start(threads)
+
+        @ti.kernel
+        def add_up(x: Array) -> ti.f32:
+            total = 0.0
+            for i in x:
+                total += x[i]
+            return total
+
+        sums |= {add_up(values) for _ in range(3)}
+    assert len(sums) == 1
+    assert sums.pop() == pytest.approx(values.sum(dtype=np.float64), rel=1e-5)
+
+
+@pytest.mark.parametrize("cells", [100, 50_000, 4_000_000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16, np.uint64])
+def test_a_scatter_loses_no_update(cells, dtype):
+    start(3)
+
+    @ti.kernel
+    def scatter(places: Array, weights: Array, sums: Array, least: Array):
+        for p in places:
+            sums[places[p]] += weights[p]
+            ti.atomic_min(least[places[p]], weights[p])
+
+    generator = np.random.default_rng(0)
+    places = generator.integers(0, cells, 200_000).astype(np.int32)
+    weights = generator.integers(1, 9, places.size).astype(dtype)
+    sums, least = np.ones(cells, dtype), np.full(cells, 7, dtype)
+    expected_sums, expected_least = sums.copy(), least.copy()
+    np.add.at(expected_sums, places, weights)
+    np.minimum.at(expected_least, places, weights)
+    scatter(places, weights, sums, least)
+    np.testing.assert_array_equal(sums, expected_sums)
+    np.testing.assert_array_equal(least, expected_least)
+
+
+def test_a_scatter_into_copies_rounds_the_same_each_time():
+    start(3)
+
+    @ti.kernel
+    def scatter(x: Array, sums: Array):
+        for p in x:
+            sums[int(x[p] * 64)] += x[p]
+
+    x = np.random.default_rng(0).random(300_000, np.float32)
+    results = [np.zeros(64, np.float32) for _ in range(8)]
+    for sums in results:
+        scatter(x, sums)
+    assert len({sums.tobytes() for sums in results}) == 1
+    np.testing.assert_allclose(results[0], np.bincount((x * 64).astype(int), x), rtol=1e-4)
+
+
+def test_bounds_that_are_arguments_may_change_from_call_to_call():
+    start(3)
+
+    @ti.kernel
+    def mark(x: Array, rows: int, begin: int, end: int) -> int:
+        count = 0
+        for i, j in ti.ndrange(rows, (begin, end)):
+            x[i * end + j] += i - j
+            count += 1
+        return count
+
+    for rows, begin, end in [(3, 1, 5), (0, 0, 9), (-2, 0, 9), (4, 7, 3), (700, 2, 400), (1, 0, 1)]:
+        x = np.zeros(280_000, np.int32)
+        i, j = np.meshgrid(np.arange(rows), np.arange(begin, end), indexing="ij")
+        expected = x.copy()
+        expected[i * end + j] = i - j
+        assert mark(x, rows, begin, end) == i.size
+        np.testing.assert_array_equal(x, expected)
+
+
+class Writer:
+    """Writes loops over planes whose turns do not race: each stores to its own element, if any."""
+
+    def __init__(self, seed):
+        self.choice = random.Random(seed).choice
+
+    def limit(self):
+        return self.choice(["x.shape[0]", "x.shape[1]", "y.shape[0]", "y.shape[1]", "n", "n", "45"])
+
+    def span(self):
+        return f"{self.choice(['0', '0', '1', '-2', 'c'])}, {self.limit()}{self.choice(['', '', ' - 1'])}"
+
+    def index(self, names, usual):
+        a, b = self.choice([usual, usual, usual, *names]), self.choice(names)
+        shift = self.choice(["0", "1", "-1", "2", "-3", "c"])
+        near = f"{a} + {shift}"
+        return self.choice(
+            [
+                *[a] * 3,
+                *[near] * 3,
+                f"{a} + {b}",
+                f"{a} - {b}",
+                f"2 * {near}",
+                f"{self.limit()} - 1 - {a}",
+                f"({near}) % {self.limit()}",
+                f"max({near}, 0)",
+                f"min({near}, {self.limit()} - 1)",
+                f"{a} // 2",
+                f"{a} * c + {b}",
+                shift,
+                f"x[{a}, {b}]",
+            ]
+        )
+
+    def place(self, names):
+        return f"{self.index(names, 'i')}, {self.index(names, names[-1])}"
+
+    def condition(self, names):
+        other = self.choice(["0", "1", "3", f"{self.limit()} - 1", "c", *names])
+        simple = f"{self.choice(names)} {self.choice(['<', '>', '==', '!=', '>='])} {other}"
+        word = self.choice(["", "", "and", "or"])
+        return f"{simple} {word} ({self.condition(names)})" if word else simple
+
+    def block(self, names, depth):
+        lines = []
+        for _ in range(self.choice([1, 2, 2])):
+            kind = self.choice(
+                ["update", "update", "own", "total", "if", "for"][: 6 if depth else 4]
+            )
+            value = f"x[{self.place(names)}] + {self.choice(names)}"
+            if kind == "update":
+                lines.append(f"y[{self.place(names)}] += {value}")
+            elif kind == "own":
+                lines.append(f"z[i, j] {self.choice(['=', '+=', '^='])} {value}")
+            elif kind == "total":
+                lines.append(f"totals[{self.choice(['0', '1', 'c', 'i', 'j'])}] += {value}")
+            elif kind == "if":
+                lines += [f"if {self.condition(names)}:", *self.block(names, depth - 1)]
+            elif "k" not in names:
+                span = self.choice(["-1, 2", "c", "9", "c, 12", "min(i, 9)", "x[i, j] // 4"])
+                lines += [f"for k in range({span}):", *self.block([*names, "k"], depth - 1)]
+        return [f"    {line}" for line in lines or ["pass"]]
+
+    def kernel(self):
+        rows, columns = self.span(), self.span()
+        body = self.block(["i", "j"], 2)
+        if self.choice([True, True, False]):
+            lines = [f"for i, j in ti.ndrange(({rows}), ({columns})):", *body]
+        else:
+            lines = [f"for i in range({rows}):", f"    for j in range({columns}):"]
+            lines += [f"    {line}" for line in body]
+        if self.choice([True, *[False] * 5]):
+            lines.insert(0, "ti.loop_config(serialize=True)")
+        header = "def run(x: Array, y: Array, z: Array, totals: Array, n: int, c: int):"
+        preamble = ["import plait.lang as ti", "Array = ti.types.ndarray()", "@ti.kernel", header]
+        return "\n".join([*preamble, *(f"    {line}" for line in lines), ""])
+
+
+# The shapes of x, y and z, and then n and c.
+CASES = [
+    ((90, 110), (90, 110), (90, 110), 90, 1),
+    ((23, 40), (31, 17), (20, 44), 28, -2),
+    ((12, 3), (40, 40), (1, 1), 13, 5),
+    ((2, 2), (2, 2), (2, 2), -1, 0),
+]
+
+
+def results_on(arch, path):
+    start(3, arch)
+    specification = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    generator = np.random.default_rng(0)
+    results = []
+    for *shapes, n, c in CASES:
+        arrays = [generator.integers(0, 30, shape, np.int32) for shape in [*shapes, shapes[1][:1]]]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            module.run(*arrays, n, c)
+        results += arrays
+    return results
+
+
+@pytest.mark.parametrize("seed", range(300 if os.environ.get("PLAIT_TEST_FULL") == "1" else 24))
+def test_generated_stencils_and_scatters_agree_with_reference(seed, tmp_path):
+    path = tmp_path / "generated.py"
+    path.write_text(Writer(seed).kernel())
+    for got, expected in zip(results_on("cpu", path), results_on("reference", path), strict=True):
+        np.testing.assert_array_equal(got, expected, err_msg=path.read_text())
