@@ -1,4 +1,4 @@
-"""Runs `graph_peers.py` in a process apart, since DGL needs an older Python and NumPy."""
+"""Runs peers in a process apart, since some need another Python, NumPy or LLVM."""
 
 import contextlib
 import multiprocessing
@@ -35,13 +35,12 @@ class PeerProcess:
 
 
 @contextlib.contextmanager
-def peer_process(threads: int) -> Iterator[PeerProcess]:
-    python, env = environments.geometric_python()
-    env |= {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+def serving(command: list[Any], env: dict[str, str]) -> Iterator[PeerProcess]:
+    """Starts a server, whose last argument is the descriptor of its connection."""
     ours, theirs = multiprocessing.Pipe()
-    command = [*python, Path(__file__).with_name("graph_peers.py"), str(theirs.fileno())]
-    env["GLIBC_TUNABLES"] = MALLOC
-    with subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()]), ours:
+    command = [*command, str(theirs.fileno())]
+    quiet = subprocess.DEVNULL  # Its greetings would break into the table.
+    with subprocess.Popen(command, env=env, stdout=quiet, pass_fds=[theirs.fileno()]), ours:
         theirs.close()
         peers = PeerProcess(ours)
         CPU_CLOCKS.append(partial(peers.ask, "process_time"))
@@ -51,3 +50,11 @@ def peer_process(threads: int) -> Iterator[PeerProcess]:
             CPU_CLOCKS.pop()
             with contextlib.suppress(BrokenPipeError):
                 ours.send(None)
+
+
+def peer_process(threads: int) -> contextlib.AbstractContextManager[PeerProcess]:
+    """The server of `graph_peers.py`."""
+    python, env = environments.geometric_python()
+    env |= {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    env["GLIBC_TUNABLES"] = MALLOC
+    return serving([*python, Path(__file__).with_name("graph_peers.py")], env)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 
 import cases
 import graphs
+import kernels
 import memory
 import onnxruntime
 import scaling
-from timing import Case, Result, Size, Summary, measure
+from timing import Case, GeometricMean, Result, Size, Summary, measure
 
-BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size]]] = {
+BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = {
     benchmark.__name__: benchmark
     for benchmark in (
         cases.minilm,
@@ -34,6 +35,10 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size]]] = {
         graphs.index_select,
         graphs.graphsage,
         graphs.eager,
+        kernels.simulations,
+        kernels.streams,
+        kernels.first_call,
+        kernels.launch,
     )
 }
 ROW = "{:<27} {:>15} {:>15}  {:<20} {:<18} {}"
@@ -103,6 +108,17 @@ def show(result: Result | Size) -> str:
     ).rstrip()
 
 
+def results_of(name: str, threads: int, rounds: int) -> Iterator[Result | Size]:
+    measured: list[Result] = []
+    for case in BENCHMARKS[name](threads):
+        if isinstance(case, Case):
+            results = measure(case, rounds)
+            measured += results
+            yield from results
+        else:
+            yield case.of(measured) if isinstance(case, GeometricMean) else case
+
+
 def main() -> int:
     arguments = parse_arguments()
     if not arguments.json:
@@ -115,10 +131,9 @@ def main() -> int:
     status = 0
     for name in arguments.names or BENCHMARKS:
         try:
-            for case in BENCHMARKS[name](arguments.threads):
-                for result in [case] if isinstance(case, Size) else measure(case, arguments.rounds):
-                    row = json.dumps(dataclasses.asdict(result)) if arguments.json else show(result)
-                    print(row, flush=True)
+            for result in results_of(name, arguments.threads, arguments.rounds):
+                row = json.dumps(dataclasses.asdict(result)) if arguments.json else show(result)
+                print(row, flush=True)
         except cases.CheckError as error:
             print(f"error: {error}", file=sys.stderr)
             status = 1

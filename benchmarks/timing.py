@@ -7,8 +7,8 @@ starts only once all their processes are idle.
 
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
 
 TURN_SECONDS = 0.15
 LEAST_SAMPLES = 3
@@ -62,6 +62,29 @@ class Result:
     peer_seconds: Summary
     speed: Summary  # The peer's time over Plait's: above 1, Plait is the faster.
     goal: float | None
+
+
+@dataclass
+class GeometricMean:
+    """Sums up the cases of its benchmark that came before it, which have one peer."""
+
+    title: str
+    goal: float
+
+    def of(self, results: list[Result]) -> Result:
+        def mean(summaries: Iterable[Summary]) -> Summary:
+            return Summary(
+                *map(statistics.geometric_mean, zip(*map(astuple, summaries), strict=True))
+            )
+
+        return Result(
+            self.title,
+            results[0].peer,
+            mean(result.plait_seconds for result in results),
+            mean(result.peer_seconds for result in results),
+            mean(result.speed for result in results),
+            self.goal,
+        )
 
 
 def timer(work: Callable[[], object], repeats: int = 1) -> Timer:

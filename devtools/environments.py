@@ -14,7 +14,7 @@ from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
 CONDA_SETS = ("build", "clang", "geometric")
-PYPI_SETS = ("python", "test", "bench", "lint")
+PYPI_SETS = ("python", "test", "bench", "kernels", "lint")
 CHANNEL_FLAGS = ("--override-channels", "--channel", "conda-forge")
 _RATTLER = "py-rattler==0.28.0"
 

@@ -1,0 +1,48 @@
+"""Numba's forms of three programs of `kernel_programs`: parallel, with fast maths and no checks."""
+
+import numba
+import numpy as np
+from kernel_work import SAXPY_FACTOR, STENCIL_RATE, Program, small_numbers
+
+compiled = numba.njit(parallel=True, fastmath=True, error_model="numpy")
+
+
+def stencil(size: int) -> Program:
+    rate, four = np.float32(STENCIL_RATE), np.float32(4)  # A bare literal would be a `float64`.
+
+    @compiled
+    def diffuse(old, new):
+        for i in numba.prange(1, old.shape[0] - 1):
+            # No index can be negative, so none needs Numba's wrapping, and the loop vectorises.
+            above, row, below, out = old[i - 1], old[i], old[i + 1], new[i]
+            for j in range(old.shape[1] - 2):
+                around = above[j + 1] + below[j + 1] + row[j] + row[j + 2]
+                out[j + 1] = row[j + 1] + rate * (around - four * row[j + 1])
+
+    old, new = (small_numbers(size, size) for _ in range(2))
+    return Program(lambda: diffuse(old, new), new.copy)
+
+
+def saxpy(size: int) -> Program:
+    @compiled
+    def add_multiple(a, x, y):
+        for i in numba.prange(len(y)):
+            y[i] = a * x[i] + y[i]
+
+    x, y = small_numbers(2, size)
+    return Program(lambda: add_multiple(np.float32(SAXPY_FACTOR), x, y), y.copy)
+
+
+def reduction(size: int) -> Program:
+    @compiled
+    def add_up(x):
+        total = np.float32(0)
+        for i in numba.prange(len(x)):
+            total += x[i]
+        return total
+
+    x = small_numbers(size)
+    return Program(lambda: add_up(x), lambda: np.array([add_up(x)]))
+
+
+PROGRAMS = {each.__name__: each for each in (stencil, saxpy, reduction)}

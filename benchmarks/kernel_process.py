@@ -1,0 +1,102 @@
+"""One side of the kernel benchmarks. `kernels.py` starts it and asks it for times and results.
+
+By itself it times one program on Plait, for profiling:
+
+./dev python benchmarks/kernel_process.py mpm [--size N] [--storage fields] [--threads N]
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+import types
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from kernel_work import SIZES, Program
+
+sys.path.append(str(Path(__file__).parent.parent))  # For `examples`.
+
+
+class Server:
+    def __init__(self, side: str, threads: int) -> None:
+        self.programs: dict[str, Program] = {}
+        if side == "numba":
+            os.environ["NUMBA_NUM_THREADS"] = str(threads)
+            from kernel_numba import PROGRAMS
+
+            self.makers, self.sync = PROGRAMS, lambda: None
+            return
+        if side == "taichi":
+            import taichi
+
+            # The one change to the programs: `import plait.lang` gives Taichi.
+            sys.modules |= {"plait": types.ModuleType("plait"), "plait.lang": taichi}
+        from kernel_programs import PROGRAMS, ti
+
+        ti.init(arch=ti.cpu, cpu_max_num_threads=threads)
+        self.makers, self.sync = PROGRAMS, ti.sync
+
+    def make(self, name: str, maker: str, *arguments: Any) -> None:
+        self.programs[name] = self.makers[maker](*arguments)
+
+    def seconds(self, name: str, repeats: int | None = None) -> float:
+        """Of one run, as the mean of a sample."""
+        program = self.programs[name]
+        run, repeats = program.run, repeats or program.repeats
+        program.restart()
+        self.sync()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            run()
+        self.sync()
+        return (time.perf_counter() - start) / repeats
+
+    def result(self, name: str) -> np.ndarray:
+        """After one more sample."""
+        self.seconds(name)
+        return self.programs[name].result()
+
+    def process_time(self) -> float:
+        return time.process_time()
+
+
+def serve(side: str, threads: str, descriptor: str) -> None:
+    server = Server(side, int(threads))
+    with Connection(int(descriptor)) as connection:
+        while request := connection.recv():
+            method, *arguments = request
+            connection.send(getattr(server, method)(*arguments))
+
+
+def time_alone() -> None:
+    parser = argparse.ArgumentParser(description="Time one kernel benchmark on Plait.")
+    parser.add_argument("program", choices=SIZES)
+    parser.add_argument("--size", type=int)
+    parser.add_argument("--storage", help="fields or ndarrays, where the program has a choice")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--seconds", type=float, default=1)
+    options = parser.parse_args()
+
+    name, server = options.program, Server("plait", options.threads)
+    storage = [options.storage] if options.storage else []
+    server.make(name, name, options.size or SIZES[name], *storage)
+    first = server.seconds(name, repeats=1)
+    end = time.perf_counter() + options.seconds
+    samples = [server.seconds(name)]
+    while time.perf_counter() < end:
+        samples.append(server.seconds(name))
+    print(
+        f"{name}: first call {first * 1e3:.1f} ms, then a median of "
+        f"{statistics.median(samples) * 1e6:.2f} µs and at least {min(samples) * 1e6:.2f} µs"
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--serve"]:
+        serve(*sys.argv[2:])
+    else:
+        time_alone()

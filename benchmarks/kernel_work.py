@@ -1,0 +1,33 @@
+"""What every side of the kernel benchmarks shares: the sizes, the data, and what is timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+SIZES = {
+    "fractal": 1024,
+    "heat": 2048,
+    "gravity": 4096,
+    "mpm": 16384,
+    "stencil": 2048,
+    "saxpy": 1 << 24,
+    "reduction": 1 << 24,
+    "launch": 16,
+}
+SAXPY_FACTOR = 0.5
+STENCIL_RATE = 0.2
+
+
+@dataclass
+class Program:
+    run: Callable[[], object]
+    result: Callable[[], np.ndarray]
+    # Untimed, before each sample, so that every sample of a simulation does the same work.
+    restart: Callable[[], object] = lambda: None
+    repeats: int = 1  # The runs in a sample.
+
+
+def small_numbers(*shape: int) -> np.ndarray:
+    """Whole numbers about 0, so that a sum of `float32` is exact in any order."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(np.float32)

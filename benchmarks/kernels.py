@@ -1,0 +1,102 @@
+"""The benchmarks of `plait.lang`, against Taichi on the same source and against Numba."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cases import CheckError
+from kernel_work import SIZES
+from peer_process import PeerProcess, serving
+from timing import Case, GeometricMean, Timer
+
+from devtools import environments
+
+# The size at which each example's first call is timed, where running takes next to no time.
+EXAMPLES = {"fractal": 16, "heat": 64, "gravity": 64, "mpm": 256}
+# An orbit near the edge of the set is chaotic, so a different rounding changes its pixel.
+SHARE_THAT_MAY_DIFFER = {"fractal": 0.02}
+STORAGES = ("fields", "ndarrays")
+
+
+@contextlib.contextmanager
+def side(name: str, threads: int) -> Iterator[PeerProcess]:
+    """A new process for "plait", "taichi" or "numba", with nothing in its disk cache."""
+    python = sys.executable if name == "plait" else environments.python("kernels")
+    command = [python, Path(__file__).with_name("kernel_process.py"), "--serve", name, str(threads)]
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {
+            "PLAIT_CACHE_DIR": cache,
+            "TI_OFFLINE_CACHE": "0",
+            "TI_SKIP_VERSION_CHECK": "ON",  # It would ask a server on the internet.
+        }
+        if name != "plait":
+            del env["PYTHONPATH"]
+        with serving(command, env) as process:
+            yield process
+
+
+def prepared(process: PeerProcess, name: str, *options: Any) -> tuple[Timer, np.ndarray]:
+    """A program's timer, and its result after one sample."""
+    key = " ".join([name, *options])
+    process.ask("make", key, name, SIZES[name], *options)
+    return partial(process.ask, "seconds", key), process.result(key)
+
+
+def compared(
+    title: str, ours: tuple[Timer, np.ndarray], peers: dict[str, Any], goal: float
+) -> Case:
+    timer, actual = ours
+    for peer, (_, expected) in peers.items():
+        differing = 1 - np.isclose(actual, expected, rtol=1e-3, atol=1e-3).mean()
+        if actual.shape != expected.shape or differing > SHARE_THAT_MAY_DIFFER.get(title, 0):
+            raise CheckError(f"{title}: {differing:.2%} of the results differ from {peer}'s")
+    return Case(title, timer, {peer: timer for peer, (timer, _) in peers.items()}, goal)
+
+
+def simulations(threads: int) -> Iterator[Case | GeometricMean]:
+    """the fractal, heat, n-body and MPM examples, against Taichi"""
+    with side("plait", threads) as plait, side("taichi", threads) as taichi:
+        for name in EXAMPLES:
+            yield compared(name, prepared(plait, name), {"Taichi": prepared(taichi, name)}, 1)
+    yield GeometricMean("the four examples", 1.5)
+
+
+def streams(threads: int) -> Iterator[Case]:
+    """a stencil, saxpy and a reduction, against Taichi and parallel Numba"""
+    for name in ("stencil", "saxpy", "reduction"):
+        with contextlib.ExitStack() as stack:
+            plait, taichi, numba = (
+                stack.enter_context(side(each, threads)) for each in ("plait", "taichi", "numba")
+            )
+            peers = {f"Taichi, {storage}": prepared(taichi, name, storage) for storage in STORAGES}
+            peers["Numba"] = prepared(numba, name)
+            for storage in STORAGES:
+                yield compared(f"{name}, {storage}", prepared(plait, name, storage), peers, 0.95)
+
+
+def first_call(threads: int) -> Iterator[Case]:
+    """a kernel's first call in a new process, with cold disk caches, against Taichi"""
+
+    def seconds(who: str, name: str, size: int) -> float:
+        with side(who, threads) as process:
+            process.ask("make", name, name, size)
+            return process.ask("seconds", name, 1)
+
+    for name, size in (EXAMPLES | {"saxpy": 64}).items():
+        plait, taichi = (partial(seconds, who, name, size) for who in ("plait", "taichi"))
+        yield Case(f"first call of {name}", plait, {"Taichi": taichi}, 2, single_shot=True)
+
+
+def launch(threads: int) -> Iterator[Case]:
+    """a call from Python of a kernel on 16 floats, against Taichi"""
+    with side("plait", threads) as plait, side("taichi", threads) as taichi:
+        for storage in ("none", *STORAGES):
+            title = f"launch, {'no arguments' if storage == 'none' else storage}"
+            peers = {"Taichi": prepared(taichi, "launch", storage)}
+            yield compared(title, prepared(plait, "launch", storage), peers, 5)
