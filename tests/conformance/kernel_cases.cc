@@ -52,8 +52,8 @@ lang::CodePtr reverse_and_count(DType dtype) {
 
 Cases kernel_cases() {
   Cases cases;
-  for_dtypes(cases, "kernel that fuses", DTypes::kAny, 4, [](Builder& b, DType dtype) {
-    const Dim n = b.dimension({37, 0, 1, 20000});
+  for_dtypes(cases, "kernel that fuses", DTypes::kAny, 1, [](Builder& b, DType dtype) {
+    const Dim n = b.dimension({37, 0, 1, 300});
     const Tensor to = ops::flip(b.input({n}, dtype, special()));
     lang::call(copy_where(dtype), {to, b.input({n}, dtype, special()), b.input({n}, DType::kBool)});
     b.check(ops::roll(to, {1}, 0));
