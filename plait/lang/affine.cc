@@ -9,10 +9,11 @@ namespace {
 using enum ScalarOp;
 
 constexpr int kMostHeight = 24;
-constexpr int kMostWeight = 24;
-// Every form lies within this, so that the difference of two fits in 64 bits. It has room for the
-// product of two `int32` values that are not negative.
-constexpr Interval kRoom = {-(Wide{1} << 61), (Wide{1} << 62) + (Wide{1} << 60)};
+constexpr int kMostWeight = 64;
+// Every form lies within this, so that it fits in 64 bits even once an extent is taken from it. It
+// has room for the product of two `int32` values, and more.
+constexpr Wide kMostMagnitude = (Wide{1} << 62) + (Wide{1} << 60);
+constexpr Interval kRoom = {-kMostMagnitude, kMostMagnitude};
 
 }  // namespace
 
@@ -79,7 +80,10 @@ void Affine::define_extent(int value, const Dim& extent) {
 void Affine::define_counter(int value, int begin, int end, const std::optional<Dim>& dim) {
   const Wide low = interval_of(begin).low;
   Entry& entry = entry_of(value);
-  entry.interval = {low, std::max(low, interval_of(end).high - 1)};
+  const Wide after = std::min(interval_of(end).high, interval_of(begin).high + kMostTurns);
+  entry.interval = {low, std::max(low, after - 1)};
+  entry.begin = begin;
+  entry.end = end;
   if (!dim) return;
   entry.form = Form{*dim, entry.interval};
   entry.has_form = entry.has_counter = true;
@@ -109,9 +113,19 @@ std::optional<Affine::Form> Affine::exact_form_of(int value) {
   return entry.exact;
 }
 
+std::optional<Affine::Form> Affine::wrapped(int value, const Form& form) const {
+  if (is_exact(value, form)) return form;
+  // Only a form of an `int32` is inexact.
+  constexpr int64_t kPeriod = int64_t{1} << 32;
+  return unless_overflow([&] {
+    return std::optional(
+        Form{(form.dim + kPeriod / 2) % kPeriod - kPeriod / 2, interval_of(value)});
+  });
+}
+
 std::optional<Affine::Form> Affine::bind(int value) {
   const Interval interval = interval_of(value);
-  if (!interval.lies_within(kRoom)) return std::nullopt;
+  if (!interval.lies_within({-kMostMagnitude / 2, kMostMagnitude})) return std::nullopt;
   // A bias would only add work to one that is never negative.
   const auto low = static_cast<int64_t>(std::min<Wide>(interval.low, 0));
   const auto extent = static_cast<int64_t>(interval.high - low + 1);
@@ -166,6 +180,13 @@ std::optional<Affine::Form> Affine::compute_form(int value, const Instruction& i
     operands.push_back(*std::move(form));
   }
   std::optional<Form> form = combine(instruction, operands);
+  if (!form && op == kMul && !out_.has_changing_data(operands[0].dim) &&
+      !out_.has_changing_data(operands[1].dim)) {
+    // Such as `(i * m + j) * n`, which might not fit in 64 bits unless its factors wrap.
+    const std::optional<Form> a = wrapped(instruction.operands[0], operands[0]);
+    const std::optional<Form> b = wrapped(instruction.operands[1], operands[1]);
+    if (a && b) form = combine(instruction, {*a, *b});
+  }
   // Only the +, - and * of `int32` may count as out of range when they overflow.
   const bool may_overflow = dtype == DType::kInt32 && op != kShiftLeft;
   return form && (may_overflow || is_exact(value, *form)) ? form : std::nullopt;

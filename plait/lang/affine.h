@@ -17,6 +17,9 @@
 
 namespace plait::lang {
 
+// No loop gets this far.
+inline constexpr int64_t kMostTurns = int64_t{1} << 60;
+
 class Affine {
  public:
   using Register = loops::Register;
@@ -42,6 +45,8 @@ class Affine {
   // Whether a form is the value itself, and one that is.
   bool is_exact(int value, const Form& form) const;
   std::optional<Form> exact_form_of(int value);
+  // An exact form that binds nothing more: it does the wrapping itself.
+  std::optional<Form> wrapped(int value, const Form& form) const;
   // The instruction that computes an integer from integers, or a `bool`; or null.
   const Instruction* definition_of(int value) const;
 
@@ -66,8 +71,8 @@ class Affine {
     Dim dim;
     Register holds;
   };
-  // None, unless the index has such a clamp or remainder.
-  std::optional<Interior> interior_of(int value);
+  // None, unless the index has such a clamp or remainder. `holds` also tells that it is in range.
+  std::optional<Interior> interior_of(int value, const Dim& extent);
   // What a comparison of integers gives, which is `plain`, in a way that the interior can fold.
   Register compare(const Instruction& comparison, Register plain);
 
@@ -75,7 +80,8 @@ class Affine {
   struct Entry {
     const Instruction* definition = nullptr;
     Interval interval;
-    int height = 0;  // Of its expression. It bounds all recursion.
+    int height = 0;            // Of its expression. It bounds all recursion.
+    int begin = -1, end = -1;  // The bounds of a loop's variable.
     bool has_counter = false, has_form = false, has_exact = false;
     std::optional<Form> form{}, exact{};
   };
@@ -106,11 +112,10 @@ class Affine {
   std::optional<Guess> guess(int value, int depth);
   std::optional<Guess> guess_clamp(const Instruction& clamp, int depth);
   std::optional<Guess> guess_remainder(const Instruction& remainder, int depth);
-  // The innermost axis along which `dim` moves by a constant.
-  const Axis* axis_of(const Dim& dim) const;
-  // `dim` at the first or the last turn of `axis`, if it is about a constant there.
-  std::optional<int64_t> near_end(const Dim& dim, const Axis& axis, bool last, bool roughly) const;
-  // Whether `dim` is nonnegative at all but a few turns.
+  // Whether `dim`, which moves by `slope` along an axis, is about 0 at the end where it is least.
+  bool starts_near_zero(const Dim& dim, size_t axis, int64_t slope, bool roughly) const;
+  // Whether `dim` is nonnegative at all but a few turns. If `roughly`, numbers that are given at
+  // run time are taken to be small.
   bool mostly_nonnegative(const Dim& dim, bool roughly) const;
   void keep_from_wrapping(int value, Guess& guess) const;
   Register emit_tests(const std::vector<Test>& tests);

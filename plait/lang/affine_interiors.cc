@@ -13,13 +13,19 @@ using loops::Register;
 
 constexpr int kMostDepth = 6;
 // An edge is at most this many turns, and a loop of fewer than a few edges has no interior.
-constexpr int64_t kWidestEdge = 16;
+constexpr int64_t kWidestEdge = 64;
 constexpr int64_t kFewestTurns = 16;
 
 // What `dim` gains with `variable`, if that is a constant.
 int64_t slope_of(const Dim& dim, const Dim& variable) {
   const Dim step = dim.substitute(variable, variable + 1) - dim;
   return step.is_static() ? step.value() : 0;
+}
+
+// Whether a loop's count comes from numbers that are given at run time, and from no extent.
+bool is_window(const Dim& count) {
+  return !count.any_atom(
+      [](const std::shared_ptr<const Atom>& atom) { return atom->kind == Atom::Kind::kSize; });
 }
 
 bool is_narrow(const Interval& interval) {
@@ -32,38 +38,37 @@ constexpr int64_t kBeyond = int64_t{1} << 42;
 
 }  // namespace
 
-const Affine::Axis* Affine::axis_of(const Dim& dim) const {
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    if (axis->count.is_static() && axis->count < kFewestTurns) continue;
-    if (dim.contains(axis->variable)) return slope_of(dim, axis->variable) != 0 ? &*axis : nullptr;
-  }
-  return nullptr;
-}
-
-std::optional<int64_t> Affine::near_end(const Dim& dim, const Axis& axis, bool last,
-                                        bool roughly) const {
-  const Dim there = dim.substitute(axis.variable, last ? axis.count - 1 : Dim(0));
-  const Dim typical = there.substitute([&](const Dim& symbol) -> std::optional<Dim> {
-    const Atom& atom = *symbol.atom();
-    if (atom.kind != Atom::Kind::kIndex || axis.count.contains(symbol)) return std::nullopt;
-    if (!out_.is_data(atom)) {
-      const bool is_short = atom.left.is_static() && atom.left < kFewestTurns;
-      return is_short ? std::optional<Dim>(0) : std::nullopt;
-    }
-    // A shift that is given at run time is taken to be small. A signed one is biased by half.
-    constexpr int64_t kSigned = int64_t{1} << 32;
-    return roughly ? std::optional<Dim>(atom.left == kSigned ? kSigned / 2 : 0) : std::nullopt;
-  });
-  if (!typical.is_static()) return std::nullopt;
-  const int64_t widest = axis.count.is_static() ? axis.count.value() / 8 : kWidestEdge;
-  const bool near = std::abs(typical.value()) <= widest * std::abs(slope_of(dim, axis.variable));
-  return near ? std::optional(typical.value()) : std::nullopt;
+bool Affine::starts_near_zero(const Dim& dim, size_t axis, int64_t slope, bool roughly) const {
+  const auto& [variable, count] = axes_[axis];
+  const auto is_small = [&](const Dim& symbol) {
+    const auto found = std::ranges::find(axes_, symbol, &Axis::variable);
+    if (found == axes_.end()) return roughly && !count.contains(symbol);
+    return found->count.is_static()
+               ? found->count <= kWidestEdge
+               : roughly && found > axes_.begin() + axis && is_window(found->count);
+  };
+  const Dim least = dim.substitute(variable, slope < 0 ? count - 1 : Dim(0))
+                        .substitute([&](const Dim& symbol) -> std::optional<Dim> {
+                          const Atom& atom = *symbol.atom();
+                          if (atom.kind != Atom::Kind::kIndex || !is_small(symbol))
+                            return std::nullopt;
+                          // A bound `int32` is biased by half of its range.
+                          constexpr int64_t kRange = int64_t{1} << 32;
+                          return atom.left == kRange ? kRange / 2 : 0;
+                        });
+  const int64_t widest = count.is_static() ? count.value() / 8 : kWidestEdge;
+  return least.is_static() && std::abs(least.value() / slope) <= widest;
 }
 
 bool Affine::mostly_nonnegative(const Dim& dim, bool roughly) const {
-  const Axis* axis = axis_of(dim);
-  return axis != nullptr && !out_.has_changing_data(dim) &&
-         near_end(dim, *axis, slope_of(dim, axis->variable) < 0, roughly);
+  if (out_.has_changing_data(dim)) return false;
+  for (size_t axis = axes_.size(); axis-- > 0;) {
+    const auto& [variable, count] = axes_[axis];
+    if ((count.is_static() && count < kFewestTurns) || !dim.contains(variable)) continue;
+    const int64_t slope = slope_of(dim, variable);
+    if (slope != 0 && starts_near_zero(dim, axis, slope, roughly)) return true;
+  }
+  return false;
 }
 
 void Affine::keep_from_wrapping(int value, Guess& guess) const {
@@ -148,7 +153,7 @@ Register Affine::emit_tests(const std::vector<Test>& tests) {
   return all;
 }
 
-std::optional<Affine::Interior> Affine::interior_of(int value) {
+std::optional<Affine::Interior> Affine::interior_of(int value, const Dim& extent) {
   if (!entry_of(value).has_counter) return std::nullopt;
   return unless_overflow([&]() -> std::optional<Interior> {
     std::optional<Guess> found = guess(value, 0);
@@ -156,7 +161,17 @@ std::optional<Affine::Interior> Affine::interior_of(int value) {
       return std::nullopt;
     }
     keep_from_wrapping(value, *found);
-    return Interior{found->form.dim, emit_tests(found->tests)};
+    // The test of the range usually says all that the others do.
+    const Dim& index = found->form.dim;
+    std::erase_if(found->tests, [&](const Test& test) {
+      const Dim ahead = test.index - index;
+      const bool low =
+          provably_at_most(0, ahead) || provably_at_most(extent - 1 - index, test.index);
+      return low && (test.end == kBeyond || provably_at_most(ahead + extent, test.end) ||
+                     provably_at_most(ahead + kMostExtent, test.end));
+    });
+    found->tests.push_back({index, extent});
+    return Interior{index, emit_tests(found->tests)};
   });
 }
 

@@ -94,7 +94,13 @@ bool Affine::proves_bound(int value, const std::optional<Dim>& extent, int depth
   const Interval interval = interval_of(value);
   if (extent ? extent->is_static() && interval.high < extent->value() : interval.low >= 0)
     return true;
-  const Instruction* definition = definition_of(value);
+  const Entry& entry = entry_of(value);
+  if (entry.begin >= 0 && depth < kMostDepth &&
+      (extent ? proves_bound(entry.end, *extent + 1, depth + 1)
+              : proves_bound(entry.begin, std::nullopt, depth + 1))) {
+    return true;
+  }
+  const Instruction* definition = entry.definition;
   if (definition != nullptr && depth < kMostDepth) {
     const std::vector<int>& operands = definition->operands;
     const auto holds = [&](int operand) { return proves_bound(operand, extent, depth + 1); };

@@ -6,14 +6,18 @@
 #include <utility>
 #include <vector>
 
+#include "plait/graph/lang/rules.h"
 #include "plait/lang/rewriting.h"
 
 namespace plait::lang {
 namespace {
 
 // Each `if` that may jump nests the rest of its block one deeper. More than this many are cut into
-// pieces that stand side by side.
-constexpr int kMostNested = 8;
+// pieces that stand side by side, and fewer will do that in code that is deep already.
+int most_nested_in(const Block& block) {
+  constexpr int kMostNested = 8;
+  return std::clamp(kMostDepth / (depth_of(block) + 1), 1, kMostNested);
+}
 
 // Loops are not searched: their jumps are their own.
 bool may_jump(const Instruction& instruction) {
@@ -40,10 +44,11 @@ int declare_flag(Writer& out, const char* name) {
 // `running` too.
 class Structurer {
  public:
-  Structurer(Code& code, int going, int running) : code_(code), going_(going), running_(running) {}
+  Structurer(Code& code, int going, int running, int most_nested)
+      : code_(code), going_(going), running_(running), most_nested_(most_nested) {}
 
   void append(Writer& out, Block block) {
-    if (std::ranges::count_if(block, may_jump) > kMostNested) {
+    if (std::ranges::count_if(block, may_jump) > most_nested_) {
       return append_in_pieces(out, std::move(block));
     }
     const auto first = std::ranges::find_if(block, may_jump);
@@ -97,7 +102,7 @@ class Structurer {
         out.emit(std::move(instruction));
         continue;
       }
-      if (may_jump(instruction) && ++jumps > kMostNested) {
+      if (may_jump(instruction) && ++jumps > most_nested_) {
         pieces.emplace_back();
         jumps = 1;
       }
@@ -142,7 +147,7 @@ class Structurer {
   }
 
   Code& code_;
-  int going_, running_;
+  int going_, running_, most_nested_;
 };
 
 // Has each return store its results and leave the loops around it, so that only bare returns
@@ -181,7 +186,8 @@ void unify_returns(Code& code, Function& function) {
   for (const DType dtype : function.results) results.push_back(out.declare(dtype, "result"));
   const int going = declare_flag(out, "going");
   lift_returns(code, function.body, results, going, false);
-  Structurer(code, going, going).append(out, std::move(function.body));
+  const int most_nested = most_nested_in(function.body);
+  Structurer(code, going, going, most_nested).append(out, std::move(function.body));
   Instruction last = {.opcode = Opcode::kReturn};
   for (const int result : results) last.operands.push_back(out.load(result));
   out.emit(std::move(last));
@@ -189,6 +195,7 @@ void unify_returns(Code& code, Function& function) {
 }
 
 void remove_breaks(Code& code, Block& block) {
+  const int most_nested = most_nested_in(block);
   rewrite(code, block, [&](Instruction& loop, Writer& out) {
     if (!is_loop(loop)) return false;
     const bool continues = has_own(loop.body, Opcode::kContinue);
@@ -200,7 +207,7 @@ void remove_breaks(Code& code, Block& block) {
     Block body;
     Writer inner(code, body);
     const int going = continues ? declare_flag(inner, "going") : loop.array;
-    Structurer(code, going, loop.array).append(inner, std::move(loop.body));
+    Structurer(code, going, loop.array, most_nested).append(inner, std::move(loop.body));
     loop.body = std::move(body);
     return false;
   });

@@ -159,15 +159,14 @@ std::vector<Lowering::Way> Lowering::find_ways(const Instruction& access, const 
   Register interior;
   Register others;
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    const std::optional<Affine::Interior> found = affine_.interior_of(access.operands[axis]);
+    const std::optional<Affine::Interior> found =
+        affine_.interior_of(access.operands[axis], shape[axis]);
     if (!found || found->dim == index[axis]) {
       others = out_.both(others, checks[axis]);
       continue;
     }
     index[axis] = found->dim;
     interior = out_.both(interior, found->holds);
-    if (checks[axis].defined())
-      interior = out_.both(interior, out_.within(found->dim, shape[axis]));
   }
   const auto position = [&] { return std::optional(binding.position(index)); };
   const std::optional<Dim> plain = interior.defined() ? unless_overflow(position) : std::nullopt;

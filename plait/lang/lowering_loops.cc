@@ -10,8 +10,6 @@ namespace {
 using enum ScalarOp;
 using loops::Register;
 
-// No loop gets this far.
-constexpr int64_t kMostTurns = int64_t{1} << 60;
 // What a loop is taken to do if nothing says.
 constexpr int64_t kTypicalOuterTurns = 1 << 14;
 constexpr int64_t kTypicalInnerTurns = 32;
@@ -19,18 +17,13 @@ constexpr int64_t kTypicalInnerTurns = 32;
 }  // namespace
 
 std::optional<Dim> Lowering::bound_of(int value) {
-  const std::optional<Affine::Form> form = affine_.form_of(value);
-  const Interval range = Interval::of(code_.values[value]);
-  if (form && !form->interval.lies_within(range) && !has_variable(form->dim)) {
-    // Such as `n * m`. Even wrapped, it is known before the launch.
-    const auto period = static_cast<int64_t>(range.high - range.low + 1);
-    const auto wrapped = [&] {
-      return std::optional((form->dim + period / 2) % period - period / 2);
-    };
-    if (std::optional<Dim> dim = unless_overflow(wrapped)) return dim;
-  }
-  const std::optional<Affine::Form> exact = affine_.exact_form_of(value);
-  return exact ? std::optional(exact->dim) : std::nullopt;
+  // It leaves room for the difference of two.
+  if (!affine_.interval_of(value).lies_within({-kMostTurns, kMostTurns})) return std::nullopt;
+  std::optional<Affine::Form> form = affine_.form_of(value);
+  // Even if `n * m` wraps, it is known before the launch.
+  form = form && !has_variable(form->dim) ? affine_.wrapped(value, *form)
+                                          : affine_.exact_form_of(value);
+  return form ? std::optional(form->dim) : std::nullopt;
 }
 
 Lowering::Range Lowering::range_of(const Instruction& loop, size_t axis) {
@@ -47,8 +40,6 @@ Lowering::Range Lowering::range_of(const Instruction& loop, size_t axis) {
     const Register turns = out_.cast(out_.apply(kSub, {after, first}), DType::kUInt64);
     range.count =
         out_.bind(out_.apply(kMin, {turns, out_.constant(kMostTurns, turns)}), 0, kMostTurns + 1);
-    // With a count so large, the variable could not be added to anything.
-    range.begin.reset();
   }
   if (has_variable(range.count)) range.typical = typical_count(loop, axis, range.count);
   return range;

@@ -13,6 +13,15 @@ int64_t size_of(const Block& block) {
   return size;
 }
 
+int depth_of(const Block& block) {
+  int depth = 0;
+  for (const Instruction& instruction : block) {
+    if (!is_loop(instruction) && instruction.opcode != Opcode::kIf) continue;
+    depth = std::max({depth, 1 + depth_of(instruction.body), 1 + depth_of(instruction.otherwise)});
+  }
+  return depth;
+}
+
 bool has_own(const Block& body, Opcode jump) {
   return std::ranges::any_of(body, [&](const Instruction& instruction) {
     if (instruction.opcode != Opcode::kIf) return instruction.opcode == jump;

@@ -33,6 +33,8 @@ inline bool is_variable(const Code& code, int array) {
 
 // How many instructions it holds, nested ones too.
 int64_t size_of(const Block& block);
+// How deeply its blocks nest.
+int depth_of(const Block& block);
 // Whether a loop's body holds a `jump`, a break or a continue, that belongs to that loop.
 bool has_own(const Block& body, Opcode jump);
 // Visits the code's body, and that of each function.

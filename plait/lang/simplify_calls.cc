@@ -15,16 +15,6 @@ namespace {
 constexpr int64_t kMostGrowthOfOne = 8'000;
 constexpr int64_t kMostGrowth = 60'000;
 
-int depth_of(const Block& block) {
-  int depth = 0;
-  for (const Instruction& instruction : block) {
-    if (!is_loop(instruction) && instruction.opcode != Opcode::kIf) continue;
-    depth =
-        std::max(depth, 1 + std::max(depth_of(instruction.body), depth_of(instruction.otherwise)));
-  }
-  return depth;
-}
-
 int64_t local_bytes_of(const Code& code, const Block& block) {
   int64_t bytes = 0;
   walk(block, [&](const Instruction& instruction) {

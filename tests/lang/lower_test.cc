@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/graph/lang/rules.h"
 #include "plait/graph/lang/text.h"
 #include "plait/graph/region.h"
 #include "plait/lang/builder.h"
@@ -241,6 +242,64 @@ TEST(LowerCode, ManyJumpsInOneBlockDoNotNest) {
     });
   });
   EXPECT_THAT(to_text(kernel), Not(HasSubstr(std::string(40, ' '))));
+}
+
+TEST(LowerCode, TheDeepestLoopsMayAllJump) {
+  checked([](Frame& f) {
+    const std::function<void(int)> nest = [&](int depth) {
+      f.b.serial_for(min(f.n, 1), [&](const Expr& i) {
+        for (int step = 0; step < 9; ++step) {
+          f.b.if_then(f.k + i == depth + 1000 * step, [&] { f.b.continue_loop(); });
+        }
+        depth + 2 < kMostDepth ? nest(depth + 1) : f.y[i] = 5;
+      });
+    };
+    nest(0);
+  });
+}
+
+TEST(LowerCode, ProvesAWindowFromItsBounds) {
+  EXPECT_EQ(load_reports(checked([](Frame& f) {
+              f.map([&](const Expr& i) {
+                const Place sum = f.b.variable(0);
+                f.b.serial_for({max(0, i - 20), min(f.n, i + 21)},
+                               [&](const Expr& j) { sum += f.x[j]; });
+                return Expr(sum);
+              });
+            })),
+            0);
+}
+
+TEST(LowerCode, AFlattenedIndexIsAlgebra) {
+  const loops::Kernel kernel = checked([](Frame& f) {
+    // An index that overflows may count as out of range, so this is small, but not provably.
+    const Expr width = select((f.k < -50) | (f.k > 50), 2, f.k);
+    f.b.parallel_for({2, 2, f.n}, [&](const std::vector<Expr>& at) {
+      f.y[at[2]] += f.x[(at[0] * width + at[1]) * width + at[2]];
+    });
+  });
+  EXPECT_EQ(count(kernel, loops::Opcode::kBind), 1);
+  EXPECT_EQ(count(kernel, loops::Opcode::kWithin), 2);
+}
+
+TEST(LowerCode, ViewsOfOneOperandMayDifferInDType) {
+  Builder b("k");
+  const Grid whole = b.array("whole", kI32, 1), real = b.array("real", DType::kFloat32, 1);
+  b.parallel_for(100, [&](const Expr& i) {
+    real[i % 2] += 0.5f;
+    whole[2 + i % 2] += 1;
+  });
+  b.parallel_for(1, [&](const Expr&) { real[4] = real[0] + cast(whole[2], DType::kFloat32); });
+  const CodePtr code = b.finish().code();
+  for (const char* device : {"reference:loops", "cpu"}) {
+    std::vector<float> memory(5);
+    const auto storage = Storage::borrow(memory.data(), memory.size() * sizeof(float));
+    Launcher(code, device)
+        .run(
+            std::vector<Launcher::Argument>{Tensor::from_storage(storage, {kI32, {5}}),
+                                            Tensor::from_storage(storage, {DType::kFloat32, {5}})});
+    EXPECT_EQ(memory[4], 75) << device;
+  }
 }
 
 TEST(LowerCode, LoopsTakeBoundsOfAnyKind) {
