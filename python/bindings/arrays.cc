@@ -7,6 +7,7 @@
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
 #include "plait/ops/ops.h"
+#include "python/bindings/lang.h"
 
 namespace plait::python {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 constinit Imported numpy_array("numpy", "ndarray");
 constinit Imported numpy_scalar("numpy", "generic");
 constinit Imported numpy_asarray("numpy", "asarray");
+constinit Imported owner_class("plait._arrays", "TensorOwner");
 constinit Imported native_copy("plait._arrays", "native_copy");
 constinit Imported literal_array("plait._arrays", "literal_array");
 constinit Imported numpy_dtype_named("plait._arrays", "numpy_dtype_named");
@@ -166,13 +168,20 @@ Tensor lease_tensor(void* first, TensorType type, std::optional<Ints> strides, b
 }
 
 nb::object exporter_of(const Tensor& tensor) {
-  const Lease* lease = std::get_deleter<Lease>(tensor.storage());
+  const Lease* lease = std::get_deleter<Lease>(underlying_storage(tensor));
   return lease != nullptr && lease->exporter != nullptr ? nb::borrow(lease->exporter) : nb::none();
+}
+
+std::optional<Tensor> if_owned(nb::handle object) {
+  if (!owner_class.holds(object)) return std::nullopt;
+  static PyObject* const name = PyUnicode_InternFromString("tensor");
+  return nb::cast<const TensorHandle&>(checked(PyObject_GetAttr(object.ptr(), name))).tensor;
 }
 
 std::optional<Tensor> if_array(nb::handle object, Access access, std::string_view what) {
   if (numpy_array.holds(object)) return from_buffer(object, access, what);
   if (const Tensor* tensor = if_tensor(object)) return *tensor;
+  if (std::optional<Tensor> owned = if_owned(object)) return owned;
   if (numpy_scalar.holds(object)) {
     if (access == Access::kShare) {
       fail(ErrorKind::kType, what, " is a NumPy scalar, which cannot be written or shared");

@@ -16,8 +16,10 @@ enum class Access : uint8_t {
   kShare,  // A copy would lose writes, so it is an error.
 };
 
-// Takes a `Tensor`, a NumPy array or scalar, or anything with a buffer, DLPack or `__array__`.
-// Gives nothing for other objects, and throws for an array that cannot be used.
+// The tensor behind a field or an ndarray of `plait.lang`. Nothing for other objects.
+std::optional<Tensor> if_owned(nb::handle object);
+// Takes those, a `Tensor`, a NumPy array or scalar, or anything with a buffer, DLPack or
+// `__array__`. Gives nothing for other objects, and throws for an array that cannot be used.
 std::optional<Tensor> if_array(nb::handle object, Access access, std::string_view what);
 
 // Whether `object` is a Python number, or a list, tuple or range: data with no dtype of its own.

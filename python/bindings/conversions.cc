@@ -15,6 +15,7 @@ namespace {
 constinit Imported dim_class("plait._symbolic", "Dim");
 constinit Imported number_class("plait._symbolic", "Number");
 constinit Imported tensor_class("plait._tensor", "Tensor");
+constinit Imported call_dtype("plait.lang._arguments", "call_dtype");
 constinit Imported numpy_array("numpy", "ndarray");
 constinit Imported numpy_bool("numpy", "bool_");
 constinit Imported numpy_dtype("numpy", "dtype");
@@ -84,6 +85,15 @@ void bind_dtype(nb::module_& module) {
       // What `numpy.dtype` looks for: the first from NumPy 2.4, the second before.
       .def_prop_ro("__numpy_dtype__", [](DType self) { return numpy_dtype_of(self); })
       .def_prop_ro("dtype", [](DType self) { return numpy_dtype_of(self); })
+      // What a kernel expects of a type: `ti.i64(x)`, and the methods that its vector types have.
+      .def(
+          "__call__",
+          [](DType self, nb::handle value) { return (*call_dtype)(to_python(self), value); },
+          nb::arg().none())
+      .def("to_string",
+           [](DType self) { return to_python(self.is_bool() ? "u1" : self.short_name()); })
+      .def("element_type", [](DType self) { return to_python(self); })
+      .def("shape", [](DType /*self*/) { return nb::list(); })
       .def("__str__", [](DType self) { return to_python(self.name()); })
       .def("__repr__", [](DType self) { return to_python("plait." + self.name()); })
       // Pickles as the global of this name.

@@ -12,6 +12,7 @@
 #include "plait/graph/op.h"
 #include "plait/graph/text.h"
 #include "python/bindings/conversions.h"
+#include "python/bindings/lang.h"
 #include "python/bindings/signatures.h"
 
 namespace plait::python {
@@ -28,7 +29,7 @@ class OpenScopes {
   ~OpenScopes() { close_down_to(0); }
 
   size_t depth() const { return scopes_.size(); }
-  void open(Graph& graph) { scopes_.push_back(std::make_unique<GraphScope>(graph)); }
+  void open(Graph& graph) { scopes_.push_back(std::make_unique<GraphScope>(graph, capture_data)); }
   void close_down_to(size_t depth) {
     while (scopes_.size() > depth) scopes_.pop_back();
   }
@@ -67,9 +68,9 @@ nb::object trace(Ir& ir, nb::handle capture, nb::handle body) {
   return body();
 }
 
-// A copy of `ir` that holds data for the inputs that `data` names, and shares that data. One that
-// is written becomes a variable if `keep_writes`, and else starts afresh in each run.
-Ir bind_inputs(const Ir& ir, const nb::dict& data, bool keep_writes) {
+// A copy of `ir` that holds data for the inputs that `data` names, and shares that data. Those that
+// `variables` names become variables. Any other that is written starts afresh in each run.
+Ir bind_inputs(const Ir& ir, const nb::dict& data, const nb::set& variables) {
   const Graph& source = ir.main_graph();
   Ir result;
   Graph& graph = result.main_graph();
@@ -83,10 +84,10 @@ Ir bind_inputs(const Ir& ir, const nb::dict& data, bool keep_writes) {
       continue;
     }
     const Tensor tensor = nb::cast<const TensorHandle&>(data[key]).tensor.contiguous();
-    if (!value->written) {
-      copy = graph.add_constant(tensor, value->name);
-    } else if (keep_writes) {
+    if (variables.contains(key)) {
       copy = graph.add_variable(tensor, value->name);
+    } else if (!value->written) {
+      copy = graph.add_constant(tensor, value->name);
     } else {
       copy = graph.add_node(op_named("Clone"), {graph.add_constant(tensor)}, {}).output();
     }
@@ -133,6 +134,7 @@ struct AttributeToPython {
   nb::object operator()(const Ints& ints) const { return to_tuple(ints); }
   nb::object operator()(const Shape& shape) const { return to_tuple(shape); }
   nb::object operator()(const Body& body) const { return nb::cast(GraphHandle{body}); }
+  nb::object operator()(const lang::CodePtr& code) const { return nb::cast(CodeHandle{code}); }
   nb::object operator()(const auto& value) const { return to_python(value); }
 };
 

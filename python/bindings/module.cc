@@ -7,6 +7,7 @@
 #include "plait/devices/device.h"
 #include "python/bindings/conversions.h"
 #include "python/bindings/graph.h"
+#include "python/bindings/lang.h"
 
 namespace plait::python {
 namespace {
@@ -27,6 +28,8 @@ const char* class_name(ErrorKind kind) {
       return "UnsupportedError";
     case ErrorKind::kDevice:
       return "DeviceError";
+    case ErrorKind::kAssertion:
+      return "KernelAssertionError";
     case ErrorKind::kInternal:
       break;
   }
@@ -75,6 +78,9 @@ void bind(nb::module_& module) {
   bind_masks(module);
   bind_session(module);
   bind_sparse(module);
+  bind_code(module);
+  bind_launcher(module);
+  bind_lasting(module);
   module.def("device_statuses", device_statuses);
 }
 

@@ -7,8 +7,6 @@
 namespace plait::python {
 namespace {
 
-constinit Imported warning_class("plait._errors", "UnobservedWriteWarning");
-
 PyFrameObject* as_frame(nb::handle frame) { return reinterpret_cast<PyFrameObject*>(frame.ptr()); }
 
 // The frame, which is null if there is none, and how many of the package's own lie within it.
@@ -19,7 +17,8 @@ std::pair<nb::object, int> callers_frame() {
     const nb::object globals = nb::steal(PyFrame_GetGlobals(as_frame(frame)));
     PyObject* package = PyDict_GetItemString(globals.ptr(), "__package__");
     if (package == nullptr || !PyUnicode_Check(package) ||
-        PyUnicode_CompareWithASCIIString(package, "plait") != 0) {
+        (PyUnicode_CompareWithASCIIString(package, "plait") != 0 &&
+         PyUnicode_CompareWithASCIIString(package, "plait.lang") != 0)) {
       break;
     }
     frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
@@ -38,9 +37,7 @@ std::string callers_line() {
          std::to_string(PyFrame_GetLineNumber(as_frame(frame)));
 }
 
-void warn_unobserved(const std::string& message) {
-  const nb::handle category = *warning_class;
-  const nb::object text = to_python(message);
+void warn(nb::handle category, nb::handle text) {
   if (PyErr_WarnFormat(category.ptr(), callers_frame().second + 1, "%U", text.ptr()) != 0) {
     throw nb::python_error();
   }

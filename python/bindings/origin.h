@@ -22,7 +22,7 @@ auto record_or_run(const Build& build) {
   return build();
 }
 
-// Warns, at that frame, of a write that nothing observes. Throws if a filter makes that an error.
-void warn_unobserved(const std::string& message);
+// Warns at that frame. Throws if a filter makes the warning an error.
+void warn(nb::handle category, nb::handle text);
 
 }  // namespace plait::python

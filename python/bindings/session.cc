@@ -8,6 +8,7 @@
 #include "plait/core/error.h"
 #include "plait/graph/op.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/lang.h"
 #include "python/bindings/origin.h"
 #include "python/bindings/signatures.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 constinit Imported mapping_class("collections.abc", "Mapping");
 constinit Imported matrix_inputs("plait._matrix_ports", "matrix_inputs");
+constinit Imported unobserved_warning("plait._errors", "UnobservedWriteWarning");
 
 // One of Plait's matrices or SciPy's.
 bool is_sparse(nb::handle object) {
@@ -116,12 +118,16 @@ Tensor to_data(nb::handle object, DType wanted, Access access, const std::string
 
 class PythonSession {
  public:
-  explicit PythonSession(Session session)
+  PythonSession(Session session, std::weak_ptr<const Graph> source)
       : session_(std::move(session)),
+        source_(std::move(source)),
         inputs_(session_.inputs(), "input"),
         outputs_(session_.outputs(), "output") {}
 
   Session& session() { return session_; }
+  PythonSession fork() const {
+    return {without_gil([&] { return session_.fork(); }), source_};
+  }
 
   nb::dict run(nb::handle given_inputs, nb::handle given_outputs, nb::handle keep) {
     const bool keep_on_device = !keep.is(Py_False) && to_bool(keep, "run: keep_on_device");
@@ -175,12 +181,12 @@ class PythonSession {
   }
 
   nb::object read(nb::handle key) {
-    const std::string name = name_of_source(key, Value::Kind::kVariable, "a variable");
+    const std::string name = name_of_variable(key);
     return to_numpy(without_gil([&] { return session_.read(name); }));
   }
 
   void write(nb::handle key, nb::handle data) {
-    const std::string name = name_of_source(key, Value::Kind::kVariable, "a variable");
+    const std::string name = name_of_variable(key);
     const std::vector<Port>& variables = session_.variables();
     const auto found = std::ranges::find(variables, name, &Port::name);
     // The session refuses an unknown name, with the names that there are.
@@ -190,6 +196,17 @@ class PythonSession {
   }
 
  private:
+  // A field or an ndarray stands for the variable that it became.
+  std::string name_of_variable(nb::handle key) const {
+    const std::optional<Tensor> owned = if_owned(key);
+    if (const Tensor* tensor = owned ? &*owned : if_tensor(key)) {
+      if (std::optional<std::string> name = variable_name(*tensor, source_))
+        return *std::move(name);
+    }
+    if (owned) fail(ErrorKind::kValue, "a component of a field is no variable: give the field");
+    return name_of_source(key, Value::Kind::kVariable, "a variable");
+  }
+
   size_t input_position(nb::handle key) const {
     // A name that is written in the source is usually the very same object.
     constexpr size_t kWorthScanning = 16;
@@ -223,6 +240,7 @@ class PythonSession {
   }
 
   Session session_;
+  std::weak_ptr<const Graph> source_;
   Labels inputs_, outputs_;
 };
 
@@ -259,8 +277,9 @@ void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle
     options.threads = static_cast<int>(count);
   }
   Session session = without_gil([&] { return Session(program, devices, options); });
-  for (const std::string& message : session.warnings()) warn_unobserved(message);
-  new (self) PythonSession(std::move(session));
+  for (const std::string& message : session.warnings())
+    warn(*unobserved_warning, to_python(message));
+  new (self) PythonSession(std::move(session), program.main_graph().weak_from_this());
 }
 
 nb::dict report(PythonSession& self) {
@@ -328,12 +347,8 @@ void bind_session(nb::module_& module) {
       .def(
           "reset", [](Self self) { without_gil([&] { self.session().reset(); }); },
           "Gives the variables their first values again.")
-      .def(
-          "fork",
-          [](Self self) {
-            return PythonSession(without_gil([&] { return self.session().fork(); }));
-          },
-          "A session with a copy of the variables, which shares the code and the constants.")
+      .def("fork", &PythonSession::fork,
+           "A session with a copy of the variables, which shares the code and the constants.")
       .def(
           "save",
           [](Self self, nb::handle path) {

@@ -139,6 +139,14 @@ void bind_tensor(nb::module_& module) {
     return to_python(copy);
   });
   module.def("share", [](nb::handle object) { return to_python(share(object)); }, nb::arg().none());
+  // None for anything but an array. The tensor is a copy only if it cannot share the memory.
+  module.def(
+      "as_array",
+      [](nb::handle object, nb::handle what) {
+        const std::optional<Tensor> array = if_array(object, Access::kRead, to_text(what, "what"));
+        return array ? to_python(*array) : nb::none();
+      },
+      nb::arg().none(), nb::arg());
   module.def("exporter_of", [](Self self) { return exporter_of(self.tensor); });
   module.def("kept_by",
              [](Self self, nb::handle keeper) { return to_python(kept_by(self.tensor, keeper)); });

@@ -1,5 +1,8 @@
 """Plait: a tensor graph compiler and runtime."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import ops, sparse
 from ._compile import Compiled, compile
 from ._control import in_sequence
@@ -10,9 +13,12 @@ from ._errors import (
     InternalError,
     InvalidTypeError,
     InvalidValueError,
+    KernelAssertionError,
+    KernelRuntimeError,
     MissingFileError,
     OutOfMemoryError,
     OutOfRangeError,
+    OutOfRangeWarning,
     UnobservedWriteWarning,
     UnsupportedError,
 )
@@ -43,8 +49,9 @@ from ._tensor import Tensor, from_dlpack, tensor
 
 __all__ = [
     "Compiled", "DType", "DeviceError", "Dim", "Error", "FileError", "Graph", "InternalError",
-    "InvalidTypeError", "InvalidValueError", "Ir", "MissingFileError", "Op", "OutOfMemoryError",
-    "OutOfRangeError", "Session", "Tensor", "TensorSpec", "UnobservedWriteWarning",
+    "InvalidTypeError", "InvalidValueError", "Ir", "KernelAssertionError", "KernelRuntimeError",
+    "MissingFileError", "Op", "OutOfMemoryError", "OutOfRangeError", "OutOfRangeWarning", "Session",
+    "Tensor", "TensorSpec", "UnobservedWriteWarning",
     "UnsupportedError", "aliases", "bfloat16", "bool", "compile", "constant", "devices", "float16",
     "float32", "float64", "from_dlpack", "from_onnx", "in_sequence", "input", "int8", "int16",
     "int32", "int64", "load", "ops", "output", "parse", "sparse", "tensor", "uint8", "uint16",
@@ -53,3 +60,13 @@ __all__ = [
 
 for _class in (DType, Graph, Ir, Op, Session):
     _class.__module__ = __name__
+
+if TYPE_CHECKING:
+    from . import lang as lang
+else:
+
+    def __getattr__(name: str) -> object:
+        # The kernel language is large, so it loads on first use.
+        if name == "lang":
+            return importlib.import_module(f"{__name__}.lang")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

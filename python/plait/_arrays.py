@@ -14,8 +14,29 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ._plait import DType
+    from ._tensor import Tensor
 
 _SEQUENCES = (list, tuple, range)
+
+
+class TensorOwner:
+    """An object that ops take for its tensor, as they do the fields and ndarrays of kernels."""
+
+    element_shape: tuple[int, ...]  # The last axes of `tensor`, if it holds vectors or matrices.
+
+    if TYPE_CHECKING:
+
+        @property
+        def tensor(self) -> Tensor: ...
+
+
+def standing_for(array: Any, tensor: Tensor) -> Tensor:
+    """Gives `tensor`, which kernels will take to have the same elements as `array`, if any."""
+    if isinstance(array, TensorOwner):
+        tensor._element_rank = len(array.element_shape)
+    elif hasattr(array, "_element_rank"):
+        tensor._element_rank = array._element_rank
+    return tensor
 
 
 def numpy_dtype_named(name: str) -> np.dtype[Any]:

@@ -38,7 +38,7 @@ class Captures:
         """The input that stands for `data` in the open graph."""
         key = (_plait.layout_of(data), data.dtype, data.shape)
         if key not in self._placeholders:
-            name = self._fresh_name("captured")
+            name = self._fresh_name(_plait.lasting_name(data) or "captured")
             self._placeholders[key] = _plait.input(data.shape, data.dtype, name)
             self._captures[name] = self._hold(data)
         return self._placeholders[key]
@@ -84,17 +84,22 @@ class Captures:
 
 
 def build_in(ir: _plait.Ir, data: dict[str, Tensor], keep_writes: bool) -> _plait.Ir:
-    """Replaces inputs with copies of their data: variables if written and `keep_writes`."""
+    """Replaces inputs with copies of their data.
+
+    With `keep_writes`, those that are written become variables, as do the fields of kernels.
+    """
     if not data:
         return ir
-    for name in _plait.written_inputs(ir) & data.keys():
+    written = _plait.written_inputs(ir) & data.keys()
+    for name in written:
         if any(other != name and _plait.may_overlap(data[name], data[other]) for other in data):
             raise UnsupportedError(
                 "the function writes an array that it also uses through another NumPy view: "
                 "make it a tensor first, with plait.from_dlpack, and take views of that"
             )
     copies = {name: _plait.copy_data(tensor) for name, tensor in data.items()}
-    return _plait.bind_inputs(ir, copies, keep_writes)
+    fields = {name for name, tensor in data.items() if _plait.lasting_name(tensor)}
+    return _plait.bind_inputs(ir, copies, written | fields if keep_writes else set())
 
 
 def _is_private(capture: _Capture) -> bool:

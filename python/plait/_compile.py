@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import numpy as np
 
 from . import _plait, _trees
+from ._arrays import standing_for
 from ._captures import Captures, build_in
 from ._errors import InvalidTypeError
 from ._graphs import output
@@ -40,7 +41,8 @@ class _Call:
         key: list[Any] = [self.structure]
         for position, leaf in enumerate(self.leaves):
             if not isinstance(leaf, _ARRAYS) and _trees.is_foreign_array(leaf):
-                leaf = self.leaves[position] = _plait.read_data(leaf, None)
+                leaf = self.leaves[position] = standing_for(leaf, _plait.read_data(leaf, None))
+                key.append((position, getattr(leaf, "_element_rank", None)))
             if isinstance(leaf, _ARRAYS):
                 self.inputs.append(leaf)
                 dtype = leaf.dtype
@@ -125,7 +127,7 @@ class _Program:
             if isinstance(leaf, _ARRAYS):
                 pairs = zip(axes, leaf.shape, strict=True)
                 shape = [extent if axis in fixed else axis for axis, extent in pairs]
-                yield _plait.input(shape, leaf.dtype, name)
+                yield standing_for(leaf, _plait.input(shape, leaf.dtype, name))
             elif name in fixed:
                 yield leaf
             else:

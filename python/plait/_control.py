@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import numpy as np
 
 from . import _plait, _trees, ops
+from ._arrays import standing_for
 from ._captures import Captures
 from ._errors import InvalidTypeError, InvalidValueError
 from ._matrices import is_matrix
@@ -93,6 +94,7 @@ def _trace(
 
     def record(parameters: tuple[Tensor, ...]) -> list[Tensor]:
         for parameter, example in zip(parameters, filter(is_parameter, examples), strict=True):
+            standing_for(example, parameter)
             if isinstance(example, _plait.TensorHandle):
                 _plait.note_argument(parameter, cast("Tensor", example))
         unused = iter(parameters)

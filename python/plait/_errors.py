@@ -41,10 +41,29 @@ class InternalError(Error, RuntimeError):
     """A bug in Plait."""
 
 
+class KernelRuntimeError(Error, RuntimeError):
+    """A wrong use of a kernel, an ndarray or a field."""
+
+
+class KernelAssertionError(KernelRuntimeError, AssertionError):
+    """A kernel's `assert` failed, or with `debug=True`, an index was out of range."""
+
+
+class OutOfRangeWarning(UserWarning, RuntimeWarning):
+    """A kernel's index was out of range, so a read gave 0 or a write was dropped."""
+
+
 class UnobservedWriteWarning(UserWarning):
     """A graph writes elements that nothing can read afterwards, such as those of a copy."""
 
 
 # Tracebacks and pickles use the public name.
-for _class in (Error, *Error.__subclasses__(), MissingFileError, UnobservedWriteWarning):
+for _class in (
+    Error,
+    *Error.__subclasses__(),
+    KernelAssertionError,
+    MissingFileError,
+    OutOfRangeWarning,
+    UnobservedWriteWarning,
+):
     _class.__module__ = "plait"

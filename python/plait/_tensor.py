@@ -69,7 +69,9 @@ class Tensor(OpMethods):
     """
 
     __module__ = "plait"
-    __slots__ = ("__weakref__", "_subscript")
+    __slots__ = ("__weakref__", "_element_rank", "_subscript")
+    # Of one that stands for a kernel's ndarray, how many of its axes are those of an element.
+    _element_rank: int
     # Of a view that a subscript made, the tensor and the entries.
     _subscript: tuple[Tensor, list[Any]]
 

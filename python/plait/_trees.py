@@ -28,9 +28,10 @@ class Record:
 
 
 def is_foreign_array(leaf: Any) -> bool:
-    return not isinstance(leaf, type) and (
-        hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__")
-    )
+    """A kernel's field is not: a function takes it as it is, and captures its tensor."""
+    if isinstance(leaf, type) or hasattr(leaf, "_is_global"):
+        return False
+    return hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__")
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:

@@ -1,6 +1,7 @@
 """The package as a whole: its generated files, its stub, its import and its exit."""
 
 import ast
+import enum
 import pickle
 import subprocess
 import sys
@@ -25,6 +26,8 @@ def declared(body):
     for statement in body:
         if isinstance(statement, ast.AnnAssign):
             names[statement.target.id] = None
+        elif isinstance(statement, ast.Assign):
+            names[statement.targets[0].id] = None
         elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
             names[statement.name] = statement.body if isinstance(statement, ast.ClassDef) else None
     return {name: body for name, body in names.items() if not name.startswith("__")}
@@ -32,11 +35,13 @@ def declared(body):
 
 def test_the_extensions_stub_has_its_names(repository):
     stub = declared(ast.parse((repository / "python/plait/_plait.pyi").read_text()).body)
-    del stub["_Report"]
+    del stub["_Report"], stub["_M"]
     assert set(stub) == {name for name in vars(_plait) if not name.startswith("__")}
     for name, body in stub.items():
         if body is not None:
-            members = {key for key in vars(getattr(_plait, name)) if not key.startswith("__")}
+            kind = getattr(_plait, name)
+            keys = kind.__members__ if issubclass(kind, enum.Enum) else vars(kind)
+            members = {key for key in keys if not key.startswith("__")}
             assert set(declared(body)) == members, name
 
 
@@ -52,7 +57,7 @@ def test_import_is_lean_and_exit_is_silent():
     script = """
 import sys, threading
 import numpy as np, plait
-assert not {"ml_dtypes", "onnx", "scipy"} & sys.modules.keys()
+assert not {"ml_dtypes", "onnx", "plait.lang", "scipy"} & sys.modules.keys()
 assert "libplait_device" not in open("/proc/self/maps").read()
 
 # Every kind of object is still alive at exit, and so is a running thread.

@@ -1,0 +1,33 @@
+"""The errors of kernels. Each is a `plait.Error`, and also the built-in that matches it."""
+
+from .._errors import Error
+from .._errors import KernelAssertionError as KernelAssertionError
+from .._errors import KernelRuntimeError as KernelRuntimeError
+
+
+class CompilationError(Error):
+    """A kernel cannot be compiled. The message quotes the line."""
+
+
+class KernelSyntaxError(CompilationError, SyntaxError):
+    """Python that a kernel may not hold."""
+
+
+class KernelNameError(CompilationError, NameError):
+    """A name that is not defined where a kernel uses it."""
+
+
+class KernelTypeError(CompilationError, TypeError):
+    """A value of the wrong type or shape within a kernel."""
+
+
+class KernelIndexError(CompilationError, IndexError):
+    """The wrong number of indices, or one that is known to be out of range."""
+
+
+class ArgumentTypeError(KernelRuntimeError, TypeError):
+    """An argument that its parameter does not take."""
+
+
+for _class in (CompilationError, *CompilationError.__subclasses__(), ArgumentTypeError):
+    _class.__module__ = "plait.lang"

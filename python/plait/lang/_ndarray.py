@@ -1,0 +1,124 @@
+"""Ndarrays: arrays that are passed to kernels, which learn their extents only when called."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import operator
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from plait._tensor import Tensor
+
+from ._container import MOST_EXTENT, Container, Shape, split_type, zeros
+from ._errors import KernelRuntimeError, KernelTypeError
+from ._runtime import fresh_name
+from ._types import MatrixType, VectorType
+
+
+def _checked_shape(shape: Any) -> Shape:
+    with contextlib.suppress(TypeError):
+        several = isinstance(shape, tuple | list) or np.ndim(shape) > 0
+        extents = tuple(map(operator.index, shape if several else (shape,)))
+        if all(0 < extent <= MOST_EXTENT for extent in extents):
+            return extents
+    raise KernelRuntimeError(
+        f"{shape} is not a valid shape for ndarray: each extent is an integer from 1 to 2**31 - 1"
+    )
+
+
+class Ndarray(Container):
+    """What `ndarray` gives. It starts at zero, and its memory is freed when it is dropped."""
+
+    _kind = "ndarray"
+    tensor: Tensor
+    shape: Shape
+    offset: Shape
+
+    def __init__(self, element_type: Any, shape: Any) -> None:
+        super().__init__(element_type)
+        self.shape = _checked_shape(shape)
+        self.offset = (0,) * len(self.shape)
+        self.tensor = zeros(self.total_shape, self.dtype, fresh_name("ndarray"))
+        self.grad: Ndarray | None = None
+        # Equal for two that one specialisation serves, and quick to hash.
+        self._key = f"{self.dtype}{self.element_shape}{len(self.shape)}"
+
+    def __iter__(self) -> Iterator[Any]:
+        if len(self.shape) != 1:
+            return super().__iter__()
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        made = object.__new__(type(self))
+        Ndarray.__init__(made, self.element_type, self.shape)
+        made.copy_from(self)
+        made.grad = copy.deepcopy(self.grad, memo)
+        return made
+
+
+class ScalarNdarray(Ndarray):
+    def __init__(self, dtype: Any, arr_shape: Any) -> None:
+        super().__init__(dtype, arr_shape)
+
+    def __repr__(self) -> str:
+        return "<ti.ndarray>"
+
+
+class VectorNdarray(Ndarray):
+    def __init__(self, n: int, dtype: Any, shape: Any) -> None:
+        super().__init__(VectorType(n, dtype), shape)
+
+    @property
+    def n(self) -> int:
+        return self.element_shape[0]
+
+    @property
+    def m(self) -> int:
+        return 1
+
+    def __repr__(self) -> str:
+        return f"<{self.n} ti.Vector.ndarray>"
+
+
+class MatrixNdarray(Ndarray):
+    def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType(n, m, dtype), shape)
+
+    @property
+    def n(self) -> int:
+        return self.element_shape[0]
+
+    @property
+    def m(self) -> int:
+        return self.element_shape[1]
+
+    def __repr__(self) -> str:
+        return f"<{self.n}x{self.m} ti.Matrix.ndarray>"
+
+
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
+    """An array of zeros. `dtype` is a scalar, vector or matrix type, and `shape` may be an int.
+
+    With `needs_grad`, its `grad` is a second such array.
+    """
+    try:
+        element_shape, scalar = split_type(dtype)
+    except KernelTypeError:
+        raise KernelRuntimeError(f"{dtype} is not supported as ndarray element type") from None
+    kind: Any = (ScalarNdarray, VectorNdarray, MatrixNdarray)[len(element_shape)]
+    made: Ndarray = kind(*element_shape, scalar, shape)
+    if needs_grad:
+        check_differentiable(made)
+        made.grad = ndarray(dtype, shape)
+    return made
+
+
+def check_differentiable(container: Container) -> None:
+    if not container.dtype.is_float:
+        raise KernelRuntimeError(
+            f"{container.dtype.to_string()} is not supported for {container._kind} "
+            "with `needs_grad=True` or `needs_dual=True`"
+        )

@@ -1,0 +1,223 @@
+"""What every field has once it is placed, and the fields that are one tensor."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from plait import _plait
+from plait._tensor import Tensor
+
+from . import _runtime, _snode
+from ._container import Container, Shape, is_recording, refuse_loop, to_torch, zeros
+from ._errors import KernelIndexError, KernelRuntimeError
+from ._snode import SNode
+from ._types import MatrixType
+
+
+class Memory(NamedTuple):
+    """Where a field's elements are. Unlike the field, compiled code may keep this."""
+
+    whole: Tensor
+    entry: Shape = ()  # Of a vector's or matrix's component.
+
+    def array(self) -> NDArray[Any]:
+        index: Any = (..., *self.entry)
+        view: NDArray[Any] = self.whole.numpy()[index]
+        return view
+
+    def tensor(self) -> Tensor:
+        """A component is a view: of its field's variable, if a graph is open."""
+        if not self.entry:
+            return self.whole
+        if is_recording():
+            return _plait.capture(self.whole)[(..., *self.entry)]
+        return _plait.share(self.array())
+
+
+class Field(_snode.Placeable):
+    """What `field` gives. Fields compare and hash by identity."""
+
+    # `compile` takes such an argument as it is, and a kernel compiles once for each.
+    _is_global = True
+    _kind = "field"
+    element_type: Any
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._node: SNode | None = None
+        self._offset: Shape = ()
+
+    def _label(self) -> str:
+        return f"the field {self.name!r}" if self.name else "a field"
+
+    def _check_usable(self) -> SNode:
+        if self._node is None:
+            raise KernelRuntimeError(
+                f"These field(s) are not placed: {self._label()} has not been placed; give it a "
+                "shape, or a place such as `ti.root.dense(ti.i, n).place(x)`"
+            )
+        if self._node._tree is not None and self._node._tree.destroyed:
+            raise KernelRuntimeError(f"{self._label()} is gone: its SNode tree has been destroyed")
+        return self._node
+
+    @property
+    def snode(self) -> SNode:
+        """Its own node, below the one that it was placed in."""
+        return self._check_usable()
+
+    @property
+    def shape(self) -> Shape:
+        return self.snode.shape
+
+    @property
+    def offset(self) -> Shape:
+        """The first index of each axis."""
+        self._check_usable()
+        return self._offset
+
+    def parent(self, n: int = 1) -> SNode | None:
+        return self.snode.parent(n)
+
+    def __iter__(self) -> Iterator[Any]:
+        refuse_loop(self._kind)
+
+    def _place(self, parent: SNode, offset: Shape) -> None:
+        if self._node is not None:
+            raise KernelRuntimeError(f"{self._label()} has been placed already")
+        self._node = SNode(parent, "place", parent._extents)
+        self._offset = offset
+
+
+def common_node(parts: list[Any]) -> SNode:
+    """That of the first, once the parts of one field are known to agree."""
+    first: Field = parts[0]
+    for part in parts:
+        if (part.shape, part.offset) != (first.shape, first.offset):
+            raise KernelRuntimeError(
+                "Members of a field have different shapes or offsets: "
+                f"{first.shape} from {first.offset}, and {part.shape} from {part.offset}"
+            )
+    return first.snode
+
+
+class _DenseField(Field, Container):
+    def __init__(self, element_type: Any, name: str = "") -> None:
+        Field.__init__(self, name)
+        Container.__init__(self, element_type)
+        self._held: Memory | None = None
+        self.grad: Field | None = None
+        self.dual: Field | None = None
+
+    @property
+    def _memory(self) -> Memory:
+        self._check_usable()
+        assert self._held is not None
+        return self._held
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._memory.tensor()
+
+    @functools.cached_property
+    def _array(self) -> NDArray[Any]:
+        return self._memory.array()
+
+    def _place(self, parent: SNode, offset: Shape) -> None:
+        super()._place(parent, offset)
+        self._held = Memory(
+            zeros(self.total_shape, self.dtype, self.name or _runtime.fresh_name("field"))
+        )
+
+    def _destroy(self) -> None:
+        if self._held is not None:
+            _runtime.forget_users_of(self._held.whole)
+        self._held = None
+        vars(self).pop("_array", None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        made = (MatrixField if self.element_shape else ScalarField)(self.element_type, self.name)
+        made._place(SNode(_snode.root, "dense", self.snode._extents), self.offset)
+        made.copy_from(self)
+        return made
+
+    def __str__(self) -> str:
+        if self._node is None:
+            return "<Field: Definition of this field is incomplete>"
+        return str(self._array)
+
+
+class ScalarField(_DenseField):
+    def __repr__(self) -> str:
+        return "<ti.field>"
+
+
+class _Component(ScalarField):
+    """One entry of each element of a field of vectors or matrices, in that field's memory."""
+
+    def __init__(self, owner: MatrixField, entry: Shape) -> None:
+        super().__init__(owner.dtype, owner.name and f"{owner.name}{list(entry)}")
+        self._owner = owner
+        self._entry = entry
+        self._node, self._offset = owner._node, owner._offset
+
+    @property
+    def _memory(self) -> Memory:
+        return Memory(self._owner._memory.whole, self._entry)
+
+    def _place(self, parent: SNode, offset: Shape) -> None:
+        Field._place(self, parent, offset)
+        parts = list(self._owner._components.values())
+        if all(part._node is not None for part in parts):
+            common_node(parts)
+            _DenseField._place(self._owner, parent, offset)
+
+    def _destroy(self) -> None:
+        super()._destroy()
+        _DenseField._destroy(self._owner)
+
+
+class MatrixField(_DenseField):
+    """A field of vectors or of matrices."""
+
+    def __init__(self, element_type: MatrixType, name: str = "") -> None:
+        super().__init__(element_type, name)
+        self.n: int = element_type.n
+        self.m: int = element_type.m
+        self.ndim: int = element_type.ndim
+        self._components: dict[Shape, _Component] = {}
+
+    def get_scalar_field(self, *indices: int) -> ScalarField:
+        """One entry of every element, as a field that shares the memory and can be placed."""
+        if not self._components:
+            entries = itertools.product(*map(range, self.element_shape))
+            self._components = {entry: _Component(self, entry) for entry in entries}
+        entry = (*indices, 0)[: self.ndim] if indices[self.ndim :] in ((), (0,)) else indices
+        if not indices or entry not in self._components:
+            raise KernelIndexError(f"an element of shape {self.element_shape} has no {indices}")
+        return self._components[entry]
+
+    def _place(self, parent: SNode, offset: Shape) -> None:
+        for component in self._components.values():
+            Field._place(component, parent, offset)
+        super()._place(parent, offset)
+
+    def _destroy(self) -> None:
+        super()._destroy()
+        for component in self._components.values():
+            _DenseField._destroy(component)
+
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> NDArray[Any]:  # type: ignore[override]
+        """A copy. Elements of one column have one axis, or with `keep_dims`, two."""
+        element = (self.n,) if self.m == 1 and not keep_dims else (self.n, self.m)
+        return super().to_numpy(dtype).reshape(self.shape + element)
+
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
+        return to_torch(self.to_numpy(keep_dims), device)
+
+    def __repr__(self) -> str:
+        return f"<{self.n}x{self.m} ti.Matrix.field>"

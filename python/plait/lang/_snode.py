@@ -1,0 +1,200 @@
+"""The tree of layouts under `root`, which gives fields their shapes.
+
+Extents multiply down the levels. Whatever the levels, a dense field is one row-major tensor, so a
+node knows only its parent and its extents, and keeps no field alive.
+"""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import operator
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn, Self
+
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+
+from ._container import MOST_EXTENT, Shape
+from ._errors import KernelRuntimeError
+from ._matrix import Matrix, Vector
+
+_MOST_AXES = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    number: int
+
+
+def axes(*numbers: int) -> list[Axis]:
+    """Axes for `dense`, by number: `axes(0, 2)` is `ti.ik`."""
+    if not all(0 <= operator.index(number) < _MOST_AXES for number in numbers):
+        raise KernelRuntimeError(f"Too many dimensions: axes are numbered 0 to {_MOST_AXES - 1}")
+    return [Axis(int(number)) for number in numbers]
+
+
+def integers(given: Any, what: str) -> Shape:
+    """One integer or several."""
+    try:
+        return tuple(map(operator.index, given if hasattr(given, "__len__") else (given,)))
+    except TypeError:
+        raise InvalidTypeError(f"{what} must be an integer or several, but is {given!r}") from None
+
+
+def refuse_sparse(name: str) -> NoReturn:
+    raise UnsupportedError(f"`{name}` is not supported: fields are dense, and of whole dtypes")
+
+
+class Placeable(abc.ABC):
+    """What a node needs of a field."""
+
+    @abc.abstractmethod
+    def _place(self, parent: SNode, offset: Shape) -> None: ...
+
+    @abc.abstractmethod
+    def _destroy(self) -> None: ...
+
+
+def _placeables(items: Sequence[Any]) -> Iterator[Placeable]:
+    for item in items:
+        if isinstance(item, list | tuple):
+            yield from _placeables(item)
+        elif isinstance(item, Placeable):
+            yield item
+        else:
+            raise InvalidValueError(f"{item!r} cannot be placed")
+
+
+class SNode:
+    """One level of a layout. `for i, j in node` visits its `shape`."""
+
+    def __init__(self, parent: SNode | None, kind: str, extents: dict[int, int]) -> None:
+        self._parent = parent
+        self._kind = kind
+        self._extents = extents  # By the axis's number, with the levels above multiplied in.
+        self._tree: SNodeTree | None = None if parent is None else parent._tree
+        self.shape: Shape = tuple(extent for _, extent in sorted(extents.items()))
+
+    def _check_open(self) -> None:
+        if self._kind == "place":
+            raise KernelRuntimeError("a field's own node takes no children: use its parent()")
+        if self._tree is not None and self._tree.finalized:
+            raise KernelRuntimeError("FieldsBuilder finalized")
+
+    def dense(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
+        """A level below this one. One extent serves for all of `axes`."""
+        self._check_open()
+        if not isinstance(axes, list | tuple) or not all(isinstance(a, Axis) for a in axes):
+            raise InvalidTypeError(f"axes must be such as ti.i or ti.ij, but are {axes!r}")
+        sizes = integers(dimensions, "a field's shape")
+        sizes = sizes * len(axes) if len(sizes) == 1 else sizes
+        if len(sizes) != len(axes):
+            raise KernelRuntimeError(
+                f"axes and sizes must have the same size, but got {len(axes)} and {len(sizes)}"
+            )
+        extents = dict(self._extents)
+        for axis, size in zip(axes, sizes, strict=True):
+            extent = extents[axis.number] = extents.get(axis.number, 1) * size
+            if not 0 < extent <= MOST_EXTENT:
+                raise KernelRuntimeError(
+                    "Every dimension of a field should be positive and below 2**31, "
+                    f"got {extent if size > 0 else size} in dimension {axis.number}"
+                )
+        return SNode(self, "dense", extents)
+
+    def place(self, *args: Any, offset: Any = None) -> Self:
+        """Gives fields this node's shape. `offset` is the first index of each axis."""
+        self._check_open()
+        first = (0,) * len(self.shape) if offset is None else integers(offset, "offset")
+        if len(first) != len(self.shape):
+            raise KernelRuntimeError(
+                "The dimensionality of shape and offset must be the same "
+                f"({len(self.shape)} != {len(first)})"
+            )
+        for start, extent in zip(first, self.shape, strict=True):
+            if not -MOST_EXTENT <= start <= MOST_EXTENT - extent:
+                raise KernelRuntimeError(f"the offset {start} takes indices beyond 32 bits")
+        for field in list(_placeables(args)):
+            field._place(self, first)
+            if self._tree is not None:
+                self._tree.fields.add(field)
+        return self
+
+    def parent(self, n: int = 1) -> SNode | None:
+        """The node `n` levels up, or None beyond the root."""
+        node: SNode | None = self
+        for _ in range(n):
+            node = node and node._parent
+        return node
+
+    def pointer(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse_sparse("pointer")
+
+    def bitmasked(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse_sparse("bitmasked")
+
+    def dynamic(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse_sparse("dynamic")
+
+    def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse_sparse("quant_array")
+
+    def deactivate_all(self) -> None:
+        """Does nothing, since the cells of a dense level are always active."""
+
+    def __repr__(self) -> str:
+        return "ti.root" if self._parent is None else f"<ti.SNode of type {self._kind}>"
+
+    def __str__(self) -> str:
+        if self._parent is None:
+            return repr(self)
+        return f"{self._parent} => {self._kind} {list(self.shape)}"
+
+
+root = SNode(None, "root", {})
+
+
+def rescale_index(a: Any, b: Any, index: Any) -> Matrix:
+    """The index of `b` that corresponds to `index` of `a`. Each is a field or a node."""
+    entries = list(index) if isinstance(index, list | tuple | Matrix) else [index]
+    for axis, (old, new) in enumerate(list(zip(a.shape, b.shape, strict=False))[: len(entries)]):
+        entries[axis] = entries[axis] // (old // new) if old > new else entries[axis] * (new // old)
+    return Vector(entries)
+
+
+class SNodeTree:
+    """The fields of one `FieldsBuilder`."""
+
+    def __init__(self) -> None:
+        self.fields: weakref.WeakSet[Placeable] = weakref.WeakSet()
+        self.finalized = False
+        self.destroyed = False
+
+    def destroy(self) -> None:
+        """Frees their memory. Using one of them is then an error."""
+        if self.destroyed:
+            raise KernelRuntimeError("SNode tree has been destroyed")
+        self.destroyed = True
+        for field in list(self.fields):
+            field._destroy()
+
+
+class FieldsBuilder(SNode):
+    """A root of its own, whose fields can be freed together."""
+
+    _tree: SNodeTree
+
+    def __init__(self) -> None:
+        super().__init__(None, "root", {})
+        self._tree = SNodeTree()
+
+    @property
+    def finalized(self) -> bool:
+        return self._tree.finalized
+
+    def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        """Ends the layout."""
+        self._check_open()
+        self._tree.finalized = True
+        return self._tree
