@@ -42,6 +42,11 @@ def test_build_graph_keeps_a_running_mean(built_examples):
     assert lines[-2:] == ["mean so far: 2, 4", "mean so far: 4, 3"]
 
 
+def test_find_peaks_runs_its_kernel_at_once_and_in_a_graph(built_examples):
+    lines = stdout_of(built_examples / "find_peaks").splitlines()
+    assert lines == ["peaks above 2.5: 2", "mean height of the magnitude's peaks: 4.66667"]
+
+
 def test_the_centre_of_a_plate_settles_at_the_mean_of_its_edges(repository):
     line = stdout_of(sys.executable, repository / "examples" / "diffuse_heat.py")
     assert line.endswith("the centre is at 25.0 degrees\n")

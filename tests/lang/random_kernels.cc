@@ -20,6 +20,7 @@ class Generator {
   explicit Generator(uint64_t seed) : dice_(seed), case_(random_arguments(dice_)) {}
 
   Case generate() && {
+    context_.careful = dice_.one_in(4);
     add_arrays();
     for (int64_t count = dice_.one_in(3) ? dice_.between(1, 2) : 0; count > 0; --count) function();
     for (int64_t loops = dice_.pick<int64_t>({1, 1, 1, 2, 2, 3}); loops > 0; --loops) {
@@ -95,10 +96,14 @@ class Generator {
   }
 
   void write(const Memory& memory) {
-    const std::vector<int> index = make_.indices(memory);
+    if (!dice_.one_in(5)) return write(memory, make_.indices(memory), dice_.between(1, 3));
+    for (const std::vector<int>& point : make_.neighbourhood(memory)) write(memory, point, 1);
+  }
+
+  void write(const Memory& memory, const std::vector<int>& index, int depth) {
     if (memory.role == Role::kMark)
       return out_.store(memory.array, index, out_.constant(1, memory.dtype));
-    int value = make_.value(memory.dtype, dice_.between(1, 3));
+    int value = make_.value(memory.dtype, depth);
     const bool shared = memory.role == Role::kCombine;
     if (!shared && !dice_.one_in(3)) return out_.store(memory.array, index, value);
     const ScalarOp op = shared ? memory.op : combination(memory);
@@ -270,7 +275,7 @@ class Generator {
 
   // One to one, from the turns.
   std::vector<int> own_indices(const Memory& memory, std::vector<int> counters) {
-    if (context_.elementwise || !dice_.one_in(3)) return counters;
+    if (context_.elementwise || context_.careful || !dice_.one_in(3)) return counters;
     if (dice_.one_in(3)) std::ranges::reverse(counters);
     const int64_t axis = dice_.between(0, std::ssize(counters) - 1);
     int& index = counters[axis];
@@ -322,7 +327,7 @@ class Generator {
     for (int axis = 0; axis < axes; ++axis) {
       int begin = integer(0);
       int end = out_.extent(lead.array, axis);
-      if (!elementwise && dice_.one_in(3)) {
+      if (!elementwise && !context_.careful && dice_.one_in(3)) {
         begin = dice_.one_in(4) ? make_.masked(3) : integer(dice_.between(-2, 2));
         end = dice_.one_in(4)   ? out_.apply(kSub, {end, make_.masked(3)})
               : dice_.one_in(4) ? integer(lead.shape[axis])

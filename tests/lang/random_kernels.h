@@ -68,12 +68,16 @@ Case random_case(uint64_t seed);
 // How a case runs.
 struct Setting {
   enum class Mode : uint8_t { kEager, kGraph, kText, kFile };
+  // Only code whose indices are all in range goes unchecked.
+  enum class Checks : uint8_t { kWarn, kStrict, kNone };
 
   std::string device;
   Mode mode = Mode::kEager;
   bool named = false;       // The graph's inputs have named dimensions.
   bool neighbours = false;  // Ops make some of the arguments, and use them afterwards.
+  bool repeated = false;    // It runs three times: in a graph, twice of them in a loop.
   int threads = 3;
+  Checks checks = Checks::kWarn;
 };
 
 // How the run differs from an eager one on `reference`, if it does.

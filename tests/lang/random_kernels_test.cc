@@ -15,9 +15,15 @@ namespace {
 
 Setting setting_for(uint64_t seed, const std::string& device) {
   using enum Setting::Mode;
+  using enum Setting::Checks;
   Dice dice(~seed);
-  return {device, dice.pick<Setting::Mode>({kEager, kEager, kEager, kGraph, kText, kFile}),
-          dice.one_in(2), dice.one_in(3), dice.pick<int>({1, 2, 3, 3})};
+  return {device,
+          dice.pick<Setting::Mode>({kEager, kEager, kEager, kGraph, kText, kFile}),
+          dice.one_in(2),
+          dice.one_in(3),
+          dice.one_in(5),
+          dice.pick<int>({1, 2, 3, 3}),
+          dice.pick<Setting::Checks>({kWarn, kWarn, kWarn, kStrict, kNone, kNone})};
 }
 
 // PLAIT_KERNEL_SEEDS=FIRST:END takes the place of these seeds.

@@ -11,6 +11,7 @@
 #include "plait/graph/lang/text.h"
 #include "plait/graph/text.h"
 #include "plait/lang/nodes.h"
+#include "plait/ops/control.h"
 #include "plait/ops/ops.h"
 #include "plait/runtime/launcher.h"
 #include "tests/lang/listener.h"
@@ -21,6 +22,7 @@ namespace plait::lang::fuzz {
 namespace {
 
 using Tensors = std::vector<Tensor>;
+using Checks = Setting::Checks;
 using Mode = Setting::Mode;
 
 struct Seen {
@@ -28,6 +30,10 @@ struct Seen {
   std::vector<std::string> lines{};  // Sorted, since turns print in any order.
   bool warned = false;
 };
+
+bool is_about_an_index(const std::string& message) {
+  return message.find("Out of bound") != std::string::npos;
+}
 
 // The same calls serve tensors with data and a graph's.
 Tensors program(const Case& given, Tensors roots, bool neighbours,
@@ -56,7 +62,15 @@ Ir graph_of(const Case& given, const Setting& setting) {
       }
       inputs.push_back(input(shape, root.dtype(), cat("root", inputs.size())));
     }
-    const auto kernel = [&](const Tensors& arguments) { return call(given.code, arguments); };
+    const auto kernel = [&](const Tensors& arguments) {
+      const auto turn = [&](const Tensor& count) {
+        call(given.code, arguments);
+        return count + 1;
+      };
+      const Tensor zero = ops::zeros({});
+      if (setting.repeated) ops::repeat(create_graph(turn, zero), 2, zero);
+      return call(given.code, arguments);
+    };
     for (const Tensor& result : program(given, inputs, setting.neighbours, kernel)) output(result);
     output(ops::zeros({}));
   });
@@ -77,8 +91,10 @@ Seen observe(const Case& given, const Setting& setting) {
   const Listener listener;
   if (setting.mode == Mode::kEager) {
     seen.tensors = program(given, roots, setting.neighbours, [&](const Tensors& arguments) {
-      return Launcher(given.code, setting.device, setting.threads)
-          .run(std::vector<Launcher::Argument>(arguments.begin(), arguments.end()));
+      Launcher launcher(given.code, setting.device, setting.threads);
+      const std::vector<Launcher::Argument> all(arguments.begin(), arguments.end());
+      for (int turn = 0; setting.repeated && turn < 2; ++turn) launcher.run(all);
+      return launcher.run(all);
     });
   } else {
     Session session(graph_of(given, setting), setting.device,
@@ -91,9 +107,7 @@ Seen observe(const Case& given, const Setting& setting) {
   std::istringstream printed(listener.printed);
   for (std::string line; std::getline(printed, line);) seen.lines.push_back(line);
   std::ranges::sort(seen.lines);
-  seen.warned = std::ranges::any_of(listener.warnings, [](const std::string& warning) {
-    return warning.find("Out of bound") != std::string::npos;
-  });
+  seen.warned = std::ranges::any_of(listener.warnings, is_about_an_index);
   return seen;
 }
 
@@ -111,6 +125,31 @@ std::optional<std::string> compare(const Tensor& actual, const Tensor& expected)
   return std::nullopt;
 }
 
+std::vector<Block*> bodies_of(Code& code) {
+  std::vector<Block*> bodies = {&code.body};
+  for (Function& function : code.functions) bodies.push_back(&function.body);
+  return bodies;
+}
+
+Case changed(Case given, const std::function<void(Code&)>& change) {
+  Code code = *given.code;
+  change(code);
+  given.code = seal(std::move(code));
+  return given;
+}
+
+// A read whose value is unused need not be made, and so need not warn. Nor need a store to a local.
+void check_only_stores(Code& code) {
+  std::vector<bool> loaded(code.arrays.size());
+  for (const Block* body : bodies_of(code)) {
+    walk(*body, [&](const Instruction& instruction) {
+      if (instruction.opcode == Opcode::kLoad) loaded[instruction.array] = true;
+    });
+  }
+  for (size_t i = 0; i < loaded.size(); ++i)
+    code.arrays[i].unchecked = loaded[i] || code.arrays[i].kind == Array::Kind::kLocal;
+}
+
 bool has_effect(const Instruction& instruction) {
   const Opcode opcode = instruction.opcode;
   if (opcode == Opcode::kFor || opcode == Opcode::kIf)
@@ -124,12 +163,6 @@ void erase_where(Block& block, const std::function<bool(const Instruction&)>& un
     erase_where(instruction.body, unwanted);
     erase_where(instruction.otherwise, unwanted);
   }
-}
-
-std::vector<Block*> bodies_of(Code& code) {
-  std::vector<Block*> bodies = {&code.body};
-  for (Function& function : code.functions) bodies.push_back(&function.body);
-  return bodies;
 }
 
 void drop_unused(Code& code) {
@@ -214,12 +247,23 @@ std::optional<Code> smaller(const Case& given, int position) {
 }  // namespace
 
 std::optional<std::string> difference(const Case& given, const Setting& setting) {
-  Seen expected, actual;
+  const Setting plain{
+      .device = "reference", .neighbours = setting.neighbours, .repeated = setting.repeated};
+  const Seen expected = observe(given, plain);
+  Seen actual;
   try {
-    expected = observe(given, {.device = "reference", .neighbours = setting.neighbours});
-    actual = observe(given, setting);
+    actual = observe(changed(given,
+                             [&](Code& code) {
+                               code.strict = setting.checks == Checks::kStrict;
+                               for (Array& array : code.arrays)
+                                 array.unchecked =
+                                     setting.checks == Checks::kNone && !expected.warned;
+                             }),
+                     setting);
   } catch (const Error& error) {
-    return cat(expected.tensors.empty() ? "reference " : "", "throws: ", error.what());
+    if (setting.checks == Checks::kStrict && expected.warned && is_about_an_index(error.what()))
+      return std::nullopt;
+    return cat("throws: ", error.what());
   }
   const size_t outputs = expected.tensors.size() - given.roots.size();
   for (size_t i = 0; i < expected.tensors.size(); ++i) {
@@ -228,8 +272,9 @@ std::optional<std::string> difference(const Case& given, const Setting& setting)
   }
   if (actual.lines != expected.lines)
     return cat("prints ", quote(join(actual.lines)), ", not ", quote(join(expected.lines)));
-  // The converse does not hold: a read whose value is unused need not be made.
-  if (actual.warned && !expected.warned) return "warns of an index that is in range";
+  if (actual.warned == expected.warned) return std::nullopt;
+  if (actual.warned) return "warns of an index that is in range";
+  if (observe(changed(given, check_only_stores), plain).warned) return "drops a store in silence";
   return std::nullopt;
 }
 
@@ -245,9 +290,12 @@ std::string reproduction(Case given, const Setting& setting) {
       ++position;
     }
   }
-  report += cat("\non ", setting.device, " with ", setting.threads, " threads, ",
-                setting.mode == Mode::kEager ? "eagerly" : "in a graph", "; the roots are ",
-                join(given.roots, ", ", [](const Tensor& root) { return root.type(); }), "\n");
+  report += cat(
+      "\non ", setting.device, " with ", setting.threads, " threads, ",
+      setting.mode == Mode::kEager ? "eagerly" : "in a graph",
+      setting.repeated ? ", three times" : "", setting.checks == Checks::kStrict ? ", strict" : "",
+      setting.checks == Checks::kNone ? ", unchecked if in range" : "", "; the roots are ",
+      join(given.roots, ", ", [](const Tensor& root) { return root.type(); }), "\n");
   for (const View& view : given.arguments) {
     const Tensor shown = view.of(given.roots[view.root]);
     report += cat("  root ", view.root, " as ", shown.type(), " with strides [",

@@ -59,9 +59,8 @@ int RandomValues::index(const Memory& memory, int axis) {
   const int extent = out_.cast(out_.extent(memory.array, axis), dtype_of(counter));
   switch (dice_.between(0, 9)) {
     case 0:
-      return out_.floor_modulo(near, extent);
     case 1:
-      return out_.apply(kMin, {with(kMax, near, 0), with(kSub, extent, 1)});
+      return within(near, extent);
     case 2:
       return out_.apply(kSub, {extent, near});
     case 3:
@@ -77,18 +76,55 @@ int RandomValues::index(const Memory& memory, int axis) {
   }
 }
 
+int RandomValues::within(int index, int extent) {
+  if (dice_.one_in(2)) return out_.floor_modulo(index, extent);
+  return out_.apply(kMin, {with(kMax, index, 0), with(kSub, extent, 1)});
+}
+
 std::vector<int> RandomValues::indices(const Memory& memory) {
   std::vector<int> made = memory.role == Role::kOwn ? memory.own : std::vector<int>();
-  while (made.size() < memory.shape.size()) made.push_back(index(memory, std::ssize(made)));
+  for (int axis = std::ssize(made); axis < std::ssize(memory.shape); ++axis) {
+    const int any = index(memory, axis);
+    made.push_back(context_.careful
+                       ? within(out_.cast(any, DType::kInt32), out_.extent(memory.array, axis))
+                       : any);
+  }
   return made;
+}
+
+std::vector<std::vector<int>> RandomValues::neighbourhood(const Memory& memory) {
+  const std::vector<int> centre = indices(memory);
+  const size_t first_free = memory.role == Role::kOwn ? memory.own.size() : 0;
+  std::vector<std::vector<int>> points;
+  if (centre.size() > first_free && memory.shape.back() <= 4) {
+    for (int64_t component = 0; component < memory.shape.back(); ++component)
+      points.emplace_back(centre).back() = out_.constant(component, DType::kInt32);
+    if (dice_.one_in(4)) std::ranges::reverse(points);
+    return points;
+  }
+  points.push_back(centre);
+  for (size_t axis = first_free; axis < centre.size() && !context_.careful; ++axis) {
+    if (!dtype_of(centre[axis]).is_signed()) continue;
+    for (const int step : {-1, 1})
+      points.emplace_back(centre)[axis] = with(kAdd, centre[axis], step);
+  }
+  return points;
+}
+
+int RandomValues::read(const Memory& memory, const std::vector<int>& index, DType dtype) {
+  const int loaded = out_.load(memory.array, index);
+  return converted(memory.sums ? wrap(loaded) : loaded, dtype);
 }
 
 int RandomValues::leaf(DType dtype) {
   const int64_t kind = dice_.between(0, 11);
   const Memory* memory = memory_for({Role::kAnything, Role::kRead, Role::kOwn});
   if (kind < 5 && memory != nullptr) {
-    const int loaded = out_.load(memory->array, indices(*memory));
-    return converted(memory->sums ? wrap(loaded) : loaded, dtype);
+    if (dtype.is_bool() || !dice_.one_in(6)) return read(*memory, indices(*memory), dtype);
+    int total = out_.constant(0, dtype.arithmetic());
+    for (const std::vector<int>& point : neighbourhood(*memory))
+      total = out_.apply(kSub, {read(*memory, point, dtype.arithmetic()), total});
+    return out_.cast(dtype.is_float() ? wrap(total) : total, dtype);
   }
   if (kind < 8 && !context_.values.empty()) return converted(dice_.pick(context_.values), dtype);
   if (kind < 10 && !context_.counters.empty())
@@ -105,7 +141,21 @@ int RandomValues::quotient(DType dtype, int depth) {
   return out_.apply(kDiv, {value(dtype, depth), with(kAdd, value(dtype, depth), 0)});
 }
 
+// The test with which a stencil leaves out the edges.
+int RandomValues::is_inside() {
+  const Memory memory = dice_.pick(context_.memories);
+  int inside = out_.constant(true, DType::kBool);
+  for (size_t axis = 0; axis < std::min(context_.counters.size(), memory.shape.size()); ++axis) {
+    const int counter = context_.counters[axis];
+    const int extent = out_.cast(out_.extent(memory.array, axis), dtype_of(counter));
+    inside = out_.apply(kAnd, {inside, out_.apply(kLess, {literal(0, counter), counter})});
+    inside = out_.apply(kAnd, {inside, out_.apply(kLess, {counter, with(kSub, extent, 1)})});
+  }
+  return inside;
+}
+
 int RandomValues::truth(int depth) {
+  if (!context_.counters.empty() && dice_.one_in(8)) return is_inside();
   const auto comparison = dice_.pick<ScalarOp>({kEqual, kNotEqual, kLess, kLess, kLessEqual});
   const int64_t kind = dice_.between(0, 7);
   if (kind == 0) return out_.apply(kNot, {value(DType::kBool, depth)});

@@ -37,6 +37,7 @@ struct Context {
   std::vector<int> functions{};
   int64_t repeats = 1;       // How often this code may run.
   bool elementwise = false;  // A turn uses only its own index.
+  bool careful = false;      // Indices stay in range.
 };
 
 class RandomValues {
@@ -49,6 +50,8 @@ class RandomValues {
   // An `int32` from 0 to `mask`.
   int masked(int mask);
   std::vector<int> indices(const Memory& memory);
+  // The components of a vector, or the points of a stencil.
+  std::vector<std::vector<int>> neighbourhood(const Memory& memory);
   // The remainder of a float, which makes it small again.
   int wrap(int real, int period = kSmall);
   int converted(int value, DType dtype);
@@ -64,7 +67,10 @@ class RandomValues {
 
  private:
   int leaf(DType dtype);
+  int read(const Memory& memory, const std::vector<int>& index, DType dtype);
   int index(const Memory& memory, int axis);
+  int within(int index, int extent);
+  int is_inside();
   int truth(int depth);
   int integer(DType dtype, int depth);
   int real(DType dtype, int depth);
