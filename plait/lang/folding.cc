@@ -5,17 +5,13 @@
 #include <iterator>
 #include <utility>
 
+#include "plait/lang/rewriting.h"
+
 namespace plait::lang {
 namespace {
 
 using enum ScalarOp;
 using loops::Bits;
-
-// The larger of two floats depends on their order where they are zeros.
-bool commutes(ScalarOp op, DType dtype) {
-  return op == kAdd || op == kMul || op == kAnd || op == kOr || op == kXor || op == kEqual ||
-         op == kNotEqual || ((op == kMin || op == kMax) && !dtype.is_float());
-}
 
 // Whether a cast from one to the other changes no value.
 bool holds(DType to, DType from) {
@@ -202,6 +198,9 @@ int Folder::fold_unary(ScalarOp op, DType dtype, int a) {
 
 int Folder::fold_integers(ScalarOp op, DType dtype, int a, int b) {
   if (op == kMin || op == kMax) return a == b ? a : -1;
+  if (const auto negated = match(b, kNeg); negated && op == kAdd) {
+    return scalar(kSub, dtype, a, (*negated)[0]);
+  }
   if (op == kSub) {
     if (a == b) return constant(0, dtype);
     if (is_constant(b)) return scalar(kAdd, dtype, a, scalar(kNeg, dtype, b));
@@ -229,6 +228,12 @@ int Folder::fold_logic(ScalarOp op, DType dtype, int a, int b) {
 }
 
 int Folder::fold_floats(ScalarOp op, DType dtype, int a, int b) {
+  if (const auto negated = match(b, kNeg); negated && (op == kAdd || op == kSub)) {
+    return scalar(op == kAdd ? kSub : kAdd, dtype, a, (*negated)[0]);
+  }
+  if (const auto negated = match(a, kNeg); negated && op == kAdd) {
+    return scalar(kSub, dtype, b, (*negated)[0]);
+  }
   if (!is_constant(b)) return -1;
   if (is(b, 1.0) && (op == kMul || op == kDiv || op == kPow)) return a;
   if ((op == kAdd && is(b, -0.0)) || (op == kSub && is(b, 0.0))) return a;

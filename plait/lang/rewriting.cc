@@ -5,6 +5,13 @@
 
 namespace plait::lang {
 
+bool commutes(ScalarOp op, DType dtype) {
+  using enum ScalarOp;
+  // The larger of two floats depends on their order where they are zeros.
+  return op == kAdd || op == kMul || op == kAnd || op == kOr || op == kXor || op == kEqual ||
+         op == kNotEqual || ((op == kMin || op == kMax) && !dtype.is_float());
+}
+
 int64_t size_of(const Block& block) {
   int64_t size = std::ssize(block);
   for (const Instruction& instruction : block) {

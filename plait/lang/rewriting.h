@@ -31,6 +31,9 @@ inline bool is_variable(const Code& code, int array) {
   return is_local(code, array) && code.arrays[array].rank() == 0;
 }
 
+// Whether the order of its two operands, of `dtype`, makes no difference.
+bool commutes(ScalarOp op, DType dtype);
+
 // How many instructions it holds, nested ones too.
 int64_t size_of(const Block& block);
 // How deeply its blocks nest.

@@ -16,6 +16,7 @@ Code simplify(Code code, std::span<const Binding> bindings, const std::map<int, 
   expand_draws(code);
   inline_calls(code);
   split_locals(code);
+  find_reductions(code);
   remove_dead_code(code);
   tidy();
   for (int round = 0; round < kMostRounds; ++round) {

@@ -16,8 +16,8 @@ namespace plait::lang {
 // - A function that does not recurse has been inlined, unless that would make the code huge.
 // - A local that is indexed by constants alone has become locals of rank 0. A load of a local whose
 //   value is known is that value.
-// - An atomic on a local that no other turn shares is plain, unless it is a serial loop's
-// reduction.
+// - An atomic on a local that no other turn shares is plain. The terms of a serial loop's reduction
+//   are atomics however they were written, except for floats outside a parallel loop.
 // - Constants are folded, static extents among them, equal values are one, and nothing is unused.
 // - An `if` that only computes a few values is selects, and a tiny serial loop is unrolled.
 Code simplify(Code code, std::span<const Binding> bindings,

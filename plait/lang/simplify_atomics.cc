@@ -56,7 +56,9 @@ class Settlement {
     if (home.parallel != parallel) return;
     const bool atomic = access.opcode == Opcode::kAtomic;
     if (home.loop != loop.instruction) {
-      if (atomic && may_regroup(access)) return loop.terms.push_back(&access);
+      // Outside a parallel loop, the author has asked for an order, which rounding would show.
+      const bool is_free = parallel != nullptr || !code_.arrays[access.array].dtype.is_float();
+      if (atomic && is_free && may_regroup(access)) return loop.terms.push_back(&access);
       loop.observed.insert(access.array);
     }
     if (atomic) plain_.insert(&access);

@@ -21,6 +21,8 @@ void drop_uncalled_functions(Code& code);
 bool split_locals(Code& code);
 // Drops the locals from position `first` on that nothing declares.
 void drop_unused_locals(Code& code, int first);
+// Writes `v = v + x` and its like, in a serial loop, as an atomic: see the next.
+void find_reductions(Code& code);
 // Makes an atomic on a local that no other turn shares a load, an operation and a store. It keeps
 // those of a reduction: a loop that does nothing else with a variable may regroup them.
 void settle_atomics(Code& code);

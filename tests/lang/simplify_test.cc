@@ -208,6 +208,20 @@ TEST(SimplifyCode, KeepsTheAtomicsOfReductionsAlone) {
       "declare extent for{declare declare for{load load add store atomic} load atomic} load store");
 }
 
+TEST(SimplifyCode, FindsAReductionThatIsSpelledOutUnlessItsOrderWasAskedFor) {
+  for (const bool parallel : {false, true}) {
+    Builder b("k");
+    const Grid x = b.array("x", kF32, 1);
+    const auto body = [&](const Expr& i) {
+      const Place sum = b.variable(0.0f);
+      b.serial_for(i, [&](const Expr& j) { sum = sum - x[j]; });
+      x[i] = sum;
+    };
+    parallel ? b.parallel_for(x.extent(0), body) : b.serial_for(x.extent(0), body);
+    EXPECT_EQ(outline(b).find("load neg atomic") != std::string::npos, parallel);
+  }
+}
+
 TEST(SimplifyCode, DropsAVariableThatOnlyFeedsItselfButNotAnEndlessLoop) {
   Builder b("k");
   const Expr n = b.scalar("n", kI32);
