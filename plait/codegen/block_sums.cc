@@ -26,13 +26,13 @@ const Instruction* float_sum_of(const Instruction& loop) {
     if (sum == nullptr) return nullptr;
   }
   const Register total = sum->operands[0];
-  // A running sum that the loop also starts or reads cannot be regrouped.
-  const auto uses_total = [&](const Instruction& other) {
-    return &other != sum && (other.result.id == total.id ||
+  // A running sum that the loop also starts or reads cannot be regrouped. One with a user's checks
+  // is better left whole, so that they can be made once for all its turns.
+  const auto forbids = [&](const Instruction& other) {
+    return &other != sum && (other.opcode == Opcode::kWithin || other.result.id == total.id ||
                              std::ranges::count(other.operands, total.id, &Register::id) > 0);
   };
-  if (sum->op != loops::ScalarOp::kAdd || !total.dtype.is_float() ||
-      any_within(loop.body, uses_total))
+  if (sum->op != loops::ScalarOp::kAdd || !total.dtype.is_float() || any_within(loop.body, forbids))
     return nullptr;
   return is_ragged(loop) || (loop.begin == 0 && !has_variable(loop.end)) ? sum : nullptr;
 }

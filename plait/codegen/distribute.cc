@@ -75,10 +75,8 @@ std::vector<Level> choose_handwritten_tiles(loops::Kernel& kernel, int vector_by
     Instruction& loop = block->back();
     block = &loop.body;
     const bool holds_lanes = !ends_in_parallel_loop(kernel, *block) || is_short(block->back());
-    // Round an inner loop, two vectors run side by side.
-    const int64_t vectors = std::ranges::any_of(*block, has_loop) ? 2 : 1;
-    const int64_t lanes =
-        holds_lanes && !any_within(*block, calls) ? vectors * vector_bytes / 4 : 1;
+
+    const int64_t lanes = holds_lanes && !any_within(*block, calls) ? vector_bytes / 4 : 1;
     const Dim work = max(work_of(kernel, *block), 1);
     const Dim turns = outer_turns * saturated(loop.end);
     const Dim enough = kHandwrittenTaskWork / work;

@@ -118,7 +118,14 @@ class Splitter {
       return;
     }
 
-    const Margins margins = emit_margins(out_, loop, interior.limits());
+    Interior::Limits limits = interior.limits();
+    // In rows so short, a vector under a mask is slower than the few turns, checks and all.
+    constexpr int64_t kShortestRow = 5;
+    const Dim spare_turns = loop.variable.atom()->left - kShortestRow;
+    if (takes_lanes && !around_.empty() && around_.back()->parallel && !has_variable(spare_turns) &&
+        !spare_turns.is_static() && std::ranges::none_of(folded, has_loop))
+      limits.provided.push_back(spare_turns);
+    const Margins margins = emit_margins(out_, loop, limits);
     Block whole = std::exchange(loop.body, {});
     Instruction edge = loop;
     edge.body = std::move(whole);
