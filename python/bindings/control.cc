@@ -11,6 +11,7 @@
 #include "plait/ops/ids.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/graph.h"
+#include "python/bindings/lang.h"
 #include "python/bindings/origin.h"
 
 namespace plait::python {
@@ -55,9 +56,12 @@ GraphHandle trace_body(nb::handle ir, nb::handle name, const nb::list& parameter
   };
   std::string text = to_text(name, "a graph's name");
   const OriginScope origin(callers_line());
-  Subgraph subgraph = ir.is_none()
-                          ? trace_subgraph(std::move(text), types, record)
-                          : nb::cast<Ir&>(ir).trace_subgraph(std::move(text), types, record);
+  std::optional<GraphScope> scope;
+  if (!ir.is_none()) {
+    Graph& main = nb::cast<Ir&>(ir).main_graph();
+    if (GraphScope::outermost() != &main) scope.emplace(main, capture_data);
+  }
+  Subgraph subgraph = trace_subgraph(std::move(text), types, record);
   return {.graph = std::move(subgraph.body), .captures = std::move(subgraph.captures)};
 }
 

@@ -25,6 +25,13 @@ bool is_sparse(nb::handle object) {
          nb::hasattr(object, "nnz");
 }
 
+// The fields of its members, by name.
+std::optional<nb::dict> if_struct_field(nb::handle object) {
+  const nb::object members = nb::getattr(object, "field_dict", nb::none());
+  if (!PyDict_Check(members.ptr())) return std::nullopt;
+  return nb::borrow<nb::dict>(members);
+}
+
 // Every call into a session gives up the GIL, since it may wait for a run on another thread.
 template <typename Function>
 auto without_gil(const Function& function) {
@@ -181,11 +188,19 @@ class PythonSession {
   }
 
   nb::object read(nb::handle key) {
+    if (const std::optional<nb::dict> members = if_struct_field(key)) {
+      nb::dict values;
+      for (const auto& [member, field] : *members) values[member] = read(field);
+      return values;
+    }
     const std::string name = name_of_variable(key);
     return to_numpy(without_gil([&] { return session_.read(name); }));
   }
 
   void write(nb::handle key, nb::handle data) {
+    if (if_struct_field(key)) {
+      fail(ErrorKind::kType, "a field of structs has a variable for each member: write those");
+    }
     const std::string name = name_of_variable(key);
     const std::vector<Port>& variables = session_.variables();
     const auto found = std::ranges::find(variables, name, &Port::name);

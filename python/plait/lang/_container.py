@@ -71,12 +71,13 @@ def checked_indices(array: Any, key: Any) -> tuple[Any, ...]:
         if type(index) is not int:
             if is_symbolic(index):
                 continue
-            if not hasattr(index, "__index__"):
+            try:
+                index = indices[axis] = operator.index(index)
+            except TypeError:
                 raise InvalidTypeError(
                     f"the indices of this {kind} must be integers, and slicing is not supported, "
                     f"but one is of type {type(index).__name__}"
-                )
-            index = indices[axis] = operator.index(index)
+                ) from None
         if not 0 <= index - offset[axis] < shape[axis]:
             start = f" and offset {offset}" if any(offset) else ""
             raise KernelIndexError(
@@ -101,6 +102,19 @@ def fits(given: Shape, wanted: Shape) -> bool:
 
 def _reported(number: Any) -> Any:
     return int(number) if isinstance(number, bool) else number
+
+
+def _converted(entries: Any, dtype: DType) -> NDArray[Any]:
+    """A vector, a matrix or nested lists, with each entry as a store leaves it."""
+    if isinstance(entries, list | tuple) and all(type(entry) in (int, float) for entry in entries):
+        shape, numbers = (len(entries),), entries
+    else:
+        matrix: Any = as_matrix(entries)
+        shape, numbers = matrix.shape, [as_number(entry) for entry in matrix.scalars()]
+    if not dtype.is_float:
+        numbers = [stored_as(number, dtype) for number in numbers]
+    with np.errstate(over="ignore"):
+        return np.array(numbers, dtype.dtype).reshape(shape)
 
 
 class _Entries(MutableSequence[Any]):
@@ -190,12 +204,10 @@ class Container(TensorOwner):
         """`value` in this dtype: one number for all of an element, or an array of its shape."""
         if is_scalar(value):
             return stored_as(as_number(value), self.dtype)
-        if is_symbolic(value) or isinstance(value, Tensor):
+        if isinstance(value, Tensor) or (_plait.is_recording() and is_symbolic(value)):
             element: Any = ops.cast(value, self.dtype)
         elif isinstance(value, Matrix | list | tuple | range | np.ndarray):
-            matrix = as_matrix(value)
-            numbers = [stored_as(as_number(entry), self.dtype) for entry in matrix.scalars()]
-            element = np.array(numbers, self.dtype.dtype).reshape(matrix.shape)
+            element = _converted(value, self.dtype)
         else:
             raise KernelTypeError(
                 f"cannot assign '{type(value).__name__}' to '{type_name(self.element_type)}'"
@@ -221,6 +233,11 @@ class Container(TensorOwner):
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         """A copy of the present contents, of `total_shape`."""
+        if tracing.current is not None and is_recording():
+            raise InvalidTypeError(
+                f"to_numpy would give the {self._kind} as it was when the function was traced: "
+                "use ops.clone, which gives its value at that point of each call"
+            )
         return np.array(self._array, dtype, order="C")
 
     def from_numpy(self, arr: Any) -> None:

@@ -198,8 +198,8 @@ def field(
     """
     if not isinstance(layout, Layout):
         raise InvalidTypeError(f"layout must be ti.Layout.AOS or ti.Layout.SOA, not {layout!r}")
-    if not isinstance(name, str):
-        raise InvalidTypeError(f"a field's name must be a string, not {name!r}")
+    if not (isinstance(name, str) and isinstance(order, str | None)):
+        raise InvalidTypeError(f"a field's name and order must be strings: {name!r}, {order!r}")
     made = _unplaced(dtype, name)
     if shape is None:
         if offset is not None or order is not None:

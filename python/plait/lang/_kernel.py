@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -60,6 +61,8 @@ class Kernel:
 
     @functools.cached_property
     def _annotations(self) -> dict[str, Any]:
+        if not inspect.isfunction(inspect.unwrap(self.definition.function)):
+            self._refuse("a kernel is made from a function that `def` defines")
         written = self.definition.annotations()
         found = {}
         for position, (name, parameter) in enumerate(self.definition.signature.parameters.items()):
@@ -125,7 +128,8 @@ class Kernel:
             for x in parameters
         )
         with self._lock:
-            if key not in self._entries:
+            entry = self._entries.get(key)
+            if entry is None:
                 compiled = compile_kernel(self.definition, parameters)
                 entry = _Entry(Launch(compiled, parameters, list(self._annotations)))
                 drop = functools.partial(_drop, weakref.ref(self), key)
@@ -136,7 +140,7 @@ class Kernel:
                         entry.watched.append(value)
                 self._entries[key] = entry
                 _runtime.count_compilation()
-            return self._entries[key]
+            return entry
 
     def record(self, arguments: _Arguments) -> Any:
         return self._entry(arguments).launch.record(arguments)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from plait import _plait, ops
 from plait._plait import DType
@@ -13,7 +15,9 @@ from plait._tensor import Tensor
 
 from . import _config, _runtime
 from ._arguments import checked_scalars, scalars_of, tensor_of
-from ._dtypes import stored_as
+from ._container import split_type
+from ._dtypes import f16, f32, stored_as
+from ._matrix import Matrix
 from ._placed import Memory
 from ._specialization import (
     FieldOperand,
@@ -24,21 +28,29 @@ from ._specialization import (
     ValueParameter,
 )
 from ._struct import Struct
-from ._types import MatrixType, StructType
+from ._types import StructType
 from ._values import dtypes_in
 
 
-def _returned(kind: Any, results: Iterator[Any]) -> Any:
-    """Takes a number, an array or a tensor for each scalar, vector and matrix in `kind`."""
+def _reader(kind: Any) -> Callable[[Iterator[Any]], Any]:
+    """Makes a returned value from a result for each scalar, vector and matrix in `kind`."""
     if isinstance(kind, StructType):
-        members = {name: _returned(member, results) for name, member in kind.members.items()}
-        return Struct.of(members, None if _plait.is_recording() else kind)
-    result = next(results)
-    if isinstance(result, Tensor):
-        return result
-    if isinstance(kind, MatrixType):
-        return kind(result.ravel().tolist())
-    return int(result) if kind.is_bool else result
+        readers = {name: _reader(member) for name, member in kind.members.items()}
+        return lambda results: Struct.of(
+            {name: read(results) for name, read in readers.items()},
+            None if _plait.is_recording() else kind,
+        )
+    shape, dtype = split_type(kind)
+    # These entries stay NumPy's scalars, as in a vector that Python makes.
+    narrow = dtype is f32 or dtype is f16
+
+    def read(results: Iterator[Any]) -> Any:
+        result = next(results)
+        if isinstance(result, np.ndarray):
+            return Matrix.of(shape, list(result.flat) if narrow else result.ravel().tolist(), dtype)
+        return int(result) if type(result) is bool else result
+
+    return read
 
 
 def _recorded_scalar(scalar: Any, dtype: DType) -> Tensor:
@@ -56,7 +68,7 @@ class Launch:
         self, compiled: Specialization, parameters: Sequence[Parameter], names: Sequence[str]
     ) -> None:
         self._code = compiled.code
-        self._returns = compiled.returns
+        self._readers = [_reader(kind) for kind in compiled.returns]
         self._returns_tuple = compiled.returns_tuple
         self._returns_number = not compiled.returns_tuple and any(
             isinstance(kind, DType) and not kind.is_bool for kind in compiled.returns
@@ -108,7 +120,7 @@ class Launch:
 
     def runner(self) -> Any:
         """A function of the tuple of arguments. Where it can be, it is the launcher's own."""
-        return self._run if self._compounds or self._returns else self._launcher.run
+        return self._run if self._compounds or self._readers else self._launcher.run
 
     def _run(self, arguments: tuple[Any, ...]) -> Any:
         for position, kind, name in self._compounds:
@@ -119,7 +131,7 @@ class Launch:
         if self._returns_number:
             return results[0]
         remaining = iter(results)
-        values = tuple([_returned(kind, remaining) for kind in self._returns])
+        values = tuple([read(remaining) for read in self._readers])
         return values if self._returns_tuple else values[0] if values else None
 
     def record(self, arguments: tuple[Any, ...]) -> Any:

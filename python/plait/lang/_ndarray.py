@@ -6,7 +6,7 @@ import contextlib
 import copy
 import operator
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +51,11 @@ class Ndarray(Container):
             return super().__iter__()
         return map(self.__getitem__, range(self.shape[0]))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        made = object.__new__(type(self))
-        Ndarray.__init__(made, self.element_type, self.shape)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.element_type, self.shape, self._array), {"grad": self.grad}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Ndarray:
+        made = ndarray(self.element_type, self.shape)
         made.copy_from(self)
         made.grad = copy.deepcopy(self.grad, memo)
         return made
@@ -113,6 +115,12 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     if needs_grad:
         check_differentiable(made)
         made.grad = ndarray(dtype, shape)
+    return made
+
+
+def _restored(element_type: Any, shape: Shape, contents: Any) -> Ndarray:
+    made = ndarray(element_type, shape)
+    made.from_numpy(contents)
     return made
 
 

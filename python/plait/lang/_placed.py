@@ -139,11 +139,9 @@ class _DenseField(Field, Container):
         self._held = None
         vars(self).pop("_array", None)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        made = (MatrixField if self.element_shape else ScalarField)(self.element_type, self.name)
-        made._place(SNode(_snode.root, "dense", self.snode._extents), self.offset)
-        made.copy_from(self)
-        return made
+    def __reduce__(self) -> tuple[Any, ...]:
+        placed = None if self._node is None else (self.parent(), self.offset, self._array)
+        return _restored, (self.element_type, self.name, placed), {"grad": self.grad}
 
     def __str__(self) -> str:
         if self._node is None:
@@ -221,3 +219,11 @@ class MatrixField(_DenseField):
 
     def __repr__(self) -> str:
         return f"<{self.n}x{self.m} ti.Matrix.field>"
+
+
+def _restored(element_type: Any, name: str, placed: tuple[SNode, Shape, Any] | None) -> Field:
+    made = (MatrixField if element_type.shape() else ScalarField)(element_type, name)
+    if placed is not None:
+        made._place(*placed[:2])
+        made.from_numpy(placed[2])
+    return made

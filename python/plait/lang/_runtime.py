@@ -58,7 +58,9 @@ class _State:
     def __init__(self) -> None:
         self.compiled = 0
         self.serials = itertools.count()
-        self.seed: Tensor | None = None
+        self.seed = _plait.lasting_zeros((), _plait.uint64, "random_seed")
+        # Multiples of 2**64 over the golden ratio lie far apart, so no two seeds' calls meet.
+        self.seed.numpy()[()] = _config.config().random_seed * 0x9E3779B97F4A7C15 % 2**64
 
 
 caches: weakref.WeakSet[Cache] = weakref.WeakSet()
@@ -72,11 +74,6 @@ def fresh_name(stem: str) -> str:
 
 def seed() -> Tensor:
     """Seeds the draws of every kernel. Each call of one that draws adds 1 to it."""
-    if _state.seed is None:
-        made = _plait.lasting_zeros((), _plait.uint64, "random_seed")
-        # Multiples of 2**64 over the golden ratio lie far apart, so no two seeds' calls meet.
-        made.numpy()[()] = _config.config().random_seed * 0x9E3779B97F4A7C15 % 2**64
-        _state.seed = made
     return _state.seed
 
 

@@ -140,8 +140,17 @@ class SNode:
     def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
         refuse_sparse("quant_array")
 
+    def lazy_grad(self) -> NoReturn:
+        raise UnsupportedError("differentiating a kernel is not supported")
+
+    lazy_dual = lazy_grad
+
     def deactivate_all(self) -> None:
         """Does nothing, since the cells of a dense level are always active."""
+
+    def __reduce__(self) -> Any:
+        """A copy belongs to no `FieldsBuilder`."""
+        return "root" if self is root else (SNode, (self._parent, self._kind, self._extents))
 
     def __repr__(self) -> str:
         return "ti.root" if self._parent is None else f"<ti.SNode of type {self._kind}>"

@@ -1,8 +1,10 @@
 """Ndarrays, as Python uses them."""
 
 import copy
+import pickle
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -129,6 +131,35 @@ def test_copies_are_independent():
         array.copy_from(ti.ndarray(ti.f32, (2, 3)))
     with raises(TypeError, "Cannot copy from"):
         array.copy_from(plain)
+
+
+@pytest.mark.parametrize("copier", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_array_or_field_is_whole(copier):
+    placed = ti.Vector.field(2, ti.f32, 2, offset=1)
+    for original in (ti.Vector.ndarray(2, ti.f32, 3), placed):
+        original[1] = [1, 2]
+        copied = copier(original)
+        copied[2] = 5
+        assert (type(copied), copied.offset) == (type(original), original.offset)
+        assert (ops.sum(copied).item(), ops.sum(original).item()) == (13, 3)
+    assert copier(placed).parent(2) is ti.root
+
+
+def test_pytorch_is_reached_through_dlpack(monkeypatch):
+    class Imitation(np.ndarray):
+        def detach(self):
+            return self
+
+        cpu = detach
+
+    module = types.SimpleNamespace(from_dlpack=lambda x: np.from_dlpack(x).view(Imitation))
+    monkeypatch.setitem(sys.modules, "torch", module)
+    source, target = ti.Vector.field(2, ti.f32, 3), ti.Matrix.ndarray(2, 1, ti.i32, 3)
+    source.from_numpy(floats(3, 2))
+    exported = source.to_torch(keep_dims=True)
+    source.fill(0)
+    target.from_torch(exported)
+    assert_same(target.to_torch(), floats(3, 2, 1).astype(np.int32))
 
 
 def test_from_numpy_converts_as_a_cast_does():

@@ -181,7 +181,10 @@ def test_components_and_members_are_parts_of_their_variables(device):
     session = plait.Session(recorded(function, 2), device)
     assert session.run({"x0": [3.0, 4.0]}) == {"y0": 7, "y1": 4}
     assert session.read(vectors).tolist() == [[0, 3], [0, 4]]
-    assert session.read(structs.a).tolist() == [3, 4]
+    assert session.read(structs.a).tolist() == session.read(structs)["a"].tolist() == [3, 4]
+    for key, message in ((structs, "each member"), (vectors.get_scalar_field(0), "component")):
+        with pytest.raises(plait.Error, match=message):
+            session.write(key, [1, 2])
 
 
 def test_writes_from_python_are_recorded_in_order(device):
@@ -212,9 +215,9 @@ def test_control_flow(device):
         deposit(account, x)
 
     ir = plait.Ir()
+    body = ir.create_graph(step, plait.TensorSpec(("n",), plait.float32))
     with ir.main_graph:
         x = plait.input(("n",), name="x")
-        body = ir.create_graph(step, x)
         ops.call(body, x)
         ops.repeat(step, 2, x)
         ops.conditional(ops.sum(x) > 10, lambda: deposit(account, x), lambda: None)
@@ -248,6 +251,11 @@ def test_compile_uses_fields_by_reference(device):
     session = plait.Session(step.ir(account, floats(2), 1.0), device)
     session.run({"x": floats(2), "factor": 5.0})
     assert (session.read(account).tolist(), account[1]) == ([4, 108], 103)
+
+
+def test_a_compiled_function_cannot_take_a_field_to_numpy():
+    with raises(TypeError, "use ops.clone"):
+        plait.compile(lambda x: x.to_numpy())(ti.field(ti.f32, 2))
 
 
 def test_compile_knows_the_elements_of_its_arguments(device):
