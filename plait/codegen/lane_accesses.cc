@@ -78,7 +78,9 @@ Register LaneAccesses::emit_uniform(Instruction access, Register live) {
 // A lane that is not masked off lies within the buffer, so a small one needs only the low bits.
 Register LaneAccesses::addresses_of(const Instruction& access) {
   const bool is_regular = !access.mask.defined() && indices_.stride_of(access.index);
-  const bool is_small = provably_at_most(out_.kernel().buffers[access.buffer].elements, INT32_MAX);
+  const bool is_small =
+      provably_at_most(out_.kernel().buffers[access.buffer].elements, INT32_MAX) ||
+      provably_at_most(access.index, INT32_MAX);
   const bool narrow = is_small && !is_regular && out_.kernel().interruptible;
   return out_.cast(indices_.lanes_of(access.index, narrow ? DType::kInt32 : DType::kInt64),
                    DType::kInt64);

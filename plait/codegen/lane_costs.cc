@@ -24,6 +24,25 @@ bool only_reports(const Instruction& branch) {
          });
 }
 
+// Whether it is part of an address, or of a check's other path.
+bool folds_away(const Instruction& instruction) {
+  const Opcode opcode = instruction.opcode;
+  if (opcode != Opcode::kScalar)
+    return opcode == Opcode::kIndex || opcode == Opcode::kBind || opcode == Opcode::kAssign;
+  return instruction.op == ScalarOp::kNot ||
+         (instruction.op == ScalarOp::kCast && !instruction.result.dtype.is_float() &&
+          !instruction.operands[0].dtype.is_float());
+}
+
+// How much longer a loop runs because the lanes that have left it wait for the last.
+double waiting_in(const Instruction& loop) {
+  const auto tests_lanes = [](const Instruction& step) {
+    return step.opcode == Opcode::kReduceLanes;
+  };
+  if (loop.operands.empty() || std::ranges::none_of(loop.body, tests_lanes)) return 1;
+  return is_ragged(loop) ? 2 : 1.25;
+}
+
 }  // namespace
 
 double LaneCosts::of(const loops::Block& block) const {
@@ -38,7 +57,7 @@ double LaneCosts::of_loop(const Instruction& loop, int lanes, double body) const
   double trips = 0;
   if (is_ragged(loop)) {
     trips = std::max(1.0, kSegment / static_cast<double>(step));
-  } else if (bounds_are_data_ && !span.is_static()) {
+  } else if (by_user_ && !span.is_static()) {
     const Dim& extent = loop.variable.atom()->left;
     const double turns =
         extent.is_static() ? std::min(extent.estimate(), kUnknownTurns) : kUnknownTurns;
@@ -54,11 +73,12 @@ double LaneCosts::of(const Instruction& instruction, double body) const {
                              ? instruction.result
                              : instruction.operands.front();
   const double registers = std::max(1, value.lanes * value.dtype.bytes() / vector_bytes_);
+  if (by_user_ && value.lanes == 1 && folds_away(instruction)) return 0;
   switch (instruction.opcode) {
     case Opcode::kFor:
-      return of_loop(instruction, 1, body);
+      return waiting_in(instruction) * of_loop(instruction, 1, body);
     case Opcode::kWhile:
-      return 2 + kSegment * (1 + body);
+      return waiting_in(instruction) * (2 + kSegment * (1 + body));
     case Opcode::kIf:
       return only_reports(instruction) ? 1 : 1 + body;
     case Opcode::kConstant:
@@ -71,16 +91,17 @@ double LaneCosts::of(const Instruction& instruction, double body) const {
     case Opcode::kInterleave:
       return registers * static_cast<double>(instruction.operands.size());
     case Opcode::kGather:
-      return 1.5 * value.lanes;
+      if (!by_user_) return 1.5 * value.lanes;
+      return (value.dtype.bytes() < 4 && instruction.mask.defined() ? 5.0 : 2.5) * value.lanes;
     case Opcode::kScatter:
       return 3.0 * value.lanes;
     case Opcode::kStore:
-      return instruction.mask.defined() && value.lanes > 1 ? (bounds_are_data_ ? 3 : 8) * registers
+      return instruction.mask.defined() && value.lanes > 1 ? (by_user_ ? 3 : 8) * registers
                                                            : registers;
     case Opcode::kAtomic:
       return instruction.exclusive ? 2 : 20;
     case Opcode::kReduceLanes:
-      return bounds_are_data_ && value.dtype.is_bool() ? 2 : 6 + registers;
+      return by_user_ && value.dtype.is_bool() ? 2 : 6 + registers;
     case Opcode::kScalar:
       if (!value.dtype.is_float() &&
           (instruction.op == ScalarOp::kDiv || instruction.op == ScalarOp::kFmod))

@@ -8,8 +8,7 @@ namespace plait::codegen {
 class LaneCosts {
  public:
   // In a user's kernel, bounds come from arguments and data, so they tell little unless static.
-  LaneCosts(int vector_bytes, bool bounds_are_data)
-      : vector_bytes_(vector_bytes), bounds_are_data_(bounds_are_data) {}
+  LaneCosts(int vector_bytes, bool by_user) : vector_bytes_(vector_bytes), by_user_(by_user) {}
 
   double of(const loops::Block& block) const;
   // `body` is the cost of its body, which is not looked at.
@@ -19,7 +18,7 @@ class LaneCosts {
 
  private:
   int vector_bytes_;
-  bool bounds_are_data_;
+  bool by_user_;
 };
 
 }  // namespace plait::codegen

@@ -17,6 +17,8 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
+constexpr int64_t kBias = int64_t{1} << 31;
+
 // A mask is already as wide as the values that it came from, so bytes would take packing.
 DType staged_dtype(DType dtype) { return dtype.is_bool() ? DType::kInt32 : dtype; }
 
@@ -46,19 +48,26 @@ void LaneEffects::stage(Register value) {
   out_.store(slot.buffer, slot.offset, out_.cast(value, dtype));
 }
 
-// The vector that `symbol` is bound to, if any. A variable is never negative, so its low bits
-// will do if it is below 2^32.
-Register LaneEffects::staged_form(const Dim& symbol) const {
+// A variable is never negative, so its low bits will do if it is below 2^32. One that stands for
+// any `int32` has a bias, which is taken off here, so that the addresses need not.
+void LaneEffects::stage(const Dim& symbol) {
   const LaneIndices::Binding* binding = indices_.binding_of(symbol);
-  if (binding == nullptr) return {};
-  return provably_at_most(symbol.atom()->left, int64_t{1} << 32) ? binding->low : binding->whole;
+  if (binding == nullptr || variables_.contains(name_of(symbol))) return;
+  const Dim& extent = symbol.atom()->left;
+  Variable variable{provably_at_most(extent, 2 * kBias) ? binding->low : binding->whole, 0};
+  if (variable.value.dtype == DType::kInt32 && !provably_at_most(extent, kBias)) {
+    variable = {out_.apply(ScalarOp::kXor, {binding->low, out_.constant(INT32_MIN, binding->low)}),
+                kBias};
+  }
+  stage(variable.value);
+  variables_[name_of(symbol)] = variable;
 }
 
 void LaneEffects::stage(const Instruction& effect) {
   stage(live_);
   stage(effect.mask);
   for (const Register operand : effect.operands) stage(operand);
-  for (const Dim& symbol : effect.index.symbols()) stage(staged_form(symbol));
+  for (const Dim& symbol : effect.index.symbols()) stage(symbol);
 }
 
 Register LaneEffects::add(const Instruction& effect, Register live) {
@@ -104,6 +113,7 @@ void LaneEffects::flush() {
   reports_.clear();
   touched_.clear();
   slots_.clear();
+  variables_.clear();
   for (Stack& stack : stacks_) stack.used = 0;
 }
 
@@ -131,13 +141,12 @@ void LaneEffects::emit_lanes(const Block& effects) {
     std::set<std::string> bound;
     for (const Instruction& effect : effects) {
       for (const Dim& symbol : effect.index.symbols()) {
-        const Register vector = staged_form(symbol);
-        if (!vector.defined() || !bound.insert(name_of(symbol)).second) continue;
-        Register value = in_lane(vector);
-        if (value.dtype == DType::kInt32) value = out_.cast(value, DType::kUInt32);
-        out_.emit({.opcode = Opcode::kBind,
-                   .operands = {out_.cast(value, DType::kInt64)},
-                   .variable = symbol});
+        const auto found = variables_.find(name_of(symbol));
+        if (found == variables_.end() || !bound.insert(found->first).second) continue;
+        const auto [vector, bias] = found->second;
+        Register value = out_.cast(in_lane(vector), DType::kInt64);
+        if (bias != 0) value = out_.apply(ScalarOp::kAdd, {value, out_.index(bias)});
+        out_.emit({.opcode = Opcode::kBind, .operands = {value}, .variable = symbol});
       }
     }
     for (auto next = effects.begin(); next != effects.end();) {

@@ -7,9 +7,11 @@
 // own, behind one test.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "plait/codegen/lane_indices.h"
@@ -32,6 +34,10 @@ class LaneEffects {
   struct Slot {
     int buffer, offset;
   };
+  struct Variable {
+    loops::Register value;
+    int64_t bias;
+  };
   struct Stack {
     DType dtype;
     int buffer, used;
@@ -40,7 +46,7 @@ class LaneEffects {
   Slot new_slot(DType dtype);
   void stage(loops::Register value);
   void stage(const loops::Instruction& effect);
-  loops::Register staged_form(const Dim& symbol) const;
+  void stage(const Dim& symbol);
   loops::Register in_lane(loops::Register value);
   void under(loops::Register mask, const std::function<void()>& body);
   void emit_lanes(const loops::Block& effects);
@@ -54,6 +60,7 @@ class LaneEffects {
   std::set<int> touched_;
   std::vector<Stack> stacks_;
   std::map<int, Slot> slots_;  // By the id of a vector.
+  std::map<std::string, Variable> variables_;
   Slot result_{};
 };
 

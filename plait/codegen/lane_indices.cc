@@ -135,8 +135,14 @@ Register LaneIndices::within(const Dim& index, const Dim& extent) {
   const bool never_negative = provably_at_most(0, index);
   if (!stride || !stride->is_static() || std::abs(stride->value()) > kMostStride ||
       varies(extent)) {
-    const Register short_of_end = below(index, extent);
-    return never_negative ? short_of_end : both(out_, short_of_end, below(-1, index));
+    if (never_negative) return below(index, extent);
+    // As unsigned, a negative index is beyond any end.
+    const bool narrow = fits_int32(index) && fits_int32(extent);
+    const auto as_unsigned = [&](const Dim& dim) {
+      return out_.cast(lanes_of(dim, narrow ? DType::kInt32 : DType::kInt64),
+                       narrow ? DType::kUInt32 : DType::kUInt64);
+    };
+    return out_.apply(ScalarOp::kLess, {as_unsigned(index), as_unsigned(max(extent, 0))});
   }
   // Seen from the first lane, the others are near, so a limit that is far off can be clamped.
   const auto seen_from_first = [&](const Dim& limit) {

@@ -2,13 +2,16 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <vector>
 
 #include "plait/codegen/variation.h"
 #include "plait/graph/loops/kernel.h"
 
 namespace plait::codegen {
+
+// `loop` with a `kAccumulate` wherever it only adds to a local from outside it, or likewise
+// combines integers.
+loops::Instruction with_accumulations(const loops::Instruction& loop);
 
 class Survey {
  public:

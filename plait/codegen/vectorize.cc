@@ -64,15 +64,20 @@ class Vectorizer {
     const bool settled = by_user_ && body.lanes > 1 && is_long_axis(loop.body.back(), body.lanes);
     Choice inner = around(loop, std::move(body));
     if (settled || is_deep(loop)) return inner;
+    if (by_user_) {
+      return cheaper(loop.parallel ? users_loop(loop) : users_loop(with_accumulations(loop)),
+                     std::move(inner));
+    }
     const Survey survey(out_.kernel(), loop);
     if (!survey.possible || waits_for_elements(loop, survey)) return inner;
-    const int lanes = vector_bytes_ / std::min(survey.widest, 4);
-    if (by_user_) return cheaper(users_loop(loop, survey, lanes), std::move(inner));
+    const int lanes = lanes_for(survey);
     if (is_ragged(loop)) return choose_for_segment(loop, survey, lanes, std::move(inner));
     const int widest = lanes * (survey.along_row ? survey.row_chains() : survey.chains());
     Block outer = out_.collect([&] {
-      survey.along_row ? emit_row(loop, survey, lanes, widest)
-                       : emit_ranges(loop, survey, lanes, widest);
+      if (survey.along_row) return emit_row(loop, survey, lanes, widest);
+      const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
+      emit_range(loop, survey, widest, {loop.begin, rest, rest});
+      emit_range(loop, survey, lanes, {rest, whole_vectors(loop, lanes), loop.end});
     });
     const double cost = costs_.of(outer);
     return cheaper({std::move(outer), widest, cost}, std::move(inner));
@@ -100,6 +105,8 @@ class Vectorizer {
     return a.cost < b.cost ? std::move(a) : std::move(b);
   }
 
+  int lanes_for(const Survey& survey) const { return vector_bytes_ / std::min(survey.widest, 4); }
+
   // `instruction` as it is, but for its body.
   Choice around(const Instruction& instruction, Choice body) const {
     Choice whole{{instruction}, 1, costs_.of(instruction, body.cost)};
@@ -119,25 +126,27 @@ class Vectorizer {
     return loop.begin + (may_be_negative ? max(turns, 0) : turns) / lanes * lanes;
   }
 
-  // Passes of `widest` lanes, then of `lanes`, and then one under a mask.
-  void emit_ranges(const Instruction& loop, const Survey& survey, int lanes, int widest) {
-    const Dim rest = widest > lanes ? whole_vectors(loop, widest) : loop.begin;
-    emit_range(loop, survey, widest, {loop.begin, rest, rest});
-    emit_range(loop, survey, lanes, {rest, whole_vectors(loop, lanes), loop.end});
-  }
-
-  // The first call waits for every copy of the body, so a long one has a single copy, under a mask
-  // unless the turns fill whole vectors. So has one that spends its time in an inner loop.
-  Choice users_loop(const Instruction& loop, const Survey& survey, int lanes) {
-    constexpr int kLongBody = 96;
-    const bool few_turns = provably_at_most(loop.variable.atom()->left, lanes);
+  // The first call waits for every copy of the body, so there are at most two. A long body has one,
+  // under a mask unless the turns fill whole vectors. So has one that spends its time in an inner
+  // loop, and a segment, where the end of each loop is a branch that cannot be foreseen.
+  Choice users_loop(const Instruction& loop) {
+    constexpr int kLongBody = 96, kFunctionLength = 32;
+    const Survey survey(out_.kernel(), loop);
+    const int lanes = lanes_for(survey);
+    const bool few_turns = is_ragged(loop) || provably_at_most(loop.variable.atom()->left, lanes);
     const int widest = few_turns ? lanes : lanes * survey.users_chains();
-    if (!survey.private_fits(widest)) return {.cost = std::numeric_limits<double>::infinity()};
+    if (!survey.possible || !survey.private_fits(widest))
+      return {.cost = std::numeric_limits<double>::infinity()};
+    const bool has_one_copy = survey.length + kFunctionLength * survey.functions > kLongBody ||
+                              survey.inner_length > 0 || is_ragged(loop);
+    const Dim rest = whole_vectors(loop, widest);
     Block code = out_.collect([&] {
-      if (survey.length <= kLongBody && survey.inner_length == 0)
-        return emit_ranges(loop, survey, lanes, widest);
-      const bool whole = is_multiple(loop.end - loop.begin, widest);
-      emit_range(loop, survey, widest, {loop.begin, whole ? loop.end : loop.begin, loop.end});
+      if (has_one_copy && rest != loop.end)
+        return emit_range(loop, survey, widest, {loop.begin, loop.begin, loop.end});
+      if (widest == lanes) return emit_range(loop, survey, lanes, {loop.begin, rest, loop.end});
+      emit_range(loop, survey, widest, {loop.begin, rest, rest});
+      const bool whole = is_multiple(loop.end - loop.begin, lanes);
+      emit_range(loop, survey, lanes, {rest, whole ? loop.end : rest, loop.end});
     });
     const Instruction* first = nullptr;
     any_within(code, [&](const Instruction& step) { return is_loop(*(first = &step)); });

@@ -3,7 +3,9 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
+#include <algorithm>
 #include <string>
+#include <utility>
 
 #include "plait/devices/cpu/atomics.h"
 
@@ -85,11 +87,20 @@ void Accesses::prefetch(const Instruction& prefetch) {
                      b.getInt32(kRead), b.getInt32(kEveryCache), b.getInt32(kData)});
 }
 
+// A user's loop has many neighbouring elements, which then take one register between them.
+Value* Accesses::address_of(const Memory& memory, const Dim& index) {
+  auto& b = builder_;
+  if (!kernel_.interruptible) return b.CreateGEP(memory.element, memory.address, index_(index));
+  const auto [shared, displacement] = index_.displaced(index);
+  return b.CreateGEP(memory.element, b.CreateGEP(memory.element, memory.address, shared),
+                     b.getInt64(displacement));
+}
+
 Value* Accesses::atomic(const Instruction& atomic, Value* operand, Value* mask) {
   const Memory& memory = buffers_[atomic.buffer];
   const DType dtype = atomic.operands[0].dtype;
   operand = arithmetic_.cast(operand, dtype, stored(dtype));
-  Value* address = builder_.CreateGEP(memory.element, memory.address, index_(atomic.index));
+  Value* address = address_of(memory, atomic.index);
   if (mask != nullptr) address = divert(address, mask, 1);
   Value* old = nullptr;
   if (atomic.exclusive || kernel_.buffers[atomic.buffer].role == loops::Buffer::Role::kPrivate) {
@@ -115,19 +126,16 @@ Value* Accesses::emit(const Instruction& access, Register data, Value* source, V
   if (!contiguous && source == nullptr) {
     if (Value* gathered = emit_gather(memory, type, indices, mask)) return gathered;
   }
-  Value* address =
-      b.CreateGEP(memory.element, memory.address, contiguous ? index_(access.index) : indices);
+  Value* address = contiguous ? address_of(memory, access.index)
+                              : b.CreateGEP(memory.element, memory.address, indices);
   if (contiguous && mask == nullptr) {
     const auto plain = [&] { return emit_contiguous(access, data, address, source); };
     if (!access.streaming) return plain();
     emit_streaming(access, data, address, source, plain);
     return nullptr;
   }
-  if (mask != nullptr && contiguous && data.lanes > 1) {
-    if (data.dtype.bytes() < least_masked_bytes_)
-      return emulate_masked(memory, type, address, mask, source);
+  if (mask != nullptr && contiguous && data.lanes > 1)
     return emit_masked(memory, type, address, mask, source);
-  }
   if (mask != nullptr) address = divert(address, mask, data.lanes);
   if (contiguous || data.lanes == 1) return transfer(memory, type, address, source);
   return tag(memory, source != nullptr ? b.CreateMaskedScatter(source, address, memory.alignment)
@@ -221,60 +229,20 @@ Value* Accesses::divert(Value* address, Value* mask, int lanes) {
   return builder_.CreateSelect(mask, address, arithmetic_.splat(spare_, lanes));
 }
 
-// Some processors take many times longer over a masked store, and in a user's loop most masks are
-// all true.
+// Most masks are all true. That is worth a test where the processor has no masked move for the
+// elements, and before a user's stores, since on some processors a masked one is many times slower.
 Value* Accesses::emit_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
                              Value* source) {
   auto& b = builder_;
-  if (source == nullptr) {
-    return tag(memory, b.CreateMaskedLoad(type, address, memory.alignment, mask,
-                                          llvm::Constant::getNullValue(type)));
-  }
+  const bool is_native = std::cmp_greater_equal(memory.alignment.value(), least_masked_bytes_);
   const auto partly = [&] {
-    tag(memory, b.CreateMaskedStore(source, address, memory.alignment, mask));
+    if (!is_native) return emulate_masked(memory, address, mask, source);
+    return tag(memory, source != nullptr
+                           ? b.CreateMaskedStore(source, address, memory.alignment, mask)
+                           : b.CreateMaskedLoad(type, address, memory.alignment, mask,
+                                                llvm::Constant::getNullValue(type)));
   };
-  if (!kernel_.interruptible) {
-    partly();
-    return nullptr;
-  }
-  Value* whole = b.CreateAndReduce(mask);
-  arithmetic_.emit_if(whole, [&] { transfer(memory, type, address, source); });
-  arithmetic_.emit_if(b.CreateNot(whole), partly);
-  return nullptr;
-}
-
-// The processor's own gather, for 32-bit elements and indices; else null. It is no quicker than
-// moving the lanes one by one, but it takes a mask for nothing, and far less time to compile.
-Value* Accesses::emit_gather(const Memory& memory, llvm::Type* type, Value* indices, Value* mask) {
-  constexpr int kLanes = 8;
-  auto& b = builder_;
-  const auto* extension = llvm::dyn_cast<llvm::SExtInst>(indices);
-  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
-  if (!gathers_ || !kernel_.interruptible || extension == nullptr || vector == nullptr ||
-      vector->getNumElements() % kLanes != 0 || type->getScalarSizeInBits() != 32 ||
-      extension->getSrcTy()->getScalarSizeInBits() != 32)
-    return nullptr;
-  Value* signs = mask != nullptr ? b.CreateSExt(mask, extension->getSrcTy())
-                                 : llvm::Constant::getAllOnesValue(extension->getSrcTy());
-  Values parts;
-  for (unsigned first = 0; first < vector->getNumElements(); first += kLanes) {
-    const auto part = llvm::createSequentialMask(first, kLanes, 0);
-    Value* offsets = b.CreateShuffleVector(extension->getOperand(0), part);
-    llvm::Type* words = offsets->getType();
-    Value* gathered =
-        b.CreateIntrinsic(words, llvm::Intrinsic::x86_avx2_gather_d_d_256,
-                          {llvm::Constant::getNullValue(words), memory.address, offsets,
-                           b.CreateShuffleVector(signs, part), b.getInt8(4)});
-    parts.push_back(tag(memory, llvm::cast<llvm::Instruction>(gathered)));
-  }
-  return b.CreateBitCast(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b, parts), type);
-}
-
-// For elements that the processor has no masked move for. Most masks are all true.
-Value* Accesses::emulate_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
-                                Value* source) {
-  auto& b = builder_;
-  const int lanes = static_cast<int>(llvm::cast<llvm::FixedVectorType>(type)->getNumElements());
+  if (is_native && (source == nullptr || !kernel_.interruptible)) return partly();
   llvm::BasicBlock *whole = arithmetic_.new_block(), *partial = arithmetic_.new_block();
   llvm::BasicBlock* after = arithmetic_.new_block();
   b.CreateCondBr(b.CreateAndReduce(mask), whole, partial);
@@ -283,13 +251,7 @@ Value* Accesses::emulate_masked(const Memory& memory, llvm::Type* type, Value* a
   b.CreateBr(after);
 
   b.SetInsertPoint(partial);
-  Values operands = {b.CreateZExt(mask, arithmetic_.type_of(DType::kUInt8, lanes))};
-  if (source != nullptr) operands.push_back(source);
-  Value* some = arithmetic_.by_lane(operands, [&](const Values& elements, Value* lane) {
-    Value* own = b.CreateGEP(memory.element, address, lane);
-    own = divert(own, b.CreateIsNotNull(elements[0]), 1);
-    return transfer(memory, memory.element, own, source != nullptr ? elements[1] : nullptr);
-  });
+  Value* some = partly();
   partial = b.GetInsertBlock();
   b.CreateBr(after);
 
@@ -299,6 +261,52 @@ Value* Accesses::emulate_masked(const Memory& memory, llvm::Type* type, Value* a
   loaded->addIncoming(all, whole);
   loaded->addIncoming(some, partial);
   return loaded;
+}
+
+// The processor's own gather, if it has one for such elements; else null. It is no quicker than
+// moving the lanes one by one, but it takes a mask for nothing, and far less time to compile.
+Value* Accesses::emit_gather(const Memory& memory, llvm::Type* type, Value* indices, Value* mask) {
+  namespace intrinsic = llvm::Intrinsic;
+  auto& b = builder_;
+  if (auto* extension = llvm::dyn_cast<llvm::SExtInst>(indices);
+      extension != nullptr && extension->getSrcTy()->getScalarSizeInBits() == 32)
+    indices = extension->getOperand(0);
+  const unsigned bits = type->getScalarSizeInBits();
+  const unsigned index_bits = indices->getType()->getScalarSizeInBits();
+  const unsigned lanes = 256 / std::max(bits, index_bits);
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
+  if (!gathers_ || !kernel_.interruptible || bits < 32 || vector == nullptr ||
+      vector->getNumElements() % lanes != 0)
+    return nullptr;
+  const intrinsic::ID instruction =
+      index_bits == 32
+          ? (bits == 32 ? intrinsic::x86_avx2_gather_d_d_256 : intrinsic::x86_avx2_gather_d_q_256)
+          : (bits == 32 ? intrinsic::x86_avx2_gather_q_d_256 : intrinsic::x86_avx2_gather_q_q_256);
+  llvm::Type* words = type->getWithNewType(b.getIntNTy(bits));
+  Value* signs =
+      mask != nullptr ? b.CreateSExt(mask, words) : llvm::Constant::getAllOnesValue(words);
+  Values parts;
+  for (unsigned first = 0; first < vector->getNumElements(); first += lanes) {
+    const auto part = llvm::createSequentialMask(first, lanes, 0);
+    Value* chosen = b.CreateShuffleVector(signs, part);
+    Value* gathered =
+        b.CreateIntrinsic(chosen->getType(), instruction,
+                          {llvm::Constant::getNullValue(chosen->getType()), memory.address,
+                           b.CreateShuffleVector(indices, part), chosen, b.getInt8(bits / 8)});
+    parts.push_back(tag(memory, llvm::cast<llvm::Instruction>(gathered)));
+  }
+  return b.CreateBitCast(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b, parts), type);
+}
+
+Value* Accesses::emulate_masked(const Memory& memory, Value* address, Value* mask, Value* source) {
+  auto& b = builder_;
+  Values operands = {b.CreateZExt(mask, mask->getType()->getWithNewBitWidth(8))};
+  if (source != nullptr) operands.push_back(source);
+  return arithmetic_.by_lane(operands, [&](const Values& elements, Value* lane) {
+    Value* own = b.CreateGEP(memory.element, address, lane);
+    own = divert(own, b.CreateIsNotNull(elements[0]), 1);
+    return transfer(memory, memory.element, own, source != nullptr ? elements[1] : nullptr);
+  });
 }
 
 Value* Accesses::tag(const Memory& memory, llvm::Instruction* access) {

@@ -44,6 +44,7 @@ class Accesses {
     llvm::MDNode* alias_tag;
   };
 
+  Value* address_of(const Memory& memory, const Dim& index);
   Value* emit_contiguous(const loops::Instruction& access, loops::Register data, Value* address,
                          Value* source);
   void emit_streaming(const loops::Instruction& store, loops::Register data, Value* address,
@@ -56,8 +57,7 @@ class Accesses {
   Value* emit_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
                      Value* source);
   Value* emit_gather(const Memory& memory, llvm::Type* type, Value* indices, Value* mask);
-  Value* emulate_masked(const Memory& memory, llvm::Type* type, Value* address, Value* mask,
-                        Value* source);
+  Value* emulate_masked(const Memory& memory, Value* address, Value* mask, Value* source);
   static Value* tag(const Memory& memory, llvm::Instruction* access);
 
   const loops::Kernel& kernel_;

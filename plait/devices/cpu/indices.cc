@@ -1,5 +1,7 @@
 #include "plait/devices/cpu/indices.h"
 
+#include <llvm/IR/PatternMatch.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -10,6 +12,51 @@ namespace plait::cpu {
 
 using llvm::Value;
 using loops::ScalarOp;
+
+// A variable is never negative, so one for a signed integer has a bias, which each use takes off.
+void Indices::bind(const Dim& symbol, Value* value, int depth) {
+  namespace pattern = llvm::PatternMatch;
+  const std::string& name = symbol.atom()->name;
+  symbols_[name] = {value, depth};
+  biased_.erase(name);
+  Value* plain = nullptr;
+  const llvm::APInt* constant = nullptr;
+  const bool adds = match(value, m_Add(pattern::m_Value(plain), pattern::m_APInt(constant)));
+  if (!adds && !match(value, m_Sub(pattern::m_Value(plain), pattern::m_APInt(constant)))) return;
+  const Dim unbiased = Dim::index(name + "'", symbol.atom()->left);
+  if (unbiased.atom() == nullptr || !constant->isSignedIntN(40)) return;
+  symbols_[unbiased.atom()->name] = {plain, depth};
+  biased_[name] = unbiased + (adds ? 1 : -1) * constant->getSExtValue();
+}
+
+// Only sums and products are rebuilt, since they alone assume nothing of a symbol's range.
+Dim Indices::without_biases(const Dim& dim) const {
+  if (biased_.empty()) return dim;
+  try {
+    Dim sum = 0;
+    for (const Term& term : dim.terms()) {
+      Dim product = term.coefficient;
+      for (const auto& factor : term.factors) {
+        const auto found = factor->is_symbol() ? biased_.find(factor->name) : biased_.end();
+        product *= found != biased_.end() ? found->second : Dim::from_atom(factor);
+      }
+      sum += product;
+    }
+    return sum;
+  } catch (const Error&) {
+    return dim;  // A coefficient overflowed on the way.
+  }
+}
+
+std::pair<Value*, int64_t> Indices::displaced(const Dim& dim) {
+  std::vector<Term> terms = without_biases(dim).terms();
+  int64_t constant = 0;
+  if (!terms.empty() && terms.back().factors.empty()) {
+    constant = terms.back().coefficient;
+    terms.pop_back();
+  }
+  return {evaluate(Dim::from_terms(std::move(terms))).value, constant};
+}
 
 void Indices::divide_sizes(const Dim& dim) {
   const auto is_variable = [](const auto& atom) { return atom->kind == Atom::Kind::kIndex; };

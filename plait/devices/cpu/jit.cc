@@ -168,6 +168,9 @@ std::string Compiler::compile(const loops::Kernel& kernel, Output output) {
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;
   add_optimisations(passes, *machine_);
+  // A graph's kernels have few masks, which seldom leave their block.
+  if (kernel.interruptible && !target_.has("avx512f"))
+    passes.add(new_mask_pass(target_.has("avx2") ? 8 : 4));
   const auto type = output == Output::kObject ? llvm::CodeGenFileType::ObjectFile
                                               : llvm::CodeGenFileType::AssemblyFile;
   const bool refused = machine_->addPassesToEmitFile(passes, stream, nullptr, type);

@@ -9,8 +9,9 @@
 #include "plait/graph/loops/kernel.h"
 
 namespace llvm {
+class Pass;
 class TargetMachine;
-}
+}  // namespace llvm
 
 namespace plait::cpu {
 
@@ -31,6 +32,10 @@ class Compiler {
   Target target_;
   std::unique_ptr<llvm::TargetMachine> machine_;
 };
+
+// A pass for processors that keep masks in vector registers, of `lanes` 32-bit lanes. The pass
+// manager that is given it owns it.
+llvm::Pass* new_mask_pass(int lanes);
 
 // A kernel's machine code, whose memory is freed with the last pointer to it.
 using Code = std::shared_ptr<const Entry>;

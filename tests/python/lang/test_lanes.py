@@ -93,6 +93,24 @@ def test_inner_bounds_differ_by_lane(arch):
     check(sums, small, zeros)
 
 
+def test_a_serial_loop_adds_its_terms_in_lanes(arch):
+    def totals(x: Array, y: Array):
+        for i in range(y.shape[0]):
+            plus, mixed, seen = i, 1, 0
+            for j in range(x.shape[0]):
+                plus = plus + x[j] - j
+                if x[j] > i:
+                    mixed ^= x[j]
+            for j in range(x.shape[0]):
+                plus = x[j] - plus
+            for j in range(x.shape[0]):
+                plus += x[j]
+                seen = max(seen, plus)
+            y[i] = plus * 1000 + mixed + seen
+
+    check(totals, small, lambda _: zeros(1))
+
+
 def test_a_shared_load_is_not_made_for_lanes_that_skip_it(arch):
     def guarded(x: Array, far: Array, y: Array):
         for i in range(x.shape[0]):
