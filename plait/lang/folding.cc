@@ -196,14 +196,22 @@ int Folder::fold_unary(ScalarOp op, DType dtype, int a) {
   return skips ? scalar(op, dtype, source) : -1;
 }
 
+bool Folder::overflows(ScalarOp op, int a, int b) const {
+  if (dtype_of(a) != DType::kInt32) return false;
+  const int64_t first = *integer_of(a);
+  const int64_t second = *integer_of(b);
+  return !std::in_range<int32_t>(op == kAdd   ? first + second
+                                 : op == kSub ? first - second
+                                              : first * second);
+}
+
 int Folder::fold_integers(ScalarOp op, DType dtype, int a, int b) {
   if (op == kMin || op == kMax) return a == b ? a : -1;
-  if (const auto negated = match(b, kNeg); negated && op == kAdd) {
-    return scalar(kSub, dtype, a, (*negated)[0]);
-  }
   if (op == kSub) {
     if (a == b) return constant(0, dtype);
-    if (is_constant(b)) return scalar(kAdd, dtype, a, scalar(kNeg, dtype, b));
+    if (is_constant(b) && !overflows(kSub, constant(0, dtype), b)) {
+      return scalar(kAdd, dtype, a, scalar(kNeg, dtype, b));
+    }
     const auto sum = match(a, kAdd);
     if (sum && ((*sum)[0] == b || (*sum)[1] == b)) return (*sum)[(*sum)[0] == b ? 1 : 0];
   }
@@ -213,7 +221,7 @@ int Folder::fold_integers(ScalarOp op, DType dtype, int a, int b) {
   if (is(b, 1) && (op == kMul || op == kDiv || op == kPow)) return a;
   if (is(b, 2) && op == kPow) return scalar(kMul, dtype, a, a);
   const auto inner = op == kAdd || op == kMul ? match(a, op) : std::nullopt;
-  if (!inner || !is_constant((*inner)[1])) return -1;
+  if (!inner || !is_constant((*inner)[1]) || overflows(op, (*inner)[1], b)) return -1;
   return scalar(op, dtype, (*inner)[0], scalar(op, dtype, (*inner)[1], b));
 }
 

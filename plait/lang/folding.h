@@ -78,6 +78,10 @@ class Folder {
   // The `bool` of which it is a cast to an integer, or -1.
   int truth_in(int value) const;
 
+  // Whether +, - or * wraps on two `int32` constants. An index that wraps may count as out of
+  // range, so no rule may make one do so.
+  bool overflows(ScalarOp op, int a, int b) const;
+
   // Each gives a simpler value, or -1.
   int evaluate(ScalarOp op, DType dtype, const std::array<int, 3>& operands);
   int fold_unary(ScalarOp op, DType dtype, int a);

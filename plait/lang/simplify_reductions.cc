@@ -49,15 +49,17 @@ class ReductionFinder {
     const Instruction* step = sources_[store.operands[0]].instruction;
     if (step == nullptr || step->opcode != Opcode::kScalar) return;
     const ScalarOp op = step->op;
-    if (op != kAdd && op != kSub && op != kMul && (op < kMax || op > kOr)) return;
+    const DType dtype = code_.values[step->results[0]];
+    // To negate an integer might overflow where to subtract it does not.
+    if (op == kSub ? !dtype.is_float() : op != kAdd && op != kMul && (op < kMax || op > kOr))
+      return;
     const auto is_present_value = [&](int value) {
       const Source& source = sources_[value];
       return source.instruction != nullptr && source.instruction->array == store.array &&
              source.loop == loop && source.writes == writes_[store.array];
     };
     const bool first = is_present_value(step->operands[0]);
-    if (!first &&
-        !(commutes(op, code_.values[step->results[0]]) && is_present_value(step->operands[1]))) {
+    if (!first && !(commutes(op, dtype) && is_present_value(step->operands[1]))) {
       return;
     }
     store.opcode = Opcode::kAtomic;
