@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from plait._plait import ScalarOp
 
 from . import _arithmetic
@@ -20,7 +22,7 @@ Atomic = Callable[[Any, Any], Any]
 def _fits(place: Place, value: Any) -> bool:
     if isinstance(value, Matrix):
         return value.shape == place.shape
-    return is_scalar(value) or (bool(place.shape) and isinstance(value, (list, tuple)))
+    return is_scalar(value) or (bool(place.shape) and isinstance(value, (list, tuple, np.ndarray)))
 
 
 def _atomic(name: str, op: ScalarOp, compute: Callable[[Expr, Expr], Expr]) -> Atomic:
@@ -38,8 +40,8 @@ def _atomic(name: str, op: ScalarOp, compute: Callable[[Expr, Expr], Expr]) -> A
                 f"unsupported operand type(s) for '{name}': "
                 f"'{describe(place)}' and '{describe(value)}'"
             )
-        compilation.open_guards()
         builder, array = compilation.builder, place.array
+        place.prepare_to_write()
         done = _ON_BITS.get(op, op) if array.dtype.is_bool else op
         olds = []
         for indices, scalar in zip(place.entries(), place.scalars_for(value), strict=True):

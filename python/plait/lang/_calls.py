@@ -105,7 +105,7 @@ class Function:
 
         def give(value: Any) -> None:
             if returns.annotations and value is not None:
-                pairs = zip(returns.split(value), returns.annotations, strict=True)
+                pairs = zip(returns.split(load(value)), returns.annotations, strict=True)
                 parts = [_cast_if_scalar_type(*pair) for pair in pairs]
                 value = tuple(parts) if returns.is_tuple else parts[0]
             results[0] = value

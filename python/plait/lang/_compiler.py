@@ -12,7 +12,7 @@ from ._compilation import Compilation, compiling, current
 from ._diagnostics import located
 from ._errors import CompilationError
 from ._frames import Frame
-from ._places import Array, place_of_type
+from ._places import Array, as_variables, place_of_type
 from ._positions import Shape
 from ._scalars import Expr
 from ._signatures import Returns
@@ -26,6 +26,7 @@ from ._specialization import (
     ValueOperand,
 )
 from ._statements import run
+from ._struct import Struct
 from ._values import dtypes_in, rebuild
 from ._views import NdarrayView
 
@@ -44,7 +45,9 @@ def _argument(position: int, name: str, parameter: Parameter) -> Any:
         )
         compilation.operands[array] = ValueOperand(position, part)
         scalars.append(Expr(compilation.builder.load(array, ()), dtype))
-    return rebuild(parameter.element_type, scalars)
+    value = rebuild(parameter.element_type, scalars)
+    # As in Taichi, only a struct's members can be assigned to.
+    return as_variables(value, name) if isinstance(value, Struct) else value
 
 
 def _result(name: str, dtype: DType, shape: Shape) -> Array:

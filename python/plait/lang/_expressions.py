@@ -79,6 +79,10 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
 
 
 def value_of(frame: Frame, node: ast.expr) -> Any:
+    """What it holds at present. Each item of a display is read before the next is evaluated."""
+    if isinstance(node, (ast.Tuple, ast.List)):
+        items = values_of(frame, node.elts)
+        return items if isinstance(node, ast.List) else tuple(items)
     return load(evaluate(frame, node))
 
 
@@ -191,6 +195,10 @@ def _items(frame: Frame, nodes: list[ast.expr], loaded: bool = False) -> list[An
         else:
             items.append(value_of(frame, node) if loaded else evaluate(frame, node))
     return items
+
+
+def values_of(frame: Frame, nodes: list[ast.expr]) -> list[Any]:
+    return _items(frame, nodes, loaded=True)
 
 
 def _dictionary(frame: Frame, node: ast.Dict) -> dict[Any, Any]:

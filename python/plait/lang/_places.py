@@ -40,6 +40,7 @@ class Array:
     is_local: bool = False
     is_private: bool = False  # Each turn of a parallel loop has its own.
     clamps: bool = False
+    is_snapshot: bool = False  # It is a real function's copy of a shared variable.
 
     @functools.cached_property
     def id(self) -> int:
@@ -57,7 +58,7 @@ class Place:
     It is all that lies under `prefix`, unless `chosen` lists its entries, as for a swizzle.
     """
 
-    __slots__ = ("array", "chosen", "in_range", "prefix", "shape")
+    __slots__ = ("array", "chosen", "in_range", "origin", "prefix", "shape")
 
     def __init__(
         self,
@@ -72,6 +73,7 @@ class Place:
         self.shape = shape
         self.in_range = in_range  # It is known to be.
         self.chosen = chosen
+        self.origin = array.compilation.origin  # An index out of range is blamed on this line.
 
     @property
     def type(self) -> Any:
@@ -110,12 +112,23 @@ class Place:
         compilation, array = self.array.compilation, self.array.id
         if not self.in_range:
             compilation.open_guards()
+            compilation.set_origin(self.origin)
         load = compilation.builder.load
         return self.value_from([load(array, indices) for indices in self.entries()])
 
+    def prepare_to_write(self) -> None:
+        if self.array.is_snapshot:
+            raise KernelSyntaxError(
+                "a `real_func` cannot change a variable that the turns of a parallel loop share: "
+                "use a field, or a `ti.func`"
+            )
+        self.array.compilation.open_guards()
+        if not self.in_range:
+            self.array.compilation.set_origin(self.origin)
+
     def store(self, value: Any) -> None:
         compilation, array = self.array.compilation, self.array.id
-        compilation.open_guards()
+        self.prepare_to_write()
         for indices, scalar in zip(self.entries(), self.scalars_for(value), strict=True):
             compilation.builder.store(array, indices, scalar.id)
 

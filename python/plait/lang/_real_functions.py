@@ -21,7 +21,7 @@ from ._signatures import Returns, as_ndarray, is_ndarray, is_template
 from ._source import Definition
 from ._statements import run
 from ._struct import Struct
-from ._types import RefType, matrix_type, resolve_type, type_name
+from ._types import RefType, resolve_type, type_name
 from ._values import convert, dtypes_in, flatten, rebuild, type_of
 
 # Makes an argument anew within the function, from its parameters and its copies of variables.
@@ -34,6 +34,11 @@ def _exprs(element_type: Any, ids: Iterator[int]) -> Any:
 
 def _ids(values: Sequence[Any]) -> list[int]:
     return [as_expr(scalar).id for value in values for scalar in flatten(value)]
+
+
+def _is_lent(variable: Array) -> bool:
+    """Whether it may only be read, since to copy it back would undo other turns' writes."""
+    return variable.is_shared or variable.is_snapshot
 
 
 class _Same:
@@ -84,17 +89,12 @@ class _Crossing:
     def _take_place(self, place: Place) -> Remake:
         array, copy = place.array, None
         if array.is_local:
-            if array.is_shared:
-                raise KernelSyntaxError(
-                    "a variable that the turns of a parallel loop share cannot be passed to a "
-                    "`real_func` by reference: use a field, or a `ti.func`"
-                )
             if array not in self.variables:
                 self.variables.append(array)
             copy = self.variables.index(array)
         entries = [place.prefix] if place.chosen is None else place.chosen
         self.values += [index for indices in entries for index in indices]
-        where = array if copy is None else (copy, array.dtype, array.element_shape)
+        where = array if copy is None else (copy, array.element_shape, _is_lent(array))
         self.key.append((where, place.shape, place.chosen is None))
 
         def remake(ids: Iterator[int], copies: Sequence[Place]) -> Place:
@@ -129,13 +129,17 @@ def _prepared(definition: Definition, name: str, annotation: Any, argument: Any)
 
 
 def _compile_body(
-    definition: Definition, remakes: dict[str, Remake], parameters: list[int], copied: list[Any]
+    definition: Definition,
+    remakes: dict[str, Remake],
+    parameters: list[int],
+    variables: list[tuple[Any, bool]],
 ) -> None:
-    """`parameters` starts with the values of the variables, whose types are in `copied`."""
+    """The first parameters hold `variables`, of which each is a type and whether it is lent."""
     builder, returns, ids = current().builder, Returns.of(definition), iter(parameters)
-    copies = [declare(element_type, "reference") for element_type in copied]
-    for copy in copies:
+    copies = [declare(element_type, "reference") for element_type, _ in variables]
+    for copy, (_, is_lent) in zip(copies, variables, strict=True):
         copy.store(_exprs(copy.type, ids))
+        copy.array.is_snapshot = is_lent
 
     def leave(values: Sequence[Any]) -> None:
         results = map(convert, values, returns.types())
@@ -143,7 +147,9 @@ def _compile_body(
 
     frame = Frame(definition, lambda value: leave(returns.checked(value, "function")), is_real=True)
     frame.immutable = {name: remake(ids, copies) for name, remake in remakes.items()}
-    frame.scopes[0].update(frame.immutable)
+    for name, value in frame.immutable.items():
+        is_own = isinstance(value, Struct) and is_running(value)
+        frame.scopes[0][name] = as_variables(value, name) if is_own else value
     if run(frame, bool(returns.annotations), "Function") is None:
         leave([0] * len(returns.annotations))
 
@@ -158,13 +164,14 @@ def call_real_function(
         for name, argument in given.items()
     }
     variables = [Place(a, (), a.element_shape, in_range=True) for a in crossing.variables]
-    copied = [matrix_type(a.element_shape, a.dtype) for a in crossing.variables]
     arguments = _ids(load(variables)) + crossing.values
     dtypes = tuple(map(builder.dtype_of, arguments))
 
     key = (definition, dtypes, *crossing.key)
     if key not in compilation.functions:
-        results = [dtype for kind in (*returns.types(), *copied) for dtype in dtypes_in(kind)]
+        copied = [(variable.type, _is_lent(variable.array)) for variable in variables]
+        kinds = [*returns.types(), *(variable.type for variable in variables)]
+        results = [dtype for kind in kinds for dtype in dtypes_in(kind)]
         function = builder.begin_function(definition.name, dtypes, results)
         compilation.functions[key] = function
         outer, compilation.position = compilation.position, Position()
@@ -175,7 +182,9 @@ def call_real_function(
     ids = iter(builder.call(compilation.functions[key], arguments))
     values = tuple(_exprs(element_type, ids) for element_type in returns.types())
     for variable in variables:
-        variable.store(_exprs(variable.type, ids))
+        value = _exprs(variable.type, ids)
+        if not _is_lent(variable.array):
+            variable.store(value)
     if returns.is_tuple:
         return values
     return values[0] if values else None

@@ -10,7 +10,7 @@ from typing import Any
 from plait._plait import DType
 
 from ._errors import KernelSyntaxError, KernelTypeError
-from ._places import describe
+from ._places import describe, load
 from ._scalars import is_scalar
 from ._source import Definition
 from ._types import MatrixType, NdarrayType, Template, resolve_type, type_name
@@ -112,7 +112,7 @@ class Returns:
                     "as in `def f() -> ti.f32`"
                 )
             return []
-        values = self.split(value)
+        values = self.split(load(value))
         for part, element_type in zip(values, self.types(), strict=True):
             if part is None or (is_scalar(part) and not isinstance(element_type, DType)):
                 raise KernelTypeError(

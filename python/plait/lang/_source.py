@@ -142,7 +142,7 @@ class Definition:
         try:
             if name in self._cells:
                 return self._cells[name].cell_contents
-            for names in (self._names_around, self._written.__globals__):
+            for names in (self._written.__globals__, self._names_around):
                 if name in names:
                     return names[name]
             return getattr(builtins, name)

@@ -16,7 +16,16 @@ from ._conditions import as_condition
 from ._diagnostics import located
 from ._dtypes import i32
 from ._errors import KernelIndexError, KernelSyntaxError, KernelTypeError
-from ._expressions import OPERATORS, callee_of, evaluate, items_of, spelling, unsupported, value_of
+from ._expressions import (
+    OPERATORS,
+    callee_of,
+    evaluate,
+    items_of,
+    spelling,
+    unsupported,
+    value_of,
+    values_of,
+)
 from ._field import Field
 from ._frames import Frame, Loop
 from ._matrix import Matrix
@@ -151,7 +160,9 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
 def _return(frame: Frame, node: ast.Return) -> Jump:
     if not frame.is_real and frame.compilation.position.depth > frame.first_depth:
         raise KernelSyntaxError("Return inside non-static if/for is not supported")
-    value = node.value and value_of(frame, node.value)
+    # `return x[i]` gives the element itself, which the caller of a `func` may then change.
+    names_one = isinstance(node.value, (ast.Subscript, ast.Attribute))
+    value = node.value and (evaluate if names_one else value_of)(frame, node.value)
     frame.gave_a_value |= value is not None
     frame.give(value)
     return Jump.EMITTED if frame.is_real else Jump.RETURN
@@ -213,7 +224,7 @@ def _static_for(frame: Frame, node: ast.For) -> Jump | None:
 
 
 def _range(frame: Frame, call: ast.Call) -> Ndrange:
-    ends = load(evaluate(frame, ast.copy_location(ast.List(call.args, ast.Load()), call)))
+    ends = values_of(frame, call.args)
     if len(ends) not in (1, 2) or call.keywords:
         raise KernelSyntaxError(f"Range should have 1 or 2 arguments, found {len(ends)}")
     for position, end in enumerate(ends):

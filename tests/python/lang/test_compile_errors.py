@@ -31,7 +31,7 @@ def increment(p: ti.template()): p += 1
 @ti.real_func
 def weigh(weight: ti.types.ndarray()): pass
 @ti.real_func
-def refer(p: ti.ref(int)): pass
+def refer(p: ti.ref(int)): p += 1
 @ti.real_func
 def untyped(p): pass
 @ti.real_func

@@ -30,6 +30,24 @@ def test_arguments_are_copied_unless_they_are_templates(device):
     assert a.tolist() == [0, 5]
 
 
+def test_a_func_returns_an_element_by_reference_and_a_struct_argument_can_change(device):
+    counts, step = ti.Vector.field(2, int, 3), ti.types.struct(size=int)
+
+    @ti.func
+    def cell(i):
+        return counts[i % 3]
+
+    @ti.kernel
+    def count(by: step) -> tuple[int, int]:
+        by.size *= 2
+        for i in range(7):
+            cell(i).y += by.size
+        return cell(0).y, ti.atomic_add(cell(0), 1).y
+
+    assert list(count(step(5))) == [30, 30]
+    assert counts.to_numpy().tolist() == [[1, 31], [0, 20], [0, 20]]
+
+
 def test_a_func_recurses_at_compile_time(device):
     @ti.func
     def power(x, n: ti.template()):
@@ -163,6 +181,22 @@ def test_references_reach_variables_and_elements(device):
     out = np.zeros(2, np.int32)
     assert call(out, 1).to_list() == [3, 132, 0, 60]
     assert out.tolist() == [0, 50_000]
+
+
+def test_a_real_function_reads_a_variable_that_parallel_turns_share(device):
+    @ti.real_func
+    def entry(table: ti.ref(ti.math.ivec2), i: int) -> int:
+        return table[i] if i < 2 else entry(table, i - 2)
+
+    @ti.kernel
+    def call(out: ARRAY):
+        table = ti.Vector([5, 6])
+        for i in out:
+            out[i] = entry(table, i)
+
+    out = np.zeros(5, np.int32)
+    call(out)
+    assert out.tolist() == [5, 6, 5, 6, 5]
 
 
 def test_a_real_function_is_compiled_for_each_template_value(device, capsys):

@@ -117,6 +117,20 @@ def test_out_of_range_reads_zero_drops_writes_and_warns_once(device):
     assert "index (7, 0) of a" in str(caught[0].message)
 
 
+def test_the_line_that_is_named_is_that_of_the_subscript(device):
+    @ti.func
+    def after(a: ARRAY, i):
+        return a[i + 1]
+
+    @ti.kernel
+    def last(a: ARRAY) -> float:
+        return after(a, 2)
+
+    line = inspect.getsourcelines(after)[1] + 2
+    with pytest.warns(match=f"test_indexing.py:{line}: kernel last"):
+        last(np.ones(3))
+
+
 @pytest.mark.parametrize("setting", ["debug", "check_out_of_bound"])
 def test_out_of_range_raises_if_asked_to(device, setting):
     ti.init(device, **{setting: True})
