@@ -1,7 +1,5 @@
 #include "python/bindings/conversions.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <unordered_map>
 
@@ -172,13 +170,7 @@ nb::handle Imported::operator*() {
 }
 
 ReleasedGil::~ReleasedGil() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    // Python is exiting, and ends a daemon thread by unwinding it, which would abort the process
-    // on leaving a destructor. The thread waits for the end instead.
-    while (true) pause();
-  }
+  unless_exiting([&] { PyEval_RestoreThread(state_); });
 }
 
 TensorHandle::~TensorHandle() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <optional>
@@ -46,6 +47,17 @@ class ReleasedGil {
  private:
   PyThreadState* state_;
 };
+
+// Python ends a daemon thread at exit by unwinding it, when it next asks for the GIL. That would
+// abort the process, so around `call`, which throws nothing else, the thread waits for the end.
+template <typename Call>
+auto unless_exiting(const Call& call) {
+  try {
+    return call();
+  } catch (...) {
+    while (true) pause();
+  }
+}
 
 // The native part of `plait.Tensor`.
 struct TensorHandle {

@@ -116,14 +116,32 @@ nb::object decode(std::string_view text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
+class AcquiredGil {
+ public:
+  AcquiredGil() : state_(unless_exiting([] { return PyGILState_Ensure(); })) {}
+  AcquiredGil(const AcquiredGil&) = delete;
+  AcquiredGil& operator=(const AcquiredGil&) = delete;
+  ~AcquiredGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+// These two say nothing once Python has begun to exit.
+
 void print_text(std::string_view text) {
-  const nb::gil_scoped_acquire gil;
+  if (Py_IsInitialized() == 0) return;
+  const AcquiredGil gil;
   const nb::object stream = nb::borrow(PySys_GetObject("stdout"));
-  if (stream.is_valid() && !stream.is_none()) stream.attr("write")(decode(text));
+  if (!stream.is_valid() || stream.is_none()) return;
+  const nb::object decoded = decode(text);
+  const auto write = [&] { return PyFile_WriteObject(decoded.ptr(), stream.ptr(), Py_PRINT_RAW); };
+  if (unless_exiting(write) != 0) throw nb::python_error();
 }
 
 void warn_out_of_range(std::string_view message) {
-  const nb::gil_scoped_acquire gil;
+  if (Py_IsInitialized() == 0) return;
+  const AcquiredGil gil;
   warn(*range_warning, decode(message));
 }
 

@@ -38,7 +38,9 @@ std::string callers_line() {
 }
 
 void warn(nb::handle category, nb::handle text) {
-  if (PyErr_WarnFormat(category.ptr(), callers_frame().second + 1, "%U", text.ptr()) != 0) {
+  const int level = callers_frame().second + 1;
+  if (unless_exiting([&] { return PyErr_WarnFormat(category.ptr(), level, "%U", text.ptr()); }) !=
+      0) {
     throw nb::python_error();
   }
 }

@@ -170,3 +170,28 @@ def test_ctrl_c_stops_a_kernel_that_never_ends(device, tmp_path):
             process.send_signal(signal.SIGINT)
             assert process.stdout.readline() == "stopped 4\n"
     assert process.returncode == 0
+
+
+def test_python_exits_quietly_while_a_daemons_kernel_prints(tmp_path):
+    script = tmp_path / "daemon.py"
+    script.write_text("""
+import sys, threading
+import plait.lang as ti
+
+@ti.kernel
+def chatter():
+    while True:
+        print("more")
+
+class Listener(threading.Event):
+    def write(self, text=""):
+        self.set()
+
+    flush = write
+
+sys.stdout = Listener()
+threading.Thread(target=chatter, daemon=True).start()
+sys.stdout.wait()
+""")
+    done = subprocess.run([sys.executable, script], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
