@@ -32,17 +32,21 @@ void express_in_size(Block& body, const Dim& bound, const Dim& size) {
   }
 }
 
-// Replaces each bound that depends on data, but on none that the nest computes. Gives those bounds,
-// in the order of their sizes.
+// Replaces each bound that depends on data, but on none that the nest computes. Gives the values
+// of the new sizes.
 std::vector<Dim> replace_bounds(loops::Kernel& kernel) {
   const Names inside = variables_of(kernel.body.back());
-  std::vector<Dim> bounds, sizes;
+  std::vector<Dim> bounds, sizes, values;
   loops::walk(kernel.body, [&](Instruction& loop) {
     if (!is_loop(loop) || loop.begin != 0 || holds_any(loop.end, inside)) return;
     if (has_variable(loop.end)) {
       const size_t position = std::ranges::find(bounds, loop.end) - bounds.begin();
       if (bounds.empty()) add_size(kernel);  // It tells whether the others have been measured.
       if (position == bounds.size()) {
+        // An outer loop's size may have come into it.
+        Dim value = max(loop.end, 0);
+        for (size_t i = 0; i < sizes.size(); ++i) value = value.substitute(sizes[i], values[i]);
+        values.push_back(value);
         bounds.push_back(loop.end);
         sizes.push_back(add_size(kernel));
       }
@@ -55,7 +59,7 @@ std::vector<Dim> replace_bounds(loops::Kernel& kernel) {
     loop.variable = variable;
     loop.typical.reset();
   });
-  return bounds;
+  return values;
 }
 
 }  // namespace
@@ -78,7 +82,7 @@ void measuring_bounds(loops::Kernel& kernel, const std::function<void()>& schedu
     for (Instruction& instruction : prologue) out.emit(std::move(instruction));
     out.store(kernel.measured, 0, out.index(1));
     for (size_t i = 0; i < bounds.size(); ++i)
-      out.store(kernel.measured, i + 1, out.index(max(bounds[i], 0)));
+      out.store(kernel.measured, i + 1, out.index(bounds[i]));
   });
   remove_dead_code(measure);
   body = out.collect([&] {

@@ -50,7 +50,7 @@ bool split(Instruction& loop) {
   const auto divides_loop = [&](const Atom& quotient) {
     inner_extent = quotient.right;
     return quotient.left == loop.variable && inner_extent != loop.end &&
-           !has_variable(inner_extent) && provably_at_most(0, inner_extent) &&
+           !has_variable(inner_extent) && (!inner_extent.is_static() || inner_extent > 0) &&
            loop.end % inner_extent == 0;
   };
   if (!any_quotient(loop.body, loop.variable, divides_loop)) return false;

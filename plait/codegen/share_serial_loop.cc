@@ -116,8 +116,11 @@ bool split_reduction(loops::Kernel& kernel, Block::iterator loop) {
         };
         const int buffer = buffers[id];
         Block body = out.collect([&] { add(out.load(buffer, other)); });
-        out.emit(
-            {.opcode = Opcode::kFor, .variable = other, .end = others, .body = std::move(body)});
+        out.emit({.opcode = Opcode::kFor,
+                  .variable = other,
+                  .end = others,
+                  .compact = true,
+                  .body = std::move(body)});
         add(out.read(partials[id]));
       }
       for (Instruction& instruction : rest) out.emit(std::move(instruction));

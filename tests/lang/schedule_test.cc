@@ -69,7 +69,7 @@ std::string outline(const loops::Block& block) {
       if (loops::has_body(step.opcode)) parts.back() += "{" + outline(step.body) + "}";
     };
     if (step.opcode == Opcode::kFor)
-      add(step.compact ? "edge" : step.parallel ? "parallel" : "for");
+      add(step.compact ? "compact" : step.parallel ? "parallel" : "for");
     if (step.opcode == Opcode::kIf) add("if");
     if (step.opcode == Opcode::kWhile) add("while");
     if (step.opcode == Opcode::kLoad) add("load");
@@ -159,7 +159,7 @@ TEST(Edges, AnotherArraysEndLeavesOneEdge) {
       %v = load x[%i]
       store y[%i], %v
     })");
-  EXPECT_EQ(outline(kernel, {split_edges}), "parallel{load store} edge{load report? store?}");
+  EXPECT_EQ(outline(kernel, {split_edges}), "parallel{load store} compact{load report? store?}");
   expect_same_results(kernel, kLineSizes);
 }
 
@@ -173,8 +173,9 @@ TEST(Edges, BothEndsShareOneCopy) {
       %v = add(%a, %b)
       store y[%i], %v
     })");
-  EXPECT_EQ(outline(kernel, {split_edges}),
-            "for{edge{report? load? report? load? report? store?} if{parallel{load load store}}}");
+  EXPECT_EQ(
+      outline(kernel, {split_edges}),
+      "for{compact{report? load? report? load? report? store?} if{parallel{load load store}}}");
   expect_same_results(kernel, kLineSizes);
 }
 
@@ -219,7 +220,7 @@ TEST(Edges, AnInnerLoopsChecksAreMadeOnce) {
       }
     })");
   EXPECT_THAT(outline(kernel, {privatize_inner_totals, demote_atomics, split_edges}),
-              testing::StartsWith("parallel{for{load load accumulate} load? store?} edge{"));
+              testing::StartsWith("parallel{for{load load accumulate} load? store?} compact{"));
   expect_same_results(kernel, {{50, 7, 50}, {50, 0, 50}, {5, 9, 5}, {50, 7, 20}, {3000, 30, 3000}});
 }
 
@@ -323,7 +324,7 @@ TEST(Totals, TheLastTaskAloneUpdatesThem) {
   const Kernel shared = after(kernel, {make_tasks, privatize_totals, share_serial_loop});
   EXPECT_EQ(outline(shared.body),
             "for{parallel{parallel{load accumulate accumulate}} accumulate accumulate} "
-            "if{store store} if{for{load} for{load} update? update?}");
+            "if{store store} if{compact{load} compact{load} update? update?}");
   EXPECT_TRUE(shared.last_task_waits);
   expect_same_results(kernel, {{0, 5}, {5, 0}, {3, 7}, {300, 170}, {2, 30000}});
 }
@@ -489,8 +490,8 @@ TEST(Tasks, EndlessCountsDoNotOverflow) {
             1);
 }
 
-TEST(LoopText, ShowsFunctionsAndEveryField) {
-  const Kernel kernel = lowered(R"(operand x: i32[_]
+Kernel recursive() {
+  return lowered(R"(operand x: i32[_]
     function down(%a: i32): (i32) {
       %unit: i32 = constant 1
       %less = sub(%a, %unit)
@@ -501,13 +502,40 @@ TEST(LoopText, ShowsFunctionsAndEveryField) {
       }
       return(%a)
     })",
-                                R"(
+                 R"(
     parallel for %i in range(%zero, %n) {
       %v = call down(%i)
       atomic max x[%v], %i
     })");
+}
+
+using Changes = std::vector<std::pair<Opcode, std::function<void(loops::Instruction&)>>>;
+
+Kernel with_change(Kernel kernel, const Changes::value_type& change) {
+  loops::walk(kernel, [&](loops::Instruction& step) {
+    if (step.opcode == change.first) change.second(step);
+  });
+  return kernel;
+}
+
+TEST(LoopVerifier, RefusesMalformedCallsAtomicsAndReports) {
+  const Kernel kernel = recursive();
+  loops::verify(kernel);
+  const Changes changes = {{Opcode::kCall, [](auto& step) { ++step.function; }},
+                           {Opcode::kCall, [](auto& step) { step.operands.pop_back(); }},
+                           {Opcode::kCall, [](auto& step) { step.operands[1] = step.operands[0]; }},
+                           {Opcode::kAtomic, [](auto& step) { step.op = loops::ScalarOp::kSub; }},
+                           {Opcode::kAtomic, [](auto& step) { step.mask = step.operands[0]; }},
+                           {Opcode::kAtomic, [](auto& step) { step.buffer = 1; }},
+                           {Opcode::kReport, [](auto& step) { step.operands[0] = step.mask; }}};
+  for (const auto& change : changes)
+    EXPECT_THROW(loops::verify(with_change(kernel, change)), Error);
+}
+
+TEST(LoopText, ShowsFunctionsAndEveryField) {
+  const Kernel kernel = recursive();
   const std::string text = to_text(kernel);
-  const std::vector<std::pair<Opcode, std::function<void(loops::Instruction&)>>> changes = {
+  const Changes changes = {
       {Opcode::kAtomic, [](auto& step) { step.op = loops::ScalarOp::kMin; }},
       {Opcode::kAtomic, [](auto& step) { step.exclusive = true; }},
       {Opcode::kAtomic, [](auto& step) { step.index += 1; }},
@@ -516,13 +544,7 @@ TEST(LoopText, ShowsFunctionsAndEveryField) {
       {Opcode::kCall, [](auto& step) { ++step.site; }},
       {Opcode::kCall, [](auto& step) { ++step.function; }},
       {Opcode::kFor, [](auto& step) { step.compact = true; }}};
-  for (const auto& [opcode, change] : changes) {
-    Kernel changed = kernel;
-    loops::walk(changed, [&](loops::Instruction& step) {
-      if (step.opcode == opcode) change(step);
-    });
-    EXPECT_NE(to_text(changed), text);
-  }
+  for (const auto& change : changes) EXPECT_NE(to_text(with_change(kernel, change)), text);
   Kernel changed = kernel;
   changed.functions[0].body.erase(changed.functions[0].body.begin());
   EXPECT_NE(to_text(changed), text);

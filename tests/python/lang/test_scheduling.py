@@ -94,6 +94,18 @@ def test_bounds_that_are_arguments_may_change_from_call_to_call():
         np.testing.assert_array_equal(x, expected)
 
 
+def test_two_axes_may_share_a_bound():
+    @ti.kernel
+    def corner(x: Array, begin: int, end: int):
+        for i, j in ti.ndrange(end - 1, (begin, end)):
+            x[i, j] += 1
+
+    x, expected = np.zeros((2, 40, 40), np.int32)
+    corner(x, 3, 30)
+    expected[:29, 3:30] = 1
+    np.testing.assert_array_equal(x, expected)
+
+
 class Writer:
     """Writes loops over planes whose turns do not race: each stores to its own element, if any."""
 
