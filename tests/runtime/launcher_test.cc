@@ -167,6 +167,19 @@ TEST_P(Launching, WritesInterleavedMembersOfDifferentWidths) {
   }
 }
 
+TEST_P(Launching, SumsIntoAViewLeaveItsGapsAsTheyWere) {
+  Builder b("histogram");
+  const Grid ids = b.array("ids", kI32, 1), bins = b.array("bins", DType::kFloat32, 1);
+  b.parallel_for(ids.extent(0), [&](const Expr& i) { bins[ids[i] % 3] += 1.0F; });
+  // As floats, the gaps are a negative zero and a signalling NaN.
+  Numbers memory = {0, INT32_MIN, 0, -5'000'000, 0};
+  const Tensor bins_given = view(memory, DType::kFloat32, 0, {3}, 2);
+  Launcher(b.finish().code(), GetParam(), 2).run(Arguments{tensor(counting(150'000)), bins_given});
+  EXPECT_THAT(bins_given.to_vector<float>(), ElementsAre(50'000, 50'000, 50'000));
+  EXPECT_EQ(memory[1], INT32_MIN);
+  EXPECT_EQ(memory[3], -5'000'000);
+}
+
 TEST_P(Launching, ViewsOfOneWidthShareTheirBits) {
   Builder b("bits");
   const Grid flags = b.array("flags", DType::kBool, 1), bytes = b.array("bytes", DType::kUInt8, 1);

@@ -42,18 +42,23 @@ T unless(bool untouched, T old, T updated) {
                           (std::bit_cast<Bits>(updated) & ~kept));
 }
 
+// Whole runs of a fixed length become vectors. A lambda would lose the `__restrict` that this
+// needs.
+template <typename T, typename Function>
+[[gnu::noinline]] void update_each(T* __restrict into, const T* __restrict from, int64_t count,
+                                   Function function) {
+  constexpr int64_t kRun = 16;
+  int64_t i = 0;
+  for (; i + kRun <= count; i += kRun) {
+    for (int64_t j = 0; j < kRun; ++j)
+      into[i + j] = static_cast<T>(function(into[i + j], from[i + j]));
+  }
+  for (; i < count; ++i) into[i] = static_cast<T>(function(into[i], from[i]));
+}
+
 template <typename T>
-void combine(ScalarOp op, T* __restrict into, const T* __restrict from, int64_t count) {
-  const auto each = [&](auto function) {
-    // Whole runs of a fixed length become vectors.
-    constexpr int64_t kRun = 16;
-    int64_t i = 0;
-    for (; i + kRun <= count; i += kRun) {
-      for (int64_t j = 0; j < kRun; ++j)
-        into[i + j] = static_cast<T>(function(into[i + j], from[i + j]));
-    }
-    for (; i < count; ++i) into[i] = static_cast<T>(function(into[i], from[i]));
-  };
+void combine(ScalarOp op, T* into, const T* from, int64_t count) {
+  const auto each = [&](auto function) { update_each(into, from, count, function); };
   if (op == ScalarOp::kMax) return each([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
   if (op == ScalarOp::kMin) return each([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
   // Integers wrap.
