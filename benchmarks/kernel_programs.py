@@ -1,6 +1,7 @@
 """The programs of the kernel benchmarks. Plait and Taichi both run this source, and the examples'.
 
 Each function makes a `Program` of about the given size. Making it calls none of the timed kernels.
+Loops are over `range`, which Taichi runs much faster than `ndrange` or `for i in x`.
 """
 
 from collections.abc import Callable
@@ -51,9 +52,10 @@ def stencil(size: int, storage: str = "ndarrays") -> Program:
 
     @ti.kernel
     def diffuse(old: plane, new: plane):
-        for i, j in ti.ndrange((1, old.shape[0] - 1), (1, old.shape[1] - 1)):
-            around = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
-            new[i, j] = old[i, j] + STENCIL_RATE * (around - 4 * old[i, j])
+        for i in range(1, old.shape[0] - 1):
+            for j in range(1, old.shape[1] - 1):
+                around = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
+                new[i, j] = old[i, j] + STENCIL_RATE * (around - 4 * old[i, j])
 
     old, new = (stored(small_numbers(size, size), storage) for _ in range(2))
     return Program(lambda: diffuse(old, new), new.to_numpy)
@@ -64,7 +66,7 @@ def saxpy(size: int, storage: str = "ndarrays") -> Program:
 
     @ti.kernel
     def add_multiple(a: ti.f32, x: line, y: line):
-        for i in y:
+        for i in range(y.shape[0]):
             y[i] = a * x[i] + y[i]
 
     x, y = (stored(values, storage) for values in small_numbers(2, size))
@@ -77,7 +79,7 @@ def reduction(size: int, storage: str = "ndarrays") -> Program:
     @ti.kernel
     def add_up(x: line) -> ti.f32:
         total = 0.0
-        for i in x:
+        for i in range(x.shape[0]):
             total += x[i]
         return total
 

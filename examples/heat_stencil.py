@@ -37,9 +37,10 @@ class Plate:
 
     @ti.kernel
     def diffuse(self, old: ti.template(), new: ti.template()):
-        for i, j in ti.ndrange((1, self.size - 1), (1, self.size - 1)):
-            around = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
-            new[i, j] = old[i, j] + RATE * (around - 4 * old[i, j])
+        for i, j in old:
+            if 0 < i < self.size - 1 and 0 < j < self.size - 1:
+                around = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
+                new[i, j] = old[i, j] + RATE * (around - 4 * old[i, j])
 
     def step_twice(self) -> None:
         self.diffuse(self.temperature, self.spare)

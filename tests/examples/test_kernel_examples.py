@@ -111,7 +111,7 @@ def step_of_snow(x, v, gradient, elastic, volume, cells):
     return x + dt * v, v, 4 * cells * shares.mT @ reach, elastic, volume
 
 
-@pytest.mark.parametrize("shift", [(0, 0), (0.24, -0.35)], ids=["in the air", "in a corner"])
+@pytest.mark.parametrize("shift", [(0, 0), (0.2, -0.35)], ids=["in the air", "in a corner"])
 def test_snow_follows_the_material_point_method(shift):
     snow = snowballs.Snow(601, 32)
     snow.start()

@@ -302,19 +302,19 @@ def logical_not(x: Expr) -> Expr:
     return apply(ScalarOp.not_, u1, truth(x))
 
 
-@binary(lambda a, b: a and b)
-def logical_and(a: Expr, b: Expr) -> Expr:
-    """One of its operands, as with Python's `and`."""
-    require_integers("and", a, b)
-    a, b = _common(a, b)
-    return as_expr(bit_and(a, b) if a.dtype.is_bool else select(a, b, a))
+def _logical(op: ScalarOp, symbol: str, on_numbers: Binary) -> Binary:
+    """Of two entries: 0 or 1. On whole scalars, `and` and `or` are branches instead."""
+
+    @binary(on_numbers)
+    def function(a: Expr, b: Expr) -> Expr:
+        require_integers(symbol, a, b)
+        return cast(apply(op, u1, truth(a), truth(b)), promote(a.dtype, b.dtype))
+
+    return function
 
 
-@binary(lambda a, b: a or b)
-def logical_or(a: Expr, b: Expr) -> Expr:
-    require_integers("or", a, b)
-    a, b = _common(a, b)
-    return as_expr(bit_or(a, b) if a.dtype.is_bool else select(a, a, b))
+logical_and = _logical(ScalarOp.and_, "and", lambda a, b: bool(a and b))
+logical_or = _logical(ScalarOp.or_, "or", lambda a, b: bool(a or b))
 
 
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
@@ -338,45 +338,3 @@ def bit_cast(scalar: Scalar, dtype: DType) -> Expr:
     x = as_expr(scalar)
     require_one_width(x.dtype, dtype)
     return x if x.dtype is dtype else Expr(builder().bitcast(x.id, dtype), dtype)
-
-
-def require_real(name: str, x: Expr) -> None:
-    if not x.dtype.is_float:
-        raise KernelTypeError(
-            f"'{name}' takes real inputs only, however '{short_name(x.dtype)}' is provided"
-        )
-
-
-def _real(op: ScalarOp, on_numbers: Any, takes_integers: bool = False) -> Callable[[Any], Any]:
-    @unary(lambda number: quietly(on_numbers)(float(number)))
-    def function(x: Expr) -> Expr:
-        if not takes_integers:
-            require_real(op.name, x)
-        return _computed(op, as_float(x))
-
-    return function
-
-
-sqrt = _real(ScalarOp.sqrt, np.sqrt, takes_integers=True)
-exp = _real(ScalarOp.exp, np.exp, takes_integers=True)
-log = _real(ScalarOp.log, np.log, takes_integers=True)
-log2 = _real(ScalarOp.log2, np.log2, takes_integers=True)
-sin = _real(ScalarOp.sin, np.sin)
-cos = _real(ScalarOp.cos, np.cos)
-tan = _real(ScalarOp.tan, np.tan)
-asin = _real(ScalarOp.asin, np.arcsin)
-acos = _real(ScalarOp.acos, np.arccos)
-tanh = _real(ScalarOp.tanh, np.tanh)
-floor = _real(ScalarOp.floor, np.floor)
-ceil = _real(ScalarOp.ceil, np.ceil)
-_trunc = _real(ScalarOp.trunc, np.trunc)
-
-
-@unary(lambda number: quietly(np.rint)(float(number)))
-def nearest(x: Expr) -> Expr:
-    """Halves go away from zero, though on numbers they go to the even neighbour, as in Python."""
-    require_real("round", x)
-    whole = _trunc(x)
-    fraction = subtract(x, whole)  # It is exact, where `x + 0.5` may round up.
-    away = add(whole, _trunc(add(fraction, fraction)))
-    return as_expr(select(less(constant(0, x.dtype), absolute(fraction)), away, x))

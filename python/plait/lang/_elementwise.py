@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -39,10 +38,6 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     size = max(len(column) for column in columns if column is not None)
     filled = [column or [part] * size for column, part in zip(columns, parts, strict=True)]
     return Matrix.of(shapes[0], list(map(function, *filled)))
-
-
-def lifted(function: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.partial(elementwise, function)
 
 
 def operator_named(name: str) -> Callable[..., Any]:

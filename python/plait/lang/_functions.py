@@ -10,7 +10,7 @@ import numpy as np
 
 from plait._plait import DType
 
-from . import _arithmetic, _scalars
+from . import _arithmetic, _reals, _scalars
 from ._dtypes import SIGNED, f32, i32, promote, resolve_dtype, short_name, stored_as
 from ._elementwise import elementwise
 from ._errors import KernelSyntaxError, KernelTypeError
@@ -85,7 +85,7 @@ def abs(x: Any) -> Any:
 
 
 def sqrt(x: Any) -> Any:
-    return elementwise(_arithmetic.sqrt, x)
+    return elementwise(_reals.sqrt, x)
 
 
 def rsqrt(x: Any) -> Any:
@@ -94,31 +94,31 @@ def rsqrt(x: Any) -> Any:
 
 
 def exp(x: Any) -> Any:
-    return elementwise(_arithmetic.exp, x)
+    return elementwise(_reals.exp, x)
 
 
 def log(x: Any) -> Any:
-    return elementwise(_arithmetic.log, x)
+    return elementwise(_reals.log, x)
 
 
 def sin(x: Any) -> Any:
-    return elementwise(_arithmetic.sin, x)
+    return elementwise(_reals.sin, x)
 
 
 def cos(x: Any) -> Any:
-    return elementwise(_arithmetic.cos, x)
+    return elementwise(_reals.cos, x)
 
 
 def tan(x: Any) -> Any:
-    return elementwise(_arithmetic.tan, x)
+    return elementwise(_reals.tan, x)
 
 
 def asin(x: Any) -> Any:
-    return elementwise(_arithmetic.asin, x)
+    return elementwise(_reals.asin, x)
 
 
 def acos(x: Any) -> Any:
-    return elementwise(_arithmetic.acos, x)
+    return elementwise(_reals.acos, x)
 
 
 def atan2(x1: Any, x2: Any) -> Any:
@@ -127,7 +127,7 @@ def atan2(x1: Any, x2: Any) -> Any:
 
 
 def tanh(x: Any) -> Any:
-    return elementwise(_arithmetic.tanh, x)
+    return elementwise(_reals.tanh, x)
 
 
 def _rounded(function: Any, x: Any, dtype: Any) -> Any:
@@ -137,17 +137,17 @@ def _rounded(function: Any, x: Any, dtype: Any) -> Any:
 
 def floor(x: Any, dtype: Any = None) -> Any:
     """Rounds down. The result is a float, unless `dtype` says otherwise."""
-    return _rounded(_arithmetic.floor, x, dtype)
+    return _rounded(_reals.floor, x, dtype)
 
 
 def ceil(x: Any, dtype: Any = None) -> Any:
     """Rounds up. The result is a float, unless `dtype` says otherwise."""
-    return _rounded(_arithmetic.ceil, x, dtype)
+    return _rounded(_reals.ceil, x, dtype)
 
 
 def round(x: Any, dtype: Any = None) -> Any:
     """Rounds to the nearest whole number. At run time, halves go away from zero."""
-    return _rounded(_arithmetic.nearest, x, dtype)
+    return _rounded(_reals.nearest, x, dtype)
 
 
 def pow(base: Any, exponent: Any) -> Any:
@@ -208,7 +208,7 @@ def frexp(x: Any) -> tuple[Any, Any]:
         raise KernelTypeError("frexp takes a scalar")
     if not isinstance(x, Expr):
         return math.frexp(x)
-    _arithmetic.require_real("frexp", x)
+    _reals.require_real("frexp", x)
     dtype = promote(x.dtype, f32)
     wide, layout, integer = _scalars.cast(x, dtype), np.finfo(dtype.dtype), SIGNED[dtype.bits]
     subnormal = abs(wide) < constant(float(layout.tiny), dtype)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from plait._plait import DType
 
-from . import _algebra, _arithmetic, _positions
+from . import _algebra, _arithmetic, _positions, _reals
 from ._dtypes import f16, f32, i32, promote, resolve_dtype, stored_as
 from ._errors import KernelRuntimeError, KernelSyntaxError, KernelTypeError
 from ._operators import Operators
@@ -124,8 +124,10 @@ class Matrix(Operators):
         return self.shape
 
     def element_type(self) -> DType:
-        """The dtype of the entries, or the one that they would take in a kernel."""
-        return self._dtype or functools.reduce(promote, map(dtype_of, self._entries))
+        """The dtype of the entries. In a kernel, Python's numbers take the default ones."""
+        if self._dtype is not None and not in_kernel():
+            return self._dtype
+        return functools.reduce(promote, map(dtype_of, self._entries))
 
     # Entries.
 
@@ -278,7 +280,7 @@ class Matrix(Operators):
 
     def norm(self, eps: Any = 0) -> Any:
         """The root of `norm_sqr() + eps`."""
-        return _arithmetic.sqrt(_algebra.padded(self.norm_sqr(), eps))
+        return _reals.sqrt(_algebra.padded(self.norm_sqr(), eps))
 
     def norm_inv(self, eps: Any = 0) -> Any:
         return _arithmetic.reciprocal(self.norm(eps))
@@ -385,7 +387,7 @@ class Matrix(Operators):
 
     @staticmethod
     def rotation2d(alpha: Any) -> Matrix:
-        cosine, sine = _arithmetic.cos(alpha), _arithmetic.sin(alpha)
+        cosine, sine = _reals.cos(alpha), _reals.sin(alpha)
         return Matrix([[cosine, -sine], [sine, cosine]])
 
     @classmethod

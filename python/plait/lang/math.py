@@ -8,7 +8,7 @@ from __future__ import annotations
 from math import e, inf, nan, pi
 from typing import Any
 
-from . import _arithmetic
+from . import _arithmetic, _reals
 from ._dtypes import UNSIGNED, default_ip, u32
 from ._elementwise import elementwise
 from ._functions import (
@@ -115,7 +115,7 @@ def radians(x: Any) -> Any:
 
 
 def log2(x: Any) -> Any:
-    return elementwise(_arithmetic.log2, x)
+    return elementwise(_reals.log2, x)
 
 
 def isnan(x: Any) -> Any:

@@ -20,7 +20,7 @@ def matrices(n, dtype):
     return np.concatenate(
         [
             general,
-            general[:10] * float(limits.max) / 64,
+            general[:10] / 64 * float(limits.max),
             general[:10] * float(limits.tiny) * 2**30,
             np.eye(n) + 1e-4 * general[:20],
             left * spectra[:, None] @ right,

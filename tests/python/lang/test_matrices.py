@@ -146,7 +146,7 @@ def test_in_a_kernel(device):
             outputs[case][None] = functions[case](a, b, u, v)
 
     evaluate(ti.Matrix(A), ti.Matrix(B), ti.Vector(U), ti.Vector(V))
-    check(output.to_numpy() for output in outputs)
+    check(output[None] for output in outputs)
 
 
 def test_entries_take_one_type(device):
@@ -159,6 +159,14 @@ def test_entries_take_one_type(device):
         [2**23, 0],
         [0, 2],
     ]
+
+
+def test_logic_on_vectors_gives_zeros_and_ones(device):
+    @ti.kernel
+    def logic(v: tm.ivec3) -> tuple[tm.ivec3, tm.ivec3, tm.ivec3]:
+        return v and v - 2, v or v * 2, not v
+
+    assert [value.to_list() for value in logic([0, 2, 5])] == [[0, 0, 1], [0, 1, 1], [1, 0, 0]]
 
 
 def test_shapes_and_conversions():
