@@ -154,7 +154,7 @@ Register Affine::emit_tests(const std::vector<Test>& tests) {
 }
 
 std::optional<Affine::Interior> Affine::interior_of(int value, const Dim& extent) {
-  if (!entry_of(value).has_counter) return std::nullopt;
+  if (!entry_of(value).has_counter || interval_of(value).is_point()) return std::nullopt;
   return unless_overflow([&]() -> std::optional<Interior> {
     std::optional<Guess> found = guess(value, 0);
     if (!found || found->tests.empty() || out_.has_data_of_this_turn(found->form.dim)) {

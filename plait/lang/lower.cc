@@ -34,10 +34,12 @@ void lower(const BoundCode& bound, std::span<const int> buffers, loops::Kernel& 
   drop_uncalled_functions(code);
   remove_breaks(code, code.body);
   for (Function& function : code.functions) remove_jumps(code, function);
+  const Constants constants(code);
   for (const Function& function : code.functions) {
-    kernel.functions.push_back(Lowering(code, operands, kernel).lower_function(function));
+    kernel.functions.push_back(
+        Lowering(code, operands, constants, kernel).lower_function(function));
   }
-  kernel.body = Lowering(code, operands, kernel).lower_body();
+  kernel.body = Lowering(code, operands, constants, kernel).lower_body();
 }
 
 bool is_self_contained(const Code& code, const Function& function) {
@@ -64,7 +66,9 @@ Register lower_function(const Code& code, const Function& function,
   if (return_count != 1 || !returns(function.body.back())) unify_returns(changed, structured);
   remove_breaks(changed, structured.body);
   const Operands none;
-  loops::Function lowered = Lowering(changed, none, out.kernel()).lower_function(structured);
+  const Constants constants(changed);
+  loops::Function lowered =
+      Lowering(changed, none, constants, out.kernel()).lower_function(structured);
 
   // The last instruction makes the result's local, which is not needed.
   const Register result = lowered.body.back().operands[0];

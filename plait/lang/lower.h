@@ -14,8 +14,7 @@ namespace plait::lang {
 
 // Gives `kernel` its body. `buffers` has the buffer of each operand, and the bindings' dimensions
 // are the kernel's sizes. The code is either serial, or a parallel loop after a prologue that each
-// task may repeat: it has no loop, writes only locals, and reads nothing that the loop changes. The
-// loop changes no local of the prologue.
+// task may repeat: it only computes and loads, and reads nothing that the loop changes.
 void lower(const BoundCode& bound, std::span<const int> buffers, loops::Kernel& kernel);
 
 // Whether `lower_function` can take it: it reports nothing, calls nothing, and its only arrays are

@@ -11,7 +11,7 @@ using enum ScalarOp;
 using loops::Register;
 
 loops::Block Lowering::lower_body() {
-  in_prologue_ = !code_.body.empty() && code_.body.back().parallel;
+  find_locals(code_.body);
   lower(code_.body);
   return out_.finish();
 }
@@ -21,6 +21,7 @@ loops::Function Lowering::lower_function(const Function& function) {
   for (const int parameter : function.parameters) {
     result.parameters.push_back(registers_[parameter] = out_.parameter(code_.values[parameter]));
   }
+  find_locals(function.body);
   lower(function.body);
   for (const int value : function.body.back().operands) {
     result.results.push_back(out_.local(registers_[value]));

@@ -4,10 +4,12 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "plait/graph/lang/binding.h"
 #include "plait/lang/affine.h"
+#include "plait/lang/rewriting.h"
 #include "plait/lang/scoped_emitter.h"
 
 namespace plait::lang {
@@ -24,8 +26,10 @@ class Lowering {
  public:
   using Register = loops::Register;
 
-  Lowering(const Code& code, const Operands& operands, loops::Kernel& kernel)
+  Lowering(const Code& code, const Operands& operands, const Constants& constants,
+           loops::Kernel& kernel)
       : code_(code),
+        constants_(constants),
         operands_(operands),
         registers_(code.values.size()),
         out_(kernel),
@@ -61,7 +65,6 @@ class Lowering {
   struct Local {
     std::vector<Register> slots{};  // The locals that hold its elements, unless a buffer does.
     int buffer = -1;
-    bool frozen = false;  // The slots are the elements themselves, which no longer change.
   };
   // Where an access goes. An undefined mask is true, and at most one of a list is true.
   struct Way {
@@ -76,8 +79,9 @@ class Lowering {
     int block = 0;
   };
   Shape shape_of(int array) const;
+  void find_locals(const Block& body);
   void declare(int array);
-  void freeze_locals();
+
   void lower_access(const Instruction& access);
   Checked check(int value, const Dim& extent);
   Checked check_anew(int value, const Dim& extent);
@@ -89,14 +93,16 @@ class Lowering {
   Register update(const Instruction& access, Register old);
 
   const Code& code_;
+  const Constants& constants_;
   const Operands& operands_;
   std::vector<Register> registers_;  // By value.
   ScopedEmitter out_;
   Affine affine_;
   std::unordered_map<int, Local> locals_;
+  std::unordered_set<int> touched_;                        // The locals that an access may reach.
   std::unordered_map<int, std::vector<Checked>> checked_;  // By value.
   std::unordered_map<int, int> reported_;  // By the register of a check: the block of its report.
-  bool in_prologue_ = false;               // Before a parallel loop.
+
   int loop_depth_ = 0;
 };
 

@@ -31,13 +31,21 @@ Shape Lowering::shape_of(int array) const {
   return shape;
 }
 
+void Lowering::find_locals(const Block& body) {
+  walk(body, [&](const Instruction& access) {
+    if (is_access(access) && is_local(code_, access.array) && !constants_.misses(access)) {
+      touched_.insert(access.array);
+    }
+  });
+}
+
 void Lowering::declare(int array) {
   const DType dtype = code_.arrays[array].dtype;
   const Dim elements = shape_of(array).numel();
   const Register zero = out_.constant(0, dtype);
   Local& local = locals_[array] = {};
-  // The turns of a parallel loop would not see the prologue's private buffer.
-  if (elements <= kMostSlots || in_prologue_) {
+  if (!touched_.contains(array)) return;
+  if (elements <= kMostSlots) {
     for (int64_t i = 0; i < elements; ++i) local.slots.push_back(out_.local(zero));
     return;
   }
@@ -50,16 +58,6 @@ void Lowering::declare(int array) {
              .variable = variable,
              .end = elements,
              .body = std::move(body)});
-}
-
-void Lowering::freeze_locals() {
-  in_prologue_ = false;
-  for (const Instruction& instruction : code_.body) {
-    if (instruction.opcode != Opcode::kDeclare) continue;
-    Local& local = locals_.at(instruction.array);
-    for (Register& slot : local.slots) slot = out_.read(slot);
-    local.frozen = true;
-  }
 }
 
 Lowering::Checked Lowering::check(int value, const Dim& extent) {
@@ -190,8 +188,8 @@ Register Lowering::access_memory(const Instruction& access, int buffer, const Wa
   const DType dtype = code_.arrays[access.array].dtype;
   const Register mask = out_.truth_of(way.mask) == true ? Register() : way.mask;
   if (access.opcode == Opcode::kLoad) {
-    const Register loaded =
-        constant ? out_.load_constant(buffer, way.address) : out_.load(buffer, way.address, mask);
+    const Register loaded = constant && !mask.defined() ? out_.load_constant(buffer, way.address)
+                                                        : out_.load(buffer, way.address, mask);
     return reinterpret(out_, loaded, dtype);
   }
   const Register value = registers_[access.operands.back()];
@@ -211,7 +209,7 @@ Register Lowering::access_memory(const Instruction& access, int buffer, const Wa
 
 Register Lowering::access_slots(const Instruction& access, const Local& local) {
   const bool loads = access.opcode == Opcode::kLoad;
-  PLAIT_CHECK(loads || !local.frozen, "a parallel loop changes a local of its prologue");
+
   const Shape shape = shape_of(access.array);
   std::vector<Register> checks;
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -240,7 +238,7 @@ Register Lowering::access_slots(const Instruction& access, const Local& local) {
   for (const auto& [position, mask] : picks) {
     const Register slot = local.slots[position];
     const bool overwrites = access.opcode == Opcode::kStore && !mask.defined();
-    const Register old = local.frozen || overwrites ? slot : out_.read(slot);
+    const Register old = overwrites ? slot : out_.read(slot);
     if (!access.results.empty()) result = select(mask, old, result);
     if (!loads) out_.assign(slot, select(mask, update(access, old), old));
   }
@@ -253,7 +251,7 @@ void Lowering::lower_access(const Instruction& access) {
   const Local* local = found != locals_.end() ? &found->second : nullptr;
   Register result;
   if (local != nullptr && array.rank() == 0 && access.opcode == Opcode::kAtomic &&
-      access.results.empty() && !local->frozen && array.dtype == array.dtype.arithmetic()) {
+      access.results.empty() && array.dtype == array.dtype.arithmetic()) {
     // `simplify` leaves only the terms of a reduction so.
     out_.accumulate(access.op, local->slots[0], registers_[access.operands[0]]);
   } else if (local != nullptr && local->buffer < 0) {

@@ -60,8 +60,7 @@ Dim Lowering::typical_count(const Instruction& loop, size_t axis, const Dim& cou
 
 void Lowering::lower_for(const Instruction& loop) {
   out_.kernel().interruptible = true;
-  const bool parallel = in_prologue_ && &loop == &code_.body.back();
-  if (parallel) freeze_locals();
+
   std::vector<Range> ranges;
   for (size_t axis = 0; axis < loop.results.size(); ++axis) ranges.push_back(range_of(loop, axis));
   std::vector<Affine::Axis> axes;
@@ -87,7 +86,7 @@ void Lowering::lower_for(const Instruction& loop) {
                                .variable = axes[axis].variable,
                                .end = axes[axis].variable.atom()->left,
                                .typical = ranges[axis].typical,
-                               .parallel = parallel,
+                               .parallel = loop.parallel,
                                .body = std::exchange(body, {})};
     if (loop.array >= 0) nest.operands = locals_.at(loop.array).slots;
     body.push_back(std::move(nest));

@@ -1,7 +1,10 @@
 #include "plait/lang/rewriting.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
+
+#include "plait/graph/lang/rules.h"
 
 namespace plait::lang {
 
@@ -29,6 +32,14 @@ int depth_of(const Block& block) {
   return depth;
 }
 
+int64_t local_bytes_of(const Code& code, const Block& block) {
+  int64_t bytes = 0;
+  walk(block, [&](const Instruction& instruction) {
+    if (instruction.opcode == Opcode::kDeclare) bytes += bytes_of(code.arrays[instruction.array]);
+  });
+  return bytes;
+}
+
 bool has_own(const Block& body, Opcode jump) {
   return std::ranges::any_of(body, [&](const Instruction& instruction) {
     if (instruction.opcode != Opcode::kIf) return instruction.opcode == jump;
@@ -47,7 +58,7 @@ Constants::Constants(const Code& code) : code_(code), values_(code.values.size()
     const int value = instruction.results[0];
     if (!code.values[value].is_integer()) return;
     const Scalar constant = instruction.constant.cast(code.values[value]);
-    if (constant.fits(DType::kInt64)) values_[value] = constant.as<int64_t>();
+    values_[value] = constant.fits(DType::kInt64) ? constant.as<int64_t>() : INT64_MAX;
   };
   walk(code.body, note);
   for (const Function& function : code.functions) walk(function.body, note);
@@ -66,6 +77,12 @@ std::optional<int64_t> Constants::position_of(const Instruction& access) const {
     position = position * extents[axis] + *index;
   }
   return static_cast<int64_t>(position);
+}
+
+bool Constants::misses(const Instruction& access) const {
+  const auto indices = std::span(access.operands).first(code_.arrays[access.array].rank());
+  return std::ranges::all_of(indices, [&](int index) { return of(index).has_value(); }) &&
+         !position_of(access);
 }
 
 int Writer::new_value(DType dtype) {

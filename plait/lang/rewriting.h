@@ -38,6 +38,8 @@ bool commutes(ScalarOp op, DType dtype);
 int64_t size_of(const Block& block);
 // How deeply its blocks nest.
 int depth_of(const Block& block);
+// Of the locals that it declares.
+int64_t local_bytes_of(const Code& code, const Block& block);
 // Whether a loop's body holds a `jump`, a break or a continue, that belongs to that loop.
 bool has_own(const Block& body, Opcode jump);
 // Visits the code's body, and that of each function.
@@ -48,9 +50,12 @@ class Constants {
  public:
   explicit Constants(const Code& code);
 
+  // One that is too large for an `int64` gives the largest.
   std::optional<int64_t> of(int value) const;
   // The row-major position of the element of an access, if its indices are constants in range.
   std::optional<int64_t> position_of(const Instruction& access) const;
+  // Whether the indices of an access to a local are constants, and not in range.
+  bool misses(const Instruction& access) const;
 
  private:
   const Code& code_;

@@ -15,14 +15,6 @@ namespace {
 constexpr int64_t kMostGrowthOfOne = 8'000;
 constexpr int64_t kMostGrowth = 60'000;
 
-int64_t local_bytes_of(const Code& code, const Block& block) {
-  int64_t bytes = 0;
-  walk(block, [&](const Instruction& instruction) {
-    if (instruction.opcode == Opcode::kDeclare) bytes += bytes_of(code.arrays[instruction.array]);
-  });
-  return bytes;
-}
-
 // Each once.
 std::vector<int> callees_of(const Block& block) {
   std::vector<int> callees;

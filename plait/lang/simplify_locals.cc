@@ -17,6 +17,7 @@ bool split_locals(Code& code) {
   const Constants constants(code);
   struct Parts {
     bool whole = false;
+    bool missed = false;  // An index is out of range, so the local stays, to be reported.
     std::map<int64_t, int> variables;  // By position, for the elements that are touched.
   };
   std::map<int, Parts> locals;
@@ -26,10 +27,12 @@ bool split_locals(Code& code) {
       Parts& parts = locals[instruction.array];
       const std::optional<int64_t> position = constants.position_of(instruction);
       if (position) parts.variables[*position] = -1;
-      parts.whole = parts.whole || !position;
+      if (!position) (constants.misses(instruction) ? parts.missed : parts.whole) = true;
     });
   });
-  std::erase_if(locals, [](const auto& local) { return local.second.whole; });
+  std::erase_if(locals, [](const auto& local) {
+    return local.second.whole || local.second.variables.empty();
+  });
   if (locals.empty()) return false;
   for (auto& [array, parts] : locals) {
     for (auto& [position, variable] : parts.variables) {
@@ -46,9 +49,9 @@ bool split_locals(Code& code) {
         for (const auto& [position, variable] : variables) {
           out.emit({.opcode = Opcode::kDeclare, .array = variable});
         }
-        return true;
+        return !found->second.missed;
       }
-      if (!is_access(instruction)) return false;
+      if (!is_access(instruction) || constants.misses(instruction)) return false;
       const int variable = variables.at(*constants.position_of(instruction));
       std::vector<int>& operands = instruction.operands;
       operands.erase(operands.begin(), operands.begin() + code.arrays[instruction.array].rank());

@@ -15,7 +15,7 @@ constexpr int64_t kMostTurns = 16;
 constexpr int64_t kTiny = 96;
 constexpr int64_t kMostToFreeALocal = 768;
 constexpr int64_t kMostGrowth = 8'000;
-// A larger local would take too many registers, or too much room if each turn had its own.
+// A larger local would take too many registers.
 constexpr int64_t kSmallLocalBytes = 512;
 
 class Unroller {
@@ -24,6 +24,7 @@ class Unroller {
 
   bool run() {
     for_each_body(code_, [&](Block& body) {
+      spare_bytes_ = kMostIndexedLocalBytes - local_bytes_of(code_, body);
       rewrite(code_, body, [&](const Instruction& loop, Writer& out) {
         const std::optional<int64_t> turns = turns_of(loop);
         if (!turns || !pays(loop, *turns)) return false;
@@ -62,22 +63,24 @@ class Unroller {
 
   bool pays(const Instruction& loop, int64_t turns) {
     if (has_own(loop.body, Opcode::kBreak) || has_own(loop.body, Opcode::kContinue)) return false;
+    if (turns <= 1) return true;
     bool indexes_local = false;
     bool nests = false;
-    bool declares_array = false;
+
     walk(loop.body, [&](const Instruction& instruction) {
       nests = nests || is_loop(instruction);
       if (instruction.array < 0 || !is_local(code_, instruction.array)) return;
       const Array& local = code_.arrays[instruction.array];
       const bool small = bytes_of(local) <= kSmallLocalBytes;
-      if (instruction.opcode == Opcode::kDeclare) declares_array = declares_array || !small;
       indexes_local = indexes_local ||
                       (small && is_access(instruction) && !constants_.position_of(instruction));
     });
     const int64_t size = turns * size_of(loop.body);
     const int64_t limit = indexes_local ? kMostToFreeALocal : nests ? 0 : kTiny;
-    if (turns > 1 && (declares_array || size > std::min(limit, budget_))) return false;
-    if (turns > 1) budget_ -= size;
+    const int64_t bytes = turns * local_bytes_of(code_, loop.body);
+    if (size > std::min(limit, budget_) || bytes > spare_bytes_) return false;
+    budget_ -= size;
+    spare_bytes_ -= bytes;
     return true;
   }
 
@@ -95,6 +98,7 @@ class Unroller {
   Code& code_;
   const Constants constants_;
   int64_t budget_ = kMostGrowth;
+  int64_t spare_bytes_ = 0;  // For the locals of the present function.
   bool changed_ = false;
 };
 

@@ -16,7 +16,7 @@ void expand_draws(Code& code);
 void inline_calls(Code& code);
 // Those that the body cannot reach. The others keep their order.
 void drop_uncalled_functions(Code& code);
-// Makes variables of the elements of each local whose indices are all constants in range. Gives
+// Makes variables of the elements of each local whose indices are all constants. Gives
 // whether there was one.
 bool split_locals(Code& code);
 // Drops the locals from position `first` on that nothing declares.

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "plait/graph/lang/text.h"
@@ -121,10 +122,17 @@ void agrees(const char* device, uint64_t seeds) {
   const Listener listener;
   if (std::getenv("PLAIT_TEST_FULL") != nullptr) seeds *= 10;
   for (uint64_t seed = 0; seed < seeds; ++seed) {
-    const CodePtr code = IndexKernel(seed).write();
+    // Every other kernel is for one extent, as with a field.
+    std::vector<int> sizes = {1, 5, kTurns};
+    Code written = *IndexKernel(seed).write();
+    if (seed % 2 == 1) {
+      sizes = {sizes[seed % 3]};
+      written.arrays[0].extents = sizes[0];
+    }
+    const CodePtr code = seal(std::move(written));
     Launcher oracle(code, "reference");
     Launcher launcher(code, device);
-    for (const int size : {1, 5, kTurns}) {
+    for (const int size : sizes) {
       std::vector<int32_t> values(size);
       std::iota(values.begin(), values.end(), 1);
       for (const int32_t k : {2, -1, INT32_MAX, INT32_MIN + 1}) {

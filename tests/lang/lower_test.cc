@@ -155,6 +155,15 @@ TEST(LowerCode, AClampHasAPlainWayThroughTheInterior) {
   EXPECT_THAT(to_text(kernel), testing::ContainsRegex(R"(load b0\[v[0-9]+ \+ 1\] where)"));
 }
 
+TEST(LowerCode, AClampToOneElementHasNoOtherWay) {
+  Frame f;
+  const Grid one = f.b.result("one", kI32, {1});
+  f.map([&](const Expr& i) { return one[min(i, 0)] + one[max(0, min(f.n - 3 - i, 0))]; });
+  Code code = *f.b.finish().code();
+  code.arrays[3].kind = Array::Kind::kOperand;
+  EXPECT_THAT(to_text(lowered(seal(code))), Not(testing::ContainsRegex(R"(load b3\[[^0])")));
+}
+
 TEST(LowerCode, AnIndexThatWrapsIntoRangeStaysWithinTheArray) {
   checked([](Frame& f) {
     f.map([&](const Expr& i) {
@@ -223,6 +232,18 @@ TEST(LowerCode, LocalsTakeAnyIndex) {
     });
     EXPECT_EQ(kernel.buffers.size(), rows == 2 ? 3 : 4);
   }
+}
+
+TEST(LowerCode, AHugeLocalWithConstantIndicesTakesNoMemory) {
+  const loops::Kernel kernel = checked([](Frame& f) {
+    f.b.parallel_for(min(f.n, 1), [&](const Expr& i) {
+      const Grid huge = f.b.local("huge", kI32, {1 << 18});
+      huge[7] = f.k;
+      huge[-1] = 3;
+      f.y[i] = huge[7] + huge[1 << 18] + huge[8];
+    });
+  });
+  EXPECT_EQ(kernel.buffers.size(), 3);
 }
 
 TEST(LowerCode, ManyJumpsInOneBlockDoNotNest) {
