@@ -34,12 +34,13 @@ class LoopForms {
  private:
   Value* read(Value* going) { return builder_.CreateLoad(builder_.getInt1Ty(), going); }
   Value* goes_on(Value* counter, Value* end, Value* going);
-  void emit_turn(const Pace& pace, const Body& body);
+  // Ends a turn, and gives the block that goes back to `top`.
+  llvm::BasicBlock* repeat_if(Value* condition, llvm::BasicBlock* top, const Pace& pace);
   // These two run at least once. `turn` is given the counter, and gives its next value.
-  void emit_cycle(Value* begin, Value* end, Value* going,
+  void emit_cycle(Value* begin, Value* end, Value* going, const Pace& pace,
                   const std::function<Value*(Value*)>& turn);
   void emit_turns(const Dim& variable, Value* begin, Value* end, int64_t step, Value* going,
-                  const Body& body);
+                  const Pace& pace, const Body& body);
 
   llvm::IRBuilder<>& builder_;
   Arithmetic& arithmetic_;

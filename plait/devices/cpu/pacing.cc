@@ -91,7 +91,7 @@ int64_t Pacing::pace(const Block& block, int64_t most_free) {
       own.kind = is_one_strip ? Pace::Kind::kAtEnd : Pace::Kind::kInStrips;
     }
     paces_[&instruction] = own;
-    ++cost;
+    cost += own.kind == Pace::Kind::kEachTurn ? own.cost : 1;
   }
   return cost;
 }

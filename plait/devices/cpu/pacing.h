@@ -19,7 +19,7 @@ inline constexpr int64_t kInstructionsBetweenPolls = int64_t{1} << 18;
 struct Pace {
   enum class Kind : uint8_t {
     kFree,      // It spends nothing.
-    kEachTurn,  // Its turns are long, or cannot be counted beforehand.
+    kEachTurn,  // It pays between turns, which are long or cannot be counted beforehand.
     kAtEnd,     // It has few enough turns to pay for all at once.
     kInStrips,  // It pays after each `strip` turns, so that the loop itself stays as it was.
   };
