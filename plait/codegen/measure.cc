@@ -10,6 +10,7 @@
 #include "plait/codegen/folding.h"
 #include "plait/codegen/loop_facts.h"
 #include "plait/codegen/schedule.h"
+#include "plait/core/error.h"
 #include "plait/graph/region.h"
 
 namespace plait::codegen {
@@ -27,8 +28,14 @@ void express_in_size(Block& body, const Dim& bound, const Dim& size) {
     if (atom->left == 0 || atom->right == 0) count = atom->left + atom->right;
   }
   for (const Dim& symbol : count.symbols()) {
-    if (has_variable(symbol) && !has_variable(count - symbol))
-      substitute(body, symbol, size - (count - symbol));
+    if (!has_variable(symbol) || has_variable(count - symbol)) continue;
+    Block expressed = body;
+    try {
+      substitute(expressed, symbol, size - (count - symbol));
+    } catch (const Error&) {
+      return;  // A product of arguments overflowed. The body is right as it is.
+    }
+    body = std::move(expressed);
   }
 }
 
