@@ -138,6 +138,17 @@ Case changed(Case given, const std::function<void(Code&)>& change) {
   return given;
 }
 
+// A kernel with no effect runs only if it is strict, so otherwise it warns of nothing.
+bool fails_if_strict(const Case& given, const Setting& setting) {
+  try {
+    observe(changed(given, [](Code& code) { code.strict = true; }), setting);
+    return false;
+  } catch (const Error& error) {
+    if (!is_about_an_index(error.what())) throw;
+    return true;
+  }
+}
+
 // A read whose value is unused need not be made, and so need not warn. Nor need a store to a local.
 void check_only_stores(Code& code) {
   std::vector<bool> loaded(code.arrays.size());
@@ -250,18 +261,18 @@ std::optional<std::string> difference(const Case& given, const Setting& setting)
   const Setting plain{
       .device = "reference", .neighbours = setting.neighbours, .repeated = setting.repeated};
   const Seen expected = observe(given, plain);
+  const bool misses = expected.warned || fails_if_strict(given, plain);
   Seen actual;
   try {
     actual = observe(changed(given,
                              [&](Code& code) {
                                code.strict = setting.checks == Checks::kStrict;
                                for (Array& array : code.arrays)
-                                 array.unchecked =
-                                     setting.checks == Checks::kNone && !expected.warned;
+                                 array.unchecked = setting.checks == Checks::kNone && !misses;
                              }),
                      setting);
   } catch (const Error& error) {
-    if (setting.checks == Checks::kStrict && expected.warned && is_about_an_index(error.what()))
+    if (setting.checks == Checks::kStrict && misses && is_about_an_index(error.what()))
       return std::nullopt;
     return cat("throws: ", error.what());
   }
@@ -272,7 +283,7 @@ std::optional<std::string> difference(const Case& given, const Setting& setting)
   }
   if (actual.lines != expected.lines)
     return cat("prints ", quote(join(actual.lines)), ", not ", quote(join(expected.lines)));
-  if (actual.warned == expected.warned) return std::nullopt;
+  if (actual.warned == misses) return std::nullopt;
   if (actual.warned) return "warns of an index that is in range";
   if (observe(changed(given, check_only_stores), plain).warned) return "drops a store in silence";
   return std::nullopt;
