@@ -45,7 +45,14 @@ Dim sum_over(const Block& block, bool saturate,
       sum += inner;
     } else if (saturate) {
       const Dim turns = is_open_ended(instruction) ? Dim(kGuessedTurns) : turns_of(instruction);
-      sum += saturated(max(turns, 0)) * saturated(inner);
+      // A deep nest's is one long term, which only a guess can shorten.
+      constexpr int kMostWeight = 128;
+      constexpr double kMostGuess = 1e9;
+      const Dim each =
+          inner.weight() <= kMostWeight
+              ? inner
+              : Dim(static_cast<int64_t>(std::clamp(inner.estimate(), 1.0, kMostGuess)));
+      sum += saturated(max(turns, 0)) * saturated(each);
     } else {
       sum += turns_of(instruction) * inner;
     }

@@ -490,6 +490,16 @@ TEST(Tasks, EndlessCountsDoNotOverflow) {
             1);
 }
 
+TEST(Tasks, ADeepNestKeepsItsExpressionsShort) {
+  constexpr int kDepth = 250;
+  std::string body = "%few = min(%n, %one)\n parallel for %i in range(%zero, %n) {\n";
+  for (int depth = 0; depth < kDepth; ++depth)
+    body += cat("for %j", depth, " in range(%zero, %few) {\n");
+  body += "%v = load y[%i]\n %w = add(%v, %i)\n store y[%i], %w\n";
+  for (int depth = 0; depth <= kDepth; ++depth) body += "}\n";
+  expect_same_results(lowered(kLines, body), {{0, 0}, {9, 5}});
+}
+
 Kernel recursive() {
   return lowered(R"(operand x: i32[_]
     function down(%a: i32): (i32) {

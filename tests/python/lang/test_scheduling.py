@@ -106,6 +106,18 @@ def test_two_axes_may_share_a_bound():
     np.testing.assert_array_equal(x, expected)
 
 
+def test_an_index_may_hold_the_square_of_a_bound():
+    @ti.kernel
+    def rows(x: Array, n: int):
+        for i in range(n, 9):
+            for k in range(n):
+                x[i * n + k] += k + 1
+
+    x = np.zeros(30, np.int32)
+    rows(x, 3)
+    assert x.tolist() == [0] * 9 + [1, 2, 3] * 6 + [0] * 3
+
+
 class Writer:
     """Writes loops over planes whose turns do not race: each stores to its own element, if any."""
 
@@ -116,7 +128,8 @@ class Writer:
         return self.choice(["x.shape[0]", "x.shape[1]", "y.shape[0]", "y.shape[1]", "n", "n", "45"])
 
     def span(self):
-        return f"{self.choice(['0', '0', '1', '-2', 'c'])}, {self.limit()}{self.choice(['', '', ' - 1'])}"
+        begin = self.choice(["0", "0", "1", "-2", "c"])
+        return f"{begin}, {self.limit()}{self.choice(['', '', ' - 1'])}"
 
     def index(self, names, usual):
         a, b = self.choice([usual, usual, usual, *names]), self.choice(names)
