@@ -118,17 +118,17 @@ Register LaneAccesses::emit(Instruction access, Register live) {
   return out_.emit(std::move(access));
 }
 
-// Only the order within a turn matters, and there a constant distance tells two elements apart.
+// A constant distance tells two entries apart, unless it leads to the same entry of another lane,
+// which an exclusive atomic may update too.
 void LaneAccesses::settle_before(const Instruction& access) {
-  const auto may_meet = [&](const auto& entry) {
-    if (entry.second.buffer != access.buffer) return false;
-    const Dim distance = entry.second.index - access.index;
-    return !distance.is_static() || distance == 0;
+  const auto may_meet = [&](const Element& element) {
+    return std::ranges::any_of(element.stores, [&](const auto& entry) {
+      if (entry.second.buffer != access.buffer) return false;
+      const Dim distance = entry.second.index - access.index;
+      return !distance.is_static() || distance.value() % element.place.size == 0;
+    });
   };
-  if (std::ranges::any_of(waiting_, [&](const Element& element) {
-        return std::ranges::any_of(element.stores, may_meet);
-      }))
-    flush();
+  if (std::ranges::any_of(waiting_, may_meet)) flush();
 }
 
 Register LaneAccesses::load(const Instruction& load, Register live) {
@@ -138,11 +138,7 @@ Register LaneAccesses::load(const Instruction& load, Register live) {
   if (!place) return emit(load, live);
   const Register mask = mask_of(load, live, place->size);
   const Register elements =
-      out_.emit({.opcode = Opcode::kLoad,
-                 .result = out_.new_register(load.result.dtype, indices_.lanes() * place->size),
-                 .buffer = load.buffer,
-                 .index = place->start,
-                 .mask = mask});
+      load_lanes(out_, load.buffer, place->start, indices_.lanes() * place->size, mask);
   return every_nth(out_, elements, place->entry, place->size);
 }
 

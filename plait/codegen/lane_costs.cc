@@ -15,13 +15,13 @@ using loops::ScalarOp;
 
 constexpr double kSegment = 16, kUnknownTurns = 64;
 
-// Whether it is a branch that ends in a loop over lanes that reports them, and so is seldom taken.
+// Whether it is the branch, seldom taken, that finds a lane and makes its reports.
 bool only_reports(const Instruction& branch) {
-  return !branch.body.empty() && is_loop(branch.body.back()) &&
-         any_within(branch.body, [](const auto& step) { return step.opcode == Opcode::kReport; }) &&
-         !any_within(branch.body, [](const auto& step) {
-           return step.opcode == Opcode::kScalar && step.op != ScalarOp::kCast;
-         });
+  const auto finds_lane = [](const Instruction& step) {
+    return step.opcode == Opcode::kReduceLanes && step.op == ScalarOp::kMin;
+  };
+  const auto reports = [](const Instruction& step) { return step.opcode == Opcode::kReport; };
+  return std::ranges::any_of(branch.body, finds_lane) && any_within(branch.body, reports);
 }
 
 // Whether it is part of an address, or of a check's other path.

@@ -29,14 +29,14 @@ LaneEffects::LaneEffects(loops::BlockEmitter& out, const LaneIndices& indices)
       indices_(indices),
       lane_(Dim::index(name_of(indices.variable()) + "_lane", indices.lanes())) {}
 
-LaneEffects::Slot LaneEffects::new_slot(DType dtype) {
+LaneEffects::Slot LaneEffects::new_slot(DType dtype, int lanes) {
   std::vector<loops::Buffer>& buffers = out_.kernel().buffers;
   auto stack = std::ranges::find(stacks_, dtype, &Stack::dtype);
   if (stack == stacks_.end()) {
     stack = stacks_.insert(stack, {dtype, static_cast<int>(buffers.size()), 0});
     buffers.push_back({loops::Buffer::Role::kPrivate, dtype, 0});
   }
-  const Slot slot{stack->buffer, std::exchange(stack->used, stack->used + indices_.lanes())};
+  const Slot slot{stack->buffer, std::exchange(stack->used, stack->used + lanes)};
   buffers[slot.buffer].elements = max(buffers[slot.buffer].elements, stack->used);
   return slot;
 }
@@ -44,7 +44,7 @@ LaneEffects::Slot LaneEffects::new_slot(DType dtype) {
 void LaneEffects::stage(Register value) {
   if (value.lanes == 1 || slots_.contains(value.id)) return;
   const DType dtype = staged_dtype(value.dtype);
-  const Slot slot = slots_[value.id] = new_slot(dtype);
+  const Slot slot = slots_[value.id] = new_slot(dtype, value.lanes);
   out_.store(slot.buffer, slot.offset, out_.cast(value, dtype));
 }
 
@@ -54,9 +54,10 @@ void LaneEffects::stage(const Dim& symbol) {
   const LaneIndices::Binding* binding = indices_.binding_of(symbol);
   if (binding == nullptr || variables_.contains(name_of(symbol))) return;
   const Dim& extent = symbol.atom()->left;
-  Variable variable{provably_at_most(extent, 2 * kBias) ? binding->low : binding->whole, 0};
+  Variable variable{symbol, provably_at_most(extent, 2 * kBias) ? binding->low : binding->whole, 0};
   if (variable.value.dtype == DType::kInt32 && !provably_at_most(extent, kBias)) {
-    variable = {out_.apply(ScalarOp::kXor, {binding->low, out_.constant(INT32_MIN, binding->low)}),
+    variable = {symbol,
+                out_.apply(ScalarOp::kXor, {binding->low, out_.constant(INT32_MIN, binding->low)}),
                 kBias};
   }
   stage(variable.value);
@@ -64,51 +65,61 @@ void LaneEffects::stage(const Dim& symbol) {
 }
 
 void LaneEffects::stage(const Instruction& effect) {
-  stage(live_);
   stage(effect.mask);
   for (const Register operand : effect.operands) stage(operand);
   for (const Dim& symbol : effect.index.symbols()) stage(symbol);
 }
 
+// Whether they update two neighbouring entries of an element, and one move of both will do. Pairs
+// that overlapped in part would each wait for the last to reach the cache.
+bool LaneEffects::are_fellows(const Instruction& first, const Instruction& second) const {
+  const DType dtype = out_.kernel().buffers[first.buffer].dtype;
+  const auto is_plain = [&](const Instruction& atomic) {
+    return atomic.exclusive && !atomic.result.defined() && atomic.operands[0].dtype == dtype &&
+           atomic.operands[0].lanes == indices_.lanes();
+  };
+  if (first.buffer != second.buffer || first.op != second.op || first.mask.id != second.mask.id ||
+      dtype.bytes() < 4 || !is_plain(first) || !is_plain(second) || second.index - first.index != 1)
+    return false;
+  return is_multiple(first.index, 2) || is_multiple(first.index, 3);
+}
+
 Register LaneEffects::add(const Instruction& effect, Register live) {
   live_ = live;
   if (effect.opcode == Opcode::kReport) {
+    const bool waits = effect.report == loops::Report::kOnce;
+    if (!waits) flush();
     reports_.push_back(effect);
-    if (effect.report != loops::Report::kOnce) flush();
+    if (!waits) flush();
     return {};
   }
-  stage(effect);
-  atomics_.push_back(effect);
+  stage(live_);
   touched_.insert(effect.buffer);
+  if (!atomics_.empty() && are_fellows(atomics_.back(), effect)) {
+    Register& terms = atomics_.back().operands[0];
+    terms = interleave(out_, {terms, effect.operands[0]});
+    return {};
+  }
+  if (!atomics_.empty()) stage(atomics_.back());
+  atomics_.push_back(effect);
   if (!effect.result.defined()) return {};
   const DType dtype = staged_dtype(effect.result.dtype);
-  result_ = new_slot(dtype);
+  result_ = new_slot(dtype, indices_.lanes());
   out_.store(result_.buffer, result_.offset, out_.constant(0, dtype, indices_.lanes()));
   flush();
-  const Register old = out_.emit({.opcode = Opcode::kLoad,
-                                  .result = out_.new_register(dtype, indices_.lanes()),
-                                  .buffer = result_.buffer,
-                                  .index = result_.offset});
-  return out_.cast(old, effect.result.dtype);
+  return out_.cast(load_lanes(out_, result_.buffer, result_.offset, indices_.lanes()),
+                   effect.result.dtype);
 }
 
 void LaneEffects::flush() {
-  if (!atomics_.empty()) emit_lanes(atomics_);
-  if (!reports_.empty()) {
-    std::set<int> masks;
-    Register some;
-    for (const Instruction& report : reports_) {
-      if (!masks.insert(report.mask.id).second) continue;
-      const Register mask =
-          splat(out_, report.mask.defined() ? report.mask : out_.constant(true, DType::kBool),
-                indices_.lanes());
-      some = some.defined() ? out_.apply(ScalarOp::kOr, {some, mask}) : mask;
-    }
-    emit_if(out_, any_lane(out_, both(out_, live_, some)), [&] {
-      for (const Instruction& report : reports_) stage(report);
-      emit_lanes(reports_);
-    });
+  if (!atomics_.empty()) {
+    stage(atomics_.back());
+    out_.emit({.opcode = Opcode::kFor,
+               .variable = lane_,
+               .end = indices_.lanes(),
+               .body = out_.collect([&] { under(live_, [&] { emit_lane(atomics_); }); })});
   }
+  if (!reports_.empty()) emit_reports();
   atomics_.clear();
   reports_.clear();
   touched_.clear();
@@ -120,7 +131,8 @@ void LaneEffects::flush() {
 Register LaneEffects::in_lane(Register value) {
   if (value.lanes == 1) return value;
   const Slot slot = slots_.at(value.id);
-  return out_.cast(out_.load(slot.buffer, lane_ + slot.offset), value.dtype);
+  const int width = value.lanes / indices_.lanes();
+  return out_.cast(load_lanes(out_, slot.buffer, width * lane_ + slot.offset, width), value.dtype);
 }
 
 void LaneEffects::under(Register mask, const std::function<void()>& body) {
@@ -130,36 +142,57 @@ void LaneEffects::under(Register mask, const std::function<void()>& body) {
 void LaneEffects::emit_one(Instruction effect) {
   for (Register& operand : effect.operands) operand = in_lane(operand);
   effect.index = effect.index.substitute(indices_.variable(), indices_.variable() + lane_);
+  if (effect.opcode == Opcode::kAtomic && effect.operands[0].lanes > 1) {
+    const Register old = load_lanes(out_, effect.buffer, effect.index, effect.operands[0].lanes);
+    return out_.store(effect.buffer, effect.index,
+                      out_.apply(effect.op, {old, effect.operands[0]}));
+  }
   effect.mask = {};
   if (effect.result.defined()) effect.result = out_.new_register(effect.result.dtype);
   if (const Register old = out_.emit(std::move(effect)); old.defined())
     out_.store(result_.buffer, lane_ + result_.offset, out_.cast(old, staged_dtype(old.dtype)));
 }
 
-void LaneEffects::emit_lanes(const Block& effects) {
-  const auto emit_lane = [&] {
-    std::set<std::string> bound;
-    for (const Instruction& effect : effects) {
-      for (const Dim& symbol : effect.index.symbols()) {
-        const auto found = variables_.find(name_of(symbol));
-        if (found == variables_.end() || !bound.insert(found->first).second) continue;
-        const auto [vector, bias] = found->second;
-        Register value = out_.cast(in_lane(vector), DType::kInt64);
-        if (bias != 0) value = out_.apply(ScalarOp::kAdd, {value, out_.index(bias)});
-        out_.emit({.opcode = Opcode::kBind, .operands = {value}, .variable = symbol});
-      }
+void LaneEffects::emit_lane(const Block& effects) {
+  for (const auto& [name, variable] : variables_) {
+    Register value = out_.cast(in_lane(variable.value), DType::kInt64);
+    if (variable.bias != 0) value = out_.apply(ScalarOp::kAdd, {value, out_.index(variable.bias)});
+    out_.emit({.opcode = Opcode::kBind, .operands = {value}, .variable = variable.symbol});
+  }
+  for (auto next = effects.begin(); next != effects.end();) {
+    const Register mask = next->mask;
+    under(mask, [&] {
+      for (; next != effects.end() && next->mask.id == mask.id; ++next) emit_one(*next);
+    });
+  }
+}
+
+// After one report the others may be skipped, or the task has ended. So one lane is enough.
+void LaneEffects::emit_reports() {
+  const int lanes = indices_.lanes();
+  std::set<int> masks;
+  Register some;
+  for (const Instruction& report : reports_) {
+    if (!masks.insert(report.mask.id).second) continue;
+    const Register mask =
+        splat(out_, report.mask.defined() ? report.mask : out_.constant(true, DType::kBool), lanes);
+    some = some.defined() ? out_.apply(ScalarOp::kOr, {some, mask}) : mask;
+  }
+  some = both(out_, live_, some);
+  variables_.clear();
+  emit_if(out_, any_lane(out_, some), [&] {
+    for (Instruction& report : reports_) {
+      if (masks.size() == 1) report.mask = {};
+      stage(report);
     }
-    for (auto next = effects.begin(); next != effects.end();) {
-      const Register mask = next->mask;
-      under(mask, [&] {
-        for (; next != effects.end() && next->mask.id == mask.id; ++next) emit_one(*next);
-      });
-    }
-  };
-  out_.emit({.opcode = Opcode::kFor,
-             .variable = lane_,
-             .end = indices_.lanes(),
-             .body = out_.collect([&] { under(live_, emit_lane); })});
+    const Register ids = lane_ids(out_, DType::kInt32, lanes);
+    const Register first =
+        reduce_lanes(out_, ScalarOp::kMin, out_.select(some, ids, out_.constant(lanes - 1, ids)));
+    out_.emit({.opcode = Opcode::kBind,
+               .operands = {out_.cast(first, DType::kInt64)},
+               .variable = lane_});
+    emit_lane(reports_);
+  });
 }
 
 }  // namespace plait::codegen

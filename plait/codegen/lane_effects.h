@@ -3,8 +3,8 @@
 //
 // They wait until something depends on them. Then their vectors go to the stack, and one scalar
 // loop over the lanes runs them all. So the arithmetic before a scatter stays in lanes, and each
-// turn's updates come together, as they would have in scalar code. The reports have a loop of their
-// own, behind one test.
+// turn's updates come together, as they would have in scalar code. The reports share one test, and
+// behind it the first lane that has any makes them.
 #pragma once
 
 #include <cstdint>
@@ -35,6 +35,7 @@ class LaneEffects {
     int buffer, offset;
   };
   struct Variable {
+    Dim symbol;
     loops::Register value;
     int64_t bias;
   };
@@ -43,19 +44,22 @@ class LaneEffects {
     int buffer, used;
   };
 
-  Slot new_slot(DType dtype);
+  bool are_fellows(const loops::Instruction& first, const loops::Instruction& second) const;
+  Slot new_slot(DType dtype, int lanes);
   void stage(loops::Register value);
   void stage(const loops::Instruction& effect);
   void stage(const Dim& symbol);
   loops::Register in_lane(loops::Register value);
   void under(loops::Register mask, const std::function<void()>& body);
-  void emit_lanes(const loops::Block& effects);
+  void emit_lane(const loops::Block& effects);
+  void emit_reports();
   void emit_one(loops::Instruction effect);
 
   loops::BlockEmitter& out_;
   const LaneIndices& indices_;
   Dim lane_;
   loops::Register live_;
+  // The last atomic is not yet staged, since a fellow may join it.
   loops::Block atomics_, reports_;
   std::set<int> touched_;
   std::vector<Stack> stacks_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <unordered_map>
 
 #include "plait/codegen/loop_facts.h"
 
@@ -11,8 +10,6 @@ namespace {
 
 using loops::Instruction;
 using loops::Opcode;
-using loops::Register;
-using loops::ScalarOp;
 using Role = loops::Buffer::Role;
 
 // Whether two halves that overlap may both run it.
@@ -30,91 +27,7 @@ int length_of(const loops::Block& block) {
   return length;
 }
 
-// Finds chains that read a local, combine it with terms and assign it, with no other use on the
-// way.
-class Regrouper {
- public:
-  explicit Regrouper(const Instruction& loop) {
-    loops::walk(loop.body, [&](const Instruction& instruction) {
-      for (const Register operand : instruction.operands) ++uses_[operand.id];
-      ++uses_[instruction.mask.id];
-      if (instruction.opcode == Opcode::kLocal) own_.insert(instruction.result.id);
-    });
-  }
-
-  void regroup(loops::Block& block) {
-    for (size_t i = 0; i < block.size(); ++i) {
-      regroup(block[i].body);
-      if (block[i].opcode != Opcode::kRead || own_.contains(block[i].operands[0].id)) continue;
-      const Register local = block[i].operands[0];
-      const std::vector<Instruction*> chain = chain_from(block, i);
-      if (chain.empty()) continue;
-      // The same steps now combine the terms alone. Adding -0.0, unlike 0, takes no instruction.
-      const ScalarOp op = grouped_by(chain.front()->op);
-      block[i] = {.opcode = Opcode::kConstant,
-                  .result = block[i].result,
-                  .constant = local.dtype.is_float() ? Scalar(-0.0).cast(local.dtype)
-                                                     : loops::identity_of(op, local.dtype)};
-      chain.back()->opcode = Opcode::kAccumulate;
-      chain.back()->op = op;
-    }
-  }
-
- private:
-  static ScalarOp grouped_by(ScalarOp op) { return op == ScalarOp::kSub ? ScalarOp::kAdd : op; }
-
-  static bool is_link(const Instruction& step, Register total) {
-    if (step.opcode != Opcode::kScalar) return false;
-    if (step.op == ScalarOp::kSub) return step.operands[0].id == total.id;
-    return step.op == ScalarOp::kAdd ||
-           (!total.dtype.is_float() && (step.op == ScalarOp::kMul ||
-                                        (step.op >= ScalarOp::kMax && step.op <= ScalarOp::kXor)));
-  }
-
-  // The steps after the read at `start`, up to the assignment. None if they are no such chain.
-  std::vector<Instruction*> chain_from(loops::Block& block, size_t start) const {
-    const Register local = block[start].operands[0];
-    const auto takes = [](const Instruction& step, Register value) {
-      return std::ranges::count(step.operands, value.id, &Register::id) > 0;
-    };
-    const auto touches = [&](const Instruction& step) { return takes(step, local); };
-    Register total = block[start].result;
-    std::vector<Instruction*> chain;
-    for (size_t i = start + 1; i < block.size() && used_once(total); ++i) {
-      Instruction& step = block[i];
-      if (takes(step, total)) {
-        if (step.opcode == Opcode::kAssign && touches(step) && !chain.empty()) {
-          chain.push_back(&step);
-          return chain;
-        }
-        if (!is_link(step, total) ||
-            (!chain.empty() && grouped_by(step.op) != grouped_by(chain[0]->op)))
-          break;
-        chain.push_back(&step);
-        total = step.result;
-      } else if (touches(step) || any_within(step.body, touches)) {
-        break;
-      }
-    }
-    return {};
-  }
-
-  bool used_once(Register value) const {
-    const auto found = uses_.find(value.id);
-    return found != uses_.end() && found->second == 1;
-  }
-
-  std::unordered_map<int, int> uses_;
-  std::set<int> own_;
-};
-
 }  // namespace
-
-Instruction with_accumulations(const Instruction& loop) {
-  Instruction result = loop;
-  Regrouper(loop).regroup(result.body);
-  return result;
-}
 
 Survey::Survey(const loops::Kernel& kernel, const Instruction& loop) : variation(loop) {
   possible = loop.operands.empty() && loop.step == 1 &&

@@ -9,10 +9,6 @@
 
 namespace plait::codegen {
 
-// `loop` with a `kAccumulate` wherever it only adds to a local from outside it, or likewise
-// combines integers.
-loops::Instruction with_accumulations(const loops::Instruction& loop);
-
 class Survey {
  public:
   // A local from outside the loop that it accumulates into.

@@ -62,6 +62,14 @@ Register every_nth(loops::Emitter& out, Register value, int first, int step) {
                    .step = step});
 }
 
+Register load_lanes(loops::Emitter& out, int buffer, const Dim& index, int lanes, Register mask) {
+  return out.emit({.opcode = Opcode::kLoad,
+                   .result = out.new_register(out.kernel().buffers[buffer].dtype, lanes),
+                   .buffer = buffer,
+                   .index = index,
+                   .mask = mask});
+}
+
 Register both(loops::Emitter& out, Register a, Register b) {
   if (!a.defined() || !b.defined()) return a.defined() ? a : b;
   const int lanes = std::max(a.lanes, b.lanes);

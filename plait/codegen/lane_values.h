@@ -13,6 +13,8 @@ loops::Register lane_ids(loops::Emitter& out, DType dtype, int lanes);
 loops::Register reduce_lanes(loops::Emitter& out, loops::ScalarOp op, loops::Register value);
 loops::Register interleave(loops::Emitter& out, std::vector<loops::Register> values);
 loops::Register every_nth(loops::Emitter& out, loops::Register value, int first, int step);
+loops::Register load_lanes(loops::Emitter& out, int buffer, const Dim& index, int lanes,
+                           loops::Register mask = {});
 
 // In these, a mask that is not defined is true, and a scalar holds for every lane.
 loops::Register both(loops::Emitter& out, loops::Register a, loops::Register b);

@@ -64,10 +64,7 @@ class Vectorizer {
     const bool settled = by_user_ && body.lanes > 1 && is_long_axis(loop.body.back(), body.lanes);
     Choice inner = around(loop, std::move(body));
     if (settled || is_deep(loop)) return inner;
-    if (by_user_) {
-      return cheaper(loop.parallel ? users_loop(loop) : users_loop(with_accumulations(loop)),
-                     std::move(inner));
-    }
+    if (by_user_) return cheaper(users_loop(loop), std::move(inner));
     const Survey survey(out_.kernel(), loop);
     if (!survey.possible || waits_for_elements(loop, survey)) return inner;
     const int lanes = lanes_for(survey);

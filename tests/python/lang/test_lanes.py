@@ -58,6 +58,7 @@ def test_lanes_leave_a_while_loop_at_different_times(arch):
                     value = value // 2
                 else:
                     value = 3 * value + 1
+                    count += 100
                 peak = max(peak, value)
                 count += 1
             steps[i] = count
@@ -136,6 +137,26 @@ def test_lanes_that_meet_in_one_element_lose_no_update(arch):
     check(histogram, small, lambda _: zeros(5), lambda _: zeros(3))
 
 
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_lanes_that_meet_in_one_vector_lose_no_update(arch, size):
+    grid = ti.Vector.field(size, ti.f32, 6)
+
+    @ti.kernel
+    def scatter(x: Array):
+        for i in x:
+            share = ti.Vector([(x[i] + k) * (i - k) * (i + k) % 50 for k in ti.static(range(size))])
+            for step in ti.static(range(2)):
+                grid[x[i] % 5 + step] += share * (step + 1)
+
+    x = small(333)
+    scatter(x)
+    i, k = np.ogrid[:333, :size]
+    expected = np.zeros((6, size))
+    for step in range(2):
+        np.add.at(expected, x % 5 + step, (x[i] + k) * (i - k) * (i + k) % 50 * (step + 1))
+    np.testing.assert_array_equal(grid.to_numpy(), expected)
+
+
 def test_each_lane_draws_its_own_ticket(arch):
     @ti.kernel
     def compact(x: Array, count: Array, kept: Array):
@@ -146,6 +167,31 @@ def test_each_lane_draws_its_own_ticket(arch):
     x, count, kept = small(77), zeros(1), zeros(77)
     compact(x, count, kept)
     assert sorted(kept[: count[0]]) == list(np.flatnonzero(x * x % 7 < 3))
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.int8, np.uint16, np.int64, np.float16, np.float32, np.float64]
+)
+def test_locked_updates_give_each_turn_the_element_as_it_was(dtype):
+    ti.init(arch=ti.cpu, cpu_max_num_threads=4)
+
+    @ti.kernel
+    def update(x: Array, cells: Array, before: Array):
+        for i in x:
+            cell = i * i % 1009
+            before[i, 0] = ti.atomic_add(cells[cell, 0], 1)
+            before[i, 1] = ti.atomic_max(cells[cell, 1], x[i])
+            before[i, 2] = ti.atomic_min(cells[cell, 2], x[i])
+
+    x = integers(40000, 100).astype(dtype)
+    cells, before = np.tile(np.array([0, 50, 50], dtype), (1009, 1)), np.zeros((len(x), 3), dtype)
+    update(x, cells, before)
+    cell = np.arange(len(x)) ** 2 % 1009
+    for k in np.unique(cell):
+        own, seen = x[cell == k], before[cell == k]
+        assert list(cells[k]) == [len(own), max(50, own.max()), min(50, own.min())]
+        assert sorted(seen[:, 0]) == list(range(len(own)))
+        assert set(seen[:, 1:].ravel()) <= {50, *own}
 
 
 def test_a_turn_reads_what_it_stored_and_runs_once(arch):
