@@ -89,6 +89,7 @@ class Prepared final : public PreparedKernel {
     if (traits.measured_count == 0) {
       shares_ = traits.sharing.share(sizes_, threads);
       threads_ = shares_.threads;
+      is_one_call_ = threads_ == 1 && !traits.calls && (!traits.is_sliced || shares_.tasks <= 1);
     }
     if (__builtin_mul_overflow(scratch_bytes_, threads_, &workspace_bytes_) ||
         __builtin_add_overflow(workspace_bytes_, shared_bytes_, &workspace_bytes_)) {
@@ -100,7 +101,18 @@ class Prepared final : public PreparedKernel {
   size_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(const PlaitLaunch& launch) const override {
-    if (traits_.measured_count == 0) return run(launch, shares_, sizes_.data());
+    if (is_one_call_) {
+      Invocation invocation = invocation_for(launch, sizes_.data(), 0);
+      entry_(&invocation, 0, shares_.tasks);
+    } else if (traits_.measured_count == 0) {
+      run(launch, shares_, sizes_.data());
+    } else {
+      measure_and_run(launch);
+    }
+  }
+
+ private:
+  [[gnu::noinline]] void measure_and_run(const PlaitLaunch& launch) const {
     Invocation measuring = invocation_for(launch, sizes_.data(), 0);
     entry_(&measuring, 0, 1);
     if (is_stopped(measuring)) return;
@@ -113,7 +125,6 @@ class Prepared final : public PreparedKernel {
     run(launch, traits_.sharing.share(sizes, threads_), sizes.data());
   }
 
- private:
   Invocation invocation_for(const PlaitLaunch& launch, const int64_t* sizes, int worker) const {
     std::byte* shared = address_of(launch.workspace);
     return {.buffers = launch.buffers,
@@ -162,7 +173,8 @@ class Prepared final : public PreparedKernel {
   std::vector<int64_t> sizes_;  // The launch's own, and then those that the device supplies.
   size_t own_sizes_;
   int threads_;
-  Shares shares_;  // Unless each launch measures its sizes.
+  bool is_one_call_ = false;  // A launch is a call of the entry, and no more.
+  Shares shares_;             // Unless each launch measures its sizes.
   size_t scratch_bytes_, shared_bytes_;
   size_t workspace_bytes_ = 0;
 };
