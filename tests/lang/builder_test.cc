@@ -149,6 +149,21 @@ TEST_P(KnownKernels, ShareLocalsAndCombine) {
   EXPECT_THAT(data.to_vector<int>(), ElementsAre(6, 11, 8, 4, 5, 0));
 }
 
+// Neighbouring turns, which may be lanes of one vector, update the same element.
+TEST_P(KnownKernels, CombineAcrossNeighbours) {
+  const Grid counts = b.result("counts", kInt32, {66});
+  b.parallel_for(32, [&](const Expr& i) {
+    counts[2 * i] += i;
+    counts[2 * i + 2] += 100;
+  });
+  std::vector<int> expected(66);
+  for (size_t i = 0; i < 32; ++i) {
+    expected[2 * i] += static_cast<int>(i);
+    expected[2 * i + 2] += 100;
+  }
+  EXPECT_EQ(run({})[0].to_vector<int>(), expected);
+}
+
 TEST_P(KnownKernels, DivideDown) {
   const Grid x = b.array("x", kInt32, 1), y = b.array("y", kInt32, 1);
   const Grid real = b.result("real", kFloat32, {4});

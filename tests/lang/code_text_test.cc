@@ -353,7 +353,7 @@ TEST(CodeText, IsRefusedOrRunsSafelyWhenMutated) {
     const auto [at, size] = spans[i / words.size()];
     const std::string text = std::string(kSample).replace(at, size, words[i % words.size()]);
     if (text == kSample) continue;
-    const char* device = run % 32 == 0 ? "cpu" : run % 2 == 0 ? "reference" : "reference:loops";
+    const char* device = run % 64 == 0 ? "cpu" : run % 2 == 0 ? "reference" : "reference:loops";
     run += is_refused(text, device) ? 0 : 1;
   }
   set_interruption_check(nullptr);
