@@ -41,14 +41,7 @@ bool reports(const Block& block) {
   });
 }
 
-bool loads_along(const Instruction& loop) {
-  return any_within(loop.body, [&](const Instruction& load) {
-    return load.opcode == Opcode::kLoad && !load.mask.defined() &&
-           load.index.contains(loop.variable);
-  });
-}
-
-// The most parts of a loop over tiles.
+// Of a user's loop, whose turns no tensor's size bounds.
 constexpr int64_t kMostParts = 1024;
 
 // Makes the tasks, and gives how many turns of the loop each takes, or 0 if it is too short.
@@ -60,10 +53,13 @@ Dim choose_parts(loops::Kernel& kernel, const Instruction& loop) {
     return size;
   }
   const Dim work = work_of(kernel, loop.body);
-  const Dim size = max(kPartWork / (work + 1), 1);
+  const bool handwritten = is_handwritten(kernel);
+  const Dim size = max(kPartWork / (work + 1), handwritten ? loop.end / kMostParts + 1 : Dim(1));
   if (provably_at_most(loop.end, 2 * size)) return 0;
   // The last part runs alone, so it is the short one.
-  set_tasks(kernel, loop.end / size + 1, min(loop.end, size) * work);
+  const Dim turns = min(loop.end, size);
+  set_tasks(kernel, loop.end / size + 1,
+            handwritten ? saturated(turns) * saturated(work) : turns * work);
   return size;
 }
 
@@ -244,8 +240,7 @@ void share_serial_loop(loops::Kernel& kernel) {
     split_reduction(kernel, loop);
     return;
   }
-  // The parts of a user's loop would take room without bound, unless tensors bound its turns.
-  if (reports(loop->body) || (is_handwritten(kernel) && !loads_along(*loop))) return;
+  if (reports(loop->body)) return;
   if (!split_reduction(kernel, loop) && loop + 1 == kernel.body.end() && !is_handwritten(kernel))
     share_scatter(kernel, *loop);
 }

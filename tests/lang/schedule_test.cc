@@ -363,6 +363,29 @@ TEST(Totals, ARowHasOneWriterOnceItIsSummed) {
                       {{3, 7, 3}, {3, 0, 3}, {300, 170, 300}, {300, 170, 100}, {2, 30000, 2}});
 }
 
+TEST(Totals, ASerialLoopIsSharedOnlyIfNothingSeesItsOrder) {
+  const auto sum = [](const std::string& also) {
+    return lowered("operand x: i32[_]\n operand y: i32[2]\n local total: i32[]", cat(R"(
+      declare total
+      for %i in range(%zero, %n) {
+        %v = load x[%i]
+        atomic add total[], %v
+        )",
+                                                                                     also, R"(
+      }
+      %total = load total[]
+      store y[%zero], %total)"));
+  };
+  const auto is_shared = [](const Kernel& kernel) {
+    return after(kernel, {make_tasks, share_serial_loop}).last_task_waits;
+  };
+  EXPECT_TRUE(is_shared(sum("")));
+  for (const char* also :
+       {"store y[%one], %v", "print(\"\", %v)", "%w = load y[%v]\n atomic add total[], %w"})
+    EXPECT_FALSE(is_shared(sum(also))) << also;
+  expect_same_results(sum(""), {{0}, {400000}});
+}
+
 std::string histogram(const std::string& op) {
   return cat(R"(
     parallel for %i in range(%zero, %n) {

@@ -8,7 +8,9 @@ import warnings
 import numpy as np
 import pytest
 
+import plait
 import plait.lang as ti
+from plait import ops
 
 Array = ti.types.ndarray()
 
@@ -116,6 +118,47 @@ def test_an_index_may_hold_the_square_of_a_bound():
     x = np.zeros(30, np.int32)
     rows(x, 3)
     assert x.tolist() == [0] * 9 + [1, 2, 3] * 6 + [0] * 3
+
+
+def scattered(rows, places):
+    result = np.zeros_like(rows)
+    np.add.at(result, places, rows)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("consume", "oracle"),
+    [
+        (lambda y, _: ops.sum(y), lambda y, _: y.sum()),
+        (lambda y, _: ops.sum(y, 0), lambda y, _: y.sum(0)),
+        (lambda y, _: y / ops.sum(y, 1, keepdims=True), lambda y, _: y / y.sum(1, keepdims=True)),
+        (lambda y, ids: ops.index_select(y, ids, 0), lambda y, ids: y[ids]),
+        (lambda y, ids: ops.index_add(ops.zeros_like(y), ids, y, 0), scattered),
+    ],
+)
+def test_a_while_loop_may_be_fused_into_an_ops_kernel(consume, oracle):
+    @ti.kernel
+    def mantissas(x: Array, y: Array):
+        for i, j in y:
+            value = x[i, j]
+            while value >= 1:
+                value *= 0.5
+            y[i, j] = value
+
+    ir = plait.Ir()
+    with ir.main_graph:
+        x = plait.input(("n", "m"), plait.float32, name="x")
+        y = ops.zeros(x.shape, plait.float32)
+        mantissas(x, y)
+        plait.output(consume(y, plait.input(("n",), plait.int32, name="ids")), name="result")
+    session = plait.Session(ir, "cpu", threads=3)
+    generator = np.random.default_rng(0)
+    for shape in [(3, 5), (2000, 301)]:
+        values = generator.uniform(1, 1000, shape).astype(np.float32)
+        ids = generator.integers(0, shape[0], shape[0], np.int32)
+        expected = oracle(np.frexp(values.astype(np.float64))[0], ids)
+        result = session.run({"x": values, "ids": ids})["result"]
+        np.testing.assert_allclose(result, expected, rtol=1e-5)
 
 
 class Writer:
