@@ -126,7 +126,7 @@ std::map<int, ElementFormula> formulas_of(const BoundCode& stage, const OwnTurns
 }  // namespace
 
 bool record_as_elements(const BoundCode& stage, std::vector<Tensor>& memory) {
-  if (must_run(*stage.code)) return false;
+  if (uses_of(*stage.code).speaks) return false;
   const std::optional<OwnTurns> turns = find_own_turns(stage, memory);
   if (!turns) return false;
   const std::map<int, ElementFormula> formulas = formulas_of(stage, *turns, memory);

@@ -151,6 +151,8 @@ class Splitter {
     std::ranges::move(part.epilogue, std::back_inserter(code.body));
     // A parallel loop is as simple as it was, and has to stay the last instruction.
     if (!part.parallel) code = simplify(std::move(code), bindings_);
+    if (part.parallel && turns_meet_through_overlap(code, bindings_))
+      code.body.back().parallel = false;
     BoundCode stage{std::make_shared<const Code>(std::move(code)), bindings_};
     stage.bindings.resize(stage.code->arrays.size());
     if (!stage.written().empty() || must_run(*stage.code))

@@ -2,6 +2,7 @@
 // a kernel is a list of *stages*, each serial or one parallel loop, and each a node of its own.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "plait/graph/lang/binding.h"
@@ -18,6 +19,10 @@ struct Stages {
 
 // Takes simplified code.
 Stages split_stages(const BoundCode& bound, int operand_count);
+
+// Of code that ends in a parallel loop: whether one turn may touch what another writes, through a
+// second array that overlaps the first. Such a loop runs in order.
+bool turns_meet_through_overlap(const Code& code, std::span<const Binding> bindings);
 
 // Whether running the code matters even if nothing reads what it writes: it may print, fail or
 // never end.

@@ -160,6 +160,8 @@ class Binder {
     code.arrays.push_back({.name = code.arrays[tables.front()].name,
                            .dtype = parts.front().dtype(),
                            .extents = {lang::kAnyExtent}});
+    // Nothing tells which turns meet, so all run in order.
+    for (lang::Instruction& loop : code.body) loop.parallel = false;
     access_through_tables(code, code.body, tables, flat);
     for (lang::Function& function : code.functions)
       access_through_tables(code, function.body, tables, flat);

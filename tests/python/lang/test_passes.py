@@ -192,6 +192,54 @@ def test_overlapping_arguments_see_each_others_writes(device, lasting):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda z: (z, z),
+        lambda z: (z[:-1], z[1:]),
+        lambda z: (z[2:], z[:-2]),
+        lambda z: (z[::-1], z),
+        lambda z: (z[::2], z[1::2]),
+    ],
+)
+def test_a_parallel_loop_over_overlapping_arguments_runs_in_order(device, recorded, views):
+    @ti.kernel
+    def add_next(x: Array, y: Array):
+        for i in range(y.shape[0] - 1):
+            y[i] += x[i + 1] + x[i]
+
+    ti.init(arch=device)
+    z = np.arange(60_000, dtype=np.int64) % 7
+    expected = z.tolist()
+    source, target = views(range(len(z)))
+    for i in range(len(target) - 1):
+        expected[target[i]] = (
+            expected[target[i]] + expected[source[i + 1]] + expected[source[i]]
+        ) % 2**64
+    if recorded:
+        session = session_of(
+            lambda: add_next(*views(plait.input(z.shape, plait.int64, "z"))), device
+        )
+        session.run({"z": z})
+    else:
+        add_next(*views(z))
+    assert z.view(np.uint64).tolist() == expected
+
+
+def test_checks_that_cannot_fail_do_not_stop_fusion():
+    def build():
+        y = plait.input(("n",), plait.float32, name="x") * 2
+        bump(y)
+        plait.output(-y, name="y")
+
+    ti.init(debug=True)
+    session = session_of(build)
+    np.testing.assert_array_equal(session.run({"x": ramp(9)})["y"], -(ramp(9) * 2 + 1))
+    assert session.report()["kernels"] == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_an_independent_value_keeps_what_the_kernel_overwrites(device):
     def build():
         x = plait.input((6,), plait.float32, name="x")
