@@ -1,8 +1,10 @@
 #include "plait/codegen/lane_survey.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "plait/codegen/dependence.h"
 #include "plait/codegen/loop_facts.h"
 
 namespace plait::codegen {
@@ -78,11 +80,16 @@ void Survey::find_totals(const Instruction& loop) {
 void Survey::check_effects(const loops::Kernel& kernel, const Instruction& loop) {
   // `common` are those where turns store to one element, for all that the addresses show.
   std::set<int> loaded, common, own;
+  std::map<int, bool> shared;
   const auto may_wait = [&](const Instruction& step) {
     const bool reads =
         step.opcode == Opcode::kLoad || (step.opcode == Opcode::kAtomic && step.result.defined());
-    return reads && variation.writes(step.buffer) &&
-           kernel.buffers[step.buffer].role != Role::kPrivate;
+    if (!reads || !variation.writes(step.buffer) ||
+        kernel.buffers[step.buffer].role == Role::kPrivate)
+      return false;
+    const auto [entry, is_new] = shared.try_emplace(step.buffer);
+    if (is_new) entry->second = !turns_keep_apart(kernel, loop, {loop.variable}, step.buffer);
+    return entry->second;
   };
   loops::walk(loop.body, [&](const Instruction& instruction) {
     switch (instruction.opcode) {
