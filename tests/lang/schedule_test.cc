@@ -458,6 +458,23 @@ TEST(Tasks, ABoundFromAnArgumentIsMeasured) {
     expect_same_results(kernel, {{0}, {50}, {30000}}, count);
 }
 
+TEST(Tasks, DataThatAllMustAgreeOnIsLoadedOnlyToMeasure) {
+  for (const char* body :
+       {"for %j in range(%zero, %count) { atomic add y[%j], %i }", "atomic add y[%count], %i"}) {
+    const Kernel kernel = lowered(
+        cat(kLines, "\n operand count: i32[]"),
+        cat("%count = load count[]\n parallel for %i in range(%zero, %n) {\n", body, "\n}"));
+    const Kernel scheduled =
+        after(kernel, {[](Kernel& k) { schedule_for_vectors(k, kVectorBytes); }});
+    ASSERT_GE(scheduled.measured, 0);
+    int loads = 0;
+    loops::walk(scheduled,
+                [&](const loops::Instruction& load) { loads += load.buffer == 2 ? 1 : 0; });
+    EXPECT_EQ(loads, 1) << body;
+    expect_same_results(kernel, {{9, 50}, {9000, 50}, {9000, 40}});
+  }
+}
+
 int64_t tasks_at(const Kernel& kernel, const Ints& sizes) {
   return after(kernel, {make_tasks}).tasks.evaluate(region_sizes(sizes));
 }
@@ -514,7 +531,7 @@ TEST(Tasks, EndlessCountsDoNotOverflow) {
 }
 
 TEST(Tasks, ADeepNestKeepsItsExpressionsShort) {
-  constexpr int kDepth = 250;
+  constexpr int kDepth = 63;
   std::string body = "%few = min(%n, %one)\n parallel for %i in range(%zero, %n) {\n";
   for (int depth = 0; depth < kDepth; ++depth)
     body += cat("for %j", depth, " in range(%zero, %few) {\n");

@@ -1,7 +1,6 @@
 #include "plait/devices/cpu/copies.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -31,40 +30,47 @@ void with_type(DType dtype, const Function& function) {
            uint32_t{}, uint64_t{});
 }
 
-// An element that no turn updated keeps its bits: it may be a gap in a view, and no float at all.
-// A `?:` would keep the loop from becoming vectors.
-template <typename T>
-T unless(bool untouched, T old, T updated) {
-  if constexpr (std::is_integral_v<T>) return updated;
-  using Bits = std::conditional_t<sizeof(T) == sizeof(uint32_t), uint32_t, uint64_t>;
-  const Bits kept = untouched ? ~Bits{0} : 0;
-  return std::bit_cast<T>((std::bit_cast<Bits>(old) & kept) |
-                          (std::bit_cast<Bits>(updated) & ~kept));
-}
-
-// Whole runs of a fixed length become vectors. A lambda would lose the `__restrict` that this
-// needs.
+// An element that no turn updated is not written: it may be a gap in a view, and someone else's.
+// Runs of a fixed length become vectors. A lambda would lose the `__restrict` that this needs.
 template <typename T, typename Function>
 [[gnu::noinline]] void update_each(T* __restrict into, const T* __restrict from, int64_t count,
-                                   Function function) {
-  constexpr int64_t kRun = 16;
-  int64_t i = 0;
-  for (; i + kRun <= count; i += kRun) {
-    for (int64_t j = 0; j < kRun; ++j)
-      into[i + j] = static_cast<T>(function(into[i + j], from[i + j]));
+                                   T identity, Function function) {
+  constexpr int kRun = 16;
+  for (int64_t i = 0; i < count; i += kRun) {
+    if (i + kRun <= count) {
+      int updated = 0;
+      for (int j = 0; j < kRun; ++j) updated += from[i + j] != identity ? 1 : 0;
+      if (updated == 0) continue;
+      if (updated == kRun) {
+        for (int j = 0; j < kRun; ++j)
+          into[i + j] = static_cast<T>(function(into[i + j], from[i + j]));
+        continue;
+      }
+    }
+    for (int64_t j = i; j < std::min(i + kRun, count); ++j) {
+      if (from[j] != identity) into[j] = static_cast<T>(function(into[j], from[j]));
+    }
   }
-  for (; i < count; ++i) into[i] = static_cast<T>(function(into[i], from[i]));
+}
+
+template <typename T>
+T identity_for(ScalarOp op) {
+  T identity{};
+  loops::identity_of(op, DType::of<T>()).store(DType::of<T>(), &identity);
+  return identity;
 }
 
 template <typename T>
 void combine(ScalarOp op, T* into, const T* from, int64_t count) {
-  const auto each = [&](auto function) { update_each(into, from, count, function); };
+  const auto each = [&](auto function) {
+    update_each(into, from, count, identity_for<T>(op), function);
+  };
   if (op == ScalarOp::kMax) return each([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
   if (op == ScalarOp::kMin) return each([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
   // Integers wrap.
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  if (op == ScalarOp::kAdd) return each([](Wide a, Wide b) { return unless(b == 0, a, a + b); });
-  if (op == ScalarOp::kMul) return each([](Wide a, Wide b) { return unless(b == 1, a, a * b); });
+  if (op == ScalarOp::kAdd) return each([](Wide a, Wide b) { return a + b; });
+  if (op == ScalarOp::kMul) return each([](Wide a, Wide b) { return a * b; });
   if constexpr (std::is_integral_v<T>) {
     if (op == ScalarOp::kAnd) return each([](T a, T b) { return a & b; });
     if (op == ScalarOp::kOr) return each([](T a, T b) { return a | b; });
@@ -73,14 +79,13 @@ void combine(ScalarOp op, T* into, const T* from, int64_t count) {
 }
 
 void fill_with_identity(const CopiedOutput& output, std::byte* data) {
-  const Scalar identity = loops::identity_of(output.op, output.dtype);
-  if (identity.as<double>() == 0) {
-    std::memset(data, 0, room_for(output));
-    return;
-  }
-  with_type(output.dtype, [&]<typename T>(T value) {
-    identity.store(output.dtype, &value);
-    std::fill_n(reinterpret_cast<T*>(data), output.elements, value);
+  with_type(output.dtype, [&]<typename T>(T) {
+    const T identity = identity_for<T>(output.op);
+    if (identity == 0) {
+      std::memset(data, 0, room_for(output));
+    } else {
+      std::fill_n(reinterpret_cast<T*>(data), output.elements, identity);
+    }
   });
 }
 

@@ -120,6 +120,44 @@ def test_an_index_may_hold_the_square_of_a_bound():
     assert x.tolist() == [0] * 9 + [1, 2, 3] * 6 + [0] * 3
 
 
+def test_a_totals_index_is_not_loaded_again_after_its_check(tmp_path):
+    @ti.kernel
+    def add_at(x: Array, place: Array, same_place: Array, terms: Array):
+        n = place[0]
+        for i in terms:
+            x[n] += terms[i]
+            if i == 0:
+                same_place[0] = 1500
+
+    # Two maps of one file overlap, though their addresses do not.
+    np.array([3], np.int32).tofile(tmp_path / "place")
+    places = [np.memmap(tmp_path / "place", np.int32, "r+") for _ in range(2)]
+    base = np.zeros(3000, np.int32)
+    add_at(base[:1000], *places, np.ones(100_000, np.int32))
+    assert base.nonzero()[0].tolist() == [3]
+    assert base[3] == 100_000
+
+
+def test_merging_copies_does_not_write_between_a_views_elements():
+    start(4)
+
+    @ti.kernel
+    def count(keys: Array, a: Array, b: Array):
+        for i in keys:
+            a[keys[i]] += 1
+            b[keys[i]] += 1
+
+    n = 100_000
+    keys = np.random.default_rng(0).integers(0, n, 5 * n, np.int32)
+    expected = np.bincount(keys, minlength=n)
+    for _ in range(40):
+        base = np.zeros((2 * n, 2), np.float32)
+        a, b = base[:n, 0], base[n // 2 : n // 2 + n, 1]
+        count(keys, a, b)
+        assert np.array_equal(a, expected)
+        assert np.array_equal(b, expected)
+
+
 def scattered(rows, places):
     result = np.zeros_like(rows)
     np.add.at(result, places, rows)
