@@ -131,7 +131,6 @@ void Variation::visit(const Block& block, std::vector<Scope>& around) {
       beginnings_vary_ = true;
     }
     bounds_vary_ |= beginnings_vary_ || varies(instruction.end);
-    if (different) divergent_.insert(&instruction);
     around.push_back(scopes_.at(&instruction));
     around.back().diverges = different;
     visit(instruction.body, around);

@@ -25,8 +25,6 @@ class Variation {
   bool bounds_vary() const { return bounds_vary_; }
   bool beginnings_vary() const { return beginnings_vary_; }
   bool conditions_vary() const { return conditions_vary_; }
-  // Of a loop within: whether some turns leave it before others.
-  bool diverges(const loops::Instruction& inner) const { return divergent_.contains(&inner); }
   // Of an instruction within that changes a local.
   bool keeps_idle_lanes(const loops::Instruction& change) const {
     return blends_.contains(&change);
@@ -61,7 +59,7 @@ class Variation {
 
   std::unordered_set<int> registers_;
   std::set<std::string, std::less<>> variables_;
-  std::unordered_set<const loops::Instruction*> divergent_, blends_;
+  std::unordered_set<const loops::Instruction*> blends_;
   bool bounds_vary_ = false, beginnings_vary_ = false, conditions_vary_ = false;
 };
 
