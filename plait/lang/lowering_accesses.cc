@@ -216,6 +216,7 @@ Register Lowering::access_slots(const Instruction& access, const Local& local) {
     checks.push_back(check(access.operands[axis], shape[axis]).in_range);
   }
   if (!code_.arrays[access.array].unchecked) report(access, checks, {});
+  if (local.slots.empty()) return out_.constant(0, code_.arrays[access.array].dtype);
   // The slots that the indices may pick, and when they do.
   std::vector<std::pair<int64_t, Register>> picks = {{0, {}}};
   for (int axis = 0; axis < shape.rank(); ++axis) {

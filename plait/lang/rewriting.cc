@@ -27,7 +27,9 @@ int depth_of(const Block& block) {
   int depth = 0;
   for (const Instruction& instruction : block) {
     if (!is_loop(instruction) && instruction.opcode != Opcode::kIf) continue;
-    depth = std::max({depth, 1 + depth_of(instruction.body), 1 + depth_of(instruction.otherwise)});
+    const int own = std::max(static_cast<int>(instruction.results.size()), 1);
+    depth =
+        std::max({depth, own + depth_of(instruction.body), own + depth_of(instruction.otherwise)});
   }
   return depth;
 }

@@ -36,7 +36,7 @@ bool commutes(ScalarOp op, DType dtype);
 
 // How many instructions it holds, nested ones too.
 int64_t size_of(const Block& block);
-// How deeply its blocks nest.
+// How deeply its blocks nest, where each axis of a loop counts.
 int depth_of(const Block& block);
 // Of the locals that it declares.
 int64_t local_bytes_of(const Code& code, const Block& block);

@@ -11,7 +11,7 @@
 namespace plait::lang {
 namespace {
 
-// In instructions: what the copies of one function may add, and those of all.
+// In instructions: what the copies of one function may add, and all that may be copied.
 constexpr int64_t kMostGrowthOfOne = 8'000;
 constexpr int64_t kMostGrowth = 60'000;
 
@@ -69,9 +69,9 @@ class Inliner {
       const bool recurses = std::ranges::count(graph.reached_from(function.body), position) > 0;
       inline_within(function.body);
       const int64_t size = size_of(function.body);
-      const int64_t growth = size * (calls[position] - 1);
-      if (recurses || growth > kMostGrowthOfOne || growth > budget_) continue;
-      budget_ -= growth;
+      const int64_t copied = size * calls[position];
+      if (recurses || copied - size > kMostGrowthOfOne || copied > budget_) continue;
+      budget_ -= copied;
       // The function itself stays as it is, since some calls to it may.
       Candidate& candidate = candidates_[position].emplace(function);
       unify_returns(code_, candidate.function);
@@ -94,7 +94,7 @@ class Inliner {
     rewrite(code_, body, [&](Instruction& call, Writer& out) {
       if (call.opcode != Opcode::kCall || !candidates_[call.function]) return false;
       const Candidate& callee = *candidates_[call.function];
-      if (depth + callee.depth >= kMostDepth ||
+      if (depth + callee.depth >= kMostLoopDepth ||
           local_bytes + callee.local_bytes > kMostIndexedLocalBytes ||
           callee.local_bytes > spare_bytes_) {
         return false;

@@ -141,19 +141,19 @@ class Splitter {
   }
 
   void add_stage(Part& part) {
-    Code code = code_;
-    code.body = std::move(part.prologue);
+    Block body = std::move(part.prologue);
     for (int position = part.begin; position < part.end; ++position) {
       Instruction& instruction = body_[position];
       if (instruction.opcode != Opcode::kDeclare || bindings_[instruction.array].operand < 0)
-        code.body.push_back(std::move(instruction));
+        body.push_back(std::move(instruction));
     }
-    std::ranges::move(part.epilogue, std::back_inserter(code.body));
+    std::ranges::move(part.epilogue, std::back_inserter(body));
+    auto [code, bindings] = excerpt(code_, bindings_, std::move(body));
     // A parallel loop is as simple as it was, and has to stay the last instruction.
-    if (!part.parallel) code = simplify(std::move(code), bindings_);
-    if (part.parallel && turns_meet_through_overlap(code, bindings_))
+    if (!part.parallel) code = simplify(std::move(code), bindings);
+    if (part.parallel && turns_meet_through_overlap(code, bindings))
       code.body.back().parallel = false;
-    BoundCode stage{std::make_shared<const Code>(std::move(code)), bindings_};
+    BoundCode stage{std::make_shared<const Code>(std::move(code)), std::move(bindings)};
     stage.bindings.resize(stage.code->arrays.size());
     if (!stage.written().empty() || must_run(*stage.code))
       result_.stages.push_back(std::move(stage));

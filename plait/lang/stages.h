@@ -20,6 +20,13 @@ struct Stages {
 // Takes simplified code.
 Stages split_stages(const BoundCode& bound, int operand_count);
 
+// Code with this body, and of `whole` only the values, arrays, sites and functions that it needs.
+struct Excerpt {
+  Code code;
+  std::vector<Binding> bindings;
+};
+Excerpt excerpt(const Code& whole, const std::vector<Binding>& bindings, Block body);
+
 // Of code that ends in a parallel loop: whether one turn may touch what another writes, through a
 // second array that overlaps the first. Such a loop runs in order.
 bool turns_meet_through_overlap(const Code& code, std::span<const Binding> bindings);

@@ -272,7 +272,7 @@ TEST(LowerCode, TheDeepestLoopsMayAllJump) {
         for (int step = 0; step < 9; ++step) {
           f.b.if_then(f.k + i == depth + 1000 * step, [&] { f.b.continue_loop(); });
         }
-        depth + 2 < kMostDepth ? nest(depth + 1) : f.y[i] = 5;
+        depth + 1 < kMostLoopDepth ? nest(depth + 1) : f.y[i] = 5;
       });
     };
     nest(0);

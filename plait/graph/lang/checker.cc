@@ -57,6 +57,11 @@ void expect_dtypes(const Code& code, const std::vector<int>& values,
        abbreviate(join(values, ", ", [&](int value) { return dtype(value).short_name(); })), ")");
 }
 
+int loops_in(const Instruction& header) {
+  if (header.opcode == Opcode::kFor) return static_cast<int>(header.results.size());
+  return header.opcode == Opcode::kLoop ? 1 : 0;
+}
+
 }  // namespace
 
 Checker::Checker(const Code& code) : code_(code) { open({}); }
@@ -74,6 +79,7 @@ void Checker::add(const Instruction& instruction) {
   if (opcode == Opcode::kFor || opcode == Opcode::kLoop || opcode == Opcode::kIf) {
     Scope inner = present();
     ++inner.depth;
+    inner.loop_depth += loops_in(instruction);
     if (opcode != Opcode::kIf) inner.loop = instruction.parallel ? Loop::kParallel : Loop::kSerial;
     open(inner);
   }
@@ -161,6 +167,9 @@ void Checker::check(const Instruction& instruction) {
 }
 
 void Checker::check_placement(const Instruction& instruction) const {
+  if (present().loop_depth + loops_in(instruction) > kMostLoopDepth)
+    fail(ErrorKind::kValue, "loops may nest ", kMostLoopDepth,
+         " deep, counting each axis, but these nest deeper");
   const Opcode opcode = instruction.opcode;
   const Scope& scope = present();
   if (instruction.parallel && (opcode != Opcode::kFor || scope.function >= 0 || scope.depth > 0))

@@ -14,6 +14,8 @@ namespace plait::lang {
 
 // Of blocks, within one function or the body. Passes recurse over them.
 inline constexpr int kMostDepth = 256;
+// Of loops among those, where each axis counts as one.
+inline constexpr int kMostLoopDepth = 64;
 inline constexpr int64_t kMostInstructions = 2'000'000;
 inline constexpr int kMostFunctions = 1024;
 // Of a call's arguments, of its results, and of a message's values.
@@ -61,7 +63,7 @@ class Checker {
   struct Scope {
     int outermost = 0;  // The scope of its whole function.
     int function = -1;
-    int depth = 0;
+    int depth = 0, loop_depth = 0;
     Loop loop = Loop::kNone;  // The innermost around it.
     bool open = true;
     int64_t indexed_bytes = 0;  // Kept in the outermost.

@@ -1,6 +1,7 @@
 #include "plait/graph/loops/kernel.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <ostream>
 #include <sstream>
@@ -113,7 +114,8 @@ class Printer {
     if (opcode == Opcode::kScalar) out_ << name_of(instruction.op);
     if (opcode == Opcode::kConstant) {
       const auto value = instruction.constant.as<double>();
-      out_ << (std::isnan(value) && std::signbit(value) ? " -" : " ") << instruction.constant;
+      out_ << ' ' << instruction.constant;
+      if (std::isnan(value)) out_ << '(' << std::bit_cast<uint64_t>(value) << ')';
     }
     if (opcode == Opcode::kIndex) out_ << ' ' << instruction.index;
     if (opcode == Opcode::kWithin) out_ << ' ' << instruction.index << " < " << instruction.end;

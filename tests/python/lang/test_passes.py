@@ -319,3 +319,56 @@ def test_alias_analysis_knows_what_a_kernel_reads_and_writes():
 def test_an_extent_that_a_kernel_cannot_index_is_refused():
     with pytest.raises(ValueError, match="is above 2147483647"):
         session_of(lambda: bump(plait.input((2**31,), plait.uint8)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_each_of_many_loops_reports_its_own_line_and_array(device):
+    @ti.kernel
+    def many(x: Array, y: Array):
+        for k in ti.static(range(300)):
+            for i in range(x.shape[0] - 1):
+                x[i + 1] += k
+        for i in x:
+            y[i] = x[i]
+
+    ti.init(arch=device)
+    x, y = np.zeros(4, np.int32), np.zeros(3, np.int32)
+    line = many.__wrapped__.__code__.co_firstlineno + 6
+    with pytest.warns(plait.OutOfRangeWarning, match=rf"py:{line}: .* index 3 of y"):
+        many(x, y)
+    assert y.tolist() == [0, sum(range(300)), sum(range(300))]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_empty_local_with_a_long_axis_reads_zero(device):
+    ir = plait.parse("""
+        kernel @k {
+          operand x: u8[]
+          local v: u8[0, 16000000]
+          declare v
+          %i = load x[]
+          %j: i32 = cast(%i)
+          %k = mul(%j, %j)
+          %l = mul(%k, %k)
+          %e = load v[%l, %l]
+          store x[], %e
+        }
+        graph main(%x: u8[]) {
+          Kernel(%x) code=@k
+        }""")
+    x = np.array(7, np.uint8)
+    with pytest.warns(plait.OutOfRangeWarning):
+        plait.Session(ir, device).run({"x": x})
+    assert x == 0
+
+
+def test_kernels_that_differ_only_in_the_bits_of_a_nan_keep_their_own_code():
+    @ti.kernel
+    def pack(x: Array, bits: ti.template()):
+        for i in x:
+            x[i] = ti.bit_cast(ti.u32(bits), ti.f32)
+
+    x = np.zeros(3, np.float32)
+    for bits in (0x7FC00001, 0x7FC12345, 0xFFC00001):
+        pack(x, bits)
+        assert x.view(np.uint32).tolist() == [bits] * 3
