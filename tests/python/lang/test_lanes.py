@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pytest
 
+import plait
 import plait.lang as ti
 
 Array = ti.types.ndarray()
@@ -455,3 +456,21 @@ def test_generated_control_flow(seed, tmp_path):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     check(module.loop, small, zeros, lambda _: zeros(4))
+
+
+@pytest.mark.parametrize(
+    "dtype", [ti.u8, ti.i16, ti.i32, ti.u64, ti.f16, plait.bfloat16, ti.f32, ti.f64, ti.u1]
+)
+def test_a_contended_atomic_has_one_winner_at_every_dtype(dtype):
+    @ti.kernel
+    def claim(flags: ti.types.ndarray(), wins: ti.types.ndarray()):
+        for i in range(200_000):
+            slot = i % flags.shape[0]
+            if ti.atomic_max(flags[slot], ti.cast(1, dtype)) == 0:
+                wins[slot] += 1
+
+    ti.init(arch=ti.cpu)
+    flags, wins = ti.ndarray(dtype, 5003), np.zeros(5003, np.int32)
+    claim(flags, wins)
+    assert (wins == 1).all()
+    assert (flags.to_numpy().astype(np.float64) == 1).all()
