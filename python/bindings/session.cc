@@ -215,8 +215,14 @@ class PythonSession {
   std::string name_of_variable(nb::handle key) const {
     const std::optional<Tensor> owned = if_owned(key);
     if (const Tensor* tensor = owned ? &*owned : if_tensor(key)) {
-      if (std::optional<std::string> name = variable_name(*tensor, source_))
+      if (std::optional<std::string> name = variable_name(*tensor, source_)) {
+        const std::vector<Port>& variables = session_.variables();
+        if (std::ranges::find(variables, *name, &Port::name) == variables.end()) {
+          fail(ErrorKind::kValue, "the graph does not use this field or ndarray, so it has no ",
+               "variable ", quote(*name));
+        }
         return *std::move(name);
+      }
     }
     if (owned) fail(ErrorKind::kValue, "a component of a field is no variable: give the field");
     return name_of_source(key, Value::Kind::kVariable, "a variable");
