@@ -1,5 +1,6 @@
 // `CodeBuilder` and `Code`, which the front end of `plait.lang` drives.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <utility>
@@ -52,20 +53,26 @@ void bind_code_class(nb::module_& module) {
                    [](Self self) {
                      return self.code->seed < 0 ? std::nullopt : std::optional(self.code->seed);
                    })
-      .def_prop_ro("written",
-                   [](Self self) {
-                     const lang::Uses uses = lang::uses_of(*self.code);
-                     nb::list flags;
-                     for (int array : self.code->arrays_of(Array::Kind::kOperand)) {
-                       flags.append(static_cast<bool>(uses.writes[array]));
-                     }
-                     return flags;
-                   })
+      .def_prop_ro("has_results",
+                   [](Self self) { return !self.code->arrays_of(Array::Kind::kResult).empty(); })
       .def(
           "__eq__", [](Self a, Self b) { return a.code == b.code; }, nb::is_operator())
       .def("__hash__", [](Self self) { return reinterpret_cast<intptr_t>(self.code.get()) / 8; })
       .def("__str__", [](Self self) { return to_python(lang::to_text(*self.code)); })
       .def("__repr__", [](Self self) { return to_python(cat("<Code ", self.code->name, ">")); });
+}
+
+// Each pair is a local, and the array that is to be accessed wherever it was.
+CodeHandle finish(CodeBuilder& builder, const std::vector<std::pair<int, int>>& replacements) {
+  if (replacements.empty()) return {builder.finish()};
+  lang::Code code = *builder.finish();
+  lang::walk(code.body, [&](lang::Instruction& instruction) {
+    if (instruction.opcode == lang::Opcode::kDeclare) return;
+    for (const auto& [local, replacement] : replacements) {
+      if (instruction.array == local) instruction.array = replacement;
+    }
+  });
+  return {lang::seal(std::move(code))};
 }
 
 void bind_builder(nb::module_& module) {
@@ -151,7 +158,7 @@ void bind_builder(nb::module_& module) {
            [](Self self, nb::handle texts, const Values& values, nb::handle formats) {
              self.fail(to_texts(texts), values, to_texts(formats));
            })
-      .def("finish", [](Self self) { return CodeHandle{self.finish()}; });
+      .def("finish", finish);
 }
 
 }  // namespace

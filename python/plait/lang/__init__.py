@@ -5,7 +5,7 @@ A kernel runs at once when it is called, or becomes a node of the graph that is 
 
 from typing import TYPE_CHECKING
 
-from . import extension, math, types
+from . import algorithms, extension, math, types
 from ._atomics import (
     atomic_add,
     atomic_and,
@@ -18,6 +18,7 @@ from ._atomics import (
 )  # fmt: skip
 from ._calls import func, pyfunc, real_func
 from ._config import Arch, config
+from ._container import Layout
 from ._decompositions import eig, polar_decompose, solve, svd, sym_eig
 from ._errors import (
     ArgumentTypeError,
@@ -29,7 +30,7 @@ from ._errors import (
     KernelSyntaxError,
     KernelTypeError,
 )  # fmt: skip
-from ._field import Field, Layout, MatrixField, ScalarField, StructField, field
+from ._field import Field, MatrixField, ScalarField, StructField, field
 from ._functions import (
     abs,
     acos,
@@ -152,27 +153,28 @@ __all__ = [
     "ScalarField", "ScalarNdarray", "Struct", "StructField", "TaichiAssertionError",
     "TaichiCompilationError", "TaichiIndexError", "TaichiNameError", "TaichiRuntimeError",
     "TaichiRuntimeTypeError", "TaichiSyntaxError", "TaichiTypeError", "Vector", "VectorNdarray",
-    "abs", "acos", "activate", "amdgpu", "append", "arm64", "asin", "assume_in_range", "atan2",
-    "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub",
-    "atomic_xor", "axes", "bit_cast", "bit_shr", "block_local", "cache_read_only", "cast", "ceil",
-    "compiled_count", "config", "cos", "cpu", "cuda", "data_oriented", "dataclass", "deactivate",
-    "deactivate_all_snodes", "dx11", "dx12", "eig", "exp", "extension", "f16", "f32", "f64",
-    "field", "float16", "float32", "float64", "floor", "frexp", "func", "gles", "gpu", "grouped",
-    "i", "i8", "i16", "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il", "init", "int8",
-    "int16", "int32", "int64", "is_active", "is_arch_supported", "is_extension_supported", "j",
-    "jk", "jkl", "jl", "k", "kernel", "kl", "l", "length", "log", "logical_and", "logical_not",
-    "logical_or", "loop_config", "math", "max", "metal", "min", "ndarray", "ndrange", "no_activate",
-    "one", "opencl", "opengl", "polar_decompose", "pow", "pyfunc", "randn", "random", "raw_div",
-    "raw_mod", "real_func", "ref", "rescale_index", "reset", "root", "round", "rsqrt", "select",
-    "set_logging_level", "sin", "solve", "sqrt", "static", "static_assert", "static_print",
-    "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1", "u8", "u16",
-    "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vulkan", "x64", "x86_64", "zero",
+    "abs", "acos", "activate", "algorithms", "amdgpu", "append", "arm64", "asin", "assume_in_range",
+    "atan2", "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul", "atomic_or",
+    "atomic_sub", "atomic_xor", "axes", "bit_cast", "bit_shr", "block_local", "cache_read_only",
+    "cast", "ceil", "compiled_count", "config", "cos", "cpu", "cuda", "data_oriented", "dataclass",
+    "deactivate", "deactivate_all_snodes", "dx11", "dx12", "eig", "exp", "extension", "f16", "f32",
+    "f64", "field", "float16", "float32", "float64", "floor", "frexp", "func", "gles", "gpu",
+    "grouped", "i", "i8", "i16", "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl", "il",
+    "init", "int8", "int16", "int32", "int64", "is_active", "is_arch_supported",
+    "is_extension_supported", "j", "jk", "jkl", "jl", "k", "kernel", "kl", "l", "length", "log",
+    "logical_and", "logical_not", "logical_or", "loop_config", "math", "max", "metal", "min",
+    "ndarray", "ndrange", "no_activate", "one", "opencl", "opengl", "polar_decompose", "pow",
+    "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index", "reset",
+    "root", "round", "rsqrt", "select", "set_logging_level", "sin", "solve", "sqrt", "static",
+    "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh",
+    "template", "types", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32",
+    "uint64", "vulkan", "x64", "x86_64", "zero",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
     _OUTSIDE = frozenset(
-        ["GUI", "Mesh", "Texture", "ad", "algorithms", "aot", "graph", "linalg", "profiler", "simt",
-         "sparse", "tools", "ui"]
+        ["GUI", "Mesh", "Texture", "ad", "aot", "get_addr", "graph", "lang", "linalg", "profiler",
+         "simt", "sparse", "tools", "ui"]
     )  # fmt: skip
 
     def __getattr__(name: str) -> object:

@@ -23,7 +23,7 @@ from ._functions import annotate
 from ._matrix import Matrix
 from ._ndarray import Ndarray
 from ._specialization import ArrayParameter, Parameter, TemplateParameter, ValueParameter
-from ._struct import Struct, members_of
+from ._struct import members_of
 from ._tracing import in_kernel
 from ._types import (
     MatrixType,
@@ -32,7 +32,6 @@ from ._types import (
     Template,
     matrix_type,
     resolve_type,
-    type_name,
 )
 from ._values import dtypes_in
 
@@ -104,7 +103,7 @@ def scalars_of(given: Any, wanted: Any, name: str) -> list[Any]:
         return _entries(given, wanted, name)
     if not isinstance(wanted, StructType):
         return [given]
-    members = members_of(given) if isinstance(given, Struct) else given
+    members = members_of(given)
     kinds = wanted.members
     if not isinstance(members, Mapping) or members.keys() != kinds.keys():
         raise _unconvertible(given, wanted, name)
@@ -160,16 +159,7 @@ def _array_parameter(annotation: NdarrayType, given: Any, name: str) -> ArrayPar
     if 0 in element_shape:
         raise InvalidValueError(f"{invalid} element type: {wanted}, but an empty one is provided")
     found = matrix_type(element_shape, tensor.dtype)
-    if isinstance(wanted, MatrixType | StructType):
-        if not (isinstance(wanted, MatrixType) and wanted.accepts(found)):
-            raise InvalidValueError(
-                f"{invalid} element type: {wanted}, but {type_name(found)} is provided"
-            )
-    elif wanted is not None and wanted is not found:
-        raise ArgumentTypeError(
-            f"Expect element type {short_name(wanted)} for argument {name}, "
-            f"but get {type_name(found)}"
-        )
+    annotation.check_element(found, name)
     if annotation.ndim is not None and annotation.ndim != rank:
         raise InvalidValueError(
             f"{invalid} ndim={annotation.ndim}, but {rank}d ndarray with shape {shape} is provided"

@@ -8,12 +8,11 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import _arithmetic
-from ._elementwise import elementwise
+from . import _arithmetic, _functions
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix, as_matrix
 from ._printing import format_method, is_running, kernel_print
-from ._scalars import cast, is_scalar
+from ._scalars import is_scalar
 
 
 def _conversion(kind: type) -> Callable[..., Any]:
@@ -22,17 +21,17 @@ def _conversion(kind: type) -> Callable[..., Any]:
             raise KernelSyntaxError(f"`{kind.__name__}` takes one argument within a kernel")
         if isinstance(values[0], str):
             return kind(values[0])
-        return elementwise(lambda scalar: cast(scalar, kind), values[0])
+        return _functions.cast(values[0], kind)
 
     return convert
 
 
-def _extreme(builtin: Callable[..., Any], of_two: Callable[..., Any]) -> Callable[..., Any]:
+def _extreme(builtin: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
     def extreme(*values: Any, **options: Any) -> Any:
         if options or not values:
             return builtin(*values, **options)
         items = values[0] if len(values) == 1 and isinstance(values[0], (list, tuple)) else values
-        return functools.reduce(functools.partial(elementwise, of_two), items)
+        return ours(*items)
 
     return extreme
 
@@ -47,8 +46,8 @@ def _quantifier(name: str) -> Callable[[Any], Any]:
 
 
 _ON_VALUES: dict[Any, Callable[..., Any]] = {
-    min: _extreme(min, _arithmetic.minimum),
-    max: _extreme(max, _arithmetic.maximum),
+    min: _extreme(min, _functions.min),
+    max: _extreme(max, _functions.max),
     any: _quantifier("any"),
     all: _quantifier("all"),
 }

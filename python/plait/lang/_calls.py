@@ -9,20 +9,19 @@ from typing import Any
 
 from ._compilation import current
 from ._dtypes import is_dtype
-from ._elementwise import elementwise
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._frames import Frame
+from ._functions import cast
 from ._matrix import Matrix, as_matrix
 from ._places import as_variables, describe, load
 from ._printing import is_running
 from ._real_functions import call_real_function
-from ._scalars import cast
-from ._signatures import Returns, as_ndarray, bind, is_ndarray, is_template
+from ._signatures import Returns, as_ndarray, bind
 from ._source import Definition
 from ._statements import run
 from ._struct import Struct
 from ._tracing import in_kernel
-from ._types import MatrixType, RefType, StructType, Template
+from ._types import MatrixType, NdarrayType, RefType, StructType, Template
 
 
 def _as_matrix_type(value: Any, wanted: MatrixType, what: str) -> Matrix:
@@ -41,7 +40,7 @@ def _as_matrix_type(value: Any, wanted: MatrixType, what: str) -> Matrix:
 def _as_annotated(value: Any, annotation: Any, what: str) -> Any:
     """A scalar type casts, even a vector's entries. The others only check, as in Taichi."""
     if is_dtype(annotation):
-        return elementwise(lambda scalar: cast(scalar, annotation), value)
+        return cast(value, annotation)
     if isinstance(annotation, MatrixType):
         return _as_matrix_type(value, annotation, what)
     if not isinstance(annotation, StructType):
@@ -53,9 +52,9 @@ def _as_annotated(value: Any, annotation: Any, what: str) -> Any:
 
 def _passed(name: str, annotation: Any, argument: Any) -> Any:
     """What a parameter of an inlined function stands for."""
-    if is_ndarray(annotation):
+    if isinstance(annotation, NdarrayType):
         return as_ndarray(name, annotation, argument)
-    if is_template(annotation) or isinstance(annotation, RefType):
+    if isinstance(annotation, Template | RefType):
         # A temporary vector or struct can be changed too, as by a method of its own.
         temporary = isinstance(argument, (Matrix, Struct)) and is_running(argument)
         return as_variables(argument, name) if temporary else argument
@@ -92,9 +91,9 @@ class Function:
             )
         current().open_guards()
         given = bind(self._definition, arguments, named)
-        annotations = dict(self._definition.annotations())
+        annotations = dict(self._definition.annotations)
         if self._is_in_class and "self" in given:
-            annotations.setdefault("self", Template)
+            annotations.setdefault("self", Template())
         if self._is_real:
             return call_real_function(self._definition, given, annotations)
         return self._inline(given, annotations)

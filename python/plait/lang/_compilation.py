@@ -34,7 +34,9 @@ class Compilation:
         self.position = Position()
         self.origin = ""
         self.operands: dict[int, Operand] = {}  # By array.
-        self.fields: dict[Any, Any] = {}  # The view of each field in use.
+        self.fields: dict[Any, None] = {}  # All that the source names, in order.
+        self.views: dict[Any, Any] = {}  # By field.
+        self.published: dict[int, int] = {}  # The result that takes the place of each such local.
         self.functions: dict[Any, int] = {}  # Each specialization of a real function.
 
     def set_origin(self, origin: str) -> None:
@@ -83,6 +85,9 @@ def compiling(compilation: Compilation) -> Iterator[None]:
         with _tracing.tracing(compilation.builder):
             yield
     finally:
+        # These lead back to it, and the cycle would keep fields and templates alive.
+        compilation.views.clear()
+        compilation.functions.clear()
         del _state.compilation
         if outer is not None:
             _state.compilation = outer

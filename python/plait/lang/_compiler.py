@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from plait._plait import CodeBuilder, DType
 
 from . import _config
 from ._compilation import Compilation, compiling, current
-from ._diagnostics import located
 from ._errors import CompilationError
 from ._frames import Frame
 from ._places import Array, as_variables, place_of_type
@@ -61,7 +60,7 @@ def _compile_body(definition: Definition, parameters: Sequence[Parameter]) -> No
     try:
         results = [place_of_type(kind, "result", _result) for kind in returns.types()]
     except CompilationError as error:
-        raise located(error, definition, tree.returns or tree) from None
+        raise definition.at_parameter("return", error) from None
 
     def give(value: Any) -> None:
         for result, part in zip(results, returns.checked(value, "kernel"), strict=True):
@@ -75,19 +74,17 @@ def _compile_body(definition: Definition, parameters: Sequence[Parameter]) -> No
     run(frame, bool(results), "Kernel")
 
 
-def compile_kernel(
-    kernel: Definition | Callable[..., Any], parameters: Sequence[Parameter]
-) -> Specialization:
+def compile_kernel(definition: Definition, parameters: Sequence[Parameter]) -> Specialization:
     """Under the present settings, and with the present values of the globals that it names."""
-    definition = kernel if isinstance(kernel, Definition) else Definition(kernel)
-    settings = _config.config()
-    builder = CodeBuilder(definition.name, settings.debug or settings.check_out_of_bound)
+    builder = CodeBuilder(definition.name, _config.config().check_out_of_bound)
     compilation = Compilation(builder)
     with compiling(compilation):
         _compile_body(definition, parameters)
-    code = builder.finish()
+    code = builder.finish(list(compilation.published.items()))
     if code.seed is not None:
         compilation.operands[code.seed] = SeedOperand()
     returns = Returns.of(definition)
     operands = tuple(compilation.operands[array] for array in code.operands)
-    return Specialization(code, operands, returns.types(), returns.is_tuple)
+    return Specialization(
+        code, operands, tuple(compilation.fields), returns.types(), returns.is_tuple
+    )

@@ -46,7 +46,6 @@ class Config:
 
 
 _present = Config()
-_generation = 0
 
 
 def config() -> Config:
@@ -54,12 +53,6 @@ def config() -> Config:
     return _present
 
 
-def generation() -> int:
-    """Changes at each `init` and `reset`. What was compiled or cached under another is stale."""
-    return _generation
-
-
 def replace(settings: Config) -> None:
-    global _present, _generation
+    global _present
     _present = settings
-    _generation += 1

@@ -5,6 +5,7 @@ While a graph is open, a write is recorded and an element is a tensor of that gr
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib
 import math
@@ -22,16 +23,22 @@ from plait._plait import DType
 from plait._symbolic import is_symbolic, tracing
 from plait._tensor import Tensor
 
-from ._dtypes import resolve_dtype, stored_as
+from ._dtypes import stored_as
 from ._errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix, as_matrix
+from ._positions import Shape
 from ._scalars import as_number, is_scalar
 from ._tracing import in_kernel
-from ._types import MatrixType, matrix_type, resolve_type, type_name
-
-Shape = tuple[int, ...]
+from ._types import matrix_type, split_type, type_name
 
 MOST_EXTENT = 2**31 - 1
+
+
+class Layout(enum.Enum):
+    """Accepted for Taichi's sake. It changes no result, and every tensor is row-major."""
+
+    AOS = 0
+    SOA = 1
 
 
 def zeros(shape: Shape, dtype: DType, name: str) -> Tensor:
@@ -45,13 +52,6 @@ def zeros(shape: Shape, dtype: DType, name: str) -> Tensor:
 def is_recording() -> bool:
     """A kernel that compiles meanwhile sees the present contents."""
     return _plait.is_recording() and not in_kernel()
-
-
-def split_type(element_type: Any) -> tuple[Shape, DType]:
-    """The shape and the dtype of a scalar, vector or matrix type, as the defaults now stand."""
-    if isinstance(element_type, MatrixType):
-        return resolve_type(element_type).get_shape(), element_type.dtype
-    return (), resolve_dtype(element_type)
 
 
 def checked_indices(array: Any, key: Any) -> tuple[Any, ...]:

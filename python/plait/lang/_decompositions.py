@@ -23,8 +23,6 @@ from ._matrix import Matrix, Vector, as_matrix
 from ._scalars import Expr, constant
 from ._tracing import builder
 
-__all__ = ["eig", "polar_decompose", "solve", "svd", "sym_eig"]
-
 Column = list[Any]
 
 # A sweep is three rotations, and convergence is quadratic.
@@ -199,8 +197,8 @@ def _svd_3(a: Matrix) -> tuple[Matrix, Column, Matrix]:
     # Short columns are mostly rounding error, so `u` is built to be a rotation whatever they hold.
     (x, y, z), first = _direction(largest)
     sign = _sign(z < 0, z)
-    slope = -x / (sign + z)
-    across = [1 + sign * x * slope, sign * y * slope, -sign * x]
+    slope = -y / (sign + z)
+    across = [x * slope, sign + y * slope, -y]
     along = cross([x, y, z], across)
     (c, s), second = _direction([dot(across, middle), dot(along, middle)])
     u_middle, u_least = _turned(c, -s, across, along)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import itertools
+from typing import TYPE_CHECKING
 
 from plait._errors import Error, UnsupportedError
 
 from ._errors import (
+    ArgumentTypeError,
     CompilationError,
     KernelIndexError,
     KernelNameError,
@@ -15,7 +17,9 @@ from ._errors import (
     KernelSyntaxError,
     KernelTypeError,
 )
-from ._source import Definition
+
+if TYPE_CHECKING:
+    from ._source import Definition
 
 Node = ast.stmt | ast.expr | ast.arg
 
@@ -46,6 +50,8 @@ def quote(definition: Definition, node: Node) -> str:
 
 
 def _class_and_reason(error: Exception) -> tuple[type[Exception], str]:
+    if isinstance(error, ArgumentTypeError):  # A function's arguments are checked as it compiles.
+        return KernelTypeError, str(error)
     if isinstance(error, CompilationError | KernelRuntimeError | UnsupportedError):
         return type(error), str(error)
     if isinstance(error, RecursionError):

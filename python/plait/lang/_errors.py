@@ -1,6 +1,8 @@
 """The errors of kernels. Each is a `plait.Error`, and also the built-in that matches it."""
 
-from .._errors import Error
+from typing import Any, NoReturn
+
+from .._errors import Error, UnsupportedError
 from .._errors import KernelAssertionError as KernelAssertionError
 from .._errors import KernelRuntimeError as KernelRuntimeError
 
@@ -31,3 +33,7 @@ class ArgumentTypeError(KernelRuntimeError, TypeError):
 
 for _class in (CompilationError, *CompilationError.__subclasses__(), ArgumentTypeError):
     _class.__module__ = "plait.lang"
+
+
+def refuse_differentiation(*arguments: Any, **options: Any) -> NoReturn:
+    raise UnsupportedError("differentiating a kernel is not supported")

@@ -12,6 +12,7 @@ from typing import Any
 from . import _arithmetic, _conditions, _printing
 from ._bindings import assign_name, bind_statically
 from ._builtins import meaning_of
+from ._dtypes import is_dtype
 from ._elementwise import elementwise
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._field import Field
@@ -33,6 +34,17 @@ def _not(value: Any) -> Any:
     return elementwise(_arithmetic.logical_not, value) if running else not value
 
 
+def _are_unlike_types(a: Any, b: Any) -> bool:
+    """A dtype equals NumPy's reading of `int` or `float`, which is not what a kernel's mean."""
+    return is_dtype(a) and is_dtype(b) and a is not b
+
+
+def _contains(item: Any, items: Any) -> bool:
+    if is_dtype(item) and isinstance(items, (list, tuple)):
+        items = [other for other in items if not _are_unlike_types(item, other)]
+    return item in items
+
+
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -51,14 +63,14 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.Invert: operator.invert,
     ast.Not: _not,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+    ast.Eq: lambda a, b: not _are_unlike_types(a, b) and a == b,
+    ast.NotEq: lambda a, b: _are_unlike_types(a, b) or a != b,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: lambda item, items: item in items,
-    ast.NotIn: lambda item, items: item not in items,
+    ast.In: _contains,
+    ast.NotIn: lambda item, items: not _contains(item, items),
 }
 
 
@@ -253,8 +265,6 @@ def _f_string_field(frame: Frame, node: ast.FormattedValue) -> Any:
 
 def _call(frame: Frame, node: ast.Call) -> Any:
     function = evaluate(frame, node.func)
-    if getattr(function, "_is_wrapped_kernel", False) is True:
-        raise KernelSyntaxError("Kernels cannot call other kernels: make one of them a `ti.func`")
     if isinstance(function, (*PLACES, Expr, Matrix)):
         raise KernelTypeError(f"a value of type {describe(function)} is not callable")
 

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn
 
 from plait._errors import InvalidTypeError, InvalidValueError
+from plait._tensor import Tensor
 
 from . import _snode
-from ._container import Container, Shape, checked_indices, is_recording
+from ._container import Container, Layout, checked_indices, is_recording
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._ndarray import check_differentiable
 from ._placed import Field, MatrixField, ScalarField, common_node
+from ._positions import Shape
 from ._snode import SNode
 from ._struct import Struct, members_of
 from ._types import MatrixType, StructType
 
-__all__ = ["Field", "Layout", "MatrixField", "ScalarField", "StructField", "field"]
-
-
-class Layout(enum.Enum):
-    """Accepted for Taichi's sake. It changes no result, and a field's tensor is row-major."""
-
-    AOS = 0
-    SOA = 1
+__all__ = ["Field", "MatrixField", "ScalarField", "StructField", "field"]
 
 
 class _Members(MutableMapping[str, Any]):
@@ -85,6 +79,9 @@ class StructField(Field):
         parts: list[Field] = list(self.field_dict.values())
         return parts[0].offset if parts else super().offset
 
+    def _tensors(self) -> list[Tensor]:
+        return [tensor for part in self.field_dict.values() for tensor in part._tensors()]
+
     def _place(self, parent: SNode, offset: Shape) -> None:
         super()._place(parent, offset)
         for part in self.field_dict.values():
@@ -96,7 +93,7 @@ class StructField(Field):
 
     def _by_member(self, value: Any) -> Iterator[tuple[Any, Any]]:
         """Each member's field, with its part of a struct or a dict, or else with `value`."""
-        values = members_of(value) if isinstance(value, Struct) else value
+        values = members_of(value)
         if not isinstance(values, Mapping):
             values = dict.fromkeys(self.field_dict, value)
         if set(values) != set(self.field_dict):

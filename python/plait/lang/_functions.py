@@ -18,13 +18,6 @@ from ._scalars import Expr, as_number, constant, is_scalar, literal
 from ._tracing import builder, in_kernel
 from ._values import convert, type_of
 
-__all__ = [
-    "abs", "acos", "asin", "atan2", "bit_cast", "bit_shr", "cast", "ceil", "cos", "exp", "floor",
-    "frexp", "log", "logical_and", "logical_not", "logical_or", "max", "min", "one", "pow", "randn",
-    "random", "raw_div", "raw_mod", "round", "rsqrt", "select", "sin", "sqrt", "tan", "tanh",
-    "zero",
-]  # fmt: skip
-
 
 def cast(obj: Any, dtype: Any) -> Any:
     """Converts to `dtype`. A float truncates toward zero, and an integer wraps."""

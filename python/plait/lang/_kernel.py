@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import threading
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn, TypeVar
 
-from plait._errors import UnsupportedError
 from plait._plait import is_recording
 from plait._tensor import Tensor
 
@@ -17,19 +15,28 @@ from . import _runtime, _tracing
 from ._arguments import parameter_for
 from ._compiler import compile_kernel
 from ._dtypes import is_dtype
-from ._errors import KernelSyntaxError
+from ._errors import CompilationError, KernelSyntaxError, refuse_differentiation
 from ._keys import array_keys, template_key
 from ._launch import Launch
 from ._signatures import bind
 from ._source import Definition
 from ._specialization import Parameter, TemplateParameter
-from ._types import MatrixType, NdarrayType, StructType, Template
+from ._types import MatrixType, NdarrayType, StructType, Template, resolve_type
 
 _Class = TypeVar("_Class", bound=type)
 _Arguments = tuple[Any, ...]
 
 # Stands for the missing annotation of a method's first parameter.
 _SELF = Template()
+
+
+def _check_annotation(annotation: Any, position: int) -> None:
+    if isinstance(annotation, NdarrayType):
+        annotation = annotation.dtype  # Reading it checks it.
+    elif isinstance(annotation, MatrixType):
+        resolve_type(annotation)
+    elif not (isinstance(annotation, Template | StructType) or is_dtype(annotation)):
+        raise KernelSyntaxError(f"Invalid type annotation (argument {position}): {annotation!r}")
 
 
 class _Entry:
@@ -56,27 +63,21 @@ class Kernel:
         self._lock = threading.RLock()
         _runtime.caches.add(self)
 
-    def _refuse(self, problem: str) -> NoReturn:
-        raise KernelSyntaxError(f"{self.definition.name}: {problem}")
+    def _refuse_bare(self, name: str) -> NoReturn:
+        problem = f"a kernel's parameters must be type annotated, and `{name}` is not"
+        raise self.definition.at_parameter(name, KernelSyntaxError(problem))
 
     @functools.cached_property
     def _annotations(self) -> dict[str, Any]:
-        if not inspect.isfunction(inspect.unwrap(self.definition.function)):
-            self._refuse("a kernel is made from a function that `def` defines")
-        written = self.definition.annotations()
         found = {}
-        for position, (name, parameter) in enumerate(self.definition.signature.parameters.items()):
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                self._refuse("a kernel cannot take `*args` or `**kwargs`")
-            if name not in written and position > 0:
-                self._refuse(f"a kernel's parameters must be type annotated, and `{name}` is not")
-            annotation = written.get(name, _SELF)
-            if annotation is Template or annotation is NdarrayType:
-                annotation = annotation()
-            kinds = (Template, NdarrayType, MatrixType, StructType)
-            if not (isinstance(annotation, kinds) or is_dtype(annotation)):
-                self._refuse(f"Invalid type annotation (argument {position}): {annotation!r}")
-            found[name] = annotation
+        for position, name in enumerate(self.definition.signature.parameters):
+            annotation = found[name] = self.definition.annotations.get(name, _SELF)
+            if annotation is _SELF and position > 0:
+                self._refuse_bare(name)
+            try:
+                _check_annotation(annotation, position)
+            except CompilationError as error:
+                raise self.definition.at_parameter(name, error) from None
         return found
 
     def _read_signature(self) -> None:
@@ -102,10 +103,11 @@ class Kernel:
             return
         scope = getattr(self.definition.function, "__qualname__", "").rpartition(".")[0]
         kind = owner if isinstance(owner, type) else type(owner)
-        if any(base.__qualname__ == scope for base in kind.__mro__):
-            raise KernelSyntaxError(f"Please decorate class {kind.__name__} with @ti.data_oriented")
         first = next(iter(self._annotations))
-        self._refuse(f"a kernel's parameters must be type annotated, and `{first}` is not")
+        if not any(base.__qualname__ == scope for base in kind.__mro__):
+            self._refuse_bare(first)
+        advice = f"Please decorate class {kind.__name__} with @ti.data_oriented"
+        raise self.definition.at_parameter(first, KernelSyntaxError(advice))
 
     def _parameters(self, arguments: _Arguments) -> list[Parameter]:
         parameters = []
@@ -170,10 +172,6 @@ def _drop(owner: weakref.ref[Kernel], key: Hashable, dead: object) -> None:
         compiled.drop(key)
 
 
-def _refuse_grad(*arguments: Any, **keywords: Any) -> NoReturn:
-    raise UnsupportedError("differentiating a kernel is not supported")
-
-
 def kernel(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Makes `fn` a kernel: compiled when it is called, with its top-level loops in parallel.
 
@@ -196,7 +194,7 @@ def kernel(fn: Callable[..., Any]) -> Callable[..., Any]:
         key = tuple([key_of(arguments[position]) for position, key_of in compiled.keyed])
         return (runners.get(key) or compiled.add_runner(key, arguments))(arguments)
 
-    vars(call).update(_is_wrapped_kernel=True, grad=_refuse_grad)
+    vars(call)["grad"] = refuse_differentiation
     return call
 
 

@@ -15,7 +15,6 @@ from plait._tensor import Tensor
 
 from . import _config, _runtime
 from ._arguments import checked_scalars, scalars_of, tensor_of
-from ._container import split_type
 from ._dtypes import f16, f32, stored_as
 from ._matrix import Matrix
 from ._placed import Memory
@@ -28,7 +27,7 @@ from ._specialization import (
     ValueParameter,
 )
 from ._struct import Struct
-from ._types import StructType
+from ._types import StructType, split_type
 from ._values import dtypes_in
 
 
@@ -62,7 +61,7 @@ def _recorded_scalar(scalar: Any, dtype: DType) -> Tensor:
 
 
 class Launch:
-    """It holds the tensors of the fields that the code uses, but no argument of any call."""
+    """It holds the tensors of the fields that the kernel names, but no argument of any call."""
 
     def __init__(
         self, compiled: Specialization, parameters: Sequence[Parameter], names: Sequence[str]
@@ -75,6 +74,7 @@ class Launch:
         )
         self._names = names
         self._settings = _config.config()
+        self._fields = [tensor for field in compiled.fields for tensor in field._tensors()]
         self._operands = [
             operand.field._memory
             if isinstance(operand, FieldOperand)
@@ -96,7 +96,7 @@ class Launch:
         ]
 
     def uses(self, tensor: Tensor) -> bool:
-        return any(isinstance(x, Memory) and x.whole is tensor for x in self._operands)
+        return any(field is tensor for field in self._fields)
 
     @functools.cached_property
     def _launcher(self) -> _plait.Launcher:
@@ -120,7 +120,7 @@ class Launch:
 
     def runner(self) -> Any:
         """A function of the tuple of arguments. Where it can be, it is the launcher's own."""
-        return self._run if self._compounds or self._readers else self._launcher.run
+        return self._run if self._compounds or self._code.has_results else self._launcher.run
 
     def _run(self, arguments: tuple[Any, ...]) -> Any:
         for position, kind, name in self._compounds:
@@ -135,6 +135,8 @@ class Launch:
         return values if self._returns_tuple else values[0] if values else None
 
     def record(self, arguments: tuple[Any, ...]) -> Any:
+        for field in self._fields:
+            _plait.capture(field)
         scalars = {}
         for position, kind in self._values.items():
             dtypes = dtypes_in(kind)

@@ -13,23 +13,22 @@ from numpy.typing import NDArray
 from plait._plait import DType
 
 from . import _algebra, _arithmetic, _positions, _reals
-from ._dtypes import f16, f32, i32, promote, resolve_dtype, stored_as
+from ._dtypes import promote, resolve_dtype
 from ._errors import KernelRuntimeError, KernelSyntaxError, KernelTypeError
 from ._operators import Operators
 from ._positions import Shape
-from ._scalars import Expr, as_expr, as_number, cast, dtype_of, is_scalar, literal, operator_for
-from ._tracing import builder, in_kernel
-
-
-def typed(scalar: Any, dtype: DType) -> Any:
-    """A scalar as an entry of type `dtype`. A number keeps as much of its value as that holds."""
-    if isinstance(scalar, Expr):
-        return cast(scalar, dtype)
-    number = stored_as(as_number(scalar), dtype)
-    if in_kernel():
-        return literal(number, dtype)
-    # NumPy's own scalar compares equal to the literal that it was made from.
-    return dtype.dtype.type(number) if dtype is f32 or dtype is f16 else number
+from ._scalars import (
+    Expr,
+    alike,
+    as_number,
+    cast,
+    dtype_of,
+    is_scalar,
+    is_unknown,
+    operator_for,
+    typed,
+)
+from ._tracing import in_kernel
 
 
 def _read(rows: Any) -> tuple[Shape, list[Any]]:
@@ -51,23 +50,13 @@ def _read(rows: Any) -> tuple[Shape, list[Any]]:
     return (len(parts), *parts[0][0]), [entry for _, row in parts for entry in row]
 
 
-def _alike(entries: list[Any]) -> list[Any]:
-    """Gives entries the type that holds them all."""
-    if in_kernel() and entries:
-        dtype = functools.reduce(promote, map(dtype_of, entries))
-        return [cast(as_expr(entry), dtype) for entry in entries]
-    numbers = [as_number(entry) for entry in entries]
-    kind = next((k for k in (float, int) if any(type(n) is k for n in numbers)), bool)
-    return [kind(number) for number in numbers]
-
-
 def as_matrix(value: Any) -> Matrix:
     """A matrix itself, or one of the entries of a list or an array, whose numbers stay numbers."""
     if isinstance(value, Matrix):
         return value
     shape, entries = _read(value)
     mixed = any(isinstance(entry, Expr) for entry in entries)
-    return Matrix.of(shape, _alike(entries) if mixed else [as_number(e) for e in entries])
+    return Matrix.of(shape, alike(entries) if mixed else [as_number(e) for e in entries])
 
 
 class Matrix(Operators):
@@ -83,7 +72,7 @@ class Matrix(Operators):
     def __init__(self, arr: Any, dt: Any = None) -> None:
         shape, entries = _read(arr)
         dtype = None if dt is None else resolve_dtype(dt)
-        entries = _alike(entries) if dtype is None else [typed(entry, dtype) for entry in entries]
+        entries = alike(entries) if dtype is None else [typed(entry, dtype) for entry in entries]
         self._hold(shape, entries, dtype)
 
     def _hold(self, shape: Shape, entries: MutableSequence[Any], dtype: DType | None) -> None:
@@ -151,24 +140,12 @@ class Matrix(Operators):
             else:
                 self._entries[position] = type(as_number(old))(as_number(new))
 
-    def _look_up(self, indices: tuple[Any, ...]) -> Expr:
-        """Indices that are known only at run time need the entries in an array."""
-        _positions.check_rank(self.shape, indices)
-        if any(dtype_of(index).is_float for index in indices):
-            raise KernelTypeError("indices must be integers")
-        code, dtype = builder(), self.element_type()
-        array = code.declare(dtype, self.shape, "vector" if self.ndim == 1 else "matrix")
-        for index, entry in zip(np.ndindex(self.shape), self._entries, strict=True):
-            code.store(array, [cast(i, i32).id for i in index], cast(entry, dtype).id)
-        exprs = [as_expr(index) for index in indices]
-        ids = [(cast(index, i32) if index.dtype.is_bool else index).id for index in exprs]
-        return Expr(code.load(array, ids), dtype)
-
     def __getitem__(self, key: Any) -> Any:
         indices = tuple(key) if isinstance(key, tuple | list | Matrix) else (key,)
-        running = any(isinstance(index, Expr) and index.constant is None for index in indices)
-        if running and not any(isinstance(index, slice) for index in indices):
-            return self._look_up(indices)
+        if any(map(is_unknown, indices)):
+            from ._members import subscript  # It builds on this module.
+
+            return subscript(self, indices, "a matrix")
         return self._get(*_positions.subscripted(self.shape, indices))
 
     def __setitem__(self, key: Any, value: Any) -> None:

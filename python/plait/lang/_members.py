@@ -8,6 +8,7 @@ import types
 from typing import Any
 
 from . import _positions
+from ._compilation import current
 from ._dtypes import i32
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._field import Field
@@ -15,7 +16,7 @@ from ._matrix import Matrix
 from ._ndarray import Ndarray
 from ._places import Place, StructPlace, as_variables, describe, load
 from ._positions import Shape
-from ._scalars import Expr, cast
+from ._scalars import NUMBERS, Expr, cast, known
 from ._views import View, as_index, clamped, flat_indices, signed, view_of
 
 
@@ -25,10 +26,9 @@ def takes_places(function: Any) -> bool:
 
 
 def _known(index: Any) -> Any:
-    """A Python number for a literal that has a type, such as an entry of a constant vector."""
     if isinstance(index, slice):
-        return slice(_known(index.start), _known(index.stop), _known(index.step))
-    return index.constant if isinstance(index, Expr) and index.constant is not None else index
+        return slice(known(index.start), known(index.stop), known(index.step))
+    return known(index)
 
 
 def _within(shape: Shape, indices: list[Any]) -> bool:
@@ -84,6 +84,14 @@ def _entries_of_matrix(matrix: Matrix, indices: list[Any]) -> Any:
     return load(_entries_of_place(as_variables(matrix, describe(matrix)), indices))
 
 
+def _from_the_start(key: Any) -> list[Any]:
+    """A variable's `v[-1]` is a habit from Python. An array's is out of range, like any other."""
+    indices = flat_indices(key)
+    if any(isinstance(index, NUMBERS) and index < 0 for index in indices):
+        raise KernelSyntaxError("Negative indices are not supported in Taichi kernels.")
+    return indices
+
+
 def subscript(base: Any, key: Any, name: str) -> Any:
     """`base[key]`, where `key` holds no place. `name` is what messages call `base`."""
     if isinstance(base, Field):
@@ -91,9 +99,10 @@ def subscript(base: Any, key: Any, name: str) -> Any:
     if isinstance(base, View):
         return base.element(key)
     if isinstance(base, Place) and base.shape:
-        return _entries_of_place(base, flat_indices(key))
+        indices = _from_the_start(key) if base.array.is_local else flat_indices(key)
+        return _entries_of_place(base, indices)
     if isinstance(base, Matrix):
-        return _entries_of_matrix(base, flat_indices(key))
+        return _entries_of_matrix(base, _from_the_start(key))
     if isinstance(base, StructPlace):
         return base.members[key]
     if isinstance(base, (Place, Expr)):
@@ -123,6 +132,8 @@ def _struct_attribute(place: StructPlace, name: str) -> Any:
 
 
 def attribute(base: Any, name: str, base_name: str) -> Any:
+    if isinstance(base, Field):
+        current().fields[base] = None
     if isinstance(base, Place):
         if base.shape and _positions.is_swizzle(name):
             return base.select(*_positions.swizzled(base.shape, name))

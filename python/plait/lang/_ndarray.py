@@ -6,16 +6,17 @@ import contextlib
 import copy
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait._tensor import Tensor
 
-from ._container import MOST_EXTENT, Container, Shape, split_type, zeros
+from ._container import MOST_EXTENT, Container, Layout, zeros
 from ._errors import KernelRuntimeError, KernelTypeError
+from ._positions import Shape
 from ._runtime import fresh_name
-from ._types import MatrixType, VectorType
+from ._types import MatrixType, VectorType, split_type
 
 
 def _checked_shape(shape: Any) -> Shape:
@@ -29,10 +30,18 @@ def _checked_shape(shape: Any) -> Shape:
     )
 
 
+class NdarrayMetadata(NamedTuple):
+    element_type: Any
+    shape: Shape
+    needs_grad: bool
+    layout: Layout
+
+
 class Ndarray(Container):
     """What `ndarray` gives. It starts at zero, and its memory is freed when it is dropped."""
 
     _kind = "ndarray"
+    layout = Layout.AOS
     tensor: Tensor
     shape: Shape
     offset: Shape
@@ -45,6 +54,9 @@ class Ndarray(Container):
         self.grad: Ndarray | None = None
         # Equal for two that one specialisation serves, and quick to hash.
         self._key = f"{self.dtype}{self.element_shape}{len(self.shape)}"
+
+    def get_type(self) -> NdarrayMetadata:
+        return NdarrayMetadata(self.element_type, self.shape, self.grad is not None, self.layout)
 
     def __iter__(self) -> Iterator[Any]:
         if len(self.shape) != 1:
@@ -72,14 +84,7 @@ class ScalarNdarray(Ndarray):
 class VectorNdarray(Ndarray):
     def __init__(self, n: int, dtype: Any, shape: Any) -> None:
         super().__init__(VectorType(n, dtype), shape)
-
-    @property
-    def n(self) -> int:
-        return self.element_shape[0]
-
-    @property
-    def m(self) -> int:
-        return 1
+        self.n, self.m = self.element_shape[0], 1
 
     def __repr__(self) -> str:
         return f"<{self.n} ti.Vector.ndarray>"
@@ -88,14 +93,7 @@ class VectorNdarray(Ndarray):
 class MatrixNdarray(Ndarray):
     def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
         super().__init__(MatrixType(n, m, dtype), shape)
-
-    @property
-    def n(self) -> int:
-        return self.element_shape[0]
-
-    @property
-    def m(self) -> int:
-        return self.element_shape[1]
+        self.n, self.m = self.element_shape
 
     def __repr__(self) -> str:
         return f"<{self.n}x{self.m} ti.Matrix.ndarray>"

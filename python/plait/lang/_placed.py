@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import itertools
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,8 +15,9 @@ from plait import _plait
 from plait._tensor import Tensor
 
 from . import _runtime, _snode
-from ._container import Container, Shape, is_recording, refuse_loop, to_torch, zeros
+from ._container import Container, is_recording, refuse_loop, to_torch, zeros
 from ._errors import KernelIndexError, KernelRuntimeError
+from ._positions import Shape
 from ._snode import SNode
 from ._types import MatrixType
 
@@ -83,6 +86,10 @@ class Field(_snode.Placeable):
     def parent(self, n: int = 1) -> SNode | None:
         return self.snode.parent(n)
 
+    @abc.abstractmethod
+    def _tensors(self) -> list[Tensor]:
+        """Those that hold its elements, as far as it is placed."""
+
     def __iter__(self) -> Iterator[Any]:
         refuse_loop(self._kind)
 
@@ -116,8 +123,14 @@ class _DenseField(Field, Container):
     @property
     def _memory(self) -> Memory:
         self._check_usable()
-        assert self._held is not None
+        if self._held is None:
+            raise KernelRuntimeError(
+                f"{self._label()} has no memory: some of its components are not placed, or are gone"
+            )
         return self._held
+
+    def _tensors(self) -> list[Tensor]:
+        return [] if self._held is None else [self._held.whole]
 
     @property
     def tensor(self) -> Tensor:
@@ -159,24 +172,25 @@ class _Component(ScalarField):
 
     def __init__(self, owner: MatrixField, entry: Shape) -> None:
         super().__init__(owner.dtype, owner.name and f"{owner.name}{list(entry)}")
-        self._owner = owner
-        self._entry = entry
+        self._owner = weakref.ref(owner)  # It holds its components.
         self._node, self._offset = owner._node, owner._offset
 
-    @property
-    def _memory(self) -> Memory:
-        return Memory(self._owner._memory.whole, self._entry)
-
     def _place(self, parent: SNode, offset: Shape) -> None:
+        if (owner := self._owner()) is None:
+            super()._place(parent, offset)
+            return
         Field._place(self, parent, offset)
-        parts = list(self._owner._components.values())
+        parts = list(owner._components.values())
         if all(part._node is not None for part in parts):
             common_node(parts)
-            _DenseField._place(self._owner, parent, offset)
+            _DenseField._place(owner, parent, offset)
+            owner._share()
 
     def _destroy(self) -> None:
-        super()._destroy()
-        _DenseField._destroy(self._owner)
+        if (owner := self._owner()) is None:
+            super()._destroy()
+        else:
+            owner._destroy()
 
 
 class MatrixField(_DenseField):
@@ -194,6 +208,7 @@ class MatrixField(_DenseField):
         if not self._components:
             entries = itertools.product(*map(range, self.element_shape))
             self._components = {entry: _Component(self, entry) for entry in entries}
+            self._share()
         entry = (*indices, 0)[: self.ndim] if indices[self.ndim :] in ((), (0,)) else indices
         if not indices or entry not in self._components:
             raise KernelIndexError(f"an element of shape {self.element_shape} has no {indices}")
@@ -203,6 +218,14 @@ class MatrixField(_DenseField):
         for component in self._components.values():
             Field._place(component, parent, offset)
         super()._place(parent, offset)
+        self._share()
+
+    def _share(self) -> None:
+        """Gives each component its part of the memory, which it keeps if this field is dropped."""
+        if self._held is not None:
+            for entry, component in self._components.items():
+                component._held = Memory(self._held.whole, entry)
+                component._check_usable()._adopt(component)
 
     def _destroy(self) -> None:
         super()._destroy()

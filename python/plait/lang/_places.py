@@ -23,7 +23,7 @@ from ._matrix import Matrix
 from ._positions import Shape
 from ._scalars import Expr, as_expr, cast, is_scalar
 from ._struct import Struct, members_of
-from ._types import StructType, matrix_type, type_name
+from ._types import StructType, matrix_type, split_type, type_name
 from ._values import convert, flatten, type_of
 
 Indices = Sequence[int]  # The values that name one scalar of an array.
@@ -38,9 +38,9 @@ class Array:
     dtype: DType
     element_shape: Shape
     is_local: bool = False
+    name: str = ""  # Of a local.
     is_private: bool = False  # Each turn of a parallel loop has its own.
     clamps: bool = False
-    is_snapshot: bool = False  # It is a real function's copy of a shared variable.
 
     @functools.cached_property
     def id(self) -> int:
@@ -50,6 +50,16 @@ class Array:
     def is_shared(self) -> bool:
         """Whether another thread may touch it at this point of the code."""
         return not self.is_local or (self.compilation.position.parallel and not self.is_private)
+
+    def publish(self) -> None:
+        """Turns a shared local into a result of the code, which real functions can see.
+
+        It was declared at the top level, so like a result it starts once, as zeros.
+        """
+        compilation, local = self.compilation, self.id
+        self.id = compilation.builder.add_result(self.name, self.dtype, self.element_shape)
+        self.is_local = False
+        compilation.published[local] = self.id
 
 
 class Place:
@@ -117,11 +127,6 @@ class Place:
         return self.value_from([load(array, indices) for indices in self.entries()])
 
     def prepare_to_write(self) -> None:
-        if self.array.is_snapshot:
-            raise KernelSyntaxError(
-                "a `real_func` cannot change a variable that the turns of a parallel loop share: "
-                "use a field, or a `ti.func`"
-            )
         self.array.compilation.open_guards()
         if not self.in_range:
             self.array.compilation.set_origin(self.origin)
@@ -146,7 +151,7 @@ class StructPlace:
         return Struct.of({name: place.load() for name, place in self.members.items()}, self.type)
 
     def store(self, value: Any) -> None:
-        given = members_of(value) if isinstance(value, Struct) else value
+        given = members_of(value)
         if not isinstance(given, Mapping):
             raise KernelTypeError("Only dict or Struct can be assigned to a Struct")
         if set(given) != set(self.members):
@@ -188,15 +193,8 @@ def place_of_type(element_type: Any, name: str, array: Callable[[str, DType, Sha
             for member, kind in element_type.members.items()
         }
         return StructPlace(element_type, members)
-    dtype, shape = dtype_and_shape(element_type)
+    shape, dtype = split_type(element_type)
     return Place(array(name, dtype, shape), (), shape, in_range=True)
-
-
-def dtype_and_shape(element_type: Any) -> tuple[DType, Shape]:
-    """Of a scalar, vector or matrix type."""
-    if isinstance(element_type, DType):
-        return element_type, ()
-    return element_type.dtype, element_type.get_shape()
 
 
 def declare(element_type: Any, name: str, outside: int = 0) -> Any:
@@ -206,7 +204,9 @@ def declare(element_type: Any, name: str, outside: int = 0) -> Any:
     def local(name: str, dtype: DType, shape: Shape) -> Array:
         id = compilation.builder.declare_outside(outside, dtype, shape, name)
         private = compilation.position.parallel
-        return Array(compilation, lambda: id, dtype, shape, is_local=True, is_private=private)
+        return Array(
+            compilation, lambda: id, dtype, shape, is_local=True, name=name, is_private=private
+        )
 
     return place_of_type(element_type, name, local)
 

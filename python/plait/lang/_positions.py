@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import KernelIndexError, KernelSyntaxError, KernelTypeError
-from ._scalars import Expr
+from ._scalars import is_unknown, known
 from ._tracing import in_kernel
 
 Shape = tuple[int, ...]
@@ -36,13 +36,9 @@ def swizzled(shape: Shape, name: str) -> tuple[Shape, list[int]]:
 
 
 def _known(index: Any) -> Any:
-    if isinstance(index, Expr):
-        if index.constant is None:
-            raise KernelTypeError(
-                "a slice of a matrix needs indices that are known at compile time"
-            )
-        return index.constant
-    return index
+    if is_unknown(index):
+        raise KernelTypeError("a slice of a matrix needs indices that are known at compile time")
+    return known(index)
 
 
 def _along(index: Any, extent: int, axis: int) -> range:

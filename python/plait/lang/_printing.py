@@ -40,10 +40,7 @@ def _is_text(value: Any) -> bool:
 
 def is_running(value: Any) -> bool:
     """Whether some of it is known only at run time."""
-    if isinstance(value, Matrix):
-        value = value.scalars()
-    elif isinstance(value, Struct):
-        value = members_of(value)
+    value = value.scalars() if isinstance(value, Matrix) else members_of(value)
     if isinstance(value, (list, tuple, dict)):
         return any(map(is_running, value.values() if isinstance(value, dict) else value))
     return isinstance(value, (Expr, Text)) or hasattr(type(value), "__ti_repr__")
@@ -72,8 +69,7 @@ def _parts(value: Any, spec: str = "") -> Iterator[Part]:
         yield "]"
     elif isinstance(value, (Struct, dict)):
         yield "{"
-        members = members_of(value) if isinstance(value, Struct) else value
-        for position, (name, member) in enumerate(members.items()):
+        for position, (name, member) in enumerate(members_of(value).items()):
             yield f"{', ' if position else ''}{name!r}: "
             yield from _parts(member, spec)
         yield "}"

@@ -15,15 +15,13 @@ from ._compilation import current
 from ._dtypes import i32, integer_range
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix
-from ._scalars import Expr, as_number, cast, dtype_of, is_scalar
+from ._scalars import Expr, as_number, cast, dtype_of, is_scalar, is_unknown, known
 
 
 def _known(bound: Any) -> int:
-    if not isinstance(bound, Expr):
-        return int(bound)
-    if bound.constant is None:
+    if is_unknown(bound):
         raise KernelTypeError("a static loop needs bounds that are known at compile time")
-    return int(bound.constant)
+    return int(known(bound))
 
 
 class Ndrange:

@@ -2,7 +2,8 @@
 
 The code's functions take and give only scalars, and see no variable of their caller. So an element
 of an array crosses as its indices, and a variable that is passed by reference is copied in whole,
-and copied back with the results.
+and copied back with the results. That would undo other turns' writes to a variable that a parallel
+loop shares, so such a one is published instead.
 """
 
 from __future__ import annotations
@@ -17,11 +18,11 @@ from ._matrix import Matrix
 from ._places import PLACES, Array, Place, StructPlace, as_variables, declare, describe, load
 from ._printing import is_running
 from ._scalars import Expr, as_expr
-from ._signatures import Returns, as_ndarray, is_ndarray, is_template
+from ._signatures import Returns, as_ndarray
 from ._source import Definition
 from ._statements import run
 from ._struct import Struct
-from ._types import RefType, resolve_type, type_name
+from ._types import NdarrayType, RefType, Template, resolve_type, type_name
 from ._values import convert, dtypes_in, flatten, rebuild, type_of
 
 # Makes an argument anew within the function, from its parameters and its copies of variables.
@@ -34,11 +35,6 @@ def _exprs(element_type: Any, ids: Iterator[int]) -> Any:
 
 def _ids(values: Sequence[Any]) -> list[int]:
     return [as_expr(scalar).id for value in values for scalar in flatten(value)]
-
-
-def _is_lent(variable: Array) -> bool:
-    """Whether it may only be read, since to copy it back would undo other turns' writes."""
-    return variable.is_shared or variable.is_snapshot
 
 
 class _Same:
@@ -88,13 +84,15 @@ class _Crossing:
 
     def _take_place(self, place: Place) -> Remake:
         array, copy = place.array, None
+        if array.is_local and array.is_shared:
+            array.publish()
         if array.is_local:
             if array not in self.variables:
                 self.variables.append(array)
             copy = self.variables.index(array)
         entries = [place.prefix] if place.chosen is None else place.chosen
         self.values += [index for indices in entries for index in indices]
-        where = array if copy is None else (copy, array.element_shape, _is_lent(array))
+        where = array if copy is None else (copy, array.element_shape)
         self.key.append((where, place.shape, place.chosen is None))
 
         def remake(ids: Iterator[int], copies: Sequence[Place]) -> Place:
@@ -109,12 +107,11 @@ class _Crossing:
 
 def _prepared(definition: Definition, name: str, annotation: Any, argument: Any) -> Any:
     if annotation is None:
-        raise KernelSyntaxError(
-            f"The real function `{definition.name}` parameter `{name}` must be type annotated"
-        )
-    if is_template(annotation):
+        problem = f"The real function `{definition.name}` parameter `{name}` must be type annotated"
+        raise definition.at_parameter(name, KernelSyntaxError(problem))
+    if isinstance(annotation, Template):
         return argument
-    if is_ndarray(annotation):
+    if isinstance(annotation, NdarrayType):
         return as_ndarray(name, annotation, argument)
     if not isinstance(annotation, RefType):
         return convert(load(argument), annotation)
@@ -132,14 +129,13 @@ def _compile_body(
     definition: Definition,
     remakes: dict[str, Remake],
     parameters: list[int],
-    variables: list[tuple[Any, bool]],
+    variables: list[Any],
 ) -> None:
-    """The first parameters hold `variables`, of which each is a type and whether it is lent."""
+    """The first parameters hold a variable of each type in `variables`."""
     builder, returns, ids = current().builder, Returns.of(definition), iter(parameters)
-    copies = [declare(element_type, "reference") for element_type, _ in variables]
-    for copy, (_, is_lent) in zip(copies, variables, strict=True):
+    copies = [declare(element_type, "reference") for element_type in variables]
+    for copy in copies:
         copy.store(_exprs(copy.type, ids))
-        copy.array.is_snapshot = is_lent
 
     def leave(values: Sequence[Any]) -> None:
         results = map(convert, values, returns.types())
@@ -169,9 +165,8 @@ def call_real_function(
 
     key = (definition, dtypes, *crossing.key)
     if key not in compilation.functions:
-        copied = [(variable.type, _is_lent(variable.array)) for variable in variables]
-        kinds = [*returns.types(), *(variable.type for variable in variables)]
-        results = [dtype for kind in kinds for dtype in dtypes_in(kind)]
+        copied = [variable.type for variable in variables]
+        results = [dtype for kind in (*returns.types(), *copied) for dtype in dtypes_in(kind)]
         function = builder.begin_function(definition.name, dtypes, results)
         compilation.functions[key] = function
         outer, compilation.position = compilation.position, Position()
@@ -182,9 +177,7 @@ def call_real_function(
     ids = iter(builder.call(compilation.functions[key], arguments))
     values = tuple(_exprs(element_type, ids) for element_type in returns.types())
     for variable in variables:
-        value = _exprs(variable.type, ids)
-        if not _is_lent(variable.array):
-            variable.store(value)
+        variable.store(_exprs(variable.type, ids))
     if returns.is_tuple:
         return values
     return values[0] if values else None

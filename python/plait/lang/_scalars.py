@@ -17,7 +17,10 @@ from plait._plait import DType, ScalarOp
 from ._dtypes import (
     default_fp,
     default_ip,
+    f16,
+    f32,
     integer_range,
+    promote,
     resolve_dtype,
     short_name,
     stored_as,
@@ -25,7 +28,7 @@ from ._dtypes import (
 )
 from ._errors import KernelTypeError
 from ._operators import Operators
-from ._tracing import builder
+from ._tracing import builder, in_kernel
 
 Number = bool | int | float
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
@@ -67,6 +70,16 @@ SCALARS = (Expr, *NUMBERS)
 
 def is_scalar(value: Any) -> bool:
     return isinstance(value, SCALARS) or (isinstance(value, np.ndarray) and value.ndim == 0)
+
+
+def is_unknown(value: Any) -> bool:
+    """Whether it is a scalar whose number only the run gives."""
+    return isinstance(value, Expr) and value.constant is None
+
+
+def known(value: Any) -> Any:
+    """A Python number for a literal that has a type, and anything else as it is."""
+    return value.constant if isinstance(value, Expr) and value.constant is not None else value
 
 
 def as_number(value: Any) -> Number:
@@ -132,6 +145,27 @@ def cast(value: Any, dtype: Any) -> Expr:
     if scalar.constant is not None:
         return constant(scalar.constant, dtype)
     return Expr(builder().cast(scalar.id, dtype), dtype)
+
+
+def typed(scalar: Any, dtype: DType) -> Any:
+    """A scalar as an entry of type `dtype`. A number keeps as much of its value as that holds."""
+    if isinstance(scalar, Expr):
+        return cast(scalar, dtype)
+    number = stored_as(as_number(scalar), dtype)
+    if in_kernel():
+        return literal(number, dtype)
+    # NumPy's own scalar compares equal to the literal that it was made from.
+    return dtype.dtype.type(number) if dtype is f32 or dtype is f16 else number
+
+
+def alike(entries: list[Any]) -> list[Any]:
+    """Gives entries the type that holds them all."""
+    if in_kernel() and entries:
+        dtype = functools.reduce(promote, map(dtype_of, entries))
+        return [cast(as_expr(entry), dtype) for entry in entries]
+    numbers = [as_number(entry) for entry in entries]
+    kind = next((k for k in (float, int) if any(type(n) is k for n in numbers)), bool)
+    return [kind(number) for number in numbers]
 
 
 def apply(op: ScalarOp, dtype: DType, *operands: Expr) -> Expr:

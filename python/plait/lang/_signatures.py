@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import typing
 from dataclasses import dataclass
 from typing import Any
@@ -13,17 +12,13 @@ from ._errors import KernelSyntaxError, KernelTypeError
 from ._places import describe, load
 from ._scalars import is_scalar
 from ._source import Definition
-from ._types import MatrixType, NdarrayType, Template, resolve_type, type_name
+from ._types import NdarrayType, resolve_type, type_name
 from ._views import NdarrayView
-
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def bind(definition: Definition, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """Every parameter's argument by name, in order."""
     parameters = definition.signature.parameters
-    if any(parameter.kind in _VARIADIC for parameter in parameters.values()):
-        raise KernelSyntaxError(f"`{definition.name}` cannot take `*args` or `**kwargs`")
     positional = [name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY]
     if len(arguments) > len(positional):
         raise KernelSyntaxError(
@@ -43,34 +38,14 @@ def bind(definition: Definition, arguments: tuple[Any, ...], named: dict[str, An
     return {name: given.get(name, parameter.default) for name, parameter in parameters.items()}
 
 
-def is_template(annotation: Any) -> bool:
-    return annotation is Template or isinstance(annotation, Template)
-
-
-def is_ndarray(annotation: Any) -> bool:
-    return annotation is NdarrayType or isinstance(annotation, NdarrayType)
-
-
-def as_ndarray(name: str, annotation: Any, argument: Any) -> NdarrayView:
+def as_ndarray(name: str, annotation: NdarrayType, argument: Any) -> NdarrayView:
     """Checks an array that is passed on to a function. As in Taichi, `ndim` does not count."""
     if not isinstance(argument, NdarrayView):
         raise KernelTypeError(
             f"Expected ndarray in the kernel argument for argument {name}, got {describe(argument)}"
         )
-    wanted = NdarrayType() if annotation is NdarrayType else annotation
-    given = argument.element_type
-    if isinstance(wanted.dtype, MatrixType):
-        if not wanted.dtype.accepts(given):
-            raise KernelTypeError(
-                f"Invalid value for argument {name} - required element type: {wanted.dtype}, "
-                f"but {type_name(given)} is provided"
-            )
-    elif wanted.dtype is not None and wanted.dtype != given:
-        raise KernelTypeError(
-            f"Expect element type {type_name(wanted.dtype)} for argument {name}, "
-            f"but get {type_name(given)}"
-        )
-    return argument
+    annotation.check_element(argument.element_type, name)
+    return argument.clamping if annotation.boundary == "clamp" else argument
 
 
 @dataclass(frozen=True)
@@ -82,7 +57,7 @@ class Returns:
 
     @staticmethod
     def of(definition: Definition) -> Returns:
-        annotation = definition.annotations().get("return")
+        annotation = definition.annotations.get("return")
         if typing.get_origin(annotation) is tuple:
             annotation = typing.get_args(annotation)
         if isinstance(annotation, (tuple, list)):

@@ -15,9 +15,10 @@ from typing import Any, NoReturn, Self
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 
-from ._container import MOST_EXTENT, Shape
-from ._errors import KernelRuntimeError
+from ._container import MOST_EXTENT
+from ._errors import KernelRuntimeError, refuse_differentiation
 from ._matrix import Matrix, Vector
+from ._positions import Shape
 
 _MOST_AXES = 12
 
@@ -117,9 +118,12 @@ class SNode:
                 raise KernelRuntimeError(f"the offset {start} takes indices beyond 32 bits")
         for field in list(_placeables(args)):
             field._place(self, first)
-            if self._tree is not None:
-                self._tree.fields.add(field)
+            self._adopt(field)
         return self
+
+    def _adopt(self, field: Placeable) -> None:
+        if self._tree is not None:
+            self._tree.fields.add(field)
 
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels up, or None beyond the root."""
@@ -140,10 +144,7 @@ class SNode:
     def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
         refuse_sparse("quant_array")
 
-    def lazy_grad(self) -> NoReturn:
-        raise UnsupportedError("differentiating a kernel is not supported")
-
-    lazy_dual = lazy_grad
+    lazy_grad = lazy_dual = refuse_differentiation
 
     def deactivate_all(self) -> None:
         """Does nothing, since the cells of a dense level are always active."""

@@ -17,7 +17,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from ._diagnostics import located
 from ._errors import KernelNameError, KernelSyntaxError
+from ._types import NdarrayType, Template
 
 # How far back in the interactive prompt's history a definition may start.
 _MOST_HISTORY_LINES = 2000
@@ -83,6 +85,9 @@ def _names_around(function: Callable[..., Any]) -> dict[str, Any]:
             names = frame.f_locals
             if names is not frame.f_globals:
                 found = {name: names[name] for name in wanted if name in names} | found
+            # Before Python 3.13 it is a copy, which would keep alive what the function drops.
+            if frame.f_code.co_flags & inspect.CO_OPTIMIZED and isinstance(names, dict):
+                names.clear()
             code = frame.f_code
         frame = frame.f_back
     return found
@@ -106,7 +111,21 @@ class Definition:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self._written)
+        if not inspect.isfunction(self._written):
+            raise KernelSyntaxError(
+                f"`{self.name}` must be made from a function that `def` defines"
+            )
+        signature = inspect.signature(self._written)
+        for name, parameter in signature.parameters.items():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                problem = f"`{self.name}` cannot take `*args` or `**kwargs`"
+                raise self.at_parameter(name, KernelSyntaxError(problem))
+        return signature
+
+    def at_parameter(self, name: str, error: Exception) -> Exception:
+        """`error` with a quote of that parameter, or for "return", of the result's annotation."""
+        nodes = {node.arg: node for node in ast.walk(self.tree.args) if isinstance(node, ast.arg)}
+        return located(error, self, nodes.get(name) or self.tree.returns or self.tree)
 
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
@@ -149,27 +168,20 @@ class Definition:
         except (ValueError, AttributeError):
             raise KernelNameError(f'Name "{name}" is not defined') from None
 
-    def annotations(self) -> dict[str, Any]:
-        """By parameter, and "return". Those that are strings are evaluated."""
-        return self._annotations
-
     @functools.cached_property
-    def _annotations(self) -> dict[str, Any]:
-        found = dict(self._written.__annotations__)
-        for name, annotation in found.items():
-            # `from __future__ import annotations` quotes a string again.
-            for _ in range(2):
-                if isinstance(annotation, str):
-                    annotation = found[name] = self._evaluated(name, annotation)
-        return found
+    def annotations(self) -> dict[str, Any]:
+        """By parameter, and "return"."""
+        return {name: self._meaning(name, x) for name, x in self._written.__annotations__.items()}
 
-    def _evaluated(self, name: str, text: str) -> Any:
-        try:
-            return eval(text, self._written.__globals__, self._names_around)
-        except (NameError, AttributeError, SyntaxError) as error:
-            kind = KernelSyntaxError if isinstance(error, SyntaxError) else KernelNameError
-            line = self._written.__code__.co_firstlineno
-            raise kind(
-                f'File "{self.filename}", line {line}, in {self.name}: '
-                f"cannot evaluate the annotation `{name}: {text}`: {error}"
-            ) from None
+    def _meaning(self, name: str, annotation: Any) -> Any:
+        # `from __future__ import annotations` quotes a string again.
+        for _ in range(2):
+            if isinstance(annotation, str):
+                try:
+                    annotation = eval(annotation, self._written.__globals__, self._names_around)
+                except Exception as error:
+                    unknown = isinstance(error, NameError | AttributeError)
+                    kind = KernelNameError if unknown else KernelSyntaxError
+                    problem = f"cannot evaluate the annotation `{name}: {annotation}`: {error}"
+                    raise self.at_parameter(name, kind(problem)) from None
+        return annotation() if annotation is Template or annotation is NdarrayType else annotation

@@ -77,14 +77,17 @@ Operand = ValueOperand | ArrayOperand | FieldOperand | SeedOperand
 class Specialization:
     """A kernel's code for one set of parameters.
 
-    `operands` has an entry for each operand of the code, in order.
+    `operands` has an entry for each operand of the code, in order. `fields` has each field that the
+    source names, be it only for its shape.
 
     `returns` has the element type of each returned value, and is empty if the kernel returns
     nothing. A scalar is one result of rank 0, a vector or matrix is one result of its own shape,
     and a struct is its members' results in order. `returns_tuple` tells `-> (f32,)` from `-> f32`.
+    Any further results of the code are its own variables.
     """
 
     code: _plait.Code
     operands: tuple[Operand, ...]
+    fields: tuple[Any, ...]
     returns: tuple[Any, ...]
     returns_tuple: bool

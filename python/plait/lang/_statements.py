@@ -160,8 +160,8 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
 def _return(frame: Frame, node: ast.Return) -> Jump:
     if not frame.is_real and frame.compilation.position.depth > frame.first_depth:
         raise KernelSyntaxError("Return inside non-static if/for is not supported")
-    # `return x[i]` gives the element itself, which the caller of a `func` may then change.
-    names_one = isinstance(node.value, (ast.Subscript, ast.Attribute))
+    # `return x[i]` and `return self` give the thing itself, which a `func`'s caller may change.
+    names_one = isinstance(node.value, (ast.Name, ast.Subscript, ast.Attribute))
     value = node.value and (evaluate if names_one else value_of)(frame, node.value)
     frame.gave_a_value |= value is not None
     frame.give(value)
@@ -351,4 +351,7 @@ def run(frame: Frame, returns_a_value: bool, what: str) -> Jump | None:
     else:
         frame.compilation.set_origin(origin)
         return jump
-    raise failure
+    try:
+        raise failure
+    finally:
+        del failure  # Its traceback holds this frame, and through it the kernel's arguments.

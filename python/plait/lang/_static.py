@@ -7,7 +7,7 @@ from typing import Any
 from ._errors import CompilationError, KernelTypeError
 from ._matrix import Matrix
 from ._places import PLACES
-from ._scalars import Expr
+from ._scalars import is_unknown, known
 
 
 class StaticAssertionError(CompilationError, AssertionError):
@@ -15,15 +15,13 @@ class StaticAssertionError(CompilationError, AssertionError):
 
 
 def _known(value: Any) -> Any:
-    if isinstance(value, Expr) and value.constant is not None:
-        return value.constant
     entries = value.scalars() if isinstance(value, Matrix) else [value]
-    if any(isinstance(e, PLACES) or (isinstance(e, Expr) and e.constant is None) for e in entries):
+    if any(isinstance(entry, PLACES) or is_unknown(entry) for entry in entries):
         raise KernelTypeError(
             "Input to ti.static must be compile-time constants or global pointers, "
             "but this is known only at run time"
         )
-    return value
+    return known(value)
 
 
 def static(x: Any, *xs: Any) -> Any:
@@ -41,7 +39,7 @@ def static_print(*args: Any, **kwargs: Any) -> None:
 
 def static_assert(cond: Any, msg: Any = None) -> None:
     """Refuses to compile the kernel unless `cond`, which must be known by then, holds."""
-    if isinstance(cond, Expr) and cond.constant is None:
+    if is_unknown(cond):
         raise KernelTypeError("Static assert with non-static condition")
     if not _known(cond):
         raise StaticAssertionError("AssertionError" if msg is None else f"AssertionError: {msg}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._errors import KernelSyntaxError
+from ._errors import KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix
 from ._scalars import as_expr, is_scalar
 from ._tracing import in_kernel
@@ -137,16 +137,21 @@ class Struct:
     def field(
         members: Mapping[str, Any],
         methods: Mapping[str, Any] | None = None,
+        shape: Any = None,
+        name: str = "",
         *arguments: Any,
         **options: Any,
     ) -> Any:
+        """As `ti.field`, but there is no `order` between `shape` and `name`."""
         from ._types import StructType
 
-        if methods is not None and not isinstance(methods, Mapping):  # It is the shape.
-            methods, arguments = None, (methods, *arguments)
-        return StructType(members, methods).field(*arguments, **options)
+        if not isinstance(methods, Mapping | None):
+            raise KernelTypeError(
+                f"the methods of a struct are a dict, not {methods!r}: give a shape as `shape=`"
+            )
+        return StructType(members, methods).field(shape, None, name, *arguments, **options)
 
 
-def members_of(struct: Struct) -> MutableMapping[str, Any]:
-    """Unlike `struct.entries`, no member can hide it."""
-    return struct._members
+def members_of(value: Any) -> Any:
+    """A struct's `entries`, which no member can hide here. Anything else is given back."""
+    return value._members if isinstance(value, Struct) else value

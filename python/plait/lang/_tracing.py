@@ -24,10 +24,6 @@ class _State(threading.local):
 _state = _State()
 
 
-def open_builder() -> CodeBuilder | None:
-    return _state.builder
-
-
 def in_kernel() -> bool:
     return _state.builder is not None
 
@@ -41,8 +37,8 @@ def builder(what: str = "a value of a kernel") -> CodeBuilder:
 
 
 @contextlib.contextmanager
-def tracing(opened: CodeBuilder | None) -> Iterator[None]:
-    """Makes `opened` this thread's builder. None returns to plain Python for a while."""
+def tracing(opened: CodeBuilder) -> Iterator[None]:
+    """Makes `opened` this thread's builder."""
     outer, _state.builder = _state.builder, opened
     try:
         yield

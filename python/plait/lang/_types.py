@@ -12,12 +12,14 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from plait._errors import InvalidValueError
 from plait._plait import DType
 
 from ._dtypes import resolve_dtype, short_name
-from ._errors import KernelSyntaxError, KernelTypeError
-from ._matrix import Matrix, as_matrix, typed
-from ._scalars import is_scalar
+from ._errors import ArgumentTypeError, KernelSyntaxError, KernelTypeError
+from ._matrix import Matrix, as_matrix
+from ._positions import Shape
+from ._scalars import is_scalar, typed
 from ._struct import Struct, members_of
 from ._tracing import in_kernel
 
@@ -172,7 +174,7 @@ class StructType(_Compound):
         return Struct.of(values, self)
 
     def cast(self, struct: Any) -> Struct:
-        members = members_of(struct) if isinstance(struct, Struct) else struct
+        members = members_of(struct)
         if set(members) != set(self._members):
             raise KernelSyntaxError(f"Incompatible arguments for {self}: got {list(members)}")
         return self(**members)
@@ -226,6 +228,13 @@ def resolve_type(annotation: Any) -> Any:
             raise KernelTypeError(f"{annotation} needs its sizes and its dtype here")
         return annotation
     return annotation if isinstance(annotation, StructType) else resolve_dtype(annotation)
+
+
+def split_type(element_type: Any) -> tuple[Shape, DType]:
+    """The shape and the dtype of a scalar, vector or matrix type, as the defaults now stand."""
+    if isinstance(element_type, MatrixType):
+        return resolve_type(element_type).get_shape(), element_type.dtype
+    return (), resolve_dtype(element_type)
 
 
 def type_name(element_type: Any) -> str:
@@ -286,6 +295,21 @@ class NdarrayType:
         if self._dtype is None or isinstance(self._dtype, _Compound):
             return self._dtype
         return resolve_dtype(self._dtype)
+
+    def check_element(self, given: Any, name: str) -> None:
+        """Raises unless the parameter `name` takes an array of that element type."""
+        wanted = self.dtype
+        if isinstance(wanted, _Compound):
+            if not (isinstance(wanted, MatrixType) and wanted.accepts(given)):
+                raise InvalidValueError(
+                    f"Invalid value for argument {name} - required element type: {wanted}, "
+                    f"but {type_name(given)} is provided"
+                )
+        elif wanted is not None and wanted is not given:
+            raise ArgumentTypeError(
+                f"Expect element type {short_name(wanted)} for argument {name}, "
+                f"but get {type_name(given)}"
+            )
 
     def __class_getitem__(cls, arguments: Any) -> NdarrayType:
         return cls(*arguments) if isinstance(arguments, tuple) else cls(arguments)

@@ -90,7 +90,7 @@ def convert(value: Any, element_type: Any) -> Any:
     elif is_scalar(value):
         return element_type.filled_with_scalar(value)
     elif isinstance(value, Struct | dict):
-        members = members_of(value) if isinstance(value, Struct) else value
+        members = members_of(value)
         if set(members) == set(element_type.members):
             return element_type(**members)
     described = is_value(value) or isinstance(value, _SEQUENCES)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,11 +16,12 @@ from ._dtypes import i32, i64
 from ._errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from ._field import Field, StructField
 from ._matrix import Matrix
-from ._places import Array, Place, StructPlace, describe, dtype_and_shape
+from ._places import Array, Place, StructPlace, describe
 from ._positions import Shape
 from ._ranges import loop_over
 from ._scalars import Expr, as_expr, cast, is_scalar
 from ._specialization import ArrayOperand, ArrayParameter, FieldOperand, Operand
+from ._types import split_type
 
 _ANY_EXTENT = -1
 
@@ -126,7 +129,7 @@ class FieldView(View):
             }
             super().__init__(StructPlace(field.element_type, members), len(self._shape))
             return
-        dtype, shape = dtype_and_shape(field.element_type)
+        shape, dtype = split_type(field.element_type)
         add = functools.partial(
             current().builder.add_operand, name, dtype, (*self._shape, *shape), self._offset
         )
@@ -142,7 +145,9 @@ class FieldView(View):
 
 def view_of(field: Field, name: str) -> FieldView:
     """`name` is for messages, if the field has none of its own."""
-    views: dict[Field, FieldView] = current().fields
+    compilation = current()
+    compilation.fields[field] = None
+    views: dict[Field, FieldView] = compilation.views
     if field not in views:
         views[field] = FieldView(field, field.name or name)
     return views[field]
@@ -160,7 +165,7 @@ class NdarrayView(View):
 
     def __init__(self, position: int, name: str, parameter: ArrayParameter) -> None:
         self.element_type = parameter.element_type
-        self.dtype, shape = dtype_and_shape(self.element_type)
+        shape, self.dtype = split_type(self.element_type)
         self.element_shape = _ElementShape(shape)
         if shape:
             self.n, self.m = (*shape, 1)[:2]
@@ -172,6 +177,18 @@ class NdarrayView(View):
         self._array = _operand(ArrayOperand(position), self.dtype, shape, add)
         self._array.clamps = parameter.boundary == "clamp"
         super().__init__(Place(self._array, (), shape, in_range=True), parameter.ndim)
+
+    @functools.cached_property
+    def _clamping(self) -> NdarrayView:
+        view, array = copy.copy(self), self._array
+        view._array = dataclasses.replace(array, add=lambda: array.id, clamps=True)
+        view.layout = Place(view._array, (), array.element_shape, in_range=True)
+        return view
+
+    @property
+    def clamping(self) -> NdarrayView:
+        """The same array with its indices clamped. It is one object, to key a real function by."""
+        return self if self._array.clamps else self._clamping
 
     def _extent(self, axis: int) -> Expr:
         return Expr(self._array.compilation.builder.extent(self._array.id, axis), i32)

@@ -2,7 +2,6 @@
 
 import array
 import dataclasses
-import gc
 import weakref
 
 import numpy as np
@@ -66,12 +65,38 @@ def test_a_wrong_signature_is_an_error_at_the_call():
     def starred(*x: int):
         pass
 
-    for kernel, message in [(bare, "type annotated"), (text, "Invalid type"), (starred, r"\*args")]:
-        with raises(ti.KernelSyntaxError, message):
+    @ti.kernel
+    def open_ended(x: ti.types.vector()):
+        pass
+
+    @ti.kernel
+    def of_text(x: ti.types.ndarray(str)):
+        pass
+
+    for kernel, kind, message in [
+        (bare, ti.KernelSyntaxError, "type annotated"),
+        (text, ti.KernelSyntaxError, "Invalid type"),
+        (starred, ti.KernelSyntaxError, r"\*args"),
+        (open_ended, ti.KernelTypeError, "needs its sizes"),
+        (of_text, ti.KernelTypeError, "Invalid data type"),
+    ]:
+        with pytest.raises(kind, match=message) as caught:
             kernel(1)
+        _, heading, line, carets, _ = str(caught.value).split("\n")
+        assert "test_calls.py" in heading
+        assert line[carets.index("^") : len(carets)] == line[line.index("x", line.index("(")) : -2]
     builtin = ti.kernel(abs)
     with raises(ti.KernelSyntaxError, "made from a function"):
         builtin(1)
+
+
+def test_int_and_float_equal_no_dtype_within_a_kernel():
+    @ti.kernel
+    def matches(a: ti.template(), b: ti.template()) -> ti.math.ivec4:
+        return ti.static([a == b, a != b, a in (ti.u8, b), a not in [b]])
+
+    for a, b in [(ti.i64, int), (float, ti.f64), (ti.f32, ti.f64), (ti.i64, ti.i64), (int, int)]:
+        assert matches(a, b).to_list() == [a is b, a is not b] * 2
 
 
 def test_scalars(device):
@@ -278,7 +303,6 @@ def test_a_kernel_keeps_no_argument_alive():
     owner.copy_to(y)
     references = [weakref.ref(alive) for alive in (owner, owner.x.tensor, y)]
     del owner, y
-    gc.collect()
     assert [reference() for reference in references] == [None] * 3
 
 

@@ -27,6 +27,10 @@ def sized(v: ti.math.vec2): pass
 @ti.func
 def flat(array: ti.types.ndarray(ti.math.vec2)): pass
 @ti.func
+def plain(array: ti.types.ndarray(float)): pass
+@ti.func
+def starred(*p): pass
+@ti.func
 def increment(p: ti.template()): p += 1
 @ti.real_func
 def weigh(weight: ti.types.ndarray()): pass
@@ -95,7 +99,9 @@ MISTAKES = [
     ("inlined(1, r=2)", "inlined(1, r=2)", SYNTAX, "Unexpected argument 'r'"),
     ("untyped(1)", "untyped(1)", SYNTAX, "must be type annotated"),
     ("silent(1)", "silent(1)", SYNTAX, "must be annotated with a return type"),
-    ("b = 0\nfor i in a:\n    refer(b)", "refer(b)", SYNTAX, "turns of a parallel loop share"),
+    ("v = a[0]\nv[-1] = 1", "v[-1]", SYNTAX, "Negative indices are not supported"),
+    ("b = ti.math.eye(2)[n, -1]", "ti.math.eye(2)[n, -1]", SYNTAX, "Negative indices"),
+    ("starred(1)", "starred(1)", SYNTAX, "`starred` cannot take `*args`"),
     ("x[0:1, 0] = 1", "x[0:1, 0]", SYNTAX, "slice"),
     ("x.from_numpy(1)", "x.from_numpy", SYNTAX, "only from Python"),
     ("b = a[0].w", "a[0].w", SYNTAX, "vec3 only has attributes"),
@@ -118,7 +124,8 @@ MISTAKES = [
         TYPE,
         "Expected ndarray in the kernel argument for argument weight",
     ),
-    ("flat(a)", "flat(a)", TYPE, "argument array - required element type: VectorType[2, f32]"),
+    ("flat(a)", "flat(a)", OTHER, "argument array - required element type: VectorType[2, f32]"),
+    ("plain(a)", "plain(a)", TYPE, "Expect element type f32 for argument array, but get [Tensor"),
     ("sized(a[0])", "sized(a[0])", SYNTAX, "is expected to be a Matrix with n 2, but got 3"),
     ("b = 1.0\nrefer(b)", "refer(b)", TYPE, "a reference to i32, but is given f32"),
     ("outside[0] = 1", "outside[0]", TYPE, "must be an argument of the kernel"),

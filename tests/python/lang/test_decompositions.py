@@ -127,6 +127,11 @@ def test_solve(device, n, dtype):
     assert_close((np.matvec(a, x) - b) / scale, 0, dtype)
 
 
+def test_the_svd_of_zero_turns_nothing(device):
+    u, _, v = decomposed(ti.svd, np.zeros((1, 3, 3), np.float32), *[(3, 3)] * 3)
+    assert u[0].tolist() == v[0].tolist() == np.eye(3).tolist()
+
+
 def test_two_dimensions_have_taichis_signs(device):
     a = np.array([[[1, 2], [3, 4]], [[4, -2], [3, 1]]], np.float32)
     u, _, v = decomposed(ti.svd, a, (2, 2), (2, 2), (2, 2))

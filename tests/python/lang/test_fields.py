@@ -1,6 +1,5 @@
 """Dense fields and their layouts."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -127,7 +126,6 @@ def test_a_dropped_field_is_freed_although_kernels_have_used_it():
     number(x)
     memory = weakref.ref(x.tensor)
     del x
-    gc.collect()
     assert memory() is None
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import plait
 import plait.lang as ti
 
 ARRAY = ti.types.ndarray()
@@ -197,6 +198,92 @@ def test_a_real_function_reads_a_variable_that_parallel_turns_share(device):
     out = np.zeros(5, np.int32)
     call(out)
     assert out.tolist() == [5, 6, 5, 6, 5]
+
+
+def test_a_real_function_changes_variables_that_parallel_turns_share(device):
+    Tally = ti.types.struct(count=int, bins=ti.math.ivec2)
+
+    @ti.real_func
+    def add(total: ti.ref(int), n: int):
+        if n > 0:
+            total += 1
+            add(total, n - 1)
+
+    @ti.real_func
+    def note(tally: ti.ref(Tally), i: int):
+        add(tally.bins[i % 2], 1)
+        ti.atomic_max(tally.count, i)
+
+    @ti.kernel
+    def call(n: int) -> ti.math.ivec4:
+        total, tally = 7, Tally(0, [100, 200])
+        add(total, 1)
+        for i in range(n):
+            total += 10
+            add(total, 2)
+            note(tally, i)
+        add(total, 3)
+        return [total, tally.count, *tally.bins]
+
+    @ti.kernel
+    def fill(out: ARRAY):
+        total = 0
+        for _ in out:
+            add(total, 1)
+        for i in out:
+            out[i] = total
+
+    for _ in range(2):
+        assert call(5001).to_list() == [11 + 12 * 5001, 5000, 2601, 2700]
+    out = np.zeros(3, np.int32)
+    assert fill(out) is None
+    assert out.tolist() == [3, 3, 3]
+    assert plait.compile(lambda x: (fill(x), x + 1)[1], device=device)(out[:2]).tolist() == [3, 3]
+
+
+def test_a_function_clamps_an_array_if_it_or_its_caller_asks(device):
+    clamped = ti.types.ndarray(boundary="clamp")
+
+    @ti.func
+    def inlined(a: clamped, i):
+        return a[i][i]
+
+    @ti.real_func
+    def real(a: clamped, i: int) -> int:
+        return a[i][0] if i > 5 else real(a, i + 1)
+
+    @ti.func
+    def plain(a: ARRAY, i):
+        return a[i][0]
+
+    @ti.kernel
+    def call(a: ARRAY, b: clamped) -> ti.math.ivec4:
+        return [inlined(a, 9), real(a, 0), plain(b, -1), plain(a, 9)]
+
+    a = ti.Vector.ndarray(2, int, 2)
+    a.from_numpy(np.array([[1, 2], [3, 4]]))
+    with pytest.warns(plait.OutOfRangeWarning, match="index .?9"):
+        assert call(a, a).to_list() == [4, 3, 1, 0]
+
+
+def test_a_function_returns_the_very_variable_that_it_was_given(device):
+    @ti.dataclass
+    class Counter:
+        count: int
+
+        @ti.func
+        def bump(self):
+            self.count += 1
+            return self
+
+    @ti.kernel
+    def call() -> ti.math.ivec2:
+        counter = Counter(1)
+        copy = counter.bump().bump()
+        copy.bump()
+        return [counter.count, copy.count]
+
+    assert call().to_list() == [3, 4]
 
 
 def test_a_real_function_is_compiled_for_each_template_value(device, capsys):

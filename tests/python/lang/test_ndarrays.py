@@ -242,3 +242,9 @@ def test_arrays_may_be_dropped_or_used_after_reset():
     ti.reset()
     del dropped
     assert kept[2] == 3
+
+
+def test_get_type():
+    described = ti.ndarray(ti.math.vec2, (3, 4), needs_grad=True).get_type()
+    assert (described.element_type, described.shape) == (ti.math.vec2, (3, 4))
+    assert (described.needs_grad, described.layout) == (True, ti.Layout.AOS)

@@ -150,8 +150,28 @@ def test_a_field_is_one_variable_that_starts_from_its_contents(device):
     fork = session.fork()
     fork.write(account, [1, 2])
     assert (fork.read(account).tolist(), session.read(account)[0]) == ([1, 2], 110)
-    with raises(ValueError, "no variable"):
+    with raises(ValueError, "the graph does not use this field"):
         session.read(ti.field(ti.f32, 2))
+
+
+def test_a_field_becomes_a_variable_however_little_a_kernel_uses_it(device):
+    visited, measured = ti.field(int, 2), ti.field(int, 1)
+    structs = ti.Struct.field({"a": int, "b": int}, shape=1)
+    visited.fill(7)
+
+    @ti.kernel
+    def count(x: ti.types.ndarray()):
+        for i in visited:
+            x[i] = measured.shape[0]
+        structs.a[0] += 2
+
+    session = plait.Session(recorded(count, 2), device)
+    session.run({"x0": floats(2)})
+    assert (session.read(visited).tolist(), session.read(measured).tolist()) == ([7, 7], [0])
+    assert session.read(structs) == {"a": [2], "b": [0]}
+    x = floats(2)
+    plait.compile(lambda x: count(x), device=device)(x)
+    assert (x.tolist(), structs[0].a) == ([1, 1], 2)
 
 
 def test_variables_take_the_names_of_their_fields():

@@ -59,7 +59,7 @@ def test_an_annotation_that_names_nothing_fails_at_the_call():
     def wrong(x: nothing):  # noqa: F821
         pass
 
-    with pytest.raises(ti.KernelNameError, match=r"test_source\.py.*`x: nothing`"):
+    with pytest.raises(ti.KernelNameError, match=r"(?s)test_source\.py.*\^\n.*`x: nothing`"):
         wrong(1)
 
 

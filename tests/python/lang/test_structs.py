@@ -87,3 +87,10 @@ def with_a_default():
 def test_mistakes(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_the_arguments_of_a_field_are_in_taichis_order():
+    x = ti.Struct.field({"a": float}, {}, 3, "heat", -1, True)
+    assert (x.shape, x.name, x.offset, x.grad.shape) == ((3,), "heat", (-1,), (3,))
+    with pytest.raises(ti.KernelTypeError, match="give a shape as `shape=`"):
+        ti.Struct.field({"a": float}, (3, 3))
