@@ -1,6 +1,7 @@
 #include "plait/devices/cpu/translate.h"
 
 #include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
 
 #include <set>
 #include <vector>
@@ -168,10 +169,44 @@ class Translator {
   }
 
   void emit_block(const loops::Block& block) {
-    for (const Instruction& instruction : block) {
-      Value* result = emit(instruction);
-      if (instruction.result.defined()) registers_[instruction.result.id] = result;
+    for (auto step = block.begin(); step != block.end(); ++step) {
+      const bool checked = step + 1 != block.end() && is_check_of(step[0], step[1]);
+      Value* result = checked ? emit_checked(step[0], step[1]) : emit(*step);
+      if (checked) ++step;
+      if (step->result.defined()) registers_[step->result.id] = result;
     }
+  }
+
+  // Whether `report` is made just when `access`, of one element, is not.
+  bool is_check_of(const Instruction& report, const Instruction& access) const {
+    namespace pattern = llvm::PatternMatch;
+    if (report.opcode != Opcode::kReport || !report.mask.defined() || !access.mask.defined())
+      return false;
+    const bool is_single = access.opcode == Opcode::kLoad
+                               ? access.result.lanes == 1
+                               : access.opcode == Opcode::kStore && access.operands[0].lanes == 1;
+    return is_single && match(mask_of(report), m_Not(pattern::m_Specific(mask_of(access))));
+  }
+
+  // One branch serves both, and LLVM folds into it the selection that follows a load.
+  Value* emit_checked(const Instruction& report, Instruction access) {
+    auto& b = builder_;
+    llvm::BasicBlock *inside = arithmetic_.new_block(), *outside = arithmetic_.new_block(),
+                     *after = arithmetic_.new_block();
+    b.CreateCondBr(mask_of(report), outside, inside, signals_.unlikely());
+    b.SetInsertPoint(outside);
+    signals_.report(report.site, report.report, values(report.operands), nullptr);
+    outside = b.CreateBr(after)->getParent();
+    b.SetInsertPoint(inside);
+    access.mask = {};
+    Value* loaded = emit(access);
+    inside = b.CreateBr(after)->getParent();
+    b.SetInsertPoint(after);
+    if (!access.result.defined()) return nullptr;
+    llvm::PHINode* result = b.CreatePHI(loaded->getType(), 2);
+    result->addIncoming(loaded, inside);
+    result->addIncoming(llvm::Constant::getNullValue(loaded->getType()), outside);
+    return result;
   }
 
   Value* emit(const Instruction& instruction) {

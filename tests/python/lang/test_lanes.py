@@ -95,6 +95,39 @@ def test_inner_bounds_differ_by_lane(arch):
     check(sums, small, zeros)
 
 
+def test_segments_of_every_length_take_each_entry_once(arch):
+    def products(starts: Array, columns: Array, x: Array, y: Array):
+        for i in range(y.shape[0]):
+            total = 0
+            for k in range(starts[i], starts[i + 1]):
+                total += x[columns[k]] * k
+            for j in range(i):
+                total += x[j]
+            y[i] = total
+
+    def starts(count):
+        return np.arange(count + 1).cumsum().astype(np.int32)
+
+    check(products, starts, lambda count: integers(starts(count)[-1], count), small, zeros)
+
+
+@pytest.mark.parametrize("entry", [3, 18])
+def test_a_segment_is_checked_in_its_vectors_and_in_its_rest(arch, entry):
+    @ti.kernel
+    def pick(ends: Array, columns: Array, x: Array, y: Array):
+        for i in y:
+            total = 0
+            for k in range(ends[i]):
+                total += x[columns[k]]
+            y[i] = total
+
+    ends, columns, x, y = np.full(4, 19, np.int32), small(19), small(30) + 1, zeros(4)
+    columns[entry] = 41
+    with pytest.warns(Warning, match="41"):
+        pick(ends, columns, x, y)
+    np.testing.assert_array_equal(y, np.full(4, x[np.delete(columns, entry)].sum()))
+
+
 def test_a_serial_loop_adds_its_terms_in_lanes(arch):
     def totals(x: Array, y: Array):
         for i in range(y.shape[0]):
