@@ -92,7 +92,7 @@ void demote_atomics(loops::Kernel& kernel) {
 }
 
 void find_parallel_loops(loops::Kernel& kernel) {
-  if (!is_handwritten(kernel)) return;
+  if (!kernel.handwritten) return;
   loops::walk(kernel.body, [&](Instruction& loop) {
     // Lanes for a loop around another seldom pay for the time to try them.
     const auto is_long = [](const Instruction& inner) {

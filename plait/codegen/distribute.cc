@@ -27,7 +27,7 @@ bool ends_in_parallel_loop(const loops::Kernel& kernel, const Block& block) {
   if (block.empty()) return false;
   const Instruction& loop = block.back();
   if (!is_loop(loop) || !loop.parallel || has_variable(loop.end)) return false;
-  const bool handwritten = is_handwritten(kernel);
+  const bool handwritten = kernel.handwritten;
   const std::function<bool(const Instruction&)> runs_once = [&](const Instruction& instruction) {
     if (!instruction.body.empty()) return std::ranges::any_of(instruction.body, runs_once);
     return has_effect(instruction) &&
@@ -117,7 +117,7 @@ void tile_transposes(std::vector<Level>& levels) {
 }  // namespace
 
 void distribute(loops::Kernel& kernel, int vector_bytes) {
-  const bool handwritten = is_handwritten(kernel);
+  const bool handwritten = kernel.handwritten;
   kernel.uneven = handwritten && any_within(kernel.body, is_open_ended);
   kernel.work = work_of(kernel, kernel.body);
   std::vector<Level> levels =

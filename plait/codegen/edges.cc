@@ -171,8 +171,7 @@ class Splitter {
 }  // namespace
 
 void split_edges(loops::Kernel& kernel) {
-  if (is_handwritten(kernel))
-    kernel.body = Splitter(kernel).split_within(std::move(kernel.body), {});
+  if (kernel.handwritten) kernel.body = Splitter(kernel).split_within(std::move(kernel.body), {});
 }
 
 }  // namespace plait::codegen

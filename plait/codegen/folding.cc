@@ -17,10 +17,6 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
-bool changes_local(const Instruction& instruction) {
-  return instruction.opcode == Opcode::kAssign || instruction.opcode == Opcode::kAccumulate;
-}
-
 class Folder {
  public:
   Folder(loops::Kernel& kernel, const Definitions& outer, const Outcome& outcome)
@@ -37,31 +33,32 @@ class Folder {
   }
 
   // Of a register as it is renamed. One from outside is looked into when it is first asked about.
-  std::optional<bool> truth_of(Register value) {
+  std::optional<bool> truth_of(Register value, int depth = 0) {
+    constexpr int kMostDepth = 64;  // A chain of logic may be longer than the stack allows.
     if (value.dtype != DType::kBool) return std::nullopt;
     if (const auto known = truths_.find(value.id); known != truths_.end()) return known->second;
     const auto definition = outer_.find(value.id);
-    if (definition == outer_.end()) return std::nullopt;
-    const std::optional<bool> truth = evaluate(*definition->second, {});
+    if (definition == outer_.end() || depth > kMostDepth) return std::nullopt;
+    const std::optional<bool> truth = evaluate(*definition->second, {}, depth + 1);
     return truths_[value.id] = truth;
   }
 
   std::optional<bool> evaluate(const Instruction& instruction,
-                               std::span<const Instruction* const> around) {
+                               std::span<const Instruction* const> around, int depth = 0) {
     if (instruction.result.dtype != DType::kBool) return std::nullopt;
     if (instruction.opcode == Opcode::kConstant) return instruction.constant.as<double>() != 0;
     if (instruction.opcode == Opcode::kWithin) return outcome_(instruction, around);
     if (instruction.opcode != Opcode::kScalar) return std::nullopt;
     const ScalarOp op = instruction.op;
     if (op == ScalarOp::kNot) {
-      const std::optional<bool> truth = truth_of(instruction.operands[0]);
+      const std::optional<bool> truth = truth_of(instruction.operands[0], depth);
       return truth ? std::optional(!*truth) : std::nullopt;
     }
     if (op != ScalarOp::kAnd && op != ScalarOp::kOr) return std::nullopt;
     const bool decisive = op == ScalarOp::kOr;
-    const std::optional<bool> a = truth_of(instruction.operands[0]);
+    const std::optional<bool> a = truth_of(instruction.operands[0], depth);
     if (a == decisive) return decisive;
-    const std::optional<bool> b = truth_of(instruction.operands[1]);
+    const std::optional<bool> b = truth_of(instruction.operands[1], depth);
     return a || b == decisive ? b : std::nullopt;
   }
 

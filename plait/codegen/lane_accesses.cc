@@ -49,7 +49,7 @@ bool LaneAccesses::owns_element(const Instruction& atomic) const {
 
 // The buffer must be whole elements, so that one entry in range puts the others in range too.
 std::optional<LaneAccesses::Place> LaneAccesses::place_of(const Instruction& access) const {
-  if (!out_.kernel().interruptible || indices_.upper_half() || is_private(access.buffer))
+  if (!out_.kernel().handwritten || indices_.upper_half() || is_private(access.buffer))
     return std::nullopt;
   const Dim stride = indices_.stride_of(access.index).value_or(0);
   if (!stride.is_static() || stride < 2 || stride > kMostEntries) return std::nullopt;
@@ -81,7 +81,7 @@ Register LaneAccesses::addresses_of(const Instruction& access) {
   const bool is_small =
       provably_at_most(out_.kernel().buffers[access.buffer].elements, INT32_MAX) ||
       provably_at_most(access.index, INT32_MAX);
-  const bool narrow = is_small && !is_regular && out_.kernel().interruptible;
+  const bool narrow = is_small && !is_regular && out_.kernel().handwritten;
   return out_.cast(indices_.lanes_of(access.index, narrow ? DType::kInt32 : DType::kInt64),
                    DType::kInt64);
 }

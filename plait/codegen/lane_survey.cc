@@ -33,10 +33,10 @@ int length_of(const loops::Block& block) {
 
 Survey::Survey(const loops::Kernel& kernel, const Instruction& loop) : variation(loop) {
   possible = loop.operands.empty() && loop.step == 1 &&
-             !(kernel.interruptible ? variation.beginnings_vary() : variation.bounds_vary());
+             !(kernel.handwritten ? variation.beginnings_vary() : variation.bounds_vary());
   find_totals(loop);
   check_effects(kernel, loop);
-  bool repeatable = !kernel.interruptible;
+  bool repeatable = !kernel.handwritten;
   loops::walk(loop.body, [&](const Instruction& instruction) {
     const Opcode opcode = instruction.opcode;
     if (opcode == Opcode::kAccumulate && !accumulates)
@@ -114,7 +114,7 @@ void Survey::check_effects(const loops::Kernel& kernel, const Instruction& loop)
         const loops::Buffer& buffer = kernel.buffers[instruction.buffer];
         const bool apart = instruction.index.contains(loop.variable);
         // Lanes would share a worker's scratch.
-        if (!loop.parallel || (kernel.interruptible ? buffer.role == Role::kScratch : !apart))
+        if (!loop.parallel || (kernel.handwritten ? buffer.role == Role::kScratch : !apart))
           possible = false;
         if (buffer.role != Role::kPrivate) {
           if (!apart && instruction.opcode == Opcode::kStore) common.insert(instruction.buffer);

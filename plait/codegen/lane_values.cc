@@ -8,7 +8,7 @@ namespace plait::codegen {
 namespace {
 
 using loops::Block;
-using loops::Instruction;
+
 using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;

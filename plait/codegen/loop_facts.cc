@@ -89,14 +89,6 @@ bool has_effect(const Instruction& instruction) {
          std::ranges::any_of(instruction.body, has_effect);
 }
 
-bool is_handwritten(const loops::Kernel& kernel) {
-  return kernel.interruptible || any_within(kernel.body, [](const Instruction& instruction) {
-           const Opcode opcode = instruction.opcode;
-           return (opcode >= Opcode::kWithin && opcode <= Opcode::kReport) ||
-                  (is_loop(instruction) && !instruction.operands.empty());
-         });
-}
-
 bool is_open_ended(const Instruction& instruction) {
   if (!is_loop(instruction))
     return instruction.opcode == Opcode::kWhile || instruction.opcode == Opcode::kCall;
@@ -114,7 +106,7 @@ Dim turns_of(const Instruction& loop) {
 }
 
 Dim work_of(const loops::Kernel& kernel, const Block& block) {
-  return sum_over(block, is_handwritten(kernel), [](const Instruction& instruction) -> int64_t {
+  return sum_over(block, kernel.handwritten, [](const Instruction& instruction) -> int64_t {
     constexpr int kTranscendentalWork = 20, kCallWork = 1024;
     if (instruction.opcode == Opcode::kCall) return kCallWork;
     if (instruction.opcode == Opcode::kScalar && loops::is_transcendental(instruction.op))

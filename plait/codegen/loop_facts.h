@@ -23,6 +23,10 @@ bool is_short(const loops::Instruction& loop);
 inline bool is_access(const loops::Instruction& instruction) {
   return instruction.opcode == loops::Opcode::kLoad || instruction.opcode == loops::Opcode::kStore;
 }
+inline bool changes_local(const loops::Instruction& instruction) {
+  return instruction.opcode == loops::Opcode::kAssign ||
+         instruction.opcode == loops::Opcode::kAccumulate;
+}
 inline const std::string& name_of(const Dim& variable) { return variable.atom()->name; }
 
 // Whether it holds a loop variable or an index from data, and not sizes alone.
@@ -35,8 +39,6 @@ bool any_within(const loops::Block& block,
 bool has_loop(const loops::Instruction& instruction);
 // Whether it shows outside its task, other than by a warning or a failure.
 bool has_effect(const loops::Instruction& instruction);
-// Whether it holds code that a user wrote. That may load what it stores, race, and run for ever.
-bool is_handwritten(const loops::Kernel& kernel);
 // Whether only data tells how long it takes, were its body's work known. Not for a tile.
 bool is_open_ended(const loops::Instruction& instruction);
 

@@ -205,8 +205,7 @@ Number unless_rare(Number rare, ScalarOp op, std::vector<Register> operands, Num
 void expand_math(loops::Kernel& kernel) {
   loops::replace_instructions(kernel, [&](loops::Emitter& out, const loops::Instruction& step) {
     const loops::Register result = formula::expand(out, step);
-    return result.defined() || !kernel.interruptible ? result
-                                                     : formula::expand_as_series(out, step);
+    return result.defined() || !kernel.handwritten ? result : formula::expand_as_series(out, step);
   });
 }
 

@@ -110,7 +110,7 @@ Block keep_loads(loops::BlockEmitter& out, std::span<Instruction> prologue) {
 
 void measuring_bounds(loops::Kernel& kernel, const std::function<void()>& schedule) {
   Block& body = kernel.body;
-  if (parallel_nest(kernel) == nullptr || !is_handwritten(kernel) ||
+  if (parallel_nest(kernel) == nullptr || !kernel.handwritten ||
       std::any_of(body.begin(), body.end() - 1, has_loop))
     return schedule();
   const Dim measured = add_size(kernel);  // It tells whether the others have been.

@@ -57,8 +57,7 @@ class LocalForwarder {
  public:
   explicit LocalForwarder(Block& body) {
     loops::walk(body, [&](const Instruction& instruction) {
-      if (instruction.opcode == Opcode::kAssign || instruction.opcode == Opcode::kAccumulate)
-        ++writes_[instruction.operands[0].id];
+      if (changes_local(instruction)) ++writes_[instruction.operands[0].id];
     });
     forward(body);
   }
@@ -95,7 +94,7 @@ class LocalForwarder {
 
 void assuming_nonempty(loops::Kernel& kernel, const std::function<void()>& schedule) {
   const std::map<int, Dim> tests = find_tests(kernel.body);
-  if (tests.empty() || is_handwritten(kernel)) return schedule();
+  if (tests.empty() || kernel.handwritten) return schedule();
   Block plain = std::exchange(kernel.body, {});
   pass_tests(plain, tests, kernel.body);
   const LocalForwarder forwarder(kernel.body);

@@ -221,7 +221,7 @@ class Prefetcher {
 
 void prefetch_picks(loops::Kernel& kernel) {
   // A user's index may come from an atomic, or from a load that only a mask keeps in its buffer.
-  if (is_handwritten(kernel)) return;
+  if (kernel.handwritten) return;
   const Prefetcher prefetcher(kernel);
 }
 

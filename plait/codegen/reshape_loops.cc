@@ -98,6 +98,6 @@ void reshape(Block& block, bool handwritten) {
 
 }  // namespace
 
-void reshape_loops(loops::Kernel& kernel) { reshape(kernel.body, is_handwritten(kernel)); }
+void reshape_loops(loops::Kernel& kernel) { reshape(kernel.body, kernel.handwritten); }
 
 }  // namespace plait::codegen

@@ -53,7 +53,7 @@ Dim choose_parts(loops::Kernel& kernel, const Instruction& loop) {
     return size;
   }
   const Dim work = work_of(kernel, loop.body);
-  const bool handwritten = is_handwritten(kernel);
+  const bool handwritten = kernel.handwritten;
   const Dim size = max(kPartWork / (work + 1), handwritten ? loop.end / kMostParts + 1 : Dim(1));
   if (provably_at_most(loop.end, 2 * size)) return 0;
   // The last part runs alone, so it is the short one.
@@ -241,7 +241,7 @@ void share_serial_loop(loops::Kernel& kernel) {
     return;
   }
   if (reports(loop->body)) return;
-  if (!split_reduction(kernel, loop) && loop + 1 == kernel.body.end() && !is_handwritten(kernel))
+  if (!split_reduction(kernel, loop) && loop + 1 == kernel.body.end() && !kernel.handwritten)
     share_scatter(kernel, *loop);
 }
 

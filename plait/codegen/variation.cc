@@ -14,10 +14,6 @@ using loops::Instruction;
 using loops::Opcode;
 using loops::Register;
 
-bool changes_local(const Instruction& instruction) {
-  return instruction.opcode == Opcode::kAssign || instruction.opcode == Opcode::kAccumulate;
-}
-
 }  // namespace
 
 Variation::Variation(const Instruction& loop) : variables_{name_of(loop.variable)} {

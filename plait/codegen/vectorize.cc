@@ -22,6 +22,11 @@ using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
 
+bool picks_by_data(const Instruction& loop) {
+  return any_within(loop.body,
+                    [](const Instruction& step) { return step.opcode == Opcode::kBind; });
+}
+
 // Whether the loop does little but fetch single elements from afar. Lanes would gain less than they
 // lose with their prefetches.
 bool waits_for_elements(const Instruction& loop, const Survey& survey) {
@@ -32,9 +37,8 @@ bool waits_for_elements(const Instruction& loop, const Survey& survey) {
     ++fetches;
     return instruction.index.contains(loop.variable);
   });
-  const auto binds = [](const Instruction& step) { return step.opcode == Opcode::kBind; };
   return !other_work && survey.functions == 0 && survey.length <= kLengthForEach * fetches &&
-         any_within(loop.body, binds);
+         picks_by_data(loop);
 }
 
 // Each loop that is tried rebuilds all those within it, so the outer ones of a deep nest are not.
@@ -49,7 +53,7 @@ class Vectorizer {
   Vectorizer(loops::Kernel& kernel, int vector_bytes)
       : out_(kernel),
         vector_bytes_(vector_bytes),
-        by_user_(kernel.interruptible),
+        by_user_(kernel.handwritten),
         costs_(vector_bytes, by_user_) {}
 
   struct Choice {
@@ -125,33 +129,44 @@ class Vectorizer {
 
   // The first call waits for every copy of the body, so there are at most two. A long body has one,
   // under a mask unless the turns fill whole vectors. So has one that spends its time in an inner
-  // loop, and a segment, where the end of each loop is a branch that cannot be foreseen.
+  // loop, or in a function along a segment, whose end is a branch that cannot be foreseen.
   Choice users_loop(const Instruction& loop) {
     constexpr int kLongBody = 96, kFunctionLength = 32;
     const Survey survey(out_.kernel(), loop);
     const int lanes = lanes_for(survey);
-    const bool few_turns = is_ragged(loop) || provably_at_most(loop.variable.atom()->left, lanes);
+    const bool has_one_copy = survey.length + kFunctionLength * survey.functions > kLongBody ||
+                              survey.inner_length > 0 || (is_ragged(loop) && survey.functions > 0);
+    const bool few_turns =
+        (is_ragged(loop) && has_one_copy) || provably_at_most(loop.variable.atom()->left, lanes);
     const int widest = few_turns ? lanes : lanes * survey.users_chains();
     if (!survey.possible || !survey.private_fits(widest))
       return {.cost = std::numeric_limits<double>::infinity()};
-    const bool has_one_copy = survey.length + kFunctionLength * survey.functions > kLongBody ||
-                              survey.inner_length > 0 || is_ragged(loop);
     const Dim rest = whole_vectors(loop, widest);
+    // A segment's rest is often all of it, and a few turns cost less than one gather.
+    const bool rest_is_scalar =
+        is_ragged(loop) && !has_one_copy && rest != loop.begin && picks_by_data(loop);
     Block code = out_.collect([&] {
       if (has_one_copy && rest != loop.end)
         return emit_range(loop, survey, widest, {loop.begin, loop.begin, loop.end});
-      if (widest == lanes) return emit_range(loop, survey, lanes, {loop.begin, rest, loop.end});
+      if (widest == lanes && !rest_is_scalar)
+        return emit_range(loop, survey, lanes, {loop.begin, rest, loop.end});
       emit_range(loop, survey, widest, {loop.begin, rest, rest});
+      if (rest_is_scalar) return;
       const bool whole = is_multiple(loop.end - loop.begin, lanes);
       emit_range(loop, survey, lanes, {rest, whole ? loop.end : rest, loop.end});
     });
-    const Instruction* first = nullptr;
-    any_within(code, [&](const Instruction& step) { return is_loop(*(first = &step)); });
-    if (first == nullptr) return {};
+    // The copy that takes most turns: the widest, but for a segment, which is seldom so long.
+    const Instruction* usual = nullptr;
+    any_within(code, [&](const Instruction& step) {
+      if (is_loop(step) && step.variable == loop.variable) usual = &step;
+      return usual != nullptr && !is_ragged(loop);
+    });
+    if (usual == nullptr) return {};
     constexpr double kCombiningLanes = 8;
     const double cost =
-        costs_.of_loop(loop, static_cast<int>(first->step), costs_.of(first->body)) +
+        costs_.of_loop(loop, static_cast<int>(usual->step), costs_.of(usual->body)) +
         kCombiningLanes * static_cast<double>(survey.totals.size());
+    if (rest_is_scalar) code.emplace_back(loop).begin = rest;
     return {std::move(code), widest, cost};
   }
 

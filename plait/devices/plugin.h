@@ -76,6 +76,7 @@ typedef struct PlaitLaunch {
   // The region's inputs, then its outputs: row-major, and aligned to their element size. An op
   // that overwrites its first operand, such as `Put`, is given the same memory as that input and as
   // its output, and so is a kernel that works in place. Otherwise no output overlaps an input.
+  // But the buffer of a user's strided array spans its gaps, which must not be written.
   const PlaitBufferView* buffers;
   size_t buffer_count;
   const int64_t* sizes;  // Those that the kernel was prepared for.

@@ -17,11 +17,6 @@ constexpr Interval kRoom = {-kMostMagnitude, kMostMagnitude};
 
 }  // namespace
 
-bool has_variable(const Dim& dim) {
-  return dim.any_atom(
-      [](const std::shared_ptr<const Atom>& atom) { return atom->kind == Atom::Kind::kIndex; });
-}
-
 Affine::Entry& Affine::entry_of(int value) {
   const auto [entry, is_new] = entries_.try_emplace(value);
   if (is_new) entry->second.interval = Interval::of(code_.values[value]);

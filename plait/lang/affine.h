@@ -2,7 +2,8 @@
 //
 // An integer's *form* is a `Dim` over sizes, loop variables, and variables that are bound to
 // whatever algebra cannot describe. A form does not wrap, so it is the value itself only if its
-// interval lies within the dtype. Forms are made on demand, as most integers are never indices.
+// interval lies within the dtype. An index is checked by its form even so, which makes one that
+// overflows out of range. Forms are made on demand, as most integers are never indices.
 #pragma once
 
 #include <functional>
@@ -10,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "plait/codegen/loop_facts.h"
 #include "plait/core/error.h"
 #include "plait/graph/lang/code.h"
 #include "plait/lang/intervals.h"
@@ -140,7 +142,6 @@ auto unless_overflow(const Compute& compute) -> decltype(compute()) {
   }
 }
 
-// Whether it holds a loop's variable or a bound one.
-bool has_variable(const Dim& dim);
+using codegen::has_variable;
 
 }  // namespace plait::lang

@@ -84,11 +84,6 @@ class Operations {
 
 namespace {
 
-bool needs_floats(ScalarOp op) {
-  return (op >= ScalarOp::kFloor && op <= ScalarOp::kErf) || op == ScalarOp::kAtan2 ||
-         op == ScalarOp::kMulAdd;
-}
-
 bool needs_numbers(ScalarOp op) {
   return op == ScalarOp::kNeg || op == ScalarOp::kAbs || op == ScalarOp::kShiftLeft ||
          op == ScalarOp::kShiftRight || (op >= ScalarOp::kAdd && op <= ScalarOp::kPow);

@@ -91,7 +91,7 @@ Tensor with_elements(const Tensor& memory, const Binding& binding, const Tensor&
   return is_lasting(memory.value()) ? overwrite(memory, whole) : whole;
 }
 
-size_t size_of(const Block& block) {
+size_t work_of(const Block& block) {
   size_t size = 0;
   walk(block, [&](const Instruction& instruction) {
     size += instruction.opcode == Opcode::kScalar && is_transcendental(instruction.op) ? 20 : 1;
@@ -115,11 +115,11 @@ std::map<int, ElementFormula> formulas_of(const BoundCode& stage, const OwnTurns
                          (has_entries && (is_lasting(old.value()) || !is_contiguous(target, old)));
     const auto is_old = [&](const Cell& cell) { return turns.written.contains(cell.array); };
     if (several && std::ranges::any_of(formula->cells, is_old)) return {};
-    size += size_of(formula->code->functions.back().body);
+    size += work_of(formula->code->functions.back().body);
     formulas.emplace(array, std::move(*formula));
   }
   constexpr size_t kSpare = 16;
-  if (formulas.size() > 1 && size > size_of(stage.code->body) + kSpare) return {};
+  if (formulas.size() > 1 && size > work_of(stage.code->body) + kSpare) return {};
   return formulas;
 }
 

@@ -135,8 +135,7 @@ int Folder::scalar(ScalarOp op, DType dtype, int a, int b, int c) {
   } else if (dtype.is_float()) {
     folded = fold_floats(op, dtype, a, b);
   } else {
-    folded =
-        op >= kAnd && op <= kXor ? fold_logic(op, dtype, a, b) : fold_integers(op, dtype, a, b);
+    folded = is_bitwise(op) ? fold_logic(op, dtype, a, b) : fold_integers(op, dtype, a, b);
   }
   return folded >= 0 ? folded : number({Opcode::kScalar, op, dtype, {a, b, c}});
 }

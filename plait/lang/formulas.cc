@@ -11,9 +11,9 @@
 namespace plait::lang {
 namespace {
 
-class Writer {
+class TurnWriter {
  public:
-  Writer(const BoundCode& stage, const OwnTurns& turns, int array)
+  TurnWriter(const BoundCode& stage, const OwnTurns& turns, int array)
       : stage_(stage),
         turns_(turns),
         code_(*stage.code),
@@ -208,7 +208,7 @@ class Writer {
 }  // namespace
 
 std::optional<ElementFormula> formula_of(const BoundCode& stage, const OwnTurns& turns, int array) {
-  return Writer(stage, turns, array).run();
+  return TurnWriter(stage, turns, array).run();
 }
 
 }  // namespace plait::lang

@@ -19,7 +19,7 @@ void remove_jumps(Code& code, Function& function) {
   remove_breaks(code, function.body);
 }
 
-bool is_arithmetic(const loops::Instruction& instruction) {
+bool is_computation(const loops::Instruction& instruction) {
   return instruction.opcode == loops::Opcode::kConstant ||
          instruction.opcode == loops::Opcode::kScalar;
 }
@@ -30,8 +30,7 @@ void lower(const BoundCode& bound, std::span<const int> buffers, loops::Kernel& 
   Operands operands = {bound.bindings, buffers, std::vector<bool>(buffers.size())};
   for (const size_t operand : bound.written()) operands.written[operand] = true;
   Code code = *bound.code;
-  // Another stage's functions may name arrays that have no buffer here.
-  drop_uncalled_functions(code);
+  kernel.handwritten = true;
   remove_breaks(code, code.body);
   for (Function& function : code.functions) remove_jumps(code, function);
   const Constants constants(code);
@@ -82,7 +81,7 @@ Register lower_function(const Code& code, const Function& function,
   const auto rename = [&](loops::Instruction& instruction) {
     for (Register& operand : instruction.operands) operand = current(operand);
   };
-  if (std::ranges::all_of(lowered.body, is_arithmetic)) {
+  if (std::ranges::all_of(lowered.body, is_computation)) {
     for (loops::Instruction& instruction : lowered.body) {
       const int id = instruction.result.id;
       rename(instruction);

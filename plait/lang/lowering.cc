@@ -63,7 +63,7 @@ void Lowering::lower(const Instruction& instruction) {
     case Opcode::kFor:
       return lower_for(instruction);
     case Opcode::kLoop: {
-      out_.kernel().interruptible = true;
+      out_.kernel().handwritten = true;
       ++loop_depth_;
       loops::Block body = out_.collect(true, [&] { lower(instruction.body); });
       --loop_depth_;
@@ -144,7 +144,6 @@ Register Lowering::word_of(Register value) {
 }
 
 void Lowering::lower_call(const Instruction& call) {
-  out_.kernel().interruptible = true;
   std::vector<Register> results;
   for (const int value : call.results) {
     results.push_back(out_.local(out_.constant(0, code_.values[value])));

@@ -59,7 +59,7 @@ Dim Lowering::typical_count(const Instruction& loop, size_t axis, const Dim& cou
 }
 
 void Lowering::lower_for(const Instruction& loop) {
-  out_.kernel().interruptible = true;
+  out_.kernel().handwritten = true;
 
   std::vector<Range> ranges;
   for (size_t axis = 0; axis < loop.results.size(); ++axis) ranges.push_back(range_of(loop, axis));

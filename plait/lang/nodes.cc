@@ -31,10 +31,7 @@ std::vector<TensorType> result_types(const Code& code) {
 }
 
 void check_operand(Call& call, size_t operand, const Code& code, const Array& array) {
-  const auto show = [](int64_t extent) { return extent == kAnyExtent ? "?" : cat(extent); };
-  const std::string problem = cat(quote(code.name), " takes ", array.dtype.short_name(), '[',
-                                  join(array.extents, ", ", show), "] for ", quote(array.name),
-                                  ", but was given ", call.type(operand));
+  const std::string problem = describe_misfit(code, array, cat(call.type(operand)));
   if (call.dtype(operand) != array.dtype) call.fail(ErrorKind::kType, problem);
   call.check(call.rank(operand) == array.rank(), problem);
   for (int axis = 0; axis < array.rank(); ++axis) {

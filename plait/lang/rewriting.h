@@ -16,9 +16,7 @@ namespace plait::lang {
 inline bool is_loop(const Instruction& instruction) {
   return instruction.opcode == Opcode::kFor || instruction.opcode == Opcode::kLoop;
 }
-inline bool is_access(const Instruction& instruction) {
-  return instruction.opcode >= Opcode::kLoad && instruction.opcode <= Opcode::kAtomic;
-}
+inline bool is_access(const Instruction& instruction) { return is_access(instruction.opcode); }
 inline bool is_jump(const Instruction& instruction) {
   return instruction.opcode == Opcode::kBreak || instruction.opcode == Opcode::kContinue ||
          instruction.opcode == Opcode::kReturn;

@@ -41,7 +41,9 @@ class Liveness {
 
   bool has_effect(const Instruction& instruction) const {
     if (!is_access(instruction)) {
-      return instruction.opcode == Opcode::kLoop || instruction.opcode >= Opcode::kCall;
+      const Opcode opcode = instruction.opcode;
+      return opcode == Opcode::kLoop || opcode == Opcode::kCall || opcode == Opcode::kReturn ||
+             opcode == Opcode::kPrint || opcode == Opcode::kFail;
     }
     if (instruction.opcode == Opcode::kLoad && !code_.strict) return false;
     if (instruction.opcode != Opcode::kLoad && !is_local(code_, instruction.array)) return true;

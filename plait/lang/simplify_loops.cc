@@ -10,7 +10,7 @@
 namespace plait::lang {
 namespace {
 
-constexpr int64_t kMostTurns = 16;
+constexpr int64_t kMostUnrolledTurns = 16;
 // In instructions, once unrolled. More is worth it where a local may then live in registers.
 constexpr int64_t kTiny = 96;
 constexpr int64_t kMostToFreeALocal = 768;
@@ -55,8 +55,9 @@ class Unroller {
     }
     int64_t turns = 1;
     for (size_t axis = 0; axis < loop.results.size(); ++axis) {
-      turns *= static_cast<int64_t>(std::min<uint64_t>(count_of(loop, axis), kMostTurns + 1));
-      if (turns > kMostTurns) return std::nullopt;
+      turns *=
+          static_cast<int64_t>(std::min<uint64_t>(count_of(loop, axis), kMostUnrolledTurns + 1));
+      if (turns > kMostUnrolledTurns) return std::nullopt;
     }
     return turns;
   }

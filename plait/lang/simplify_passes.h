@@ -1,5 +1,5 @@
 // The steps of `simplify`. Each takes and gives code that `verify` accepts, and that means the
-// same.
+// same, but that a load which nothing uses no longer warns.
 #pragma once
 
 #include <map>

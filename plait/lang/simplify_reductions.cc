@@ -51,8 +51,7 @@ class ReductionFinder {
     const ScalarOp op = step->op;
     const DType dtype = code_.values[step->results[0]];
     // To negate an integer might overflow where to subtract it does not.
-    if (op == kSub ? !dtype.is_float() : op != kAdd && op != kMul && (op < kMax || op > kOr))
-      return;
+    if (op == kSub ? !dtype.is_float() : !is_combining(op) || op == kXor) return;
     const auto is_present_value = [&](int value) {
       const Source& source = sources_[value];
       return source.instruction != nullptr && source.instruction->array == store.array &&

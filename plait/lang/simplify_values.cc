@@ -99,7 +99,7 @@ class Propagation {
   bool visit(Instruction& instruction) {
     for (int& operand : instruction.operands) operand = renamed_[operand];
     const Opcode opcode = instruction.opcode;
-    if (opcode <= Opcode::kFloorModulo) {
+    if (is_arithmetic(opcode)) {
       renamed_[instruction.results[0]] = compute(instruction);
     } else if (opcode == Opcode::kIf) {
       return visit_if(instruction);

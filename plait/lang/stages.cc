@@ -11,11 +11,6 @@
 namespace plait::lang {
 namespace {
 
-bool is_arithmetic(Opcode opcode) {
-  return opcode == Opcode::kConstant || opcode == Opcode::kExtent || opcode == Opcode::kScalar ||
-         opcode == Opcode::kFloorDivide || opcode == Opcode::kFloorModulo;
-}
-
 class Splitter {
  public:
   Splitter(const BoundCode& bound, int operand_count)

@@ -43,9 +43,7 @@ struct Launcher::State {
 
   [[noreturn]] void refuse(ErrorKind kind, const lang::Array& array,
                            const std::string& given) const {
-    const auto show = [](int64_t extent) { return extent == lang::kAnyExtent ? "?" : cat(extent); };
-    fail(kind, quote(code->name), " takes ", array.dtype.short_name(), '[',
-         join(array.extents, ", ", show), "] for ", quote(array.name), ", but was given ", given);
+    fail(kind, lang::describe_misfit(*code, array, given));
   }
 
   void check(const KernelParameter& parameter, const TensorData& data) const {

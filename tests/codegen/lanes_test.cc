@@ -26,7 +26,7 @@ class Lanes : public ::testing::Test {
   static constexpr int kX = 0, kY = 1, kOwn = 2;
 
   Lanes() {
-    kernel_.interruptible = true;
+    kernel_.handwritten = true;
     kernel_.size_count = 1;
     kernel_.buffers = {{Role::kInput, DType::kInt32, 192},
                        {Role::kOutput, DType::kInt32, 192},
@@ -194,6 +194,40 @@ TEST_F(Lanes, HaveTheirOwnCopiesOfAPrivateBuffer) {
   });
   EXPECT_THAT(text, HasSubstr("private b3: i32[16]"));
   EXPECT_THAT(text, HasSubstr("i32x4 = load b3[8]"));
+}
+
+class Segments : public Lanes {
+ protected:
+  // One sum, whose count of terms comes from data.
+  std::string summed(const std::function<Register(const Dim&)>& term) {
+    const auto body = [&](const Dim& i) {
+      const Dim end = bind_variable(out_, "end", out_.cast(out_.load(kX, i), DType::kInt64), 193);
+      const Dim k = Dim::index("k", end);
+      const Register total = out_.local(number(0));
+      loops::Block turn = out_.collect([&] { out_.accumulate(ScalarOp::kAdd, total, term(k)); });
+      out_.emit({.opcode = Opcode::kFor,
+                 .variable = k,
+                 .end = end,
+                 .typical = 32,
+                 .body = std::move(turn)});
+      out_.store(kY, i, out_.read(total));
+    };
+    return vectorized(body, 1);
+  }
+};
+
+TEST_F(Segments, TakeAMaskOnlyForTheirRest) {
+  const std::string text = summed([&](const Dim& k) { return worked(out_.load(kX, k), 8); });
+  EXPECT_THAT(text, HasSubstr("i32x16 = load b0[k]\n"));
+  EXPECT_THAT(text, HasSubstr("i32x4 = load b0[k] where"));
+}
+
+TEST_F(Segments, GatherOnlyWholeVectors) {
+  const std::string text =
+      summed([&](const Dim& k) { return worked(out_.load(kX, picked_by(out_.load(kX, k), 192))); });
+  EXPECT_EQ(count(text, "gather"), 1) << text;
+  EXPECT_THAT(text, HasSubstr("i32 = load b0[pick]"));
+  EXPECT_THAT(text, Not(HasSubstr("where")));
 }
 
 TEST_F(Lanes, CountInThirtyTwoBits) {

@@ -103,7 +103,7 @@ TEST(LowerCode, ALoopOverAnArrayNeedsNoCheck) {
       store x[%i, %j], %w
     }
   })"))),
-            R"(kernel(1 sizes, output b0: f32[3*s0]), interruptible {
+            R"(kernel(1 sizes, output b0: f32[3*s0]), handwritten {
   parallel for v0 < s0 from 0 to s0 {
     parallel for v1 < 3 from 0 to 3 {
       %0: f32 = load b0[3*v0 + v1]

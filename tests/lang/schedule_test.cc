@@ -399,7 +399,7 @@ TEST(Copies, ASmallTargetAlwaysHasThem) {
   const Kernel kernel = after(lowered("operand x: i32[_]\n operand y: i32[64]", histogram("add")),
                               {make_tasks, copy_targets});
   EXPECT_EQ(outline(kernel.body), "parallel{load report? update?}");
-  EXPECT_THAT(to_text(kernel), HasSubstr("merging b1 by add, interruptible"));
+  EXPECT_THAT(to_text(kernel), HasSubstr("merging b1 by add, handwritten"));
 }
 
 TEST(Copies, TheSizesDecideForAnyOther) {

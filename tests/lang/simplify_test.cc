@@ -115,10 +115,10 @@ TEST(SimplifyCode, FoldsOnlyWhatKeepsEveryFloat) {
   y[0] = a * 1.0f / 1.0f - 0.0f;
   y[1] = a * 0.0f;
   y[2] = a + 0.0f;
-  y[3] = a - a;
+  y[3] = a - Expr(a);
   y[4] = a / 4.0f;
   y[5] = a / 3.0f;
-  y[6] = a == a;
+  y[6] = a == Expr(a);
   EXPECT_EQ(outline(b),
             "load store mul store add store sub store mul store div store equal cast store");
 }

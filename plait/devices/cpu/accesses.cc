@@ -90,7 +90,7 @@ void Accesses::prefetch(const Instruction& prefetch) {
 // A user's loop has many neighbouring elements, which then take one register between them.
 Value* Accesses::address_of(const Memory& memory, const Dim& index) {
   auto& b = builder_;
-  if (!kernel_.interruptible) return b.CreateGEP(memory.element, memory.address, index_(index));
+  if (!kernel_.handwritten) return b.CreateGEP(memory.element, memory.address, index_(index));
   const auto [shared, displacement] = index_.displaced(index);
   return b.CreateGEP(memory.element, b.CreateGEP(memory.element, memory.address, shared),
                      b.getInt64(displacement));
@@ -242,7 +242,7 @@ Value* Accesses::emit_masked(const Memory& memory, llvm::Type* type, Value* addr
                            : b.CreateMaskedLoad(type, address, memory.alignment, mask,
                                                 llvm::Constant::getNullValue(type)));
   };
-  if (is_native && (source == nullptr || !kernel_.interruptible)) return partly();
+  if (is_native && (source == nullptr || !kernel_.handwritten)) return partly();
   llvm::BasicBlock *whole = arithmetic_.new_block(), *partial = arithmetic_.new_block();
   llvm::BasicBlock* after = arithmetic_.new_block();
   b.CreateCondBr(b.CreateAndReduce(mask), whole, partial);
@@ -275,7 +275,7 @@ Value* Accesses::emit_gather(const Memory& memory, llvm::Type* type, Value* indi
   const unsigned index_bits = indices->getType()->getScalarSizeInBits();
   const unsigned lanes = 256 / std::max(bits, index_bits);
   const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
-  if (!gathers_ || !kernel_.interruptible || bits < 32 || vector == nullptr ||
+  if (!gathers_ || !kernel_.handwritten || bits < 32 || vector == nullptr ||
       vector->getNumElements() % lanes != 0)
     return nullptr;
   const intrinsic::ID instruction =

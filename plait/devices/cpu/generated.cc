@@ -27,7 +27,7 @@
 namespace plait::cpu {
 namespace {
 
-// In instructions. An interruptible kernel's tasks are run about this much at a time.
+// In instructions. A handwritten kernel's tasks are run about this much at a time.
 constexpr int64_t kSlice = int64_t{1} << 22;
 // In case `work` is too low.
 constexpr int64_t kMostTasksInSlice = 1024;
@@ -59,7 +59,7 @@ struct Traits {
         shared_bytes(bytes_of(kernel, loops::Buffer::Role::kShared, kernel.buffers.size()),
                      symbols),
         size_count(symbols.size()),
-        is_sliced(kernel.interruptible && kernel.span_end.is_static()),
+        is_sliced(kernel.handwritten && kernel.span_end.is_static()),
         calls(!kernel.functions.empty()) {
     if (kernel.measured < 0) return;
     measured_offset =

@@ -10,6 +10,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
@@ -69,6 +70,51 @@ void add_optimisations(llvm::legacy::PassManager& passes, llvm::TargetMachine& m
   passes.add(llvm::createLICMPass());
   passes.add(llvm::createEarlyCSEPass());
 }
+
+// Some passes take quadratic time in the length of a block, and the rest are slow enough in all.
+bool is_huge(const llvm::Module& module) {
+  constexpr size_t kMostInBlock = 8'000, kMostInAll = 60'000;
+  size_t total = 0;
+  for (const llvm::Function& function : module) {
+    for (const llvm::BasicBlock& block : function) {
+      total += block.size();
+      if (block.size() > kMostInBlock || total > kMostInAll) return true;
+    }
+  }
+  return false;
+}
+
+// Puts locals in registers, which keeps the frame small, and has every optional pass do nothing.
+void leave_unoptimised(llvm::Module& module) {
+  llvm::legacy::PassManager passes;
+  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.run(module);
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration()) continue;
+    function.addFnAttr(llvm::Attribute::OptimizeNone);
+    function.addFnAttr(llvm::Attribute::NoInline);
+  }
+}
+
+// A lean one drops these of the back end's passes, and so the analyses that they ask for. The
+// search for better addresses takes as long as all else on a user's stencil, whose neighbouring
+// elements already share one, and the processor orders instructions as well by itself.
+class Passes final : public llvm::legacy::PassManager {
+ public:
+  explicit Passes(bool lean) : lean_(lean) {}
+
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    const llvm::StringRef name = pass->getPassName();
+    const bool is_dear = name == "Loop Strength Reduction" ||
+                         name == "Canonicalize Freeze Instructions in Loops" ||
+                         name == "Post RA top-down list latency scheduler";
+    if (!lean_ || !is_dear) PassManager::add(owned.release());
+  }
+
+ private:
+  bool lean_;
+};
 
 // Each kernel is a library of its own, so all can have one name and each can be unloaded alone.
 class Loader {
@@ -166,10 +212,15 @@ std::string Compiler::compile(const loops::Kernel& kernel, Output output) {
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
-  add_optimisations(passes, *machine_);
+  const bool huge = is_huge(module);
+  Passes passes(kernel.handwritten || huge);
+  if (huge) {
+    leave_unoptimised(module);
+  } else {
+    add_optimisations(passes, *machine_);
+  }
   // A graph's kernels have few masks, which seldom leave their block.
-  if (kernel.interruptible && !target_.has("avx512f"))
+  if (kernel.handwritten && !target_.has("avx512f"))
     passes.add(new_mask_pass(target_.has("avx2") ? 8 : 4));
   const auto type = output == Output::kObject ? llvm::CodeGenFileType::ObjectFile
                                               : llvm::CodeGenFileType::AssemblyFile;

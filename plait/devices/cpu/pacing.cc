@@ -23,7 +23,7 @@ bool is_loop(const Instruction& instruction) {
 }  // namespace
 
 Pacing::Pacing(const loops::Kernel& kernel) : kernel_(kernel) {
-  if (!kernel.interruptible) return;
+  if (!kernel.handwritten) return;
   pace(kernel.body, kMostFreeInTask);
   for (const loops::Function& function : kernel.functions)
     costs_[&function] = pace(function.body, kMostFreeInLoop) + 1;

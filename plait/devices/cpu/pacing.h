@@ -1,4 +1,4 @@
-// Where the code of an interruptible kernel looks whether to stop.
+// Where the code of a handwritten kernel looks whether to stop.
 //
 // A thread has a budget of instructions. Loops that may run long spend it, and when it is gone the
 // thread polls the host and gets another. Work whose size has a small bound spends nothing itself:

@@ -243,7 +243,7 @@ class Machine {
   }
 
   void poll_now_and_then() {
-    if (!kernel_.interruptible || signals_ == nullptr || --until_poll_ > 0) return;
+    if (!kernel_.handwritten || signals_ == nullptr || --until_poll_ > 0) return;
     until_poll_ = kPollInterval;
     signals_->poll(signals_);
     notice_stop();

@@ -13,8 +13,6 @@ namespace {
 
 using text::abbreviate;
 
-bool is_access(Opcode opcode) { return opcode >= Opcode::kLoad && opcode <= Opcode::kAtomic; }
-
 void check_axes(const Array& array) {
   const auto refuse = [&](const auto&... parts) {
     fail(ErrorKind::kValue, "the ", name_of(array.kind), " ", abbreviate(array.name), parts...);
@@ -76,7 +74,7 @@ void Checker::add(const Instruction& instruction) {
   check(instruction);
   const Opcode opcode = instruction.opcode;
   if (opcode == Opcode::kDeclare) arrays_[instruction.array].scope = open_.back();
-  if (opcode == Opcode::kFor || opcode == Opcode::kLoop || opcode == Opcode::kIf) {
+  if (has_body(opcode)) {
     Scope inner = present();
     ++inner.depth;
     inner.loop_depth += loops_in(instruction);
@@ -174,7 +172,7 @@ void Checker::check_placement(const Instruction& instruction) const {
   const Scope& scope = present();
   if (instruction.parallel && (opcode != Opcode::kFor || scope.function >= 0 || scope.depth > 0))
     fail(ErrorKind::kValue, "only a for at the top level of the kernel may be parallel");
-  if (opcode >= Opcode::kFor && opcode <= Opcode::kIf && scope.depth == kMostDepth)
+  if (has_body(opcode) && scope.depth == kMostDepth)
     fail(ErrorKind::kValue, "blocks may nest ", kMostDepth, " deep, but these nest deeper");
   if ((opcode == Opcode::kBreak || opcode == Opcode::kContinue) && scope.loop == Loop::kNone)
     fail(ErrorKind::kValue, name_of(opcode), " stands outside any loop");

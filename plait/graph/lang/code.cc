@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "plait/core/strings.h"
+
 namespace plait::lang {
 
 std::vector<int> Code::arrays_of(Array::Kind kind) const {
@@ -10,6 +12,13 @@ std::vector<int> Code::arrays_of(Array::Kind kind) const {
     if (arrays[i].kind == kind) positions.push_back(static_cast<int>(i));
   }
   return positions;
+}
+
+std::string describe_misfit(const Code& code, const Array& operand, std::string_view given) {
+  const auto show = [](int64_t extent) { return extent == kAnyExtent ? "?" : cat(extent); };
+  return cat(quote(code.name), " takes ", operand.dtype.short_name(), '[',
+             join(operand.extents, ", ", show), "] for ", quote(operand.name), ", but was given ",
+             given);
 }
 
 void walk(const Block& block, const std::function<void(const Instruction&)>& visit) {

@@ -13,6 +13,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "plait/core/scalar.h"
@@ -95,6 +96,15 @@ enum class Opcode : uint8_t {
   kFail,   // Ends the run with `site` as the message, likewise.
 };
 
+// Its one result follows from its operands and the arrays' extents.
+constexpr bool is_arithmetic(Opcode opcode) { return opcode <= Opcode::kFloorModulo; }
+constexpr bool is_access(Opcode opcode) {
+  return opcode == Opcode::kLoad || opcode == Opcode::kStore || opcode == Opcode::kAtomic;
+}
+constexpr bool has_body(Opcode opcode) {
+  return opcode == Opcode::kFor || opcode == Opcode::kLoop || opcode == Opcode::kIf;
+}
+
 struct Instruction;
 using Block = std::vector<Instruction>;
 
@@ -103,7 +113,7 @@ struct Instruction {
   std::vector<int> results{}, operands{};  // Values.
   ScalarOp op = ScalarOp::kAdd;
   Scalar constant{};
-  int array = -1;
+  int array = -1;  // On the way down to loops, also the flag that ends one: see lang/jumps.h.
   int axis = 0;
   int function = -1;
   int site = -1;  // Of an access, a call, a print or a failure.
@@ -139,6 +149,10 @@ struct Code {
   // no instruction names it. Draws depend on no thread count: see graph/lang/draws.h.
   int seed = -1;
 };
+
+// Says that `given` will not do for an operand: `"step" takes f32[?, 3] for "x", but was given
+// ...`.
+std::string describe_misfit(const Code& code, const Array& operand, std::string_view given);
 
 // Code that `verify` has accepted, and that no longer changes.
 using CodePtr = std::shared_ptr<const Code>;

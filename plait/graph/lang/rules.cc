@@ -26,7 +26,7 @@ bool is_defined_for(ScalarOp op, DType dtype) {
   if (op == kSelect || op == kMax || op == kMin || loops::is_comparison(op)) return true;
   if (op == kNot || op == kAnd || op == kOr || op == kXor) return !dtype.is_float();
   if (op == kShiftLeft || op == kShiftRight) return dtype.is_integer();
-  if ((op >= kFloor && op <= kErf) || op == kAtan2 || op == kMulAdd) return dtype.is_float();
+  if (needs_floats(op)) return dtype.is_float();
   return !dtype.is_bool();
 }
 
@@ -160,7 +160,7 @@ class Inference {
   DType scalar() const {
     const ScalarOp op = instruction_.op;
     if (op > kMulAdd) fail(ErrorKind::kValue, "there is no operation ", static_cast<int>(op));
-    expect_count(op < kAdd ? 1 : op < kSelect ? 2 : 3);
+    expect_count(arity(op));
     const DType dtype = operand(op == kSelect ? 1 : 0);
     if (!is_defined_for(op, dtype)) refuse(dtype);
     if (dtype != dtype.arithmetic())
@@ -194,7 +194,7 @@ class Inference {
   DType atomic() const {
     const DType dtype = access(true);
     const ScalarOp op = instruction_.op;
-    if (op != kAdd && op != kMul && (op < kMax || op > kXor))
+    if (!is_combining(op))
       fail(ErrorKind::kValue, "an atomic is one of add, mul, max, min, and, or and xor");
     if (!is_defined_for(op, dtype)) {
       fail(ErrorKind::kType, "atomic ", loops::name_of(op), " is not defined for ",

@@ -180,7 +180,7 @@ class Reader {
     Block block;
     while (!lexer_.accept("}")) {
       Instruction& instruction = block.emplace_back(read_head());
-      if (instruction.opcode < Opcode::kFor || instruction.opcode > Opcode::kIf) continue;
+      if (!has_body(instruction.opcode)) continue;
       instruction.body = read_block();
       if (instruction.opcode == Opcode::kIf && lexer_.accept("else")) {
         checker_.open_otherwise();

@@ -52,7 +52,7 @@ class Printer {
       if (merge.contended != 0) out_ << " unless " << merge.contended;
     }
     if (kernel.uneven) out_ << ", uneven";
-    if (kernel.interruptible) out_ << ", interruptible";
+    if (kernel.handwritten) out_ << ", handwritten";
     print(kernel.body, "");
     out_ << '\n';
     for (size_t i = 0; i < kernel.functions.size(); ++i) print(kernel.functions[i], i);

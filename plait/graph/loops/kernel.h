@@ -107,8 +107,9 @@ struct Instruction {
   int function = -1;
 };
 
-// No two buffers of a launch overlap, unless both are only read. Each is aligned to its element
-// size.
+// No element that a launch writes is also reached through another buffer. A buffer may span
+// elements that are not the kernel's, as between those of a strided argument, so only what the
+// kernel stores may be written. Each is aligned to its element size.
 struct Buffer {
   enum class Role : uint8_t {
     kInput,
@@ -158,9 +159,9 @@ struct Kernel {
   int register_count = 0;
   Block body;
   std::vector<Function> functions;
-  // It holds loops that a user wrote, which may never end, so it looks now and then whether to
-  // stop.
-  bool interruptible = false;
+  // It holds a stage or a loop that a user wrote. That may load what it stores, race, and never
+  // end, so the kernel looks now and then whether to stop.
+  bool handwritten = false;
 
   // At the scheduled level, `body` runs once for each value of the variable `task` in [0, tasks),
   // in any order or at once. `work` is about how many instructions one task takes.
@@ -193,7 +194,8 @@ constexpr bool has_body(Opcode opcode) {
 // with.
 Scalar identity_of(ScalarOp op, DType dtype);
 
-// Shows everything that bears on the kernel's code, so equal texts mean equal kernels.
+// Shows everything that bears on the kernel's code, so equal texts mean equal kernels. Machine code
+// is cached under this text, so every new field has to show in it.
 std::string to_text(const Kernel& kernel);
 
 // Fails a check unless every register, variable and buffer is in scope and of the right type.

@@ -1,6 +1,7 @@
 // The arithmetic of the loop IR. No operation traps, whatever its operands.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
@@ -68,6 +69,21 @@ enum class ScalarOp : uint8_t {
 // In snake case: "shift_left". For the functions of floats, this is also the C library's name.
 std::string_view name_of(ScalarOp op);
 
+constexpr size_t arity(ScalarOp op) {
+  return op < ScalarOp::kAdd ? 1 : op < ScalarOp::kSelect ? 2 : 3;
+}
+constexpr bool needs_floats(ScalarOp op) {
+  return (op >= ScalarOp::kFloor && op <= ScalarOp::kErf) || op == ScalarOp::kAtan2 ||
+         op == ScalarOp::kMulAdd;
+}
+constexpr bool is_bitwise(ScalarOp op) {
+  return op == ScalarOp::kAnd || op == ScalarOp::kOr || op == ScalarOp::kXor;
+}
+// Whether it may combine terms in any order, up to rounding, as a reduction or an atomic does.
+constexpr bool is_combining(ScalarOp op) {
+  return op == ScalarOp::kAdd || op == ScalarOp::kMul || op == ScalarOp::kMax ||
+         op == ScalarOp::kMin || is_bitwise(op);
+}
 constexpr bool is_comparison(ScalarOp op) {
   return op >= ScalarOp::kEqual && op <= ScalarOp::kLessEqual;
 }

@@ -12,8 +12,6 @@ namespace {
 
 bool same_type(Register a, Register b) { return a.dtype == b.dtype && a.lanes == b.lanes; }
 
-size_t arity(ScalarOp op) { return op < ScalarOp::kAdd ? 1 : op < ScalarOp::kSelect ? 2 : 3; }
-
 class Verifier {
  public:
   explicit Verifier(const Kernel& kernel)
