@@ -331,7 +331,8 @@ TEST_P(Threads, ASpinSeesWhatAnotherLaunchSets) {
   waiter.while_loop([&] { return watched[0] == 0; }, [&] { turns = turns | 1; });
   watched[2] = watched[0] + 0 * turns;
   const Grid flag = setter.array("flag", kI32, 1);
-  setter.while_loop([&] { return flag[1].atomic(ScalarOp::kAdd, 0) == 0; }, [] {});
+  // Only read, since an atomic is atomic within its launch alone.
+  setter.while_loop([&] { return flag[1] == 0; }, [] {});
   flag[0] += 7;
   const Tensor memory = tensor({0, 0, 0});
   std::jthread other([&] { run(setter.finish().code(), {memory}); });
