@@ -29,7 +29,9 @@ void Variation::survey(const Block& block, int& position) {
   for (const Instruction& instruction : block) {
     const Opcode opcode = instruction.opcode;
     const int begin = position++;
-    if (opcode == Opcode::kLocal) locals_[instruction.result.id].declared = begin;
+    // Copies of a block share their registers. Such a local counts as one that spans them all.
+    if (opcode == Opcode::kLocal && locals_[instruction.result.id].declared < 0)
+      locals_[instruction.result.id].declared = begin;
     if (opcode == Opcode::kRead) locals_[instruction.operands[0].id].last_read = begin;
     if (changes_local(instruction)) locals_.try_emplace(instruction.operands[0].id);
     if (opcode == Opcode::kStore || opcode == Opcode::kAtomic) written_.insert(instruction.buffer);
