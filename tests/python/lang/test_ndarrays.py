@@ -89,7 +89,6 @@ def test_reused_memory_is_zero():
 
 def test_large_arrays_made_in_turn_take_the_memory_of_one():
     script = """
-import resource
 import plait.lang as ti
 
 for turn in range(300):
@@ -97,7 +96,8 @@ for turn in range(300):
     array[turn, 7] = 1
     if turn % 100 == 0:
         array.fill(2)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# The peak that getrusage gives starts from that of the parent process.
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert int(output) * 1024 < 2 * 8192 * 8192 * 4
