@@ -28,9 +28,8 @@ std::map<int, std::set<Variables>> variables_of_accesses(const Code& code) {
     found[access.array].insert(std::move(variables));
   };
   walk(loop.body, note);
-  bool calls = false;
-  walk(loop.body, [&](const Instruction& call) { calls = calls || call.opcode == Opcode::kCall; });
-  for (size_t i = 0; calls && i < code.functions.size(); ++i) walk(code.functions[i].body, note);
+  // A stage holds only the functions that it calls.
+  for (const Function& function : code.functions) walk(function.body, note);
   return found;
 }
 
