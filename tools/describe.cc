@@ -132,6 +132,7 @@ Json step_json(const Explanation::Step& step) {
   if (step.bodies.empty()) {
     members.insert(members.end(), {{"device", step.device},
                                    {"method", step.method},
+                                   {"chosen_because", or_null(step.chosen_because)},
                                    {"ops", strings(step.ops)},
                                    {"part_of", strings(step.part_of)},
                                    {"code", strings(step.code)},

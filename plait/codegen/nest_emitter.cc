@@ -14,7 +14,9 @@ using loops::ScalarOp;
 size_t NestEmitter::depth_of(const Dim& dim) const {
   size_t depth = 0;
   dim.any_atom([&](const auto& atom) {
-    if (atom->kind == Atom::Kind::kIndex) depth = std::max(depth, variable_depths_.at(atom->name));
+    if (atom->kind != Atom::Kind::kIndex) return false;
+    if (const auto own = variable_depths_.find(atom->name); own != variable_depths_.end())
+      depth = std::max(depth, own->second);
     return false;
   });
   return depth;
@@ -25,15 +27,13 @@ Register NestEmitter::emit(Instruction instruction) {
   const bool pure = opcode == Opcode::kConstant || opcode == Opcode::kIndex ||
                     opcode == Opcode::kScalar || opcode == Opcode::kBind;
   size_t depth = scopes_.size() - 1;
+  register_depths_.resize(kernel().register_count);
   if (pure || opcode == Opcode::kFault) {
     depth = std::max(pure ? 0 : scopes_.back().guard, depth_of(instruction.index));
     for (const Register& operand : instruction.operands)
       depth = std::max(depth, register_depths_[operand.id]);
   }
-  if (instruction.result.defined()) {
-    register_depths_.resize(kernel().register_count);
-    register_depths_[instruction.result.id] = depth;
-  }
+  if (instruction.result.defined()) register_depths_[instruction.result.id] = depth;
   if (opcode == Opcode::kIndex) note_index(instruction.result, instruction.index);
   if (opcode == Opcode::kConstant && instruction.result.dtype == DType::kInt64)
     note_index(instruction.result, instruction.constant.as<int64_t>());
@@ -112,6 +112,15 @@ void NestEmitter::loop(const Shape& extents, Loop kind,
          });
   };
   open(0);
+}
+
+void NestEmitter::loop_over_part(const Dim& begin, const Dim& end, const Dim& extent,
+                                 const std::function<void(const Dim&)>& body) {
+  if (extent == 1) return body(0);
+  if (end - begin == 1) return body(begin);
+  const Dim variable = new_variable(extent, scopes_.size());
+  nest({.opcode = Opcode::kFor, .variable = variable, .begin = begin, .end = end, .parallel = true},
+       [&] { body(variable); });
 }
 
 void NestEmitter::loop_between(Register begin, Register end, const Dim& extent, const Dim& typical,

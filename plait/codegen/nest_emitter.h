@@ -20,8 +20,8 @@ class NestEmitter : public loops::Emitter {
   explicit NestEmitter(loops::Kernel& kernel) : Emitter(kernel), scopes_(1) {}
 
   Register emit(loops::Instruction instruction) override;
-  // Gives the kernel its body.
-  void finish() { kernel().body = std::move(scopes_.front().block); }
+  // All that was emitted. It may use variables and registers of the code around it.
+  loops::Block finish() { return std::move(scopes_.front().block); }
 
   enum class Loop : uint8_t {
     kResult,  // Parallel, and never empty, since a kernel with nothing to write is not launched.
@@ -32,6 +32,9 @@ class NestEmitter : public loops::Emitter {
   // serial, whatever `kind` says.
   void loop(const Shape& extents, Loop kind, const std::function<void(const Index&)>& body,
             const Ints& ordered = {});
+  // A parallel loop over part of [0, extent), which the caller knows not to be empty.
+  void loop_over_part(const Dim& begin, const Dim& end, const Dim& extent,
+                      const std::function<void(const Dim&)>& body);
   // A serial loop from `begin` up to `end`, which lie within [0, extent].
   void loop_between(Register begin, Register end, const Dim& extent, const Dim& typical,
                     const std::function<void(const Dim&)>& body);

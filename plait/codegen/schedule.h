@@ -45,6 +45,9 @@ void prefetch_picks(loops::Kernel& kernel);
 // In each nest, runs the loop for which that is cheapest in vector lanes.
 void vectorize(loops::Kernel& kernel, int vector_bytes);
 
+// Runs `loop` itself in lanes if it can be, in up to `chains` vectors side by side.
+loops::Block run_in_lanes(loops::Kernel& kernel, const loops::Instruction& loop, int lanes,
+                          int chains);
 // The lanes that `vectorize` would give `loop` itself, or 1.
 int preferred_lanes(loops::Kernel& kernel, const loops::Instruction& loop, int vector_bytes);
 

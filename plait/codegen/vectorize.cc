@@ -96,6 +96,18 @@ class Vectorizer {
     return all;
   }
 
+  Block in_lanes(const Instruction& loop, int lanes, int chains) {
+    const Survey survey(out_.kernel(), loop);
+    if (!survey.possible) return {loop};
+    const Dim turns = loop.end - loop.begin;
+    while (chains > 1 && turns.is_static() && turns.value() / lanes % chains != 0) chains /= 2;
+    return out_.collect([&] {
+      const Dim rest = whole_vectors(loop, lanes * chains);
+      emit_range(loop, survey, lanes * chains, {loop.begin, rest, rest});
+      emit_range(loop, survey, lanes, {rest, rest, loop.end});
+    });
+  }
+
  private:
   // Whole vectors from `begin` to `tail`, and then one under a mask.
   struct Range {
@@ -309,6 +321,10 @@ void drop_unused_buffers(loops::Kernel& kernel, int first) {
 }
 
 }  // namespace
+
+Block run_in_lanes(loops::Kernel& kernel, const Instruction& loop, int lanes, int chains) {
+  return Vectorizer(kernel, lanes * int{sizeof(float)}).in_lanes(loop, lanes, chains);
+}
 
 int preferred_lanes(loops::Kernel& kernel, const Instruction& loop, int vector_bytes) {
   const auto buffers = std::ssize(kernel.buffers);

@@ -12,6 +12,7 @@
 #include "plait/devices/plugin.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/loops/kernel.h"
+#include "plait/core/processor.h"
 
 namespace plait {
 
@@ -20,8 +21,7 @@ struct DeviceInfo {
   bool host_memory = true;  // Its buffers are ordinary pointers.
   // An oracle: it is given the graph as written, one node a kernel, with nothing optimised.
   bool literal = false;
-  // The width of a vector register. With 0, generated kernels stay at the portable level.
-  int vector_bytes = 0;
+  Processor processor{};
 };
 
 // A device's answer when it is offered a region.
@@ -38,6 +38,7 @@ struct Claim {
   // An input whose buffer may also be given as the output's, once nothing else needs it; or -1.
   int reusable_input = -1;
   std::string reason{};  // Why not, or which library.
+  std::string choice{};  // Where it could run the region in several ways: why this one.
 };
 
 // The device may use these only until `compile` returns. The constants' data may be kept.

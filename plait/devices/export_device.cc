@@ -19,7 +19,10 @@ PlaitStatus describe(PlaitDevice* device, PlaitDeviceInfo* result) {
     result->description = info.description.c_str();
     result->device_memory = !info.host_memory;
     result->literal = info.literal;
-    result->vector_bytes = info.vector_bytes;
+    result->vector_bytes = info.processor.vector_bytes;
+    result->vector_registers = info.processor.vector_registers;
+    result->first_cache_bytes = info.processor.first_cache_bytes;
+    result->second_cache_bytes = info.processor.second_cache_bytes;
   });
 }
 
@@ -32,6 +35,7 @@ PlaitStatus claim(PlaitDevice* device, const PlaitRegion* region, PlaitClaim* re
     result->channels_last = answer.channels_last;
     result->reusable_input = answer.reusable_input;
     result->reason = answer.reason.c_str();
+    result->choice = answer.choice.c_str();
   });
 }
 

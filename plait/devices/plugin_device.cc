@@ -73,6 +73,14 @@ class PluginKernel final : public CompiledKernel {
   PlaitKernel* handle_;
 };
 
+Processor processor_of(const PlaitDeviceInfo& info) {
+  Processor processor{.vector_bytes = info.vector_bytes};
+  if (info.vector_registers > 0) processor.vector_registers = info.vector_registers;
+  if (info.first_cache_bytes > 0) processor.first_cache_bytes = info.first_cache_bytes;
+  if (info.second_cache_bytes > 0) processor.second_cache_bytes = info.second_cache_bytes;
+  return processor;
+}
+
 class PluginDevice final : public Device {
  public:
   PluginDevice(const PlaitPlugin& plugin, const std::string& name, const std::string& variant)
@@ -93,7 +101,7 @@ class PluginDevice final : public Device {
     info_ = {.description = info.description != nullptr ? info.description : "",
              .host_memory = info.device_memory == 0,
              .literal = info.literal != 0,
-             .vector_bytes = info.vector_bytes};
+             .processor = processor_of(info)};
     table_.require(info_.host_memory || table_.allocate != nullptr, "allocate");
     table_.require(info_.host_memory || table_.copy != nullptr, "copy");
   }
@@ -114,7 +122,8 @@ class PluginDevice final : public Device {
     return {.kind = static_cast<Claim::Kind>(claim.kind),
             .channels_last = claim.channels_last != 0,
             .reusable_input = claim.reusable_input,
-            .reason = claim.reason != nullptr ? claim.reason : ""};
+            .reason = claim.reason != nullptr ? claim.reason : "",
+            .choice = claim.choice != nullptr ? claim.choice : ""};
   }
 
   std::vector<std::unique_ptr<CompiledKernel>> compile(std::span<const KernelSource> sources,

@@ -64,6 +64,7 @@ struct Placement {
   int device = -1;
   bool library = false;
   bool channels_last = false;
+  bool tiled = false;  // A template runs it.
 };
 
 // Where a node comes from. Whatever a pass makes of the node keeps this.

@@ -78,6 +78,11 @@ OpDef& OpDef::element(ElementRule rule, Cost cost) {
   return *this;
 }
 
+OpDef& OpDef::tiles(TilingRule rule) {
+  tiling_rule_ = rule;
+  return *this;
+}
+
 OpDef& OpDef::procedure(DomainRule domain, std::function<void(Element&)> rule) {
   domain_ = std::move(domain);
   const auto stores = [rule = std::move(rule)](Element& element) {

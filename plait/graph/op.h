@@ -2,6 +2,7 @@
 //
 // A *primitive* has an element rule, which gives one element of the result in the loop IR, or a
 // procedure, which stores the elements itself. A *composite* has a decomposition into other ops.
+// A composite that a template can run has an element rule as well, for the devices that tile it.
 // The in-place twin of an op is derived from it.
 #pragma once
 
@@ -22,6 +23,7 @@ namespace plait {
 
 class Call;
 class Element;
+struct Tiling;
 namespace loops {
 struct Kernel;
 struct Register;
@@ -121,6 +123,8 @@ class OpDef {
 
   // Gives the positions of some operands of a node, in ascending order.
   using OperandRule = std::function<std::vector<size_t>(const Attributes&)>;
+  // Gives nothing for a node that tiles would not serve.
+  using TilingRule = std::optional<Tiling> (*)(const Node&);
   using Question = std::function<bool(const Attributes&)>;
   // Gives the kernel its body. `buffers` has each operand's, which is its result's if one takes it
   // over.
@@ -137,6 +141,8 @@ class OpDef {
   OpDef& infer(Inference inference);
   OpDef& infer_list(ListInference inference);
   OpDef& element(ElementRule rule, Cost cost);
+  // For a reduction with an element rule, which a template may then run (graph/tiling.h).
+  OpDef& tiles(TilingRule rule);
   // For a result whose elements are not found one by one, such as a scan's. `rule` runs at each
   // index of the domain, and stores. Operands fuse into it, but it fuses into nothing. It may have
   // several results.
@@ -229,6 +235,7 @@ class OpDef {
   const ListInference& inference() const { return inference_; }
   const ElementRule& element_rule() const { return element_rule_; }
   const ListDecomposition& decomposition() const { return decomposition_; }
+  TilingRule tiling_rule() const { return tiling_rule_; }
   const ViewMap& view_map() const { return view_map_; }
   const FaultRule& fault_rule() const { return fault_rule_; }
   ErrorKind fault_kind() const { return fault_kind_; }
@@ -262,6 +269,7 @@ class OpDef {
   DomainRule domain_;
   ElementRule element_rule_;
   ListDecomposition decomposition_;
+  TilingRule tiling_rule_ = nullptr;
   ViewMap view_map_;
   PatchRule patch_rule_;
   LoopsRule loops_rule_;

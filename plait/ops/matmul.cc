@@ -1,8 +1,9 @@
-// Matrix products, and attention.
-#include <limits>
+// Matrix products.
+#include <algorithm>
 
 #include "plait/graph/element.h"
 #include "plait/ops/definition.h"
+#include "plait/graph/tiling.h"
 
 namespace plait::ops {
 namespace {
@@ -29,43 +30,28 @@ loops::Register product_element(Element& e) {
                   });
 }
 
-Ints swapping_last_two(int rank) {
-  Ints permutation = Ints::range(0, rank);
-  std::swap(permutation[rank - 2], permutation[rank - 1]);
-  return permutation;
-}
-
-TensorType infer_attention(Call& call) {
-  call.check(call.rank(0) >= 2 && call.rank(1) >= 2 && call.rank(2) >= 2,
-             "query, key and value need at least two axes");
-  const DType dtype = call.common_dtype(0, 3);
-  const Shape scores =
-      product_shape(call, call.shape(0), call.shape(1).select(swapping_last_two(call.rank(1))),
-                    "the features of query and key differ");
-  if (call.count() == 4) {
-    if (!call.dtype(3).is_bool() && call.dtype(3) != dtype)
-      call.fail(ErrorKind::kType, "the mask must be bool or of the query's dtype");
-    call.require_broadcasts_to(call.shape(3), scores);
+// A leading axis along which `w` does not change only makes more rows.
+std::optional<Tiling> product_tiling(const Node& node) {
+  // Plain loops are as good for a single column, and better for matrices of a few elements.
+  constexpr int64_t kTiny = 4;
+  const Shape &x = node.inputs[0]->shape(), &w = node.inputs[1]->shape();
+  const Shape& shape = node.output()->shape();
+  if (w.back() == 1 || (provably_at_most(w.back(), kTiny) && provably_at_most(x.back(), kTiny)))
+    return std::nullopt;
+  const Index result = index_over(shape, "r"), depth = index_over({x.back()}, "k");
+  const auto batch = [&](const Shape& own) {
+    return broadcast_index(batch_of(result), batch_of(own), batch_of(shape));
+  };
+  Contraction product{.depth = depth,
+                      .column = result.back(),
+                      .result = result,
+                      .left = batch(x).append({rows_of(result), depth[0]}),
+                      .right = batch(w).append({depth[0], result.back()})};
+  for (const Dim& variable : result.slice(0, result.rank() - 1)) {
+    const auto holds = [&](const Dim& dim) { return dim.contains(variable); };
+    (std::ranges::any_of(product.right, holds) ? product.batch : product.rows).push_back(variable);
   }
-  return {dtype, product_shape(call, scores, call.shape(2), "the lengths of key and value differ")};
-}
-
-Tensor attend(const Application& in) {
-  constexpr double kNever = -std::numeric_limits<double>::infinity();
-  Tensor scale = Operand(in.get<double>("scale")).to_tensor(in[0].dtype());
-  if (in.get<bool>("over_root_features"))
-    scale = scale / sqrt(Operand(in[0].shape().back()).to_tensor(in[0].dtype()));
-  Tensor scores = matmul(in[0], matrix_transpose(in[1])) * scale;
-  if (in.operands.size() == 4) {
-    const Tensor mask = broadcast_to(in[3], scores.shape());
-    scores = mask.dtype().is_bool() ? where(mask, scores, kNever) : scores + mask;
-  }
-  if (in.get<bool>("causal")) {
-    const Shape shape = scores.shape();
-    scores = where(positions(shape, shape.rank() - 1) <= positions(shape, shape.rank() - 2), scores,
-                   kNever);
-  }
-  return matmul(softmax(scores), in[2]);
+  return Tiling{product};
 }
 
 }  // namespace
@@ -83,7 +69,8 @@ static const OpDef& matmul_op =
                      call.common_dtype(),
                      product_shape(call, call.shape(0), call.shape(1), "the inner sizes differ")};
                })
-               .element(product_element, Cost::kReduction));
+               .element(product_element, Cost::kReduction)
+               .tiles(product_tiling));
 
 Tensor matmul(const Operand& x, const Operand& w) {
   const CallSite site(x);
@@ -113,35 +100,5 @@ static Tensor matmul_as(const Operand& x, const Operand& w, std::optional<DType>
 static const Function& matmul_function =
     expose("matmul", matmul_as, matmul_op.doc(),
            {Parameter("x").also("lhs"), Parameter("w").also("rhs"), {"output_type", kNone}});
-
-static const OpDef& attention_op =
-    define(OpDef("Attention",
-                 "`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A "
-                 "`bool` mask is true where attention is allowed. `scale` defaults to 1 / "
-                 "sqrt(features). With `causal`, query i sees keys 0 to i. A query that may see no "
-                 "key gives NaN.")
-               .operand("query", DTypes::kFloats)
-               .operand("key", DTypes::kFloats)
-               .operand("value", DTypes::kFloats)
-               .operand("mask", DTypes::kAny, kOptional)
-               .attribute("scale", 1.0)
-               .attribute("over_root_features", true)
-               .attribute("causal", false)
-               .infer(infer_attention)
-               .decompose(widened(attend)));
-
-Tensor attention(const Operand& query, const Operand& key, const Operand& value,
-                 const OptionalOperand& mask, std::optional<double> scale, bool causal) {
-  Operands operands = promote("attention", {query, key, value}, Promotion::kFloat);
-  if (mask)
-    operands.push_back(mask->dtype().is_float() ? with_dtype(*mask, operands[0].dtype()) : *mask);
-  return apply_op(
-      attention_op, operands,
-      {{"scale", scale.value_or(1)}, {"over_root_features", !scale}, {"causal", causal}});
-}
-
-static const Function& attention_function =
-    expose("attention", attention, attention_op.doc(),
-           {"query", "key", "value", {"mask", kNone}, {"scale", kNone}, {"causal", false}});
 
 }  // namespace plait::ops

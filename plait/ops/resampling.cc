@@ -1,126 +1,17 @@
-// Ops that give an image another size: transposed convolution, interpolation and region pooling.
+// Ops that give an image another size: interpolation and region pooling.
 #include <algorithm>
 #include <cmath>
 
-#include "plait/ops/definition.h"
+#include "plait/ops/windows.h"
 
 namespace plait::ops {
 namespace {
-
-constexpr int64_t kLargestParameter = INT32_MAX;
 
 bool all_within(const Ints& values, size_t count, int64_t least) {
   return values.size() == count && std::ranges::all_of(values, [&](int64_t value) {
            return value >= least && value <= kLargestParameter;
          });
 }
-
-// `x` with `stride - 1` zeros after each element of `axis`.
-Tensor spaced(const Tensor& x, int64_t axis, int64_t stride) {
-  if (stride == 1) return x;
-  const Shape none = Shape::filled(x.rank() + 1, 0);
-  return reshape(pad(unsqueeze(x, axis + 1), none, none.with(axis + 1, stride - 1)),
-                 x.shape().with(axis, x.shape()[axis] * stride));
-}
-
-// `size` elements of `axis` from `start` on, with zeros beyond its ends.
-Tensor stretch(Tensor x, int64_t axis, const Dim& start, const Dim& size) {
-  const Dim before = plait::max(-start, 0);
-  const Dim after = plait::max(start + size - x.shape()[axis], 0);
-  const Shape none = Shape::filled(x.rank(), 0);
-  if (before != 0 || after != 0) x = pad(x, none.with(axis, before), none.with(axis, after));
-  if (x.shape()[axis] == size) return x;
-  return slice(x, start + before, start + before + size, {}, axis);
-}
-
-// The weight with which `conv` does the same: mirrored, and in each group, channels swapped.
-Tensor mirrored(const Operand& weight, int64_t groups) {
-  const Shape& shape = weight.shape();
-  const Shape window = shape.slice(2, shape.rank());
-  const Tensor grouped = reshape(flip(weight, Ints::range(2, shape.rank())),
-                                 Shape{groups, shape[0] / groups, shape[1]}.append(window));
-  return reshape(moveaxis(grouped, 1, 2),
-                 Shape{groups * shape[1], shape[0] / groups}.append(window));
-}
-
-}  // namespace
-
-Tensor conv_transpose(const Operand& x, const Operand& weight, const Ints& stride,
-                      const Ints& padding, const Ints& dilation, int64_t groups,
-                      const std::string& pad_type, const Ints& output_padding,
-                      const Shape& output_shape, const OptionalOperand& bias) {
-  constexpr std::string_view kName = "conv_transpose";
-  const CallSite site(x);
-  const auto check = [&](bool condition, const auto&... problem) {
-    if (!condition) refuse(ErrorKind::kValue, kName, cat(problem...), x);
-  };
-  choose(kName, "pad_type", pad_type, {"not_set", "valid", "same_upper", "same_lower"});
-  check(x.rank() >= 3 && x.rank() <= 8,
-        "x needs a batch axis, a channel axis and one to six spatial axes");
-  check(weight.rank() == x.rank(), "weight needs the rank of x, but has shape ", weight.shape());
-  const Dim& channels = weight.shape()[0];
-  check(!(channels - x.shape()[1]).is_static() || channels == x.shape()[1], "x has ", x.shape()[1],
-        " channels, but weight expects ", channels);
-  check(groups >= 1 && (!channels.is_static() || channels % groups == 0),
-        "the channels do not divide into ", groups, " groups");
-  const size_t count = x.shape().size() - 2;
-  const auto parameter = [&](const char* name, const Ints& given, size_t entries, int64_t least) {
-    Ints values = spread(given.empty() ? least : given, count);
-    if (values.size() * 2 == entries) values = Shape(values).append(values).sizes();
-    check(all_within(values, entries, least), name, " needs ", entries, " entries from ", least,
-          " to ", kLargestParameter, ", but is ", given);
-    return values;
-  };
-  const Ints strides = parameter("stride", stride, count, 1);
-  const Ints dilations = parameter("dilation", dilation, count, 1);
-  const Ints cuts = parameter("padding", padding, 2 * count, 0);
-  const Ints extra = parameter("output_padding", output_padding, count, 0);
-  check(pad_type == "not_set" || std::ranges::max(cuts) == 0, "pad_type ", quote(pad_type),
-        " decides the padding, but it is given as ", padding);
-  check(output_shape.empty() || output_shape.size() == count || output_shape.rank() == x.rank(),
-        "output_shape needs an entry for each spatial axis, but is ", output_shape);
-
-  const Operands operands =
-      promote(kName, bias ? Operands{x, weight, *bias} : Operands{x, weight}, Promotion::kCommon);
-  if (operands[0].dtype().is_bool()) refuse(ErrorKind::kType, kName, "needs numbers", x);
-  Tensor image = operands[0].to_tensor();
-  for (size_t i = 0; i < count; ++i) {
-    const auto axis = static_cast<int64_t>(i) + 2;
-    const Dim reach = (weight.shape()[axis] - 1) * dilations[i];
-    const Dim whole = (x.shape()[axis] - 1) * strides[i] + reach + 1 + extra[i];
-    Dim cut = cuts[i];
-    Dim size = whole - cuts[i] - cuts[count + i];
-    if (!output_shape.empty() || pad_type.starts_with("same")) {
-      size = output_shape.empty() ? x.shape()[axis] * strides[i]
-                                  : output_shape[output_shape.size() - count + i];
-      const Dim total = plait::max(whole - size, 0);
-      cut = pad_type == "same_upper" ? total / 2 : total - total / 2;
-    }
-    check(!size.is_static() || size >= 1, "axis ", axis, " of the result would have size ", size);
-    image = stretch(spaced(image, axis, strides[i]), axis, cut - reach, size + reach);
-  }
-  return conv(image, mirrored(operands[1], groups), 1, 0, dilations, groups,
-              bias ? OptionalOperand(operands[2]) : std::nullopt);
-}
-
-static const Function& conv_transpose_function = expose(
-    "conv_transpose", conv_transpose,
-    "The gradient of `conv` by its input, as in ONNX. `weight` is [channels, out channels / "
-    "groups, "
-    "window...]. `padding` is cut from the result, and `output_padding` added at its end. "
-    "`output_shape`, or `same_upper` and `same_lower` for `extent * stride`, decide the padding.",
-    {"x",
-     "weight",
-     {"stride", Ints(1)},
-     {"padding", Ints(0)},
-     {"dilation", Ints(1)},
-     {"groups", int64_t{1}},
-     {"pad_type", std::string("not_set")},
-     {"output_padding", kNone},
-     {"output_shape", kNone},
-     {"bias", kNone}});
-
-namespace {
 
 // The simplest convergent that equals `scale` to `float32`'s precision. With a fraction, a named
 // extent can be scaled, and ties between two neighbours are decided exactly.

@@ -22,7 +22,7 @@ bool has_named_dimension(const Attribute& attribute) {
 std::optional<Tensor> fold(const Node& node) {
   const TensorType& type = node.output()->type;
   // A composite waits until it has expanded, since its parts may be far larger than it is.
-  if (!node.op->element_rule() || node.op->is_internal() || node.outputs.size() != 1 ||
+  if (!node.op->element_rule() || node.op->decomposition() || node.op->is_internal() || node.outputs.size() != 1 ||
       !type.shape.is_static() || !std::ranges::all_of(node.inputs, &Value::is_constant) ||
       std::ranges::any_of(node.attributes,
                           [](const auto& entry) { return has_named_dimension(entry.second); })) {

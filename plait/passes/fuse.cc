@@ -6,10 +6,13 @@
 #include <algorithm>
 #include <ranges>
 #include <utility>
+#include <array>
 
 #include "plait/graph/accesses.h"
 #include "plait/graph/op.h"
 #include "plait/passes/fuse_demands.h"
+#include "plait/passes/fuse_tiles.h"
+#include "plait/graph/region.h"
 
 namespace plait::passes {
 namespace fusion {
@@ -26,6 +29,7 @@ class Fuser {
  public:
   Fuser(const Graph& graph, Targets targets, int depth)
       : graph_(graph),
+        targets_(targets),
         versions_(graph),
         most_depth_(depth),
         demands_(graph.values().size()),
@@ -118,7 +122,13 @@ class Fuser {
   // Has the node join the kernels that demand it, or says why it cannot.
   std::string try_fusing(const Node& node, const std::vector<Demand>& demands) {
     std::string reason = check_limits(node, demands);
+    if (reason.empty()) reason = check_tiles(node, demands, kernels_, lineages_);
     if (!reason.empty()) return reason;
+    const auto is_hook = [](const Demand& demand) { return demand.hook >= 0; };
+    if (node.placement.tiled || (demands.size() == 1 && is_hook(demands.front()))) {
+      join(node, demands.front());
+      return "";
+    }
     if (demands.size() > 1 && is_worth_repeating(node, demands)) {
       for (const Demand& demand : demands) {
         reason = check_count(node, demand, kernels_[demand.kernel].row_axes);
@@ -164,7 +174,7 @@ class Fuser {
   bool divides_often(const Node& node, const Demand& demand) const {
     constexpr double kOften = 8;
     const Kernel& kernel = kernels_[demand.kernel];
-    if (demand.loops.empty() ||
+    if (demand.loops.empty() || demand.hook >= 0 ||
         !exceeds(count_evaluations(kernel, demand, kernel.row_axes) / kOften, node))
       return false;
     const auto divides = [&](const auto& atom) {
@@ -290,6 +300,7 @@ class Fuser {
     Kernel& kernel = kernels_[demand.kernel];
     if (kernel.group.nodes.empty() || kernel.group.nodes.back() != &node)
       kernel.group.nodes.push_back(&node);
+    if (node.placement.tiled) kernel.group.anchor = &node;
 
     for (Access& access : accesses_of(node, demand.index)) {
       const Value* operand = node.inputs[access.operand];
@@ -297,6 +308,7 @@ class Fuser {
       ++kernel.accesses;
       const bool in_segment = access.share != 1;
       if (in_segment) ++kernel.segment_loops;
+      if (node.placement.tiled) std::ranges::copy(access.loops, std::back_inserter(kernel.depth));
       if (operand->producer == nullptr) continue;
       const double share = in_segment ? share_of_segments(kernel, demand, access) : 1;
       Demand next{demand.kernel,
@@ -306,7 +318,8 @@ class Fuser {
                   demand.share * share,
                   demand.depth + 1,
                   access.pinned ? ++guards_ : demand.guard,
-                  demand.in_segment || in_segment};
+                  demand.in_segment || in_segment,
+                  node.placement.tiled ? static_cast<int>(access.operand) : demand.hook};
       hoist(demand, next.loops);
       next.loops.insert(next.loops.end(), access.loops.begin(), access.loops.end());
       hoist(next, next.loops);
@@ -316,7 +329,7 @@ class Fuser {
       }
       std::vector<Demand>& demands = demands_[operand->id];
       const auto same = [&](const Demand& other) {
-        return other.kernel == next.kernel && other.guard == next.guard &&
+        return other.kernel == next.kernel && other.guard == next.guard && other.hook == next.hook &&
                other.index == next.index;
       };
       if (demands.size() <= kMostFreeDemands && std::ranges::none_of(demands, same))
@@ -324,10 +337,14 @@ class Fuser {
     }
   }
 
-  static Group finish(Kernel& kernel) {
+  Group finish(Kernel& kernel) const {
     Group& group = kernel.group;
     if (group.claim.kind != Claim::Kind::kGenerated) return std::move(group);
     std::ranges::reverse(group.nodes);
+    if (group.anchor != nullptr) {
+      const Region alone = extract_region(std::array{group.anchor}, KeepConstants::kAll);
+      group.claim.choice = targets_[group.device].device->claim(*alone.graph).choice;
+    }
     group.nest.order = loop_order(kernel, kernel.row_axes);
     for (const auto& [node, row_rank] : kernel.staged) {
       group.nest
@@ -338,6 +355,7 @@ class Fuser {
   }
 
   const Graph& graph_;
+  Targets targets_;
   Versions versions_;
   int most_depth_;
   int guards_ = 0;

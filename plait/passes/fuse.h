@@ -4,6 +4,7 @@
 
 #include <string>
 #include <vector>
+#include <climits>
 
 #include "plait/codegen/lower.h"
 #include "plait/passes/passes.h"
@@ -18,6 +19,7 @@ struct Group {
   int device = 0;
   Claim claim;
   codegen::Nest nest;  // For a generated kernel.
+  const Node* anchor = nullptr;  // The one that a template runs, if any. The rest are its hooks.
   std::string reason;  // Why the result is stored.
 };
 
@@ -36,6 +38,9 @@ struct Lineage {
   bool heavy = false;
   // It is made of gathered or repeated elements alone, so nothing as large need be stored.
   bool spread = false;
+  // If it comes from a reduction through values that are all read for the last time by some node:
+  // the earliest such. A user up to there had better not take it from that reduction's kernel.
+  int ends_reduction_at = INT_MAX;
 };
 
 // By value.

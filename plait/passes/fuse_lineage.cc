@@ -18,6 +18,11 @@ bool is_slow(const Node& node) {
 
 std::vector<Lineage> trace_lineages(const Graph& graph) {
   std::vector<Lineage> lineages(graph.values().size());
+  std::vector<int> last_use(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    for (const Value* input : node.inputs) last_use[input->id] = node.id;
+  }
+  for (const Output& output : graph.outputs()) last_use[output.value->id] = INT_MAX;
   for (const Node& node : graph.nodes()) {
     if (node.op->control() != Control::kNone) continue;
     const Shape& shape = node.output()->shape();
@@ -35,7 +40,12 @@ std::vector<Lineage> trace_lineages(const Graph& graph) {
       own.spread &= other.spread;
       first = input;
     }
-    own.follows_reduction &= !node.placement.library;
+    own.follows_reduction &= !node.placement.library && !node.placement.tiled;
+    if (cost == Cost::kReduction) own.ends_reduction_at = node.id;
+    for (const Value* input : node.inputs) {
+      const int through = std::max(lineages[input->id].ends_reduction_at, last_use[input->id]);
+      own.ends_reduction_at = std::min(own.ends_reduction_at, through);
+    }
     lineages[node.output()->id] = own;
   }
   return lineages;

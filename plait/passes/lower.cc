@@ -164,6 +164,8 @@ class Lowerer {
       step.turns += root.outputs[i]->shape().numel();
     if (root.op->is_measuring()) step.measures = sizes_found_by(root).front();
 
+    if (group.anchor != nullptr)
+      step.anchor = static_cast<int>(std::ranges::find(group.nodes, group.anchor) - group.nodes.begin());
     if (!library)
       step.loops =
           codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);

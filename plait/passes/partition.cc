@@ -8,9 +8,17 @@
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
 #include "plait/passes/passes.h"
+#include "plait/graph/tiling.h"
 
 namespace plait::passes {
 namespace {
+
+bool can_tile(const Node& node, const Device& device) {
+  const auto is_empty = [](const Value* value) { return value->shape().numel() == 0; };
+  return node.op->tiling_rule() != nullptr && device.info().processor.vector_bytes > 0 &&
+         !device.info().literal && node.output()->dtype().is_float() && !is_empty(node.output()) &&
+         std::ranges::none_of(node.inputs, is_empty) && node.op->tiling_rule()(node).has_value();
+}
 
 // With a device of -1 if none claims the node, and then `reasons` has their answers.
 Placement offer(const Node& node, Targets targets, std::vector<std::string>& reasons) {
@@ -24,11 +32,14 @@ Placement offer(const Node& node, Targets targets, std::vector<std::string>& rea
     if (claim.kind != Claim::Kind::kNone && node.op->is_keeping_bytes())
       return {static_cast<int>(i)};
     const bool library = claim.kind == Claim::Kind::kLibrary;
-    if (library || (claim.kind == Claim::Kind::kGenerated &&
-                    (node.op->element_rule() || node.op->loops_rule()))) {
-      return {
-          static_cast<int>(i), library,
-          library && claim.channels_last && node.op->find_attribute("channels_last") != nullptr};
+    const bool generated = claim.kind == Claim::Kind::kGenerated;
+    const bool tiled = generated && can_tile(node, *targets[i].device);
+    const bool is_primitive =
+        (node.op->element_rule() || node.op->loops_rule()) && !node.op->decomposition();
+    if (library || tiled || (generated && is_primitive)) {
+      const bool channels_last = (tiled || (library && claim.channels_last)) &&
+                                 node.op->find_attribute("channels_last") != nullptr;
+      return {static_cast<int>(i), library, channels_last, tiled};
     }
     reasons.push_back(targets[i].name + (claim.reason.empty() ? "" : " (" + claim.reason + ")"));
   }

@@ -38,6 +38,10 @@ GraphPtr functionalize(const Graph& graph);
 // as do all that follow. They leave bodies alone, which are compiled as graphs of their own.
 GraphPtr simplify(const Graph& graph);
 
+// Finds attention that is written out as two products around a softmax, as models have it, and
+// makes it one node.
+GraphPtr recognize_attention(const Graph& graph);
+
 GraphPtr remove_dead_code(const Graph& graph);
 
 // Places each node on the first target that claims it. A composite that none claims expands, and

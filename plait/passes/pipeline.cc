@@ -3,14 +3,12 @@
 #include <cstdlib>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 
-#include "plait/codegen/hazards.h"
-#include "plait/codegen/schedule.h"
 #include "plait/graph/verifier.h"
 #include "plait/passes/lower.h"
 #include "plait/passes/versions.h"
+#include "plait/passes/schedule_kernels.h"
 
 namespace plait::passes {
 namespace {
@@ -120,31 +118,6 @@ Plan plan_pure(Body graph, const FoundSizes& found, Targets targets, const Compi
   return plan;
 }
 
-// By device and portable text. Equal kernels are scheduled once.
-using ScheduledKernels = std::unordered_map<std::string, const loops::Kernel*>;
-
-void schedule_kernels(Plan& plan, Targets targets, ScheduledKernels& scheduled) {
-  for (Step& step : plan.steps) {
-    for (Plan& body : step.bodies) schedule_kernels(body, targets, scheduled);
-    if (!step.loops) continue;
-    for (size_t i = 0; !step.own_loops && i < step.inputs.size(); ++i) {
-      if (step.inputs[i] == step.overwrites.front())
-        codegen::read_through_output(*step.loops, static_cast<int>(i));
-    }
-    const int vector_bytes = targets[step.device].device->info().vector_bytes;
-    if (vector_bytes > 0) {
-      const auto [known, added] =
-          scheduled.try_emplace(std::to_string(step.device) + to_text(*step.loops), &*step.loops);
-      if (added) {
-        codegen::schedule_for_vectors(*step.loops, vector_bytes);
-      } else {
-        step.loops = *known->second;
-      }
-    }
-    if (is_verifying()) loops::verify(*step.loops);
-  }
-}
-
 Plan plan_source(const Graph& source, Targets targets, const CompileOptions& options,
                  int fusion_depth) {
   GraphPtr graph;
@@ -167,8 +140,7 @@ Plan compile(const Graph& source, Targets targets, const CompileOptions& options
     Plan plan = plan_source(source, targets, options, depth);
     check_plan(plan);
     try {
-      ScheduledKernels scheduled;
-      schedule_kernels(plan, targets, scheduled);
+      schedule_kernels(plan, targets, is_verifying());
       return plan;
     } catch (const Error& error) {
       stop_fusing(error, depth);

@@ -15,6 +15,7 @@
 #include "plait/graph/op.h"
 #include "plait/passes/fuse.h"
 #include "plait/passes/passes.h"
+#include "plait/codegen/tiles/templates.h"
 
 namespace plait::passes {
 
@@ -61,6 +62,10 @@ struct Step {
   int device = 0;
   GraphPtr region{};                     // Of a kernel. Its last node makes the outputs.
   std::optional<loops::Kernel> loops{};  // Unless a library runs the region.
+  // If a template runs it: the node of the region that it is for. Scheduling then replaces `loops`,
+  // which until then say what it reads and writes.
+  std::optional<int> anchor{};
+  std::optional<codegen::Packing> packing{};  // Of a scheduled template's weights.
   std::vector<Dim> sizes{};              // The values of the region's size symbols.
   Dim turns = 1;                         // Of a kernel's domain. With 0 it is not launched.
   Claim claim{};

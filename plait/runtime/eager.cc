@@ -128,7 +128,7 @@ class Compiled {
   static bool generates_vectors(const Request& request) {
     return std::ranges::all_of(request.devices, [](const std::string& name) {
       const DeviceInfo& info = open_device(name).info();
-      return !info.literal && info.vector_bytes > 0;
+      return !info.literal && info.processor.vector_bytes > 0;
     });
   }
 

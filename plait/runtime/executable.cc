@@ -5,6 +5,7 @@
 
 #include "plait/graph/inference.h"
 #include "plait/graph/op.h"
+#include "plait/runtime/packed_weights.h"
 
 namespace plait {
 namespace {
@@ -55,6 +56,8 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
     if (bytes >= kWeightBytesAtOnce) Storage::release_unused();
     rest = rest.subspan(count);
   }
+  pack_weights(plan_, targets_, threads_,
+               [&](const passes::Step& step) -> auto& { return kernels_.at(&step).code; });
 }
 
 size_t Executable::size_position(const std::string& name) const {

@@ -124,7 +124,9 @@ class Explainer {
     const bool library = step.claim.kind == Claim::Kind::kLibrary;
     told.kind = "kernel";
     told.device = executable_.target(step).name;
-    told.method = !library ? "generated" : step.claim.reason.empty() ? "native" : step.claim.reason;
+    const std::string& name = step.claim.reason;
+    told.method = step.anchor ? "template" : !library ? "generated" : name.empty() ? "native" : name;
+    told.chosen_because = step.claim.choice;
     for (const NodeSummary& node : executable_.kernel(step).nodes) {
       told.ops.push_back(node.op->name());
       add_once(told.origins, node.provenance.origin);

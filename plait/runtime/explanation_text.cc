@@ -37,6 +37,8 @@ void print(std::ostream& out, const Explanation::Step& step, const std::string& 
     if (!result.in_place_on.empty()) overwritten.push_back(result.in_place_on);
   }
   if (!overwritten.empty()) out << inner << "in place on " << join(overwritten) << '\n';
+  if (!step.chosen_because.empty())
+    out << inner << "chosen because " << printable_text(step.chosen_because) << '\n';
   if (!step.stored_because.empty())
     out << inner << "stored because " << printable_text(step.stored_because) << '\n';
   if (step.copy) print(out << inner, *step.copy);

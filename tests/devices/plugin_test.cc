@@ -123,7 +123,7 @@ class RemoteDevice final : public Device {
     if (region.name() == "number") throw 7;
     if (region.name() == "greedy") throw std::bad_alloc();
     if (region.name() == "reusing") return {.kind = Claim::Kind::kLibrary, .reusable_input = 0};
-    return {.kind = Claim::Kind::kGenerated, .channels_last = true, .reason = "by a whim"};
+    return {.kind = Claim::Kind::kGenerated, .channels_last = true, .reason = "by a whim", .choice = "it tossed a coin"};
   }
   std::vector<std::unique_ptr<CompiledKernel>> compile(std::span<const KernelSource> /*sources*/,
                                                        int /*threads*/) const override {
@@ -148,7 +148,7 @@ class RemoteDevice final : public Device {
   static inline std::weak_ptr<std::string> last_allocation;
 
  private:
-  DeviceInfo info_ = {.description = "far away", .host_memory = false, .vector_bytes = 16};
+  DeviceInfo info_ = {.description = "far away", .host_memory = false, .processor = {.vector_bytes = 16, .vector_registers = 24, .first_cache_bytes = 1000, .second_cache_bytes = int64_t{1} << 33}};
 };
 
 std::unique_ptr<Device> open_remote(const std::string& /*variant*/) {
@@ -159,12 +159,16 @@ const PlaitPlugin& remote_table() { return *export_device<open_remote>(&host_tab
 
 TEST(ExportedDevice, KeepsItsAnswersAndErrorsAcrossTheTable) {
   const auto device = open_plugin_device(remote_table(), "remote", "");
-  EXPECT_EQ(device->info().vector_bytes, 16);
+  EXPECT_EQ(device->info().processor.vector_bytes, 16);
+  EXPECT_EQ(device->info().processor.vector_registers, 24);
+  EXPECT_EQ(device->info().processor.first_cache_bytes, 1000);
+  EXPECT_EQ(device->info().processor.second_cache_bytes, int64_t{1} << 33);
   const auto offer = [&](const char* name) { return device->claim(Graph(name)); };
   const Claim claim = offer("main");
   EXPECT_EQ(claim.kind, Claim::Kind::kGenerated);
   EXPECT_TRUE(claim.channels_last);
   EXPECT_EQ(claim.reason, "by a whim");
+  EXPECT_EQ(claim.choice, "it tossed a coin");
   EXPECT_THAT([&] { offer("standard"); }, fails(ErrorKind::kDevice, "a standard exception"));
   EXPECT_THAT([&] { offer("number"); }, fails(ErrorKind::kDevice, "of an unknown type"));
   EXPECT_THAT([&] { offer("greedy"); }, fails(ErrorKind::kMemory, "out of memory"));
@@ -199,6 +203,16 @@ TEST(PluginTable, IsReadNoFurtherThanItsSize) {
   table.known.struct_size = offsetof(PlaitPlugin, copy);
   EXPECT_THAT([&] { open_plugin_device(table.known, "too short", ""); },
               fails(ErrorKind::kDevice, "lacks the function copy"));
+}
+
+TEST_F(Plugins, ThatDescribeNoProcessorAreGivenASmallOne) {
+  const Device& device = open_device("leaky");
+  const Processor& processor = device.info().processor;
+  EXPECT_EQ(processor.vector_bytes, 0);
+  EXPECT_EQ(processor.vector_registers, 16);
+  EXPECT_EQ(processor.first_cache_bytes, 32 << 10);
+  EXPECT_EQ(processor.second_cache_bytes, 256 << 10);
+  EXPECT_EQ(device.claim(rectifier_between_others().main_graph()).choice, "");
 }
 
 TEST_F(Plugins, GetHostMemoryByDefault) {

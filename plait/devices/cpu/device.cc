@@ -5,6 +5,7 @@
 
 #include <array>
 #include <utility>
+#include <unistd.h>
 
 #include "plait/core/error.h"
 #include "plait/devices/cpu/generated.h"
@@ -12,6 +13,7 @@
 #include "plait/devices/cpu/native.h"
 #include "plait/devices/cpu/onednn.h"
 #include "plait/devices/export_device.h"
+#include "plait/devices/cpu/choice.h"
 
 namespace plait::cpu {
 namespace {
@@ -27,26 +29,45 @@ std::string processor_name() {
   return name.empty() ? "x86-64" : name;
 }
 
+int64_t cache_bytes(int name, int64_t otherwise) {
+  const int64_t bytes = sysconf(name);
+  return bytes > 0 ? bytes : otherwise;
+}
+
+Processor processor_with(int vector_bytes) {
+  Processor processor{.vector_bytes = vector_bytes, .vector_registers = vector_bytes == 64 ? 32 : 16};
+  processor.first_cache_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, processor.first_cache_bytes);
+  processor.second_cache_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, processor.second_cache_bytes);
+  return processor;
+}
+
 int register_bytes(const Target& target) {
   return target.has("avx512bw") ? 64 : target.has("avx") ? 32 : 16;
 }
 
+enum class Libraries : uint8_t { kNone, kWhereFaster, kWherePossible };
+
 class CpuDevice final : public Device {
  public:
-  CpuDevice(Target target, int vector_bytes, bool use_libraries)
-      : target_(std::move(target)), use_libraries_(use_libraries) {
-    info_.vector_bytes = vector_bytes;
+  CpuDevice(Target target, int vector_bytes, Libraries libraries)
+      : target_(std::move(target)), libraries_(libraries) {
+    info_.processor = processor_with(vector_bytes);
     info_.description = cat(processor_name(), "; LLVM ", llvm_version(), " for ", target_.cpu,
                             " with ", vector_bytes, "-byte vectors");
-    if (use_libraries) info_.description += cat("; oneDNN ", onednn_version());
+    if (libraries != Libraries::kNone) info_.description += cat("; oneDNN ", onednn_version());
   }
 
   const DeviceInfo& info() const override { return info_; }
 
   Claim claim(const Graph& region) const override {
-    if (!use_libraries_) return {.kind = Claim::Kind::kGenerated};
+    if (libraries_ == Libraries::kNone) return {.kind = Claim::Kind::kGenerated};
     Claim claim = claim_native(region);
-    if (claim.kind == Claim::Kind::kNone) claim = claim_onednn(region);
+    if (claim.kind != Claim::Kind::kNone) return claim;
+    const Choice choice =
+        libraries_ == Libraries::kWhereFaster ? choose_method(region, target_) : Choice{true, ""};
+    if (choice.onednn) claim = claim_onednn(region);
+    const bool refused = choice.onednn && claim.kind == Claim::Kind::kNone;
+    claim.choice = refused ? claim.reason : choice.reason;
     if (claim.kind == Claim::Kind::kNone) claim.kind = Claim::Kind::kGenerated;
     return claim;
   }
@@ -69,20 +90,27 @@ class CpuDevice final : public Device {
 
  private:
   Target target_;
-  bool use_libraries_;
+  Libraries libraries_;
   DeviceInfo info_;
 };
 
 std::unique_ptr<Device> open_cpu(const std::string& variant) {
   const Target host = host_target();
-  if (variant.empty() || variant == "generated") {
-    return std::make_unique<CpuDevice>(host, register_bytes(host), variant.empty());
+  const auto device = [](const Target& target, int vector_bytes, Libraries libraries) {
+    return std::make_unique<CpuDevice>(target, vector_bytes, libraries);
+  };
+  if (variant.empty()) return device(host, register_bytes(host), Libraries::kWhereFaster);
+  if (variant == "onednn") return device(host, register_bytes(host), Libraries::kWherePossible);
+  if (variant == "generated") return device(host, register_bytes(host), Libraries::kNone);
+  // These let any machine test the code that older and wider processors get.
+  if (variant == "sse2") return device({"x86-64", ""}, 16, Libraries::kNone);
+  if (variant == "avx2") {
+    const bool has_it = host.has("avx2") && host.has("fma") && host.has("bmi2");
+    return device(has_it ? Target{"haswell", "+avx,+avx2,+fma,+f16c"} : host, 32, Libraries::kNone);
   }
-  // These two let any machine test the code that the oldest and the widest processors get.
-  if (variant == "sse2") return std::make_unique<CpuDevice>(Target{"x86-64", ""}, 16, false);
-  if (variant == "wide") return std::make_unique<CpuDevice>(host, 64, false);
+  if (variant == "wide") return device(host, 64, Libraries::kNone);
   fail(ErrorKind::kDevice, "cpu has no variant ", quote(variant),
-       R"(: its variants are "generated", "sse2" and "wide")");
+       R"(: its variants are "generated", "onednn", "sse2", "avx2" and "wide")");
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ Sharing::Sharing(const loops::Kernel& kernel, std::span<const Dim> symbols)
   loops::walk(kernel.body, [&](const loops::Instruction& instruction) {
     if (instruction.typical) chunks_per_thread_ = kUnevenChunksPerThread;
   });
+  if (kernel.grid) grid_.emplace(*kernel.grid, symbols);
   if (!kernel.span_end.is_static()) chunks_per_thread_ = 1;
   for (const loops::Merge& merge : kernel.merges) {
     const loops::Buffer& buffer = kernel.buffers[merge.buffer];
@@ -39,7 +40,8 @@ Sharing::Sharing(const loops::Kernel& kernel, std::span<const Dim> symbols)
 }
 
 Shares Sharing::share(std::span<int64_t> sizes, int threads) const {
-  Shares shares{.tasks = std::max<int64_t>(tasks_(sizes), 0), .work = work_(sizes)};
+  const int64_t task_work = grid_ ? grid_->cut(sizes, threads) : work_(sizes);
+  Shares shares{.tasks = std::max<int64_t>(tasks_(sizes), 0), .work = task_work};
   shares.together = shares.tasks - (last_task_waits_ ? 1 : 0);
   // Where the work is a guess, any task may be a long one.
   const double work = std::max(static_cast<double>(shares.work), uneven_ ? kGrain : 0);

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <span>
 #include <vector>
+#include <optional>
 
 #include "plait/core/formula.h"
 #include "plait/devices/cpu/copies.h"
 #include "plait/graph/loops/kernel.h"
+#include "plait/devices/cpu/grid.h"
 
 namespace plait::cpu {
 
@@ -33,7 +35,7 @@ class Sharing {
   // `symbols` are the kernel's sizes.
   Sharing(const loops::Kernel& kernel, std::span<const Dim> symbols);
 
-  // This also sets those of `sizes` that tell whether an output is contended.
+  // This also sets those of `sizes` that tell whether an output is contended, and how a grid is cut.
   Shares share(std::span<int64_t> sizes, int threads) const;
 
  private:
@@ -46,6 +48,7 @@ class Sharing {
   void choose_copies(Shares& shares, std::span<int64_t> sizes) const;
 
   Formula tasks_, work_;
+  std::optional<GridCutter> grid_;
   std::vector<Target> targets_;
   int64_t chunks_per_thread_;
   bool last_task_waits_, uneven_;

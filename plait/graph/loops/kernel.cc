@@ -51,6 +51,7 @@ class Printer {
       out_ << ", merging b" << merge.buffer << " by " << name_of(merge.op);
       if (merge.contended != 0) out_ << " unless " << merge.contended;
     }
+    if (kernel.tiled) out_ << ", tiled";
     if (kernel.uneven) out_ << ", uneven";
     if (kernel.handwritten) out_ << ", handwritten";
     print(kernel.body, "");

@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include <array>
 
 #include "plait/core/scalar.h"
 #include "plait/core/shape.h"
@@ -86,7 +87,8 @@ struct Instruction {
   // Of a load or store of vectors with no mask: if set, the upper half of the lanes starts here.
   // The halves may overlap.
   std::optional<Dim> upper_half{};
-  // Of a store at the scheduled level: a hint that it should go to memory, past the caches.
+  // Of a store at the scheduled level: a hint that it should go to memory, past the caches. Of a
+  // prefetch: the element is needed only after a while, so should stay out of the nearest cache.
   bool streaming = false;
   // Of an atomic: no other thread touches the element meanwhile, so a load and a store will do.
   bool exclusive = false;
@@ -153,6 +155,23 @@ struct Merge {
   Dim contended;
 };
 
+// Work that is a grid of equal cells, and gives the same bits however it is cut into tasks. So the
+// device cuts it, to suit its threads: see `Kernel::grid`.
+struct Grid {
+  struct Axis {
+    Dim cells;
+    Dim parts;         // One of the kernel's last sizes, which the device sets.
+    Dim most_in_part;  // Of cells. Scratch has room for no more.
+    // The instructions that a task spends for each of its cells along this axis, however few it has
+    // along the other, as in fetching or packing an operand.
+    Dim overhead;
+  };
+
+  Dim copies = 1;  // There are this many such grids, each cut alike.
+  std::array<Axis, 2> axes{};
+  Dim cell_work = 1;
+};
+
 struct Kernel {
   std::vector<Buffer> buffers;  // Inputs, then outputs, then the rest.
   int size_count = 0;           // A launch gives the values of `size_symbol(0)` and so on.
@@ -177,6 +196,10 @@ struct Kernel {
   // after the launch's own. A launch first runs task 0 with them at 0, which only fills the buffer.
   int measured = -1;
   std::vector<Merge> merges;
+  // A template wrote it, so its inner loops are unrolled and take many neighbouring elements.
+  bool tiled = false;
+  // If set, `tasks` is the copies times the parts along each axis, and `work` is not used.
+  std::optional<Grid> grid;
 };
 
 // Calls `visit` for every instruction, nested ones too, in order.

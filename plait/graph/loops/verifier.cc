@@ -25,6 +25,11 @@ class Verifier {
       use(merge.updates);
       use(merge.contended);
     }
+    if (kernel.grid) {
+      for (const Grid::Axis& axis : kernel.grid->axes) {
+        for (const Dim& dim : {axis.cells, axis.parts, axis.most_in_part, axis.overhead}) use(dim);
+      }
+    }
     expect(kernel.measured < 0 || buffer_at(kernel.measured).role == Buffer::Role::kShared,
            "sizes are measured into a shared buffer");
   }

@@ -1,0 +1,82 @@
+// The two forms of attention, and what they are written with.
+//
+// Both keep three things for each row: the *peak* of its scores so far, the *total* of its weights,
+// which are exp(score - peak), and the *sums* of values times weights. When a block raises the
+// peak, the other two *decay*. So only one block's scores ever exist.
+#pragma once
+
+#include <vector>
+
+#include "plait/codegen/formula.h"
+#include "plait/codegen/tiles/attention_plan.h"
+#include "plait/codegen/tiles/panels.h"
+
+namespace plait::codegen {
+
+class AttentionEmitter : public TileEmitter {
+ public:
+  using Number = formula::Number;
+  using Operand = AttentionPlan::Operand;
+
+  AttentionEmitter(const Anchored& anchored, const Attending& attending, const Processor& processor,
+                   loops::Kernel& kernel);
+
+  const AttentionPlan& plan() const { return plan_; }
+  // Starts the task, and gives its panels.
+  Interval start();
+
+  // At most `size` of [0, extent) from `first`, which is a multiple of that and lies within.
+  Interval part_from(const Dim& first, int64_t size, const Dim& extent);
+  Dim rounded_up(const Dim& count, int64_t multiple) const {
+    return ceil_div(count, multiple) * multiple;
+  }
+  // Scratch for `lines` of the operand's, which `copy` can fill.
+  Rows lines_for(Operand operand, const Dim& lines);
+  // Copies these elements of an operand, scaled if it is the query. They may spill into the rest
+  // of a square of vectors. With `turned`, each column becomes a row.
+  void copy(Operand operand, const Stretch& lines, const Interval& columns, const Rows& to,
+            bool turned = false);
+  // All the lines of the key or the value, if vectors can be loaded from their own buffer.
+  std::optional<Rows> find_in_place(Operand operand) const;
+  // Hands over `sums` times `factors`, which has one column. Both start at the first of `rows`.
+  void finish(const Interval& rows, const Rows& sums, const Rows& factors);
+
+  Number number(Register value) { return {this, value}; }
+  Number load_number(const Rows& from, const Dim& row, const Dim& column) {
+    return number(load_vector(from.buffer, from.at(row, column)));
+  }
+  void store_number(const Rows& to, const Dim& row, const Dim& column, Number value) {
+    store_vector(to.buffer, to.at(row, column), value.reg);
+  }
+  // Whether each lane's number is below `count`, which may be anything.
+  Number lanes_below(const Dim& count);
+
+  Number first_peak();
+  Number first_total();
+  Number never();  // The score of a key that is hidden.
+  // `mask` is what `copy` made of the mask.
+  Number with_mask(Number score, Number mask);
+  // It passes over a NaN in `score`, which shows in the weights instead.
+  static Number raise(Number peak, Number score) { return formula::select(peak < score, score, peak); }
+  // exp(score - peak).
+  static Number weigh(Number score, Number peak);
+  // What the sums are multiplied by in the end.
+  Number factor_for(Number total);
+
+ private:
+  Register scale(loops::Emitter& out) const;
+  Register element_of(Hook& hook, Operand operand, const Dim& line, const Dim& column) const;
+
+  const Anchored& anchored_;
+  AttentionPlan plan_;
+  std::vector<int> buffers_;
+  BlockFiller filler_;
+  Dim batch_;
+};
+
+// Lanes run along the rows of each panel.
+void attend_in_panels(AttentionEmitter& out, const Interval& panels);
+// For so few rows that they would leave most lanes idle. Lanes run along the features.
+void attend_by_rows(AttentionEmitter& out);
+
+}  // namespace plait::codegen

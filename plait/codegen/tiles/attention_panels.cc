@@ -1,0 +1,257 @@
+// Attention for many rows. Queries, scores and sums are all kept turned, with a lane for each row.
+// Both products then take keys and values as they lie, and the softmax never crosses lanes.
+#include <vector>
+
+#include "plait/codegen/tiles/attention_forms.h"
+
+namespace plait::codegen {
+int64_t aknob(const char* name, int64_t usual);
+namespace {
+
+using formula::Number;
+using loops::Register;
+using Mask = AttentionPlan::Mask;
+using enum AttentionPlan::Operand;
+
+// A lone vector needs this many sums to keep the multipliers busy. Every tile's height divides it.
+constexpr int kTallest = 8;
+
+class Panels {
+ public:
+  Panels(AttentionEmitter& out, Interval cells)
+      : out_(out),
+        plan_(out.plan()),
+        lanes_(out.lanes()),
+        cells_(std::move(cells)),
+        count_(ceil_div(plan_.rows, plan_.panel)),
+        padded_features_(out.rounded_up(plan_.features, lanes_)),
+        padded_width_(out.rounded_up(plan_.width, std::max(lanes_, kTallest))),
+        states_(turned(min(count_, plan_.most_panels) * state_rows())),
+        scores_(turned(plan_.block)),
+        keys_(out.lines_for(kKey, plan_.block)),
+        values_(out.lines_for(kValue, plan_.block)),
+        results_(out.lines_for(kResult, lanes_)) {
+    if (plan_.mask == Mask::kFull) mask_ = turned(plan_.block);
+    if (plan_.mask == Mask::kByKey) mask_ = {out.scratch(plan_.block), 0, 0};
+  }
+
+  void emit() {
+    for_each_panel([&](const Panel& panel) { prepare(panel); });
+    const Dim seen = out_.let("seen", plan_.keys_seen(end_of_rows()), plan_.keys);
+    out_.loop("block", {0, seen}, plan_.keys, plan_.block, [&](const Dim& first) {
+      const Stretch block{out_.part_from(first, plan_.block, seen), plan_.keys, plan_.block};
+      out_.copy(kKey, block, {0, plan_.features}, keys_);
+      out_.copy(kValue, block, {0, plan_.width}, values_);
+      if (plan_.mask == Mask::kByKey) out_.copy(kMask, {{0, 1}, 1, 1}, block.part, mask_);
+      for_each_panel([&](const Panel& panel) { attend(panel, block.part); });
+    });
+    for_each_panel([&](const Panel& panel) { finish(panel); });
+  }
+
+ private:
+  struct Panel {
+    // The same, without the first rows.
+    Panel from(const Dim& lane) const {
+      return {{rows.begin + lane, rows.end}, queries.from(0, lane), sums.from(0, lane),
+              peak.from(0, lane),            total.from(0, lane),   mask.from(0, lane)};
+    }
+
+    Interval rows;
+    Rows queries, sums, peak, total, mask;
+  };
+
+  // Those that a tile takes past the end of a block or a value hold anything, and go unused.
+  Rows turned(const Dim& rows) { return {out_.scratch(rows * plan_.panel), 0, plan_.panel}; }
+  Dim state_rows() const { return padded_features_ + padded_width_ + 2; }
+
+  // Under `causal` the cells take panels from either end in turn, so equal tasks have equal work.
+  Dim panel_in(const Dim& cell) {
+    if (!plan_.attending.causal) return cell;
+    return out_.let("panel", cell / 2 + cell % 2 * (count_ - cell), count_ - 1);
+  }
+  // None of the task's rows lies past it.
+  Dim end_of_rows() const { return min((count_ - cells_.begin / 2) * plan_.panel, plan_.rows); }
+
+  void for_each_panel(const std::function<void(const Panel&)>& visit) {
+    out_.loop("cell", cells_, count_, 1, [&](const Dim& cell) {
+      const Rows queries = states_.from((cell - cells_.begin) * state_rows(), 0);
+      const Rows sums = queries.from(padded_features_, 0), peak = sums.from(padded_width_, 0);
+      visit({out_.part_from(panel_in(cell) * plan_.panel, plan_.panel, plan_.rows), queries, sums,
+             peak, peak.from(1, 0), mask_});
+    });
+  }
+
+  void for_each_vector(const Panel& panel, const std::function<void(const Panel&)>& visit) {
+    out_.loop("lane", {0, panel.rows.size()}, plan_.panel, lanes_,
+              [&](const Dim& lane) { visit(panel.from(lane)); });
+  }
+
+  void prepare(const Panel& panel) {
+    out_.copy(kQuery, {panel.rows, plan_.rows, plan_.panel}, {0, plan_.features}, panel.queries,
+              /*turned=*/true);
+    for_each_vector(panel, [&](const Panel& part) {
+      out_.store_number(part.peak, 0, 0, out_.first_peak());
+      out_.store_number(part.total, 0, 0, out_.first_total());
+      out_.loop("zero", {0, padded_width_}, padded_width_, kTallest, [&](const Dim& first) {
+        for (int row = 0; row < kTallest; ++row)
+          out_.store_vector(part.sums.buffer, part.sums.at(first + row, 0), out_.vector_of(0));
+      });
+    });
+  }
+
+  void attend(const Panel& panel, Interval keys) {
+    const auto attend_to_some = [&] {
+      if (plan_.mask == Mask::kFull)
+        out_.copy(kMask, {panel.rows, plan_.rows, plan_.panel}, keys, mask_, /*turned=*/true);
+      const auto at_once = [&] { attend(panel, keys, plan_.tile); };
+      const Dim rest = plan_.rows % plan_.panel;
+      const int64_t short_rows = plan_.panel - lanes_;
+      if (rest.is_static() && (rest == 0 || rest > short_rows)) return at_once();
+      out_.if_less(short_rows, panel.rows.size(), at_once);
+      out_.if_at_most(panel.rows.size(), short_rows, [&] {
+        for_each_vector(panel, [&](const Panel& part) { attend(part, keys, {kTallest, 1}); });
+      });
+    };
+    if (!plan_.attending.causal) return attend_to_some();
+    const Dim seen = min(plan_.keys_seen(panel.rows.end), keys.end) - keys.begin;
+    keys.end = keys.begin + out_.let("seen", max(seen, 0), plan_.block);
+    out_.if_less(0, keys.size(), attend_to_some);
+  }
+
+  void attend(const Panel& panel, const Interval& keys, TileShape shape) {
+    std::vector<Register> peaks;
+    for (int vector = 0; vector < shape.vectors; ++vector)
+      peaks.push_back(out_.local(out_.load_number(panel.peak, 0, vector * lanes_).reg));
+    out_.loop("key", {0, keys.size()}, plan_.block, shape.rows,
+              [&](const Dim& key) { score(panel, keys, key, shape, peaks); });
+    const std::vector<Number> decays = weigh(panel, keys.size(), peaks);
+    out_.loop("column", {0, plan_.width}, plan_.width, shape.rows, [&](const Dim& column) {
+      RegisterTile tile(out_, shape);
+      add_products(tile, keys.size(), scores_, [&](int row, const Dim& key) {
+        return out_.load_splat(values_.buffer, values_.at(key, column + row));
+      });
+      tile.for_each([&](int row, int vector) {
+        const Number before = out_.load_number(panel.sums, column + row, vector * lanes_);
+        out_.store_number(panel.sums, column + row, vector * lanes_,
+                          mul_add(before, decays[vector], out_.number(tile.get(row, vector))));
+      });
+    });
+  }
+
+  void add_products(RegisterTile& tile, const Dim& count, const Rows& right,
+                    const std::function<Register(int, const Dim&)>& left) {
+    int64_t unroll = aknob("A_U", 1);
+    if (count % unroll != 0) unroll = 1;
+    out_.loop("k", {0, count}, count, unroll, [&](const Dim& k) {
+      for (int i = 0; i < unroll; ++i)
+      tile.add_product([&](int row) { return left(row, k + i); },
+                       [&](int vector) { return out_.load_number(right, k + i, vector * lanes_).reg; });
+    });
+  }
+
+  // One tile of scores, from `key` keys into the block. It raises the locals `peaks`.
+  void score(const Panel& panel, const Interval& keys, const Dim& key, TileShape shape,
+             const std::vector<Register>& peaks) {
+    RegisterTile tile(out_, shape);
+    add_products(tile, plan_.features, panel.queries, [&](int row, const Dim& feature) {
+      return out_.load_splat(keys_.buffer, keys_.at(key + row, feature));
+    });
+    const auto score_at = [&](int row, int vector) { return out_.number(tile.get(row, vector)); };
+    if (plan_.mask != Mask::kNone) {
+      tile.for_each([&](int row, int vector) {
+        const Number mask = plan_.mask == Mask::kFull
+                                ? out_.load_number(panel.mask, key + row, vector * lanes_)
+                                : out_.number(out_.load_splat(mask_.buffer, key + row));
+        tile.set(row, vector, out_.with_mask(score_at(row, vector), mask).reg);
+      });
+    }
+    tile.store_to(scores_.buffer, scores_.at(key, 0), scores_.stride);
+    const auto raise_peaks = [&] {
+      for (int vector = 0; vector < shape.vectors; ++vector) {
+        Number peak = out_.number(out_.read(peaks[vector]));
+        for (int row = 0; row < shape.rows; ++row)
+          peak = AttentionEmitter::raise(peak, score_at(row, vector));
+        out_.assign(peaks[vector], peak.reg);
+      }
+    };
+    if (!plan_.attending.causal && plan_.keys % shape.rows == 0) return raise_peaks();
+    const Dim seen_by_all = min(keys.size(), plan_.keys_seen(panel.rows.begin + 1) - keys.begin);
+    out_.if_at_most(key + shape.rows, seen_by_all, raise_peaks);
+    out_.if_less(seen_by_all, key + shape.rows, [&] {
+      out_.loop("edge", {key, min(key + shape.rows, keys.size())}, plan_.block, 1,
+                [&](const Dim& own) { hide_later(panel, keys, own, peaks); });
+    });
+  }
+
+  // Hides one key from the rows that come before it, and raises the others' peaks.
+  void hide_later(const Panel& panel, const Interval& keys, const Dim& key,
+                  const std::vector<Register>& peaks) {
+    for (size_t vector = 0; vector < peaks.size(); ++vector) {
+      const Dim lane = vector * lanes_;
+      Number score = out_.load_number(scores_, key, lane);
+      if (plan_.attending.causal) {
+        const Dim earlier = (keys.begin + key) * plan_.group - panel.rows.begin - lane;
+        score = formula::select(out_.lanes_below(earlier), out_.never(), score);
+        out_.store_number(scores_, key, lane, score);
+      }
+      const Number peak = out_.number(out_.read(peaks[vector]));
+      out_.assign(peaks[vector], AttentionEmitter::raise(peak, score).reg);
+    }
+  }
+
+  // Makes weights of the scores, and gives the decay of each vector.
+  std::vector<Number> weigh(const Panel& panel, const Dim& count,
+                            const std::vector<Register>& peaks) {
+    const int vectors = static_cast<int>(peaks.size());
+    RegisterTile totals(out_, {1, vectors});
+    const auto peak_of = [&](int vector) { return out_.number(out_.read(peaks[vector])); };
+    const auto total_of = [&](int vector) { return out_.number(totals.get(0, vector)); };
+    out_.loop("key", {0, count}, plan_.block, 1, [&](const Dim& key) {
+      for (int vector = 0; vector < vectors; ++vector) {
+        const Number score = out_.load_number(scores_, key, vector * lanes_);
+        const Number weight = AttentionEmitter::weigh(score, peak_of(vector));
+        out_.store_number(scores_, key, vector * lanes_, weight);
+        totals.set(0, vector, (total_of(vector) + weight).reg);
+      }
+    });
+    std::vector<Number> decays;
+    for (int vector = 0; vector < vectors; ++vector) {
+      const int lane = vector * lanes_;
+      const Number before = out_.load_number(panel.peak, 0, lane);
+      const Number decay = decays.emplace_back(AttentionEmitter::weigh(before, peak_of(vector)));
+      out_.store_number(panel.peak, 0, lane, peak_of(vector));
+      out_.store_number(panel.total, 0, lane,
+                        mul_add(out_.load_number(panel.total, 0, lane), decay, total_of(vector)));
+    }
+    return decays;
+  }
+
+  void finish(const Panel& panel) {
+    for_each_vector(panel, [&](const Panel& part) {
+      out_.store_number(part.total, 0, 0, out_.factor_for(out_.load_number(part.total, 0, 0)));
+      out_.loop("column", {0, plan_.width}, plan_.width, lanes_, [&](const Dim& column) {
+        transpose_square(out_, part.sums.from(column, 0), results_.from(0, column));
+      });
+      out_.finish(out_.part_from(part.rows.begin, lanes_, plan_.rows), results_,
+                  {part.total.buffer, part.total.start, 1});
+    });
+  }
+
+  AttentionEmitter& out_;
+  const AttentionPlan& plan_;
+  int lanes_;
+  Interval cells_;
+  Dim count_;  // Of all the panels.
+  Dim padded_features_, padded_width_;
+  Rows states_, scores_, mask_{};
+  // A block is copied even if it could be read in place: all the task's panels share the cost, and
+  // its lines would crowd into a few sets of the caches where heads lie side by side.
+  Rows keys_, values_;
+  Rows results_;
+};
+
+}  // namespace
+
+void attend_in_panels(AttentionEmitter& out, const Interval& panels) { Panels(out, panels).emit(); }
+
+}  // namespace plait::codegen

@@ -1,0 +1,84 @@
+#include "plait/codegen/tiles/attention_plan.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "plait/graph/element.h"
+
+namespace plait::codegen {
+int64_t aknob(const char* name, int64_t usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoll(v) : usual;
+}
+
+AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const TileEmitter& out)
+    : anchor(node), attending(given) {
+  const Shape& shape = node.output()->shape();
+  const int query_axis = shape.rank() - 2;
+  const auto extent_along = [&](Operand operand, int64_t axis) {
+    if (operand >= node.inputs.size()) return Dim(1);
+    const Shape& own = node.inputs[operand]->shape();
+    const int64_t position = axis - (shape.rank() - own.rank());
+    return position < 0 ? Dim(1) : own[position];
+  };
+  const auto changes = [&](Operand operand, int64_t axis) {
+    return extent_along(operand, axis) != 1;
+  };
+  const Dim& queries = shape[query_axis];
+  // One mask for all of many rows is worth more than longer panels.
+  const bool keeps_mask = !changes(kMask, query_axis) && queries != 1;
+  for (int64_t axis = 0; axis < query_axis; ++axis) {
+    const bool is_own =
+        changes(kKey, axis) || changes(kValue, axis) || (keeps_mask && changes(kMask, axis));
+    (is_own ? batch_axes : group_axes).push_back(axis);
+  }
+  batches = shape.select(batch_axes).numel();
+  group = shape.select(group_axes).numel();
+  rows = queries * group;
+  keys = extent_along(kKey, query_axis);
+  features = node.inputs[kQuery]->shape().back();
+  width = shape.back();
+  if (node.inputs.size() > kMask) {
+    const auto changes_mask = [&](int64_t axis) { return changes(kMask, axis); };
+    const bool is_full = changes_mask(query_axis) || std::ranges::any_of(group_axes, changes_mask);
+    mask = is_full ? Mask::kFull : Mask::kByKey;
+  }
+
+  // Their heights divide the usual lengths and widths, which are powers of two.
+  tile = out.processor().vector_registers >= 32 ? TileShape{8, 2} : TileShape{4, 3};
+  if (aknob("A_V", 0)) tile = {int(aknob("A_R", 0)), int(aknob("A_V", 0))};
+  panel = int64_t{tile.vectors} * out.lanes();
+  // A panel's scores then leave room in the first cache for its queries and sums.
+  block = aknob("A_B", 64);
+  // The more rows share a copy of a block the better, while they stay in the second cache.
+  constexpr int64_t kMostRows = 512;
+  constexpr int kUsualColumns = 128;
+  const Dim columns = features + width;
+  const int64_t bytes = (columns.is_static() ? columns.value() : kUsualColumns) * out.dtype().bytes();
+  const int64_t fitting = out.processor().second_cache_bytes / 4 / bytes;
+  most_panels = std::clamp(fitting, panel, aknob("A_M", kMostRows)) / panel;
+  few_rows = aknob("A_F", out.lanes() / 2);
+}
+
+Index AttentionPlan::index_of(Operand operand, const Dim& batch, const Dim& line,
+                              const Dim& column) const {
+  const Shape& shape = anchor.output()->shape();
+  const int leading = shape.rank() - 2;
+  const bool has_rows = operand != kKey && operand != kValue;
+  Index index = Shape::filled(leading, 0);
+  const auto spread = [&](const Dim& position, const Ints& axes) {
+    const Index parts = unflatten_index(position, shape.select(axes));
+    for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = parts[i];
+  };
+  spread(batch, batch_axes);
+  if (has_rows) spread(line % group, group_axes);
+  const Index own = {has_rows ? line / group : line, column};
+  if (operand == kResult) return index.append(own);
+  const Shape& from = anchor.inputs[operand]->shape();
+  if (operand == kMask)
+    return broadcast_index(index.append(own), from, shape.with(leading + 1, keys));
+  return broadcast_index(index, from.slice(0, from.rank() - 2), shape.slice(0, leading))
+      .append(own);
+}
+
+}  // namespace plait::codegen

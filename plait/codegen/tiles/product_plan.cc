@@ -1,0 +1,134 @@
+#include "plait/codegen/tiles/product_plan.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+namespace plait::codegen {
+int64_t knob(const char* name, int64_t usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoll(v) : usual;
+}
+namespace {
+
+using Source = ProductPlan::Source;
+
+Dim stride_along(const Dim& address, const Dim& variable) {
+  return affine_strides(address, {variable}).value_or(Shape{-1}).front();
+}
+
+bool lies_along(const Anchored& anchored, size_t operand, const Index& index, const Dim& variable) {
+  return !variable.is_static() && anchored.stride_of(operand, index, variable).value_or(0) == 1;
+}
+
+// Where the last tap steps over just the inner axis, the two are one longer run of memory.
+void merge_last_tap(Contraction& contraction, const Dim& address) {
+  Index& depth = contraction.depth;
+  if (depth.rank() < 2) return;
+  const Dim tap = depth[depth.size() - 2], inner = depth.back();
+  const Dim extent = extent_of_variable(inner);
+  if (tap.is_static() || !extent.is_static() || stride_along(address, tap) != extent ||
+      (extent != 1 && stride_along(address, inner) != 1))
+    return;
+  const Dim both = Dim::index("run", extent_of_variable(tap) * extent);
+  for (Index* index : {&contraction.left, &contraction.right}) {
+    *index = index->substitute([&](const Dim& atom) -> std::optional<Dim> {
+      if (atom == tap) return both / extent;
+      return atom == inner ? std::optional(both % extent) : std::nullopt;
+    });
+  }
+  depth.pop_back();
+  depth.back() = both;
+}
+
+// Settles how the left operand is read, and regroups the axes for that.
+Source arrange_left(const Anchored& anchored, Contraction& contraction, const TileEmitter& out) {
+  std::erase_if(contraction.rows, std::mem_fn(&Dim::is_static));
+  const auto place = anchored.place_of(0, contraction.left);
+  const bool is_plain = place && place->input->dtype() == out.dtype() && contraction.padded_axes.empty();
+  if (is_plain) merge_last_tap(contraction, place->address);
+  const Dim inner = contraction.depth.back();
+  if (!inner.is_static() && !lies_along(anchored, 0, contraction.left, inner)) {
+    if (!contraction.taps().is_static() || !contraction.padded_axes.empty() ||
+        contraction.rows.empty() ||
+        !lies_along(anchored, 0, contraction.left, contraction.rows.back()))
+      return Source::kCopied;
+    // Lanes run along the rows, which must then be one axis.
+    contraction.batch = contraction.batch.append(contraction.rows.slice(0, contraction.rows.rank() - 1));
+    contraction.rows = {contraction.rows.back()};
+    return Source::kTransposed;
+  }
+  if (!is_plain) return Source::kCopied;
+  const Dim address = anchored.place_of(0, contraction.left).value().address;
+  const std::optional<Shape> strides = affine_strides(address, contraction.depth);
+  if (!strides || !strides->is_static()) return Source::kCopied;
+  if (contraction.rows.empty()) return Source::kInPlace;
+  // Rows that lie whole pages apart would crowd into a few sets of the caches.
+  constexpr int64_t kPageBytes = 4096;
+  const Dim apart = stride_along(address, contraction.rows.back()) * out.dtype().bytes();
+  if (knob("K_PACKA", 0)) return Source::kCopied;
+  return apart.is_static() && (apart % kPageBytes != 0 || knob("K_DIRECT", 0)) ? Source::kInPlace : Source::kCopied;
+}
+
+// The size of parts that cut `extent` evenly, and are at most `most`.
+int64_t even_part(const Dim& extent, int64_t most, int64_t multiple) {
+  if (!extent.is_static()) return most;
+  if (extent <= most) return extent;
+  return std::min(most, ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple).value() * multiple);
+}
+
+}  // namespace
+
+Index index_at(const Contraction& contraction, const Index& index, const Position& position) {
+  const auto spread = [](const Dim& flat, const Index& variables) {
+    return unflatten_index(flat, extents_of_variables(variables));
+  };
+  const Index variables =
+      contraction.batch.append(contraction.rows).append(contraction.depth).append({contraction.column});
+  const Index values = spread(position.batch, contraction.batch)
+                           .append(spread(position.row, contraction.rows))
+                           .append(spread(position.tap, contraction.taps()))
+                           .append({position.inner, position.column});
+  return index.substitute([&](const Dim& atom) -> std::optional<Dim> {
+    const size_t found = std::ranges::find(variables, atom) - variables.begin();
+    return found < values.size() ? std::optional(values[found]) : std::nullopt;
+  });
+}
+
+ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const TileEmitter& out)
+    : contraction(std::move(given)),
+      left(arrange_left(anchored, contraction, out)),
+      packed_inputs(anchored.fixed_inputs_of(1)) {
+  batches = extents_of_variables(contraction.batch).numel();
+  rows = extents_of_variables(contraction.rows).numel();
+  taps = extents_of_variables(contraction.taps()).numel();
+  inner = extent_of_variable(contraction.depth.back());
+  columns = extent_of_variable(contraction.column);
+  if (!packed_inputs.empty()) {
+    right = Source::kPacked;
+  } else if (taps == 1 && lies_along(anchored, 1, contraction.right, contraction.depth.back())) {
+    right = Source::kTransposed;
+  }
+
+  tile = choose_tile(out, columns);
+  if (knob("K_V", 0)) tile = {int(knob("K_R", 6)), int(knob("K_V", 4))};
+  width = int64_t{tile.vectors} * out.lanes();
+  panels = ceil_div(columns, width);
+
+  // The second cache holds a block of the left operand, a panel's block and the next one, and the
+  // sums so far.
+  const int64_t room = out.processor().second_cache_bytes / out.dtype().bytes();
+  const int64_t longest = knob("K_KC", std::clamp<int64_t>(room / 8 / width, 64, 512));
+  chunk = even_part(inner, longest, out.lanes());
+  chunks = max(ceil_div(inner, chunk), 1);
+  if (chunks == 1) block_taps = even_part(taps, longest / chunk, 1);
+  most_depth = block_taps * chunk;
+
+  const Dim weights = taps * inner * panels * width;
+  rows_outside = right == Source::kPacked && blocks() == 1 && weights <= room * knob("K_RO", 4) / 8;
+  constexpr int64_t kMostRows = 512;
+  most_rows = std::clamp<int64_t>(room * knob("K_MC", 3) / 8 / most_depth, tile.rows, kMostRows) / tile.rows * tile.rows;
+  most_panels = blocks() == 1 ? panels : Dim(std::max<int64_t>(room * knob("K_NC", 4) / 8 / most_rows / width, 1));
+}
+
+}  // namespace plait::codegen

@@ -1,0 +1,59 @@
+// How a contraction is cut to fit registers and caches, and where its operands are read from.
+//
+// The columns are cut into *panels* as wide as a tile, and the depth into *blocks*. A task takes
+// some rows and some panels through one block after another. No choice changes the order in which
+// an element's terms are added, but for the length of a block, which the device alone decides.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plait/codegen/tiles/hooks.h"
+#include "plait/codegen/tiles/register_tile.h"
+#include "plait/graph/tiling.h"
+
+namespace plait::codegen {
+
+// A term of a contraction. Each is a row-major position among the variables of its role.
+struct Position {
+  Dim batch = 0, row = 0, tap = 0, inner = 0, column = 0;
+};
+
+// `index`, which is in the contraction's variables, at `position`.
+Index index_at(const Contraction& contraction, const Index& index, const Position& position);
+
+struct ProductPlan {
+  enum class Source : uint8_t {
+    kInPlace,     // Of the left operand: tiles load it from its own buffer.
+    kPacked,      // Of the right: it is kept in panels between runs.
+    kCopied,      // Each task fills scratch with a block at a time.
+    kTransposed,  // The same, where the operand's neighbours in memory lie the other way.
+  };
+
+  ProductPlan(const Anchored& anchored, Contraction given, const TileEmitter& out);
+
+  Dim blocks() const { return ceil_div(taps, block_taps) * chunks; }
+
+  Contraction contraction;  // As given, but with its axes regrouped to suit the operands.
+  Dim batches, rows, taps, inner, columns;  // Extents.
+
+  TileShape tile{};
+  int64_t width = 0;  // Of a panel.
+  Dim panels;
+
+  // A block is `block_taps` whole taps, or one of the `chunks` of one tap.
+  int64_t block_taps = 1, chunk = 1;
+  Dim chunks = 1;
+  int64_t most_depth = 1;  // Of a block.
+
+  // Of a task.
+  int64_t most_rows = 1;
+  Dim most_panels;
+  // Its panels stay in the cache together, so it takes one tile's rows through all of them.
+  bool rows_outside = false;
+
+  Source left = Source::kCopied, right = Source::kCopied;
+  std::vector<int> packed_inputs;
+};
+
+}  // namespace plait::codegen

@@ -1,0 +1,45 @@
+#include "plait/codegen/tiles/templates.h"
+
+#include <algorithm>
+
+#include "plait/codegen/math.h"
+#include "plait/codegen/tiles/forms.h"
+#include "plait/graph/op.h"
+
+namespace plait::codegen {
+
+TiledKernel tile_region(const Graph& region, int size_count, const Node& anchor,
+                        const std::vector<bool>& fixed, const Processor& processor) {
+  const std::optional<Tiling> tiling = anchor.op->tiling_rule()(anchor);
+  PLAIT_CHECK(tiling.has_value(), anchor.op->name(), " was tiled, and then refused");
+  const Anchored anchored(region, anchor, fixed);
+  TiledKernel result;
+  result.loops.size_count = size_count;
+  result.loops.tiled = true;
+  if (const auto* contraction = std::get_if<Contraction>(&tiling->form)) {
+    const auto is_own = [&](const Dim& dim) { return dim.contains(contraction->column); };
+    (std::ranges::any_of(contraction->left, is_own) ? tile_depthwise : tile_product)(
+        anchored, *contraction, processor, result);
+  } else {
+    tile_attention(anchored, std::get<Attending>(tiling->form), processor, result);
+  }
+  expand_math(result.loops);
+  if (Packing* packing = result.packing ? &*result.packing : nullptr) {
+    expand_math(packing->loops);
+    packing->replaced = packing->inputs;
+    loops::walk(result.loops.body, [&](const loops::Instruction& instruction) {
+      std::erase(packing->replaced, instruction.buffer);
+    });
+  }
+  return result;
+}
+
+bool can_follow(const Node& anchor, std::span<const Node* const> nodes) {
+  const Index variables = index_over(anchor.output()->shape(), "i");
+  const std::optional<Index> turn = follow_result(anchor, nodes, variables);
+  if (!turn) return false;
+  const Shape extents = nodes.back()->op->domain(*nodes.back()).extents;
+  return affine_strides(flatten_index(*turn, extents), {variables.back()}).has_value();
+}
+
+}  // namespace plait::codegen

@@ -1,0 +1,63 @@
+// What an op says of itself so that a template can run it in tiles.
+//
+// An element rule gives each element alone. These ops are fast only if neighbouring elements share
+// their loads, so they also name their axes by role. Nothing here depends on a device.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "plait/core/shape.h"
+
+namespace plait {
+
+// The sum over `depth` of the first operand's element `left` times the second's element `right`,
+// plus the third's element `addend`, is the result's element `result`.
+struct Contraction {
+  // The depth's variables but for the last. For a convolution, they pick a place in the window.
+  Index taps() const { return depth.slice(0, depth.rank() - 1); }
+
+  // Variables, made by `index_over`. The result has one element for each batch, row and column.
+  // `depth` has at least one axis.
+  Index batch, rows, depth;
+  Dim column;
+  // In those variables. `right` holds no row. `left` holds the column only if each column has
+  // elements of its own, as in a depthwise convolution.
+  Index result, left, right;
+  std::optional<Index> addend{};
+  // The axes along which `left` may lie outside its operand, where it counts as 0. They hold
+  // neither the column nor the last variable of `depth`.
+  Ints padded_axes{};
+};
+
+// `softmax(query @ key.T * scale + mask) @ value`, of operands in that order, whose leading axes
+// broadcast. The mask is optional, and may be `bool`.
+struct Attending {
+  double scale = 1;
+  bool over_root_features = false;  // The scale is also divided by the root of the features.
+  bool causal = false;
+};
+
+struct Tiling {
+  // Whether it reads each element of an operand at several of its own indices, as windows do.
+  bool rereads(size_t operand) const {
+    const auto* contraction = std::get_if<Contraction>(&form);
+    return contraction != nullptr && operand == 0 &&
+           !contraction->taps().is_static();
+  }
+
+  std::variant<Contraction, Attending> form;
+};
+
+// The extent of a variable that `index_over` made, and those of several.
+inline Dim extent_of_variable(const Dim& variable) {
+  return variable.is_static() ? Dim(1) : variable.atom()->left;
+}
+
+inline Shape extents_of_variables(const Index& variables) {
+  Shape extents;
+  for (const Dim& variable : variables) extents.push_back(extent_of_variable(variable));
+  return extents;
+}
+
+}  // namespace plait

@@ -1,0 +1,71 @@
+#include "plait/passes/fuse_tiles.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "plait/codegen/tiles/templates.h"
+#include "plait/graph/accesses.h"
+#include "plait/graph/op.h"
+#include "plait/graph/tiling.h"
+
+namespace plait::passes::fusion {
+namespace {
+
+std::string check_anchor(const Node& node, std::span<const Demand> demands, const Kernel& kernel) {
+  const Demand& first = demands.front();
+  for (const Demand& demand : demands) {
+    if (demand.kernel != first.kernel) return "several kernels use it";
+    if (demand.index != first.index) return "its user reads it at several indices";
+  }
+  if (kernel.group.anchor != nullptr) return "its user's kernel has a template already";
+  if (kernel.row_axes) return "its user works on whole rows";
+  const std::vector<const Node*> after(kernel.group.nodes.rbegin(), kernel.group.nodes.rend());
+  return codegen::can_follow(node, after) ? "" : "its user does not take its elements one by one";
+}
+
+std::string check_load_hook(const Node& node, const Demand& demand, const Kernel& kernel,
+                            const Lineage& lineage) {
+  const Node& anchor = *kernel.group.anchor;
+  const bool rereads = anchor.op->tiling_rule()(anchor).value().rereads(demand.hook);
+  const Cost cost = node.op->cost();
+  if (cost != Cost::kFree && lineage.ends_reduction_at <= node.id)
+    return "it ends a reduction's kernel, which computes it once";
+  if (rereads && cost == Cost::kExpensive) return "its user would compute each element many times";
+  const auto divides = [&](const auto& atom) {
+    return atom->kind == Atom::Kind::kDivide &&
+           std::ranges::any_of(kernel.depth, [&](const Dim& k) { return atom->left.contains(k); });
+  };
+  for (const Access& access : accesses_of(node, demand.index)) {
+    const Dim address = flatten_index(access.index, node.inputs[access.operand]->shape());
+    if (address.any_atom(divides)) return "its user would divide to find each element, many times";
+    if (!rereads) continue;
+    if (access.conditional) return "its user would test each element many times";
+    const Dim own = flatten_index(demand.index, node.output()->shape());
+    for (const Dim& variable : demand.index.back().symbols()) {
+      const auto stride = [&](const Dim& dim) {
+        return affine_strides(dim, {variable}).value_or(Shape{-1}).front();
+      };
+      if (stride(own) == 1 && stride(address) != 1 && stride(address) != 0)
+        return "its user would gather each element many times";
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string check_tiles(const Node& node, std::span<const Demand> demands,
+                        std::span<const Kernel> kernels, std::span<const Lineage> lineages) {
+  if (node.placement.tiled) return check_anchor(node, demands, kernels[demands.front().kernel]);
+  for (const Demand& demand : demands) {
+    const Kernel& kernel = kernels[demand.kernel];
+    if (kernel.group.anchor == nullptr) continue;
+    if (node.op->cost() == Cost::kReduction) return "it reduces, and a template runs its user";
+    if (demand.hook < 0) continue;
+    std::string reason = check_load_hook(node, demand, kernel, lineages[node.output()->id]);
+    if (!reason.empty()) return reason;
+  }
+  return "";
+}
+
+}  // namespace plait::passes::fusion
