@@ -48,6 +48,8 @@ Body optimize(Body source, Targets targets) {
   if (are_literal(targets)) {
     then(remove_dead_code(*graph));
   } else {
+    if (any_node(*graph, [](const Node& node) { return node.is("Softmax"); }))
+      then(recognize_attention(*graph));
     if (then_partition()) {
       then(simplify(*graph));
       then_partition();
