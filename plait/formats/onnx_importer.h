@@ -107,6 +107,7 @@ struct Importer {
   Results (*function)(Context&);
 };
 
+std::vector<Importer> attention_importers();
 std::vector<Importer> elementwise_importers();
 std::vector<Importer> network_importers();
 std::vector<Importer> reduction_importers();

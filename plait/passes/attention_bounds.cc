@@ -87,7 +87,7 @@ Bounds arithmetic(const Node& node, const Bounds& a, const Bounds& b) {
   if (node.is("Neg")) return sum({0, 0, 0}, opposite(a), dtype);
   if (node.is("Mul") && (is_finite(a) || !spans_zero(b)) && (is_finite(b) || !spans_zero(a)))
     return at_corners(a, b, dtype, std::multiplies());
-  if (node.is("Div") && dtype.is_float() && !spans_zero(b))
+  if (is_division(node) && dtype.is_float() && !spans_zero(b))
     return at_corners(a, b, dtype, std::divides());
   if (node.is("Maximum")) return at_corners(a, b, dtype, std::ranges::max);
   if (node.is("Minimum")) return at_corners(a, b, dtype, std::ranges::min);
@@ -136,7 +136,8 @@ Bounds scan(const Tensor& data, std::optional<int64_t> diagonal, Keys keys) {
   if (diagonal) {
     const Ints matrix = matrix_of(data.shape()).sizes();
     for (int64_t start = 0, row = 0; start < count; start += matrix[1], ++row) {
-      const int64_t cut = start + std::clamp<int64_t>(row % matrix[0] + *diagonal + 1, 0, matrix[1]);
+      const int64_t cut =
+          start + std::clamp<int64_t>(row % matrix[0] + *diagonal + 1, 0, matrix[1]);
       if (keys == Keys::kUpToQuery) include(data, start, cut, found);
       if (keys == Keys::kAfterQuery) include(data, cut, start + matrix[1], found);
     }

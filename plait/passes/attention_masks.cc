@@ -115,6 +115,7 @@ class Translator {
   Translator(const TensorType& scores, const std::unordered_set<const Node*>& pinned)
       : dtype_(scores.dtype),
         rank_(scores.shape.rank()),
+        matrix_(matrix_of(scores.shape)),
         pinned_(pinned),
         prover_(scores.shape),
         may_be_causal_(has_rows(scores.shape) && scores.shape.back() != 1) {}
@@ -194,6 +195,14 @@ class Translator {
     return may_be_causal_ && has_rows(mask.shape()) ? prover_.bounds(mask.value(), keys) : Bounds{};
   }
 
+  // By query. Finding the first key that is kept spares making the triangle.
+  Tensor sees_any(const Tensor& keeps, bool causal) const {
+    if (!causal) return ops::any(keeps, -1, true);
+    const Dim &queries = matrix_[0], &keys = matrix_[1];
+    const Tensor kept = ops::where(keeps, ops::arange(0, keys, DType::kInt64), queries);
+    return ops::min(kept, -1, true) <= ops::unsqueeze(ops::arange(0, queries, DType::kInt64), 1);
+  }
+
   Masking select() {
     Tensor keeps = selections_.front().keeps;
     for (const Selection& each : std::span(selections_).subspan(1)) keeps = keeps & each.keeps;
@@ -201,7 +210,8 @@ class Translator {
     masking.causal = bounds(keeps, Keys::kAfterQuery).is(0);
     if (masking.causal && bounds(keeps, Keys::kUpToQuery).is(1)) return masking;
     masking.mask = narrowed(keeps, masking.causal);
-    if (selections_.front().fill != -kInfinity) masking.live_queries = ops::any(keeps, -1, true);
+    if (selections_.front().fill != -kInfinity)
+      masking.live_queries = sees_any(*masking.mask, masking.causal);
     return masking;
   }
 
@@ -211,13 +221,12 @@ class Translator {
     const Bounds later = bounds(offsets, Keys::kAfterQuery);
     const Bounds seen = later.is_known() ? bounds(offsets, Keys::kUpToQuery) : Bounds{};
     masking.causal = later.is(-kInfinity) || later.high + huge_for(dtype_) < seen.low;
-    if (!masking.causal && later.is(later.low) && is_absorbing(later.low, dtype_) &&
-        seen.low >= later.low) {
-      // The later keys count only for a query whose keys all have this lowest score.
-      masking.causal = true;
-      masking.live_queries = ops::max(offsets, -1, true) > later.low;
-    }
+    // Later keys that have the lowest score count only for a query whose keys all have it.
+    const bool may_tie = !masking.causal && later.is(later.low) &&
+                         is_absorbing(later.low, dtype_) && seen.low >= later.low;
+    masking.causal |= may_tie;
     if (!masking.causal || !seen.is(0)) masking.mask = narrowed(offsets, masking.causal);
+    if (may_tie) masking.live_queries = sees_any(masking.mask.value() > later.low, true);
 
     // The product will be added to each fill, so must be 0 there or else make no difference.
     for (const Selection& selection : selections_) {
@@ -234,6 +243,7 @@ class Translator {
 
   DType dtype_;
   int rank_;
+  Shape matrix_;
   const std::unordered_set<const Node*>& pinned_;
   Prover prover_;
   bool may_be_causal_;

@@ -27,7 +27,8 @@ std::optional<Adjustment> adjustment_of(const Node& node, size_t position) {
   const Value* other = in[1 - position];
   const bool same_for_all_keys = other->shape().empty() || other->shape().back() == 1;
   if (node.is("Mul") && same_for_all_keys) return Adjustment{Kind::kMultiply, other};
-  if (node.is("Div") && same_for_all_keys && position == 0) return Adjustment{Kind::kDivide, other};
+  if (is_division(node) && same_for_all_keys && position == 0)
+    return Adjustment{Kind::kDivide, other};
   if (node.is("Add")) return Adjustment{Kind::kAdd, other};
   if (node.is("Sub") && position == 0) return Adjustment{Kind::kSubtract, other};
   if (node.is("Maximum")) return Adjustment{Kind::kRaise, other};

@@ -20,6 +20,7 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline Shape batch_of(const Shape& shape) { return shape.slice(0, shape.rank() - 2); }
 inline Shape matrix_of(const Shape& shape) { return shape.slice(shape.rank() - 2, shape.rank()); }
 
+inline bool is_division(const Node& node) { return node.is("Div") || node.is("TrueDivide"); }
 // The value of a constant that has one element.
 std::optional<double> number_of(const Value* value);
 // Whether the node is a reshape that leaves the last two axes alone.

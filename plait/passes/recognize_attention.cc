@@ -26,9 +26,8 @@ bool can_move(const Match& match, const Node& last, const Graph& graph, const Ve
   }
   // A read that moved past a write might force a copy.
   const auto nodes = graph.nodes().begin();
-  return !reads_overwritten ||
-         std::all_of(nodes + match.product->id, nodes + last.id,
-                     [](const Node& node) { return ties_of(node).empty(); });
+  return !reads_overwritten || std::all_of(nodes + match.product->id, nodes + last.id,
+                                           [](const Node& node) { return ties_of(node).empty(); });
 }
 
 // Two layers with a softmax between them do better with their weights packed once.
@@ -51,7 +50,8 @@ bool repeats_heads(const Value* value, const Dim& count) {
   const Dim repeat = Dim::index("repeat", count);
   Index index = index_over(value->shape().with(axis, distinct), "head");
   index[axis] = index[axis] * count + repeat;
-  for (const Node* node = view_making(value); node != nullptr; node = view_making(node->inputs[0])) {
+  for (const Node* node = view_making(value); node != nullptr;
+       node = view_making(node->inputs[0])) {
     if (!node->op->view_map()) continue;
     index = node->op->view_map()(
         {index, node->inputs[0]->shape(), node->output()->shape(), node->attributes});
@@ -61,7 +61,9 @@ bool repeats_heads(const Value* value, const Dim& count) {
 
 // How many queries' heads share each head of keys and values, by way of a broadcast.
 Dim group_size(const Value* key, const Value* value, const Shape& batch) {
-  const auto has_all_heads = [&](const Value* x) { return batch_of(x->shape()).back() == batch.back(); };
+  const auto has_all_heads = [&](const Value* x) {
+    return batch_of(x->shape()).back() == batch.back();
+  };
   if (batch.empty() || !has_all_heads(key) || !has_all_heads(value)) return 1;
   for (const Node* node = view_making(key); node != nullptr; node = view_making(node->inputs[0])) {
     if (!node->is("BroadcastTo")) continue;
@@ -84,13 +86,14 @@ class Builder {
     take_operands();
     std::vector<Adjustment> adjustments = match_.adjustments;
     for (Adjustment& each : adjustments) {
-      if (each.scales()) apply_factor(rewriter_[each.operand], each.batch, each.kind, number_of(each.operand));
+      if (each.scales())
+        apply_factor(rewriter_[each.operand], each.batch, each.kind, number_of(each.operand));
       each.operand = in_batch(rewriter_[each.operand], each.batch).value();
       if (each.fill != nullptr) each.fill = in_batch(rewriter_[each.fill], each.batch).value();
     }
     const TensorType& scores = match_.softmax->output()->type;
-    const std::optional<Masking> masking =
-        translate_masks(adjustments, {scores.dtype, batch_.append(matrix_of(scores.shape))}, pinned_);
+    const std::optional<Masking> masking = translate_masks(
+        adjustments, {scores.dtype, batch_.append(matrix_of(scores.shape))}, pinned_);
     if (!masking || !std::isnormal(static_cast<float>(scale_))) return std::nullopt;
     const TensorType& result = last_.output()->type;
     return ops::reshape(Operand(attend(*masking)).to_tensor(result.dtype), result.shape);
@@ -126,7 +129,8 @@ class Builder {
   Tensor unscaled(const Value* operand) {
     const Tensor x = rewriter_[operand];
     const Node* node = x.value()->producer;
-    if (node == nullptr || pinned_.contains(node) || !(node->is("Mul") || node->is("Div"))) return x;
+    if (node == nullptr || pinned_.contains(node) || !(node->is("Mul") || is_division(*node)))
+      return x;
     for (size_t side = 0; side < (node->is("Mul") ? 2 : 1); ++side) {
       const Value *inner = node->inputs[side], *factor = node->inputs[1 - side];
       if (factor->shape().numel() != 1 || inner->shape() != x.shape()) continue;
@@ -137,7 +141,8 @@ class Builder {
     return x;
   }
 
-  void apply_factor(const Tensor& factor, const Shape& batch, Kind kind, std::optional<double> number) {
+  void apply_factor(const Tensor& factor, const Shape& batch, Kind kind,
+                    std::optional<double> number) {
     if (number) {
       scale_ *= kind == Kind::kDivide ? 1 / *number : *number;
     } else {
@@ -150,7 +155,8 @@ class Builder {
     const DType own = promote(query_.dtype(), value_.dtype()).value();
     const DType scores = match_.softmax->output()->dtype();
     const bool adds = masking.mask && masking.mask->dtype().is_float();
-    return adds || !factors_.empty() || scores == DType::kFloat64 ? promote(own, scores).value() : own;
+    return adds || !factors_.empty() || scores == DType::kFloat64 ? promote(own, scores).value()
+                                                                  : own;
   }
 
   Tensor attend(const Masking& masking) const {
@@ -217,7 +223,8 @@ GraphPtr recognize_attention(const Graph& graph) {
       if (result) return rewriter.map(node.output(), *result);
     }
     rewriter.copy(node);
-    if (std::ranges::any_of(node.inputs, [&](const Value* x) { return versions.is_overwritten(x); }))
+    if (std::ranges::any_of(node.inputs,
+                            [&](const Value* x) { return versions.is_overwritten(x); }))
       pinned.insert(&rewriter.graph().nodes().back());
   });
   return simplify(*remove_dead_code(*recognized));

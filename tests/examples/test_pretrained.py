@@ -1,5 +1,6 @@
 """MiniLM and ResNet-50 give ONNX Runtime's outputs, by every way in, before and after `convert`."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +61,16 @@ def test_from_python_compiled_once(model, form):
     for inputs in model.inputs:
         model.check(inputs, session.run(inputs))
     assert session.report()["compilations"] == 1
+
+
+def test_minilms_attention_is_recognised_and_takes_linear_memory():
+    session = plait.Session(plait.load(minilm_onnx()), "cpu:generated")
+    arenas = []
+    for length in (128, 512):
+        session.run(tokens(1, length))
+        arenas.append(session.report()["arena_bytes"])
+    assert len(re.findall(r"ops: .*\bAttention\b", session.explain())) == 6
+    assert arenas[1] <= 4 * arenas[0]
 
 
 @pytest.mark.parametrize("form", ["onnx", "plait"])
