@@ -1,12 +1,14 @@
 """The benchmarks. Each takes a thread count, and yields cases whose outputs it has checked."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -19,6 +21,8 @@ import plait
 from plait import ops
 
 Arrays = dict[str, np.ndarray]
+
+LIMIT = "3x its load, or 2 s"
 
 
 class CheckError(Exception):
@@ -66,7 +70,7 @@ def model_cases(
         for name, peer in peers.items():
             check_close(f"{title}, {name}", output, peer.run(None, inputs)[0], 1e-4)
         theirs = {name: timer(partial(peer.run, None, inputs)) for name, peer in peers.items()}
-        yield Case(title, timer(partial(session.run, inputs)), theirs, goal=0.8)
+        yield Case(title, timer(partial(session.run, inputs)), theirs, goal=1)
 
 
 def minilm(threads: int) -> Iterator[Case]:
@@ -85,6 +89,22 @@ def resnet50(threads: int) -> Iterator[Case]:
     return model_cases(path, {"ONNX Runtime": path}, runs, threads)
 
 
+@contextlib.contextmanager
+def yardstick(name: str, *arguments: int) -> Iterator[Callable[..., float]]:
+    """Starts the program of `NAME.cc`, which answers each line with the seconds that it took."""
+    command = [Path(os.environ["PLAIT_BENCHMARKS_DIR"], name), *map(str, arguments)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as program:
+
+        def seconds(*request: int) -> float:
+            print(*request, file=program.stdin, flush=True)
+            if not (answer := program.stdout.readline()):
+                raise CheckError(f"{name} ended with status {program.wait()}")
+            return float(answer)
+
+        yield seconds
+
+
 def chain(threads: int) -> Iterator[Case]:
     """eight elementwise ops on 32M floats, against a C++ loop that moves the same bytes"""
     ir = plait.Ir()
@@ -98,34 +118,42 @@ def chain(threads: int) -> Iterator[Case]:
     check_close("chain", y, (np.maximum((np.abs(x * 3 + 1) - 2) * x, -0.5) + x) * 0.7, 1e-4)
     check_one_kernel("chain", session)
 
-    command = [Path(os.environ["PLAIT_BENCHMARKS_DIR"], "plain_loop"), str(x.size), str(threads)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as loop:
-
-        def plain_loop() -> float:
-            loop.stdin.write(b"\n")
-            loop.stdin.flush()
-            if not (seconds := loop.stdout.readline()):
-                raise CheckError(f"chain: the plain loop ended with status {loop.wait()}")
-            return float(seconds)
-
+    with yardstick("plain_loop", x.size, threads) as plain_loop:
         ours = timer(lambda: session.run({"x": x}, outputs={"y": y}))
         yield Case("chain of 8 on 32M", ours, {"plain loop": plain_loop}, goal=0.8)
 
 
+def onnx_graph(
+    nodes: list[onnx.NodeProto], inputs: Arrays, constants: Arrays, opset: int = 17
+) -> bytes:
+    """From inputs like these, which have one dtype, to `y`."""
+    (dtype,) = {helper.np_dtype_to_tensor_dtype(array.dtype) for array in inputs.values()}
+    graph = helper.make_graph(
+        nodes,
+        "main",
+        [helper.make_tensor_value_info(name, dtype, array.shape) for name, array in inputs.items()],
+        [helper.make_tensor_value_info("y", dtype, None)],
+        [numpy_helper.from_array(data, name) for name, data in constants.items()],
+    )
+    domains = sorted({node.domain for node in nodes} | {""})
+    opsets = [helper.make_opsetid(domain, 1 if domain else opset) for domain in domains]
+    return helper.make_model(graph, ir_version=9, opset_imports=opsets).SerializeToString()
+
+
 def onnx_model(nodes: list[onnx.NodeProto], shape: tuple[int, ...], constants: Arrays) -> bytes:
-    """From `x` to `y`, which both have `shape`."""
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in "xy")
-    initializers = [numpy_helper.from_array(data, name) for name, data in constants.items()]
-    graph = helper.make_graph(nodes, "main", [x], [y], initializers)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    return model.SerializeToString()
+    """From `x`, which has `shape`, to `y`."""
+    return onnx_graph(nodes, {"x": np.empty(shape, np.float32)}, constants)
 
 
-def plait_session(model: bytes, threads: int) -> plait.Session:
+def imported(model: bytes) -> plait.Ir:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         path.write_bytes(model)
-        return plait.Session(plait.load(path), "cpu", threads=threads)
+        return plait.load(path)
+
+
+def plait_session(model: bytes, threads: int) -> plait.Session:
+    return plait.Session(imported(model), "cpu", threads=threads)
 
 
 def kernel_case(name: str, model: bytes, shape: tuple[int, int], threads: int) -> Case:
@@ -181,30 +209,50 @@ def models(length: int) -> list[tuple[str, Path, Arrays]]:
     return [("minilm", minilm_onnx(), tokens(1, length)), ("resnet50", resnet50_onnx(), images(1))]
 
 
+class Start(NamedTuple):
+    """What a process took, from a model's file."""
+
+    load_seconds: float
+    result_seconds: float
+    peak_bytes: int
+
+
 class FirstResult:
     """Takes a model from a file to its first result, in a new process each time."""
 
-    def __init__(self, name: str, path: Path, inputs: Arrays, threads: int, folder: Path) -> None:
+    def __init__(
+        self,
+        name: str,
+        path: Path,
+        inputs: Arrays,
+        threads: int,
+        folder: Path,
+        peer_model: bytes | None = None,
+    ) -> None:
         self.name, self.threads, self.folder = name, threads, folder
-        self.expected = onnxruntime_session(path, threads).run(None, inputs)[0]
+        self.expected = onnxruntime_session(peer_model or path, threads).run(None, inputs)[0]
         np.savez(folder / "inputs.npz", **inputs)
         self.converted = folder / "model.plait"
         plait.load(path).save(self.converted)
 
-    def run(self, runtime: str, model: Path, cold: bool = False) -> tuple[float, int]:
-        """The seconds and the peak resident bytes. Unless `cold`, runs share a kernel cache."""
+    def run(self, runtime: str, model: Path, cold: bool = False) -> Start:
+        """Unless `cold`, runs share a kernel cache."""
         script = Path(__file__).with_name("first_result.py")
         cache = tempfile.mkdtemp(dir=self.folder) if cold else str(self.folder / "cache")
         inputs, output = self.folder / "inputs.npz", self.folder / "output.npy"
-        seconds, peak = subprocess.check_output(
+        loaded, seconds, peak = subprocess.check_output(
             [sys.executable, script, runtime, model, str(self.threads), inputs, output],
             env=os.environ | {"PLAIT_CACHE_DIR": cache},
         ).split()
         check_close(f"load {self.name}", np.load(output), self.expected, 1e-4)
-        return float(seconds), int(peak)
+        return Start(float(loaded), float(seconds), int(peak))
 
     def timer(self, runtime: str, model: Path, cold: bool = False) -> Timer:
-        return lambda: self.run(runtime, model, cold)[0]
+        return lambda: self.run(runtime, model, cold).result_seconds
+
+    def limit(self, model: Path) -> Timer:
+        """The most that a cold start aims to take."""
+        return lambda: max(3 * self.run("onnxruntime", model).load_seconds, 2)
 
 
 def load(threads: int) -> Iterator[Case]:
@@ -219,4 +267,6 @@ def load(threads: int) -> Iterator[Case]:
                 ".plait, warm": process.timer("plait", process.converted),
             }.items():
                 peers = {"ONNX Runtime": process.timer("onnxruntime", path)}
-                yield Case(f"load {name}{title}", ours, peers, single_shot=True)
+                if title.endswith("cold"):
+                    peers[LIMIT] = process.limit(path)
+                yield Case(f"load {name}{title}", ours, peers, goal={LIMIT: 1}, single_shot=True)

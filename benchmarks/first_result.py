@@ -1,4 +1,4 @@
-"""Prints the seconds from a model's file to its first result, and the peak resident bytes.
+"""Prints the seconds from a model's file to a session and to a result, and the peak resident bytes.
 
     first_result.py plait|onnxruntime MODEL THREADS INPUTS.npz OUTPUT.npy
 
@@ -27,14 +27,16 @@ def main(runtime: str, model: str, threads: str, inputs_path: str, output_path: 
         start = time.perf_counter()
         ir = plait.load(model)
         session = plait.Session(ir, "cpu", threads=int(threads))
+        loaded = time.perf_counter()
         (output,) = session.run(inputs).values()
     else:
         from peers import onnxruntime_session
 
         start = time.perf_counter()
         session = onnxruntime_session(Path(model), int(threads))
+        loaded = time.perf_counter()
         (output,) = session.run(None, inputs)
-    print(time.perf_counter() - start, peak_resident_bytes())
+    print(loaded - start, time.perf_counter() - start, peak_resident_bytes())
     np.save(output_path, output)
 
 

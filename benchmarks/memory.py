@@ -73,11 +73,11 @@ def memory(threads: int) -> Iterator[Size]:
     for name, path, inputs in models(length=128):
         with tempfile.TemporaryDirectory() as folder:
             process = FirstResult(name, path, inputs, threads, Path(folder))
-            _, theirs = process.run("onnxruntime", path)
+            theirs = process.run("onnxruntime", path).peak_bytes
             for title, model in {
                 ".onnx, cold": path,
                 ".onnx, warm": path,
                 ".plait, warm": process.converted,
             }.items():
-                _, ours = process.run("plait", model)
+                ours = process.run("plait", model).peak_bytes
                 yield Size(f"peak {name}{title}", ours, "ONNX Runtime", theirs, 1.0)

@@ -7,9 +7,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
+import attending
 import cases
 import graphs
 import kernels
+import layers
 import memory
 import onnxruntime
 import scaling
@@ -20,6 +22,9 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
     for benchmark in (
         cases.minilm,
         cases.resnet50,
+        layers.matmul,
+        layers.conv,
+        attending.attention,
         cases.chain,
         cases.softmax,
         cases.layer_norm,
@@ -41,7 +46,7 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
         kernels.launch,
     )
 }
-ROW = "{:<27} {:>15} {:>15}  {:<20} {:<18} {}"
+ROW = "{:<32} {:>15} {:>15}  {:<20} {:<18} {}"
 
 
 def parse_arguments() -> argparse.Namespace:

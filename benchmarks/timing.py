@@ -27,8 +27,10 @@ class Case:
     title: str
     plait: Timer
     peers: dict[str, Timer]
-    goal: float | None = None  # The least speed that Plait aims at, as a multiple of each peer's.
+    # The least speed that Plait aims at, as a multiple of each peer's or of those named.
+    goal: float | dict[str, float] | None = None
     single_shot: bool = False  # A turn is one sample, with no warming up.
+    turn_seconds: float = TURN_SECONDS
 
 
 @dataclass
@@ -109,13 +111,13 @@ def wait_until_idle() -> None:
     raise RuntimeError("a thread is still spinning 5 s after its turn, and would slow the next")
 
 
-def take_turn(seconds: Timer, single_shot: bool) -> float:
+def take_turn(seconds: Timer, case: Case) -> float:
     wait_until_idle()
     first = seconds()  # Wakes the threads and refills the caches.
-    if single_shot:
+    if case.single_shot:
         return first
     samples: list[float] = []
-    end = time.perf_counter() + TURN_SECONDS
+    end = time.perf_counter() + case.turn_seconds
     while len(samples) < LEAST_SAMPLES or time.perf_counter() < end:
         samples.append(seconds())
     return statistics.median(samples)
@@ -127,7 +129,7 @@ def measure(case: Case, rounds: int) -> list[Result]:
     for first in range(rounds):
         for turn in range(first, first + len(timers)):
             who = turn % len(timers)
-            turns[who].append(take_turn(timers[who], case.single_shot))
+            turns[who].append(take_turn(timers[who], case))
     ours, *others = turns
     return [
         Result(
@@ -136,7 +138,7 @@ def measure(case: Case, rounds: int) -> list[Result]:
             Summary.of(ours),
             Summary.of(theirs),
             Summary.of([their / our for their, our in zip(theirs, ours, strict=True)]),
-            case.goal,
+            case.goal.get(peer) if isinstance(case.goal, dict) else case.goal,
         )
         for peer, theirs in zip(case.peers, others, strict=True)
     ]
