@@ -216,7 +216,8 @@ def cumsum(p, x):
 
 
 def _product(p, x, columns):
-    weights, shape = (x.shape[-1], columns), (*x.shape[:-1], columns)
+    batch = x.shape[p.between(0, x.rank - 2) : -2] if x.rank > 2 and p.chance(0.3) else ()
+    weights, shape = (*batch, x.shape[-1], columns), (*x.shape[:-1], columns)
     work = max(p.counts((*x.shape, columns)))
     if not p.fits(weights) or not p.fits(shape) or work > 20 * p.most_elements:
         return None
@@ -227,7 +228,9 @@ def _product(p, x, columns):
 
 
 def matmul(p, x):
-    return _product(p, x, operands.extent(p)) if x.rank else None
+    """Some have more columns than a vector or a tile."""
+    columns = p.static(p.choose((9, 17, 35, 70))) if p.chance(0.4) else operands.extent(p)
+    return _product(p, x, columns) if x.rank else None
 
 
 def square_product(p, x):
