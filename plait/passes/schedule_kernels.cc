@@ -21,8 +21,9 @@ std::vector<bool> fixed_inputs(const Plan& plan, const Step& step,
     const Buffer& buffer = plan.buffers[plan.values[input].buffer];
     const bool is_fixed_argument = buffer.kind == Buffer::Kind::kInput &&
                                    buffer.position < arguments.size() && arguments[buffer.position];
-    fixed.push_back(!buffer.written && (buffer.kind == Buffer::Kind::kConstant ||
-                                        buffer.kind == Buffer::Kind::kVariable || is_fixed_argument));
+    fixed.push_back(!buffer.written &&
+                    (buffer.kind == Buffer::Kind::kConstant ||
+                     buffer.kind == Buffer::Kind::kVariable || is_fixed_argument));
   }
   return fixed;
 }
@@ -32,6 +33,22 @@ void read_in_place(const Step& step, loops::Kernel& kernel) {
     if (step.inputs[i] == step.overwrites.front())
       codegen::read_through_output(kernel, static_cast<int>(i));
   }
+}
+
+// False if the step has no template, or is better off without.
+bool tile(Step& step, loops::Kernel& kernel, const std::vector<bool>& fixed,
+          const Processor& processor) {
+  if (!step.anchor) return false;
+  std::optional<codegen::TiledKernel> tiled = codegen::tile_region(
+      *step.region, kernel.size_count, step.region->nodes()[*step.anchor], fixed, processor);
+  if (!tiled) {
+    step.anchor.reset();
+    return false;
+  }
+  kernel = std::move(tiled->loops);
+  step.packing = std::move(tiled->packing);
+  read_in_place(step, kernel);
+  return true;
 }
 
 class KernelScheduler {
@@ -59,17 +76,11 @@ class KernelScheduler {
       if (!added) {
         step.loops = known->second->loops;
         step.packing = known->second->packing;
+        if (!known->second->anchor) step.anchor.reset();
         return;
       }
-      if (step.anchor) {
-        codegen::TiledKernel tiled = codegen::tile_region(
-            *step.region, kernel.size_count, step.region->nodes()[*step.anchor], fixed, processor);
-        kernel = std::move(tiled.loops);
-        step.packing = std::move(tiled.packing);
-        read_in_place(step, kernel);
-      } else {
+      if (!tile(step, kernel, fixed, processor))
         codegen::schedule_for_vectors(kernel, processor.vector_bytes);
-      }
     }
     if (!verifying_) return;
     loops::verify(kernel);

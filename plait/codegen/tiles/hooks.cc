@@ -45,14 +45,21 @@ std::optional<Index> turn_that_reads(const Node& node, const Value* operand, con
   return turn;
 }
 
+// A few vectors side by side keep the processor busy, unless one turn has enough to do by itself.
+int chains_for(const Instruction& loop) {
+  constexpr int kChains = 4, kManyAccesses = 8;
+  int accesses = 0;
+  loops::walk(loop.body, [&](const Instruction& step) { accesses += is_access(step) ? 1 : 0; });
+  return accesses > kManyAccesses ? 1 : kChains;
+}
+
 Block with_lanes(loops::Kernel& kernel, Block block, int lanes) {
-  constexpr int kChains = 4;
   Block result;
   for (Instruction& instruction : block) {
     if (is_loop(instruction) && instruction.parallel &&
         !any_within(instruction.body,
                     [](const Instruction& inner) { return is_loop(inner) && inner.parallel; })) {
-      std::ranges::move(run_in_lanes(kernel, instruction, lanes, kChains),
+      std::ranges::move(run_in_lanes(kernel, instruction, lanes, chains_for(instruction)),
                         std::back_inserter(result));
       continue;
     }

@@ -1,5 +1,10 @@
 #include "plait/codegen/tiles/panels.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "plait/codegen/loop_facts.h"
+
 namespace plait::codegen {
 
 void BlockFiller::fill(const Stretch& rows, const Stretch& columns, const Rows& to,
@@ -18,8 +23,7 @@ void BlockFiller::fill(const Stretch& rows, const Stretch& columns, const Rows& 
 void BlockFiller::fill_transposing(const Stretch& rows, const Stretch& columns, const Rows& to,
                                    const Element& element) {
   const int lanes = out_.lanes();
-  // An odd number of vectors, so that the lines fall in different sets of the cache.
-  const int64_t stride = (ceil_div(Dim(rows.most), lanes).value() | 1) * lanes;
+  const int64_t stride = out_.spread_stride(rows.most);
   const Rows staged{out_.scratch(stride * lanes), 0, stride};
   out_.loop("column", columns.part, columns.extent, lanes, [&](const Dim& first) {
     const Dim count = columns.part.size() % lanes == 0
@@ -37,6 +41,24 @@ void BlockFiller::fill_transposing(const Stretch& rows, const Stretch& columns, 
 void BlockFiller::clear(int buffer, const Dim& start, const Dim& count) {
   out_.loop("zero", {0, count}, count, out_.lanes(),
             [&](const Dim& at) { out_.store_vector(buffer, start + at, out_.vector_of(0)); });
+}
+
+std::vector<int> add_packing_inputs(Packing& packing, const Anchored& anchored) {
+  std::vector<int> buffers(anchored.region().values().size(), -1);
+  for (const int position : packing.inputs) {
+    const Value& input = *anchored.region().inputs()[position];
+    buffers[input.id] = add_buffer(
+        packing.loops, {loops::Buffer::Role::kInput, input.dtype(), input.shape().numel()});
+  }
+  return buffers;
+}
+
+int add_packing(TiledKernel& kernel, Packing packing) {
+  loops::Buffer packed =
+      *std::ranges::find(packing.loops.buffers, loops::Buffer::Role::kOutput, &loops::Buffer::role);
+  packed.role = loops::Buffer::Role::kInput;
+  kernel.packing = std::move(packing);
+  return add_buffer(kernel.loops, std::move(packed));
 }
 
 }  // namespace plait::codegen

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plait/codegen/tiles/hooks.h"
+#include "plait/codegen/tiles/templates.h"
 #include "plait/codegen/tiles/transpose.h"
 
 namespace plait::codegen {
@@ -37,5 +38,10 @@ class BlockFiller {
   const Anchored& anchored_;
   const std::vector<int>& buffers_;
 };
+
+// Gives the packing's kernel a buffer for each of its inputs, and returns those by value.
+std::vector<int> add_packing_inputs(Packing& packing, const Anchored& anchored);
+// Returns the template's buffer for what `packing` stores.
+int add_packing(TiledKernel& kernel, Packing packing);
 
 }  // namespace plait::codegen

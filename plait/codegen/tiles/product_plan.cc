@@ -1,14 +1,11 @@
 #include "plait/codegen/tiles/product_plan.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
+#include "plait/codegen/loop_facts.h"
+
 namespace plait::codegen {
-int64_t knob(const char* name, int64_t usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoll(v) : usual;
-}
 namespace {
 
 using Source = ProductPlan::Source;
@@ -45,7 +42,8 @@ void merge_last_tap(Contraction& contraction, const Dim& address) {
 Source arrange_left(const Anchored& anchored, Contraction& contraction, const TileEmitter& out) {
   std::erase_if(contraction.rows, std::mem_fn(&Dim::is_static));
   const auto place = anchored.place_of(0, contraction.left);
-  const bool is_plain = place && place->input->dtype() == out.dtype() && contraction.padded_axes.empty();
+  const bool is_plain =
+      place && place->input->dtype() == out.dtype() && contraction.padded_axes.empty();
   if (is_plain) merge_last_tap(contraction, place->address);
   const Dim inner = contraction.depth.back();
   if (!inner.is_static() && !lies_along(anchored, 0, contraction.left, inner)) {
@@ -54,27 +52,34 @@ Source arrange_left(const Anchored& anchored, Contraction& contraction, const Ti
         !lies_along(anchored, 0, contraction.left, contraction.rows.back()))
       return Source::kCopied;
     // Lanes run along the rows, which must then be one axis.
-    contraction.batch = contraction.batch.append(contraction.rows.slice(0, contraction.rows.rank() - 1));
+    contraction.batch =
+        contraction.batch.append(contraction.rows.slice(0, contraction.rows.rank() - 1));
     contraction.rows = {contraction.rows.back()};
     return Source::kTransposed;
   }
   if (!is_plain) return Source::kCopied;
   const Dim address = anchored.place_of(0, contraction.left).value().address;
   const std::optional<Shape> strides = affine_strides(address, contraction.depth);
-  if (!strides || !strides->is_static()) return Source::kCopied;
-  if (contraction.rows.empty()) return Source::kInPlace;
-  // Rows that lie whole pages apart would crowd into a few sets of the caches.
-  constexpr int64_t kPageBytes = 4096;
-  const Dim apart = stride_along(address, contraction.rows.back()) * out.dtype().bytes();
-  if (knob("K_PACKA", 0)) return Source::kCopied;
-  return apart.is_static() && (apart % kPageBytes != 0 || knob("K_DIRECT", 0)) ? Source::kInPlace : Source::kCopied;
+  return strides && !std::ranges::any_of(*strides, has_variable) ? Source::kInPlace
+                                                                 : Source::kCopied;
+}
+
+// A copy pays only if several tiles read it.
+Source source_of_right(const Anchored& anchored, const Contraction& contraction, bool is_one_tile) {
+  const Dim& inner = contraction.depth.back();
+  if (lies_along(anchored, 1, contraction.right, inner)) return Source::kTransposed;
+  const auto place = anchored.place_of(1, contraction.right);
+  const auto strides =
+      place ? affine_strides(place->address, {inner, contraction.column}) : std::nullopt;
+  return is_one_tile && strides && strides->back() == 1 ? Source::kInPlace : Source::kCopied;
 }
 
 // The size of parts that cut `extent` evenly, and are at most `most`.
 int64_t even_part(const Dim& extent, int64_t most, int64_t multiple) {
   if (!extent.is_static()) return most;
   if (extent <= most) return extent;
-  return std::min(most, ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple).value() * multiple);
+  return std::min(most,
+                  ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple).value() * multiple);
 }
 
 }  // namespace
@@ -83,12 +88,17 @@ Index index_at(const Contraction& contraction, const Index& index, const Positio
   const auto spread = [](const Dim& flat, const Index& variables) {
     return unflatten_index(flat, extents_of_variables(variables));
   };
-  const Index variables =
-      contraction.batch.append(contraction.rows).append(contraction.depth).append({contraction.column});
+  const Index variables = contraction.batch.append(contraction.rows)
+                              .append(contraction.depth)
+                              .append({contraction.column});
   const Index values = spread(position.batch, contraction.batch)
                            .append(spread(position.row, contraction.rows))
                            .append(spread(position.tap, contraction.taps()))
                            .append({position.inner, position.column});
+  return substituted(index, variables, values);
+}
+
+Index substituted(const Index& index, const Index& variables, const Index& values) {
   return index.substitute([&](const Dim& atom) -> std::optional<Dim> {
     const size_t found = std::ranges::find(variables, atom) - variables.begin();
     return found < values.size() ? std::optional(values[found]) : std::nullopt;
@@ -104,31 +114,36 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   taps = extents_of_variables(contraction.taps()).numel();
   inner = extent_of_variable(contraction.depth.back());
   columns = extent_of_variable(contraction.column);
+  tile = choose_tile(out, columns);
   if (!packed_inputs.empty()) {
     right = Source::kPacked;
-  } else if (taps == 1 && lies_along(anchored, 1, contraction.right, contraction.depth.back())) {
-    right = Source::kTransposed;
+  } else if (taps == 1) {
+    right = source_of_right(anchored, contraction, provably_at_most(rows, tile.rows));
   }
-
-  tile = choose_tile(out, columns);
-  if (knob("K_V", 0)) tile = {int(knob("K_R", 6)), int(knob("K_V", 4))};
   width = int64_t{tile.vectors} * out.lanes();
   panels = ceil_div(columns, width);
 
   // The second cache holds a block of the left operand, a panel's block and the next one, and the
   // sums so far.
   const int64_t room = out.processor().second_cache_bytes / out.dtype().bytes();
-  const int64_t longest = knob("K_KC", std::clamp<int64_t>(room / 8 / width, 64, 512));
+  int64_t longest = std::clamp<int64_t>(room / 8 / width, 64, 512);
+  // Shorter blocks leave room for more rows, which share each copy.
+  if (right != Source::kPacked) longest = std::min<int64_t>(longest, 256);
+  // Each row of the operand is then a stream, and the processor follows only a few.
+  if (right == Source::kInPlace && !provably_at_most(panels, 2)) longest = 16;
   chunk = even_part(inner, longest, out.lanes());
   chunks = max(ceil_div(inner, chunk), 1);
   if (chunks == 1) block_taps = even_part(taps, longest / chunk, 1);
   most_depth = block_taps * chunk;
 
   const Dim weights = taps * inner * panels * width;
-  rows_outside = right == Source::kPacked && blocks() == 1 && weights <= room * knob("K_RO", 4) / 8;
+  rows_outside = right == Source::kPacked && blocks() == 1 && weights <= room / 2;
   constexpr int64_t kMostRows = 512;
-  most_rows = std::clamp<int64_t>(room * knob("K_MC", 3) / 8 / most_depth, tile.rows, kMostRows) / tile.rows * tile.rows;
-  most_panels = blocks() == 1 ? panels : Dim(std::max<int64_t>(room * knob("K_NC", 4) / 8 / most_rows / width, 1));
+  most_rows =
+      std::clamp<int64_t>(room * 3 / 8 / most_depth, tile.rows, kMostRows) / tile.rows * tile.rows;
+  if (rows.is_static())
+    most_rows = std::min(most_rows, ceil_div(rows, tile.rows).value() * tile.rows);
+  most_panels = blocks() == 1 ? panels : Dim(std::max<int64_t>(room / 2 / most_rows / width, 1));
 }
 
 }  // namespace plait::codegen

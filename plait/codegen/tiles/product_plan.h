@@ -22,10 +22,26 @@ struct Position {
 // `index`, which is in the contraction's variables, at `position`.
 Index index_at(const Contraction& contraction, const Index& index, const Position& position);
 
+// `index` with each of `variables` replaced by the value in its place.
+Index substituted(const Index& index, const Index& variables, const Index& values);
+
+// For a grid's overheads: what a vector costs, in multiply-adds. Activations were stored just
+// before, as often as not by another core. Weights come from memory, but are asked for ahead.
+inline constexpr int kCostOfActivations = 32, kCostOfWeights = 6, kCostOfCopy = 4;
+
+// A part of the depth.
+struct DepthBlock {
+  Dim length() const { return taps.size() * inner.size(); }
+
+  Dim number;
+  Interval taps, inner;
+  Dim first = 0;  // Its first term's position in the whole depth.
+};
+
 struct ProductPlan {
   enum class Source : uint8_t {
-    kInPlace,     // Of the left operand: tiles load it from its own buffer.
-    kPacked,      // Of the right: it is kept in panels between runs.
+    kInPlace,     // Tiles load it from its own buffer.
+    kPacked,      // Of the right operand: it is kept in panels between runs.
     kCopied,      // Each task fills scratch with a block at a time.
     kTransposed,  // The same, where the operand's neighbours in memory lie the other way.
   };

@@ -16,16 +16,18 @@ TileShape choose_tile(const TileEmitter& out, const Dim& columns) {
   constexpr int kMostVectors = 4;
   // Each row may need a pointer, and a cache line in the same set as the others.
   constexpr int kMostRows = 8;
+  // With no more sums than this, any delay leaves a multiplier waiting for its last result.
+  constexpr int kSumsInFlight = 8;
   constexpr double kCostOfLoad = 0.25;
   const int registers = out.processor().vector_registers;
   TileShape best{};
   double least = 0;
   for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
-    // Two registers are kept for the left factors, unless that leaves the same tile.
-    const int rows = std::min((registers - vectors - 2) / vectors, kMostRows);
+    // The factors of a turn take a register for each vector, and one for the row.
+    const int rows = std::min((registers - vectors - 1) / vectors, kMostRows);
     const int64_t width = int64_t{vectors} * out.lanes();
     double cost = 1 + kCostOfLoad * (rows + vectors) / (rows * vectors);
-    if (vectors == 1) cost += kCostOfLoad;
+    if (rows * vectors <= kSumsInFlight) cost += kCostOfLoad;
     if (columns.is_static()) {
       cost *= static_cast<double>(ceil_div(columns, width).value() * width);
     } else if (!std::has_single_bit(static_cast<unsigned>(vectors))) {

@@ -16,13 +16,14 @@ struct TileShape {
 // The shape that keeps the multipliers busiest on rows of `columns` elements.
 TileShape choose_tile(const TileEmitter& out, const Dim& columns);
 
-// Covers `rows`, a part of [0, extent), in cells of `height` rows. `rows.begin` is a multiple of that,
-// and so is `rows.end` unless it is `extent`. `tile` emits a tile of a cell, from the row `first`.
-// A cell is one tile, but for the last, which may be a few lower ones. `after` follows each cell,
-// and its code is emitted once.
+// Covers `rows`, a part of [0, extent), in cells of `height` rows. `rows.begin` is a multiple of
+// that, and so is `rows.end` unless it is `extent`. `tile` emits a tile of a cell, from the row
+// `first`. A cell is one tile, but for the last, which may be a few lower ones. `after` follows
+// each cell, and its code is emitted once.
 using EmitTile = std::function<void(const Interval& cell, const Dim& first, int height)>;
 void cover_rows(TileEmitter& out, const Interval& rows, const Dim& extent, int height,
-                const EmitTile& tile, const std::function<void(const Interval& cell)>& after = nullptr);
+                const EmitTile& tile,
+                const std::function<void(const Interval& cell)>& after = nullptr);
 
 class RegisterTile {
  public:

@@ -7,9 +7,20 @@
 #include "plait/graph/op.h"
 
 namespace plait::codegen {
+namespace {
 
-TiledKernel tile_region(const Graph& region, int size_count, const Node& anchor,
-                        const std::vector<bool>& fixed, const Processor& processor) {
+// One row against columns that each lie in one run of memory. Lanes along the depth then read the
+// matrix once and in order, whereas a tile would have to turn it round.
+bool is_dot_products(const Anchored& anchored, const Contraction& contraction) {
+  return contraction.rows.is_static() && contraction.depth.rank() == 1 &&
+         anchored.place_of(0, contraction.left) && anchored.fixed_inputs_of(1).empty() &&
+         anchored.stride_of(1, contraction.right, contraction.depth.back()).value_or(0) == 1;
+}
+
+}  // namespace
+
+std::optional<TiledKernel> tile_region(const Graph& region, int size_count, const Node& anchor,
+                                       const std::vector<bool>& fixed, const Processor& processor) {
   const std::optional<Tiling> tiling = anchor.op->tiling_rule()(anchor);
   PLAIT_CHECK(tiling.has_value(), anchor.op->name(), " was tiled, and then refused");
   const Anchored anchored(region, anchor, fixed);
@@ -17,9 +28,12 @@ TiledKernel tile_region(const Graph& region, int size_count, const Node& anchor,
   result.loops.size_count = size_count;
   result.loops.tiled = true;
   if (const auto* contraction = std::get_if<Contraction>(&tiling->form)) {
+    if (is_dot_products(anchored, *contraction)) return std::nullopt;
     const auto is_own = [&](const Dim& dim) { return dim.contains(contraction->column); };
-    (std::ranges::any_of(contraction->left, is_own) ? tile_depthwise : tile_product)(
-        anchored, *contraction, processor, result);
+    const auto tile = std::ranges::any_of(contraction->left, is_own) ? tile_depthwise
+                      : suits_winograd(anchored, *contraction)       ? tile_winograd
+                                                                     : tile_product;
+    tile(anchored, *contraction, processor, result);
   } else {
     tile_attention(anchored, std::get<Attending>(tiling->form), processor, result);
   }

@@ -19,7 +19,7 @@ namespace plait::codegen {
 struct Packing {
   // It has the buffers `inputs` and one output, and no sizes but those that its device supplies.
   loops::Kernel loops;
-  std::vector<int> inputs;  // Positions among the region's.
+  std::vector<int> inputs;      // Positions among the region's.
   std::vector<int> replaced{};  // Those of them that the template itself then never reads.
 };
 
@@ -31,9 +31,9 @@ struct TiledKernel {
 
 // `fixed` tells which of the region's inputs seldom change. The kernel stores each element once,
 // after it has loaded all that the element needs, so it may work in place wherever the region's
-// portable kernel may.
-TiledKernel tile_region(const Graph& region, int size_count, const Node& anchor,
-                        const std::vector<bool>& fixed, const Processor& processor);
+// portable kernel may. Gives nothing where that kernel would be the faster.
+std::optional<TiledKernel> tile_region(const Graph& region, int size_count, const Node& anchor,
+                                       const std::vector<bool>& fixed, const Processor& processor);
 
 // Whether a template for `anchor` can store the result of the last of `nodes`, which follow it in
 // program order: each element must come from one of the anchor's, and rows must stay whole.

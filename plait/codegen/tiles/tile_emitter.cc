@@ -38,6 +38,16 @@ Dim TileEmitter::let(std::string_view name, const Dim& value, const Dim& most) {
   return bound;
 }
 
+Interval TileEmitter::part_of(const Dim& extent, const Dim& first, int64_t size) {
+  if (extent % size == 0) return {first, first + size};
+  return {first, first + let("size", min(extent - first, size), size)};
+}
+
+int64_t TileEmitter::spread_stride(int64_t length) const {
+  const int line = kLineBytes / dtype_.bytes();
+  return (ceil_div(Dim(length), line).value() | 1) * line;
+}
+
 void TileEmitter::if_less(const Dim& a, const Dim& b, const Body& body) {
   if (provably_at_most(b, a)) return;
   if (provably_at_most(a + 1, b)) return body();
@@ -54,8 +64,13 @@ int TileEmitter::scratch(const Dim& elements) {
   return add_buffer(kernel(), {loops::Buffer::Role::kScratch, dtype_, elements});
 }
 
-Register TileEmitter::load_vector(int buffer, const Dim& index) {
-  return cast(load_lanes(*this, buffer, index, lanes()), dtype_);
+Register TileEmitter::load_vector(int buffer, const Dim& index, Register mask) {
+  return cast(load_lanes(*this, buffer, index, lanes(), mask), dtype_);
+}
+
+Register TileEmitter::first_lanes(const Dim& count) {
+  const Register limit = splat(*this, cast(index(count), DType::kInt32), lanes());
+  return apply(ScalarOp::kLess, {lane_ids(*this, DType::kInt32, lanes()), limit});
 }
 
 Register TileEmitter::load_splat(int buffer, const Dim& index) {
@@ -78,6 +93,7 @@ TileEmitter::Task TileEmitter::start_grid(loops::Grid grid) {
   for (size_t i = 0; i < parts.size(); ++i) {
     loops::Grid::Axis& axis = grid.axes[i];
     axis.parts = add_size(own);
+    if (axis.most_in_part == 0) axis.most_in_part = axis.cells;
     parts[i] = axis.cells == 1 ? Dim(1) : axis.parts;
     own.tasks *= parts[i];
   }

@@ -16,6 +16,12 @@ struct Interval {
   Dim begin, end;
 };
 
+inline constexpr int kLineBytes = 64;
+
+inline Dim rounded_up(const Dim& count, int64_t multiple) {
+  return ceil_div(count, multiple) * multiple;
+}
+
 class TileEmitter : public loops::BlockEmitter {
  public:
   using Register = loops::Register;
@@ -40,6 +46,8 @@ class TileEmitter : public loops::BlockEmitter {
   // A variable for `value`, which lies in [0, most], for the rest of the block. It keeps the
   // expressions that use it short.
   Dim let(std::string_view name, const Dim& value, const Dim& most);
+  // The `size` turns of an axis from `first`, which is a multiple of that, or as many as are left.
+  Interval part_of(const Dim& extent, const Dim& first, int64_t size);
   // These test only what they cannot prove.
   void if_less(const Dim& a, const Dim& b, const Body& body);
   void if_at_most(const Dim& a, const Dim& b, const Body& body) { if_less(a, b + 1, body); }
@@ -47,11 +55,15 @@ class TileEmitter : public loops::BlockEmitter {
 
   // A worker's own, uninitialised and aligned to a cache line.
   int scratch(const Dim& elements);
+  // Room for rows of `length` in an odd number of cache lines, so that they fall in different sets.
+  int64_t spread_stride(int64_t length) const;
   // These three convert between the buffer's dtype and `dtype()`.
-  Register load_vector(int buffer, const Dim& index);
+  Register load_vector(int buffer, const Dim& index, Register mask = {});
   Register load_splat(int buffer, const Dim& index);
   void store_vector(int buffer, const Dim& index, Register value);
   Register vector_of(const Scalar& value) { return constant(value, dtype_, lanes()); }
+  // A mask for the lanes below `count`, which may be any 32-bit integer.
+  Register first_lanes(const Dim& count);
   // Of the cache line of an element that may lie outside its buffer. See `Instruction::streaming`.
   void prefetch(int buffer, const Dim& index, bool later);
 
@@ -60,7 +72,8 @@ class TileEmitter : public loops::BlockEmitter {
     Dim copy;
     std::array<Interval, 2> cells;  // Neither is empty.
   };
-  // Makes the kernel's tasks those of `grid`, whose `parts` this fills in. It comes first.
+  // Makes the kernel's tasks those of `grid`, whose `parts` this fills in. An axis with no
+  // `most_in_part` has no limit. It comes first.
   Task start_grid(loops::Grid grid);
 
  private:

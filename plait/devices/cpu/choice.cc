@@ -5,6 +5,14 @@
 #include "plait/graph/op.h"
 
 namespace plait::cpu {
+namespace {
+
+// A product of this few rows waits for its weights, however it multiplies.
+constexpr int64_t kFewRows = 4;
+// A template's threads share out results, and this many make only a tile or two.
+constexpr int64_t kSmallResult = 512, kLongSum = 8192;
+
+}  // namespace
 
 Choice choose_method(const Graph& region, const Target& target) {
   const auto anchor = std::ranges::find_if(
@@ -14,7 +22,17 @@ Choice choose_method(const Graph& region, const Target& target) {
   if ((dtype == DType::kBFloat16 && target.has("amx-bf16")) ||
       (dtype == DType::kFloat16 && target.has("amx-fp16")))
     return {true, "oneDNN has the processor's matrix instructions for this dtype"};
-  return {false, "it is as fast as oneDNN here, and fuses more"};
+  const Shape &weights = anchor->inputs[1]->shape(), &result = anchor->output()->shape();
+  const bool is_product = anchor->is("MatMul");
+  const bool has_few_rows = is_product && provably_at_most(result[result.size() - 2], kFewRows) &&
+                            provably_at_most(result.slice(0, result.rank() - 2).numel(), 1);
+  if (dtype == DType::kBFloat16 && target.has("avx512bf16") && !has_few_rows)
+    return {true, "oneDNN multiplies pairs of this dtype in one instruction"};
+  if (is_product && dtype == DType::kFloat32 && result.back() != 1 &&
+      provably_at_most(result.numel(), kSmallResult) &&
+      provably_at_most(kLongSum, weights[weights.size() - 2]))
+    return {true, "oneDNN shares out a long sum that has few results"};
+  return {false, "generated code is as fast as oneDNN here, and fuses more"};
 }
 
 }  // namespace plait::cpu
