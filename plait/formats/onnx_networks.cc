@@ -98,18 +98,38 @@ std::pair<Tensor, Ints> split_padding(const Tensor& x, const Shape& padding, con
           Ints(0)};
 }
 
-Results conv(Context& c) {
+Shape kernel_of(Context& c) {
   const Tensor& weight = c.input(1);
-  const Shape kernel = weight.shape().slice(std::min(2, weight.rank()), weight.rank());
+  Shape kernel = weight.shape().slice(std::min(2, weight.rank()), weight.rank());
   const std::optional<Ints> declared = c.find<Ints>("kernel_shape");
   if (declared && kernel.is_static() && Shape(*declared) != kernel) {
     fail(ErrorKind::kValue, R"(attribute "kernel_shape" is )", *declared, ", but the weight is ",
          weight.type());
   }
-  const Window window = read_window(c, kernel);
+  return kernel;
+}
+
+Results conv(Context& c) {
+  const Window window = read_window(c, kernel_of(c));
   const auto [x, padding] = split_padding(c.input(0), window.padding, 0);
-  return ops::conv(x, weight, window.strides, padding, window.dilations, c.get<int64_t>("group", 1),
-                   c.optional_input(2));
+  return ops::conv(x, c.input(1), window.strides, padding, window.dilations,
+                   c.get<int64_t>("group", 1), c.optional_input(2));
+}
+
+Results conv_transpose(Context& c) {
+  const Shape kernel = kernel_of(c);
+  const Window window = read_window(c, kernel);
+  const std::string mode = c.get<std::string>("auto_pad", "NOTSET");
+  const char* pad_type = mode == "SAME_UPPER"   ? "same_upper"
+                         : mode == "SAME_LOWER" ? "same_lower"
+                                                : "not_set";
+  const Ints shape = c.get("output_shape", Ints());
+  // Otherwise the builder finds the padding.
+  const bool is_padded = shape.empty() && !mode.starts_with("SAME");
+  return ops::conv_transpose(
+      c.input(0), c.input(1), window.strides, is_padded ? window.padding.sizes() : Ints(0),
+      window.dilations, c.get<int64_t>("group", 1), pad_type,
+      window_attribute(c, "output_padding", kernel.size(), 0), shape, c.optional_input(2));
 }
 
 Results max_pool(Context& c) {
@@ -206,6 +226,7 @@ std::vector<Importer> network_importers() {
       {"AveragePool", 1, average_pool},
       {"BatchNormalization", 7, batch_norm},
       {"Conv", 1, conv},
+      {"ConvTranspose", 1, conv_transpose},
       {"Dropout", 7, dropout},
       {"Gemm", 7, gemm},
       {"GroupNormalization", 21, group_norm},

@@ -1,4 +1,4 @@
-"""ONNX's `Attention` with named dimensions: it agrees with ONNX's reference, and runs as one node."""
+"""ONNX's `Attention` with named dimensions: its results, and that it runs as one node."""
 
 import re
 

@@ -114,6 +114,20 @@ def test_automatic_padding(node, mode, extents):
     check(model_of(19, f"float[2, 4, {extents}] x", body, **weights))
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "pads=[1, 0, 0, 2], output_padding=[1, 0], dilations=[1, 2]",
+        'auto_pad="SAME_UPPER"',
+        'auto_pad="SAME_LOWER"',
+        'auto_pad="VALID", kernel_shape=[3, 3]',
+    ],
+)
+def test_transposed_convolution(attributes):
+    body = f"y = ConvTranspose<strides=[2, 2], group=2, {attributes}>(x, w, b)"
+    check(model_of(19, "float[2, 4, n, m] x", body, w=floats(4, 3, 3, 3), b=floats(6)))
+
+
 def test_gemm_and_batch_norm():
     body = """g = Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(x, w, c)
               y = BatchNormalization<epsilon=0.01>(g, c, b, b, v)"""
