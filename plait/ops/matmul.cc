@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "plait/graph/element.h"
-#include "plait/ops/definition.h"
 #include "plait/graph/tiling.h"
+#include "plait/ops/definition.h"
 
 namespace plait::ops {
 namespace {
@@ -32,11 +32,12 @@ loops::Register product_element(Element& e) {
 
 // A leading axis along which `w` does not change only makes more rows.
 std::optional<Tiling> product_tiling(const Node& node) {
-  // Plain loops are as good for a single column, and better for matrices of a few elements.
+  // Plain loops are as good for a single column or term, and better for matrices of a few elements.
   constexpr int64_t kTiny = 4;
   const Shape &x = node.inputs[0]->shape(), &w = node.inputs[1]->shape();
   const Shape& shape = node.output()->shape();
-  if (w.back() == 1 || (provably_at_most(w.back(), kTiny) && provably_at_most(x.back(), kTiny)))
+  if (w.back() == 1 || x.back() == 1 ||
+      (provably_at_most(w.back(), kTiny) && provably_at_most(x.back(), kTiny)))
     return std::nullopt;
   const Index result = index_over(shape, "r"), depth = index_over({x.back()}, "k");
   const auto batch = [&](const Shape& own) {

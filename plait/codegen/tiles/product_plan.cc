@@ -129,8 +129,11 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   int64_t longest = std::clamp<int64_t>(room / 8 / width, 64, 512);
   // Shorter blocks leave room for more rows, which share each copy.
   if (right != Source::kPacked) longest = std::min<int64_t>(longest, 256);
+  // With one narrow panel, the time goes in reading the left operand, and long runs of that are
+  // best.
+  if (panels == 1 && tile.vectors == 1) longest = std::clamp<int64_t>(room / 8 / width, 64, 2048);
   // Each row of the operand is then a stream, and the processor follows only a few.
-  if (right == Source::kInPlace && !provably_at_most(panels, 2)) longest = 16;
+  if (right == Source::kInPlace && !provably_at_most(panels, 2)) longest = rows == 1 ? 8 : 16;
   chunk = even_part(inner, longest, out.lanes());
   chunks = max(ceil_div(inner, chunk), 1);
   if (chunks == 1) block_taps = even_part(taps, longest / chunk, 1);
