@@ -88,10 +88,10 @@ Register attention_element(Element& e) {
   const Dim& keys = length_of(e.shape(1));
   const Register zero = out.constant(0, dtype);
   // The lowest finite number, since -inf less -inf would be NaN.
-  const Register peak = out.local(out.constant(
-      dtype == DType::kFloat32 ? -double{std::numeric_limits<float>::max()}
-                               : -std::numeric_limits<double>::max(),
-      dtype));
+  const Register peak =
+      out.local(out.constant(dtype == DType::kFloat32 ? -double{std::numeric_limits<float>::max()}
+                                                      : -std::numeric_limits<double>::max(),
+                             dtype));
   const Register total = out.local(zero), sum = out.local(zero);
   e.loop({keys}, [&](const Index& key) {
     const Register score = masked_score(e, key[0], scale), before = out.read(peak);
@@ -181,13 +181,14 @@ Tensor attention(const Operand& query, const Operand& key, const Operand& value,
     operands.push_back(mask->dtype().is_float() ? with_dtype(*mask, operands[0].dtype()) : *mask);
   const std::optional<int64_t> groups = count_groups(operands);
   if (groups) split_heads(operands, *groups);
-  const Tensor result = apply_op(
-      attention_op, operands,
-      {{"scale", scale.value_or(1)}, {"over_root_features", !scale}, {"causal", causal}});
+  const Tensor result =
+      apply_op(attention_op, operands,
+               {{"scale", scale.value_or(1)}, {"over_root_features", !scale}, {"causal", causal}});
   if (!groups) return result;
-  const Shape shape = result.shape();
-  return reshape(result, shape.slice(0, shape.rank() - 4)
-                             .append({heads_of(query), length_of(shape), shape.back()}));
+  const Shape& shape = result.shape();
+  return reshape(
+      result,
+      shape.slice(0, shape.rank() - 4).append({heads_of(query), length_of(shape), shape.back()}));
 }
 
 static const Function& attention_function =

@@ -98,7 +98,9 @@ def atanh_(x: Operand) -> Tensor:
 def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, scale: Real | None = None, causal: bool = False) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A `bool`
     mask is true where attention is allowed. `scale` defaults to 1 / sqrt(features). With
-    `causal`, query i sees keys 0 to i. A query that may see no key gives NaN."""
+    `causal`, query i sees keys 0 to i. A query that may see no key gives NaN. Leading axes
+    broadcast. Along the axis before the length, `key` and `value` may also have a static number
+    of heads that divides the query's: each then serves a group of neighbouring heads."""
 def average_pool(x: Operand, kernel_size: Ints, stride: Ints | None = 1, padding: Ints | None = 0, out_pads: Ints | None = None, dilation: Ints | None = 1, in_dilations: Ints | None = None, auto_pad: str = 'not_set', ceil_mode: bool | None = False, count_include_pad: bool = False) -> Tensor:
     """The mean of each window. Padding counts as zeros with `count_include_pad`, and otherwise
     not at all. The parameters are as for `max_pool`."""

@@ -15,7 +15,7 @@ from tests.python.support import FLOATS, MODES, assert_same, build, raises
 
 DEVICES = ["cpu", "cpu:sse2", "cpu:avx2", "cpu:wide"]
 # Either side of the few rows, a vector, a panel and a block, on each device.
-LENGTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 31, 33, 49, 64, 65, 130]
+LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 31, 33, 49, 64, 65, 130]
 
 
 def formula(query, key, value, mask=None, scale=None, causal=False):
@@ -270,6 +270,32 @@ def test_transposed_operands(device):
     for queries in (1, 2, 37):
         arrays = compiled.draw(random, l=queries, s=83)
         assert_close(compiled(*arrays), formula(*(array.T for array in arrays)))
+
+
+def test_a_gathered_cache_and_a_computed_mask():
+    def function(query, cache, ids):
+        seen = ops.arange(ids.shape[0]) >= ops.arange(query.shape[0])[:, None]
+        return ops.attention(query, cache[ids], cache[ids] * 2, seen)
+
+    shapes = [("l", 16), (50, 16), ("s",)]
+    compiled = Compiled(function, shapes, [np.float32, np.float32, np.int32], debug_memory=True)
+    random = np.random.default_rng(0)
+    for queries in (1, 7, 37):
+        query, cache, _ = compiled.draw(random, l=queries, s=0)
+        ids = random.integers(-50, 50, 83, np.int32)
+        expected = formula(query, cache[ids], cache[ids] * 2, ~np.tri(queries, 83, -1, bool))
+        assert_close(compiled(query, cache, ids), expected)
+        ids[80] = 50
+        with raises(IndexError, "50"):
+            compiled(query, cache, ids)
+
+
+def test_named_sizes_that_broadcast():
+    shapes = [("h", "l", 8), ("g", "s", 8), ("g", "s", 8), ("m", "n")]
+    compiled, random = attention(shapes), np.random.default_rng(0)
+    for h, g, m, n in [(3, 3, 20, 70), (3, 1, 1, 70), (1, 2, 20, 1)]:
+        arrays = compiled.draw(random, h=h, g=g, m=m, n=n, l=20, s=70)
+        assert_close(compiled(*arrays), formula(*arrays))
 
 
 @pytest.mark.parametrize("length", [1, 3, 70])

@@ -49,15 +49,15 @@ Interval AttentionEmitter::start() {
   const Dim columns = plan_.features + plan_.width;
   const Dim keys = plan_.keys_seen(plan_.rows);
   const Dim terms = saturated(keys * (columns + kWeight)) / (plan_.attending.causal ? 2 : 1);
-  const Task task = start_grid(
-      {.copies = plan_.batches,
-       .axes = {{{.cells = ceil_div(plan_.rows, plan_.panel),
-                  .most_in_part = plan_.most_panels,
-                  .overhead = 0},
-                 {.cells = 1,
-                  .most_in_part = 1,
-                  .overhead = saturated(keys * columns) * kCopy / lanes()}}},
-       .cell_work = (terms + columns * kCopy) * min(plan_.rows, plan_.panel) / lanes()});
+  const Task task =
+      start_grid({.copies = plan_.batches,
+                  .axes = {{{.cells = ceil_div(plan_.rows, plan_.panel),
+                             .most_in_part = plan_.most_panels,
+                             .overhead = 0},
+                            {.cells = 1,
+                             .most_in_part = 1,
+                             .overhead = saturated(keys * columns) * kCopy / lanes()}}},
+                  .cell_work = (terms + columns * kCopy) * min(plan_.rows, plan_.panel) / lanes()});
   batch_ = task.copy;
   return task.cells[0];
 }
@@ -105,10 +105,9 @@ void AttentionEmitter::copy(Operand operand, const Stretch& lines, const Interva
   const auto copy_part = [&](const Stretch& part) {
     const Dim done = part.part.begin - columns.begin;
     if (!turned) {
-      return (filler_.*fill)(lines, part, to.from(0, done),
-                             [&](Hook& hook, const Dim& i, const Dim& j) {
-                               return element_of(hook, operand, i, j);
-                             });
+      return (filler_.*fill)(
+          lines, part, to.from(0, done),
+          [&](Hook& hook, const Dim& i, const Dim& j) { return element_of(hook, operand, i, j); });
     }
     (filler_.*fill)(part, lines, to.from(done, 0), [&](Hook& hook, const Dim& j, const Dim& i) {
       return element_of(hook, operand, i, j);
@@ -196,7 +195,8 @@ Number AttentionEmitter::weigh(Number score, Number peak) {
 Number AttentionEmitter::factor_for(Number total) {
   const Number inverse = total.like(1) / total;
   if (plan_.keys.is_static()) return inverse;
-  return formula::select(number(splat(*this, within(0, plan_.keys), lanes())), inverse, total.like(0));
+  return formula::select(number(splat(*this, within(0, plan_.keys), lanes())), inverse,
+                         total.like(0));
 }
 
 void tile_attention(const Anchored& anchored, const Attending& attending,

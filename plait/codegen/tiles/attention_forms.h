@@ -5,6 +5,8 @@
 // peak, the other two *decay*. So only one block's scores ever exist.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "plait/codegen/formula.h"
@@ -27,7 +29,7 @@ class AttentionEmitter : public TileEmitter {
 
   // At most `size` of [0, extent) from `first`, which is a multiple of that and lies within.
   Interval part_from(const Dim& first, int64_t size, const Dim& extent);
-  Dim rounded_up(const Dim& count, int64_t multiple) const {
+  static Dim rounded_up(const Dim& count, int64_t multiple) {
     return ceil_div(count, multiple) * multiple;
   }
   // Scratch for `lines` of the operand's, which `copy` can fill.
@@ -57,7 +59,9 @@ class AttentionEmitter : public TileEmitter {
   // `mask` is what `copy` made of the mask.
   Number with_mask(Number score, Number mask);
   // It passes over a NaN in `score`, which shows in the weights instead.
-  static Number raise(Number peak, Number score) { return formula::select(peak < score, score, peak); }
+  static Number raise(Number peak, Number score) {
+    return formula::select(peak < score, score, peak);
+  }
   // exp(score - peak).
   static Number weigh(Number score, Number peak);
   // What the sums are multiplied by in the end.

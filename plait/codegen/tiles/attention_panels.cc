@@ -1,11 +1,13 @@
 // Attention for many rows. Queries, scores and sums are all kept turned, with a lane for each row.
 // Both products then take keys and values as they lie, and the softmax never crosses lanes.
+#include <algorithm>
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "plait/codegen/tiles/attention_forms.h"
 
 namespace plait::codegen {
-int64_t aknob(const char* name, int64_t usual);
 namespace {
 
 using formula::Number;
@@ -24,12 +26,12 @@ class Panels {
         lanes_(out.lanes()),
         cells_(std::move(cells)),
         count_(ceil_div(plan_.rows, plan_.panel)),
-        padded_features_(out.rounded_up(plan_.features, lanes_)),
-        padded_width_(out.rounded_up(plan_.width, std::max(lanes_, kTallest))),
+        padded_features_(AttentionEmitter::rounded_up(plan_.features, lanes_)),
+        padded_width_(AttentionEmitter::rounded_up(plan_.width, std::max(lanes_, kTallest))),
         states_(turned(min(count_, plan_.most_panels) * state_rows())),
         scores_(turned(plan_.block)),
-        keys_(out.lines_for(kKey, plan_.block)),
-        values_(out.lines_for(kValue, plan_.block)),
+        keys_(out.lines_for(kKey, min(plan_.keys, plan_.block))),
+        values_(out.lines_for(kValue, min(plan_.keys, plan_.block))),
         results_(out.lines_for(kResult, lanes_)) {
     if (plan_.mask == Mask::kFull) mask_ = turned(plan_.block);
     if (plan_.mask == Mask::kByKey) mask_ = {out.scratch(plan_.block), 0, 0};
@@ -52,15 +54,20 @@ class Panels {
   struct Panel {
     // The same, without the first rows.
     Panel from(const Dim& lane) const {
-      return {{rows.begin + lane, rows.end}, queries.from(0, lane), sums.from(0, lane),
-              peak.from(0, lane),            total.from(0, lane),   mask.from(0, lane)};
+      return {{rows.begin + lane, rows.end},
+              queries.from(0, lane),
+              sums.from(0, lane),
+              peak.from(0, lane),
+              total.from(0, lane),
+              mask.from(0, lane)};
     }
 
     Interval rows;
     Rows queries, sums, peak, total, mask;
   };
 
-  // Those that a tile takes past the end of a block or a value hold anything, and go unused.
+  // Scratch with a column for each row of a panel. A tile may reach past the end of a block, a
+  // value or the rows. What it finds there is anything, and what it makes of that goes unused.
   Rows turned(const Dim& rows) { return {out_.scratch(rows * plan_.panel), 0, plan_.panel}; }
   Dim state_rows() const { return padded_features_ + padded_width_ + 2; }
 
@@ -140,12 +147,9 @@ class Panels {
 
   void add_products(RegisterTile& tile, const Dim& count, const Rows& right,
                     const std::function<Register(int, const Dim&)>& left) {
-    int64_t unroll = aknob("A_U", 1);
-    if (count % unroll != 0) unroll = 1;
-    out_.loop("k", {0, count}, count, unroll, [&](const Dim& k) {
-      for (int i = 0; i < unroll; ++i)
-      tile.add_product([&](int row) { return left(row, k + i); },
-                       [&](int vector) { return out_.load_number(right, k + i, vector * lanes_).reg; });
+    out_.loop("k", count, [&](const Dim& k) {
+      tile.add_product([&](int row) { return left(row, k); },
+                       [&](int vector) { return out_.load_number(right, k, vector * lanes_).reg; });
     });
   }
 
@@ -179,13 +183,14 @@ class Panels {
     out_.if_at_most(key + shape.rows, seen_by_all, raise_peaks);
     out_.if_less(seen_by_all, key + shape.rows, [&] {
       out_.loop("edge", {key, min(key + shape.rows, keys.size())}, plan_.block, 1,
-                [&](const Dim& own) { hide_later(panel, keys, own, peaks); });
+                [&](const Dim& own) { score_at_edge(panel, keys, own, peaks); });
     });
   }
 
-  // Hides one key from the rows that come before it, and raises the others' peaks.
-  void hide_later(const Panel& panel, const Interval& keys, const Dim& key,
-                  const std::vector<Register>& peaks) {
+  // For a key of a tile that the end of the block or the diagonal cuts. It is hidden from any rows
+  // that come before it, and raises the others' peaks.
+  void score_at_edge(const Panel& panel, const Interval& keys, const Dim& key,
+                     const std::vector<Register>& peaks) {
     for (size_t vector = 0; vector < peaks.size(); ++vector) {
       const Dim lane = vector * lanes_;
       Number score = out_.load_number(scores_, key, lane);

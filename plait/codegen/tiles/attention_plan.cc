@@ -1,15 +1,10 @@
 #include "plait/codegen/tiles/attention_plan.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "plait/graph/element.h"
 
 namespace plait::codegen {
-int64_t aknob(const char* name, int64_t usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoll(v) : usual;
-}
 
 AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const TileEmitter& out)
     : anchor(node), attending(given) {
@@ -46,18 +41,18 @@ AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const Til
 
   // Their heights divide the usual lengths and widths, which are powers of two.
   tile = out.processor().vector_registers >= 32 ? TileShape{8, 2} : TileShape{4, 3};
-  if (aknob("A_V", 0)) tile = {int(aknob("A_R", 0)), int(aknob("A_V", 0))};
   panel = int64_t{tile.vectors} * out.lanes();
   // A panel's scores then leave room in the first cache for its queries and sums.
-  block = aknob("A_B", 64);
+  block = 64;
   // The more rows share a copy of a block the better, while they stay in the second cache.
-  constexpr int64_t kMostRows = 512;
+  constexpr int64_t kMostRows = 256;
   constexpr int kUsualColumns = 128;
   const Dim columns = features + width;
-  const int64_t bytes = (columns.is_static() ? columns.value() : kUsualColumns) * out.dtype().bytes();
+  const int64_t bytes =
+      (columns.is_static() ? columns.value() : kUsualColumns) * out.dtype().bytes();
   const int64_t fitting = out.processor().second_cache_bytes / 4 / bytes;
-  most_panels = std::clamp(fitting, panel, aknob("A_M", kMostRows)) / panel;
-  few_rows = aknob("A_F", out.lanes() / 2);
+  most_panels = std::clamp(fitting, panel, kMostRows) / panel;
+  few_rows = out.lanes() / 2;
 }
 
 Index AttentionPlan::index_of(Operand operand, const Dim& batch, const Dim& line,

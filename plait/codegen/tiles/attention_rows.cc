@@ -2,6 +2,7 @@
 // times that they are read in place where they can be, a line after another.
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -9,7 +10,6 @@
 #include "plait/codegen/tiles/attention_forms.h"
 
 namespace plait::codegen {
-int64_t aknob(const char* name, int64_t usual);
 namespace {
 
 using formula::Number;
@@ -18,12 +18,8 @@ using loops::ScalarOp;
 using Mask = AttentionPlan::Mask;
 using enum AttentionPlan::Operand;
 
-// How many rows share each load of a key or a value.
-int choose_height(const Dim& rows) {
-  int height = 4;
-  while (rows % height != 0) --height;
-  return height;
-}
+// So many rows share each load of a key or a value.
+constexpr int64_t kTallest = 4;
 
 class FewRows {
  public:
@@ -31,7 +27,7 @@ class FewRows {
       : out_(out),
         plan_(out.plan()),
         lanes_(out.lanes()),
-        height_(choose_height(plan_.rows)),
+        height_(static_cast<int>(std::min(kTallest, plan_.few_rows))),
         queries_(out.lines_for(kQuery, plan_.few_rows)),
         sums_(out.lines_for(kResult, plan_.few_rows)),
         peaks_(table(plan_.few_rows, lanes_)),
@@ -39,7 +35,8 @@ class FewRows {
         decays_(table(height_, lanes_)),
         products_(table(height_, lanes_ * lanes_)),
         scores_(table(height_, plan_.block)) {
-    if (plan_.mask == Mask::kFull) mask_ = table(out.rounded_up(plan_.few_rows, lanes_), plan_.block);
+    if (plan_.mask == Mask::kFull)
+      mask_ = table(AttentionEmitter::rounded_up(plan_.few_rows, lanes_), plan_.block);
     if (plan_.mask == Mask::kByKey) mask_ = {out.scratch(plan_.block), 0, 0};
   }
 
@@ -60,9 +57,12 @@ class FewRows {
       if (plan_.mask != Mask::kNone)
         out_.copy(kMask, plan_.mask == Mask::kFull ? rows : Stretch{{0, 1}, 1, 1}, block, mask_);
       out_.loop("row", rows.part, plan_.rows, height_, [&](const Dim& top) {
-        score(top, block.size(), keys, values);
-        out_.loop("own", height_, [&](const Dim& own) { weigh(top, own, block); });
-        add_values(top, block.size(), values, keys);
+        const Interval cell = out_.part_from(top, height_, plan_.rows);
+        score(cell, block.size(), keys, values);
+        out_.loop("own", cell.size(), [&](const Dim& own) { weigh(top, own, block); });
+        for_each_tile(cell, [&](const Dim& own, int height) {
+          add_values(top, own, height, block.size(), values, keys.from(plan_.block, 0));
+        });
       });
     });
     out_.loop("row", plan_.rows, [&](const Dim& row) {
@@ -84,7 +84,7 @@ class FewRows {
   Rows fetch(AttentionPlan::Operand operand, const Interval& block) {
     if (const std::optional<Rows> all = out_.find_in_place(operand))
       return all->from(block.begin, 0);
-    const Rows to = out_.lines_for(operand, plan_.block);
+    const Rows to = out_.lines_for(operand, min(plan_.keys, plan_.block));
     out_.copy(operand, {block, plan_.keys, plan_.block}, {0, plan_.columns_of(operand)}, to);
     return to;
   }
@@ -96,10 +96,11 @@ class FewRows {
     return mask.defined() ? out_.select(mask, value, out_.vector_of(0)) : value;
   }
 
-  // Covers [0, extent) in runs of `most` vectors, and then in single ones. The last may have a mask.
+  // Covers [0, extent) in runs of `most` vectors, and then in single ones. The last may have a
+  // mask.
   using Run = std::function<void(const Dim& column, int vectors, Register mask)>;
   void cover_columns(const Dim& extent, int most, const Run& run) {
-    if (extent.is_static()) most = std::clamp<int>(static_cast<int>(std::min<int64_t>(extent.value() / lanes_, most)), 1, most);
+    if (extent.is_static()) most = static_cast<int>(std::clamp<int64_t>(extent / lanes_, 1, most));
     const Dim whole = extent - extent % (most * lanes_);
     out_.loop("column", {0, whole}, extent, most * lanes_,
               [&](const Dim& column) { run(column, most, {}); });
@@ -108,26 +109,55 @@ class FewRows {
     });
   }
 
+  // `own` is the distance of a tile's first row from the cell's.
+  void for_each_tile(const Interval& cell,
+                     const std::function<void(const Dim& own, int height)>& tile) {
+    const Dim count = cell.size();
+    if (count.is_static()) return tile(0, static_cast<int>(count.value()));
+    out_.if_equal(count, height_, [&] { tile(0, height_); });
+    // Else a tile for each bit that the count may have.
+    for (int bit = height_ / 2; plan_.rows % std::max(2 * bit, 1) != 0; bit /= 2)
+      out_.if_less(0, count / bit % 2, [&] { tile(count / (2 * bit) * (2 * bit), bit); });
+  }
+
+  // Loads a key or a value, and asks for the same place in the lines that are read next. A lone row
+  // takes its loads so fast that the processor's own guesses do as well.
+  Register load_ahead(const Rows& from, const Rows& next, const Dim& key, const Dim& column,
+                      Register mask, int height) {
+    if (height > 1 && out_.kernel().buffers[next.buffer].role == loops::Buffer::Role::kInput)
+      out_.prefetch(next.buffer, next.at(key, column), /*later=*/true);
+    return load(from, key, column, mask);
+  }
+
   // Each row and key gives a vector of products. A square of those is added up at once.
-  void score(const Dim& top, const Dim& count, const Rows& keys, const Rows& values) {
-    constexpr int kUnrolled = 4;
+  void score(const Interval& cell, const Dim& count, const Rows& keys, const Rows& next) {
     out_.loop("square", {0, count}, plan_.block, lanes_, [&](const Dim& first) {
-      out_.loop("key", out_.part_from(first, lanes_, count), plan_.block, 1, [&](const Dim& key) {
-        RegisterTile tile(out_, {height_, 1});
-        cover_columns(plan_.features, kUnrolled, [&](const Dim& column, int vectors, Register mask) {
-          for (int vector = 0; vector < vectors; ++vector) {
-            const Dim at = column + vector * lanes_;
-            if (aknob("A_P", 0) & 1) out_.prefetch(values.buffer, values.at(key, at), aknob("A_P", 0) & 4);
-            if (aknob("A_P", 0) & 8) out_.prefetch(keys.buffer, keys.at(key + aknob("A_D", 8), at), aknob("A_P", 0) & 4);
-            tile.add_product([&](int row) { return load(queries_, top + row, at, mask); },
-                             [&](int /*vector*/) { return load(keys, key, at, mask); });
-          }
+      const Interval square = out_.part_from(first, lanes_, count);
+      for_each_tile(cell, [&](const Dim& own, int height) {
+        out_.loop("key", square, plan_.block, 1, [&](const Dim& key) {
+          multiply(cell.begin + own, height, key, keys, next)
+              .store_to(products_.buffer, products_.at(own, (key - first) * lanes_),
+                        products_.stride);
         });
-        tile.store_to(products_.buffer, (key - first) * lanes_, products_.stride);
       });
-      out_.loop("own", height_,
+      out_.loop("own", cell.size(),
                 [&](const Dim& own) { out_.store_number(scores_, own, first, add_up(own)); });
     });
+  }
+
+  RegisterTile multiply(const Dim& first, int height, const Dim& key, const Rows& keys,
+                        const Rows& next) {
+    constexpr int kUnrolled = 4;
+    RegisterTile tile(out_, {height, 1});
+    cover_columns(plan_.features, kUnrolled, [&](const Dim& column, int vectors, Register mask) {
+      for (int vector = 0; vector < vectors; ++vector) {
+        const Dim at = column + vector * lanes_;
+        tile.add_product(
+            [&](int row) { return load(queries_, first + row, at, mask); },
+            [&](int /*vector*/) { return load_ahead(keys, next, key, at, mask, height); });
+      }
+    });
+    return tile;
   }
 
   // Lane i of the result is the sum of the row's vector i. This is `transpose_square`, but for
@@ -162,7 +192,8 @@ class FewRows {
     const Register peaks = out_.local(before.reg);
     for_each_vector([&](const Dim& key) {
       Number score = out_.load_number(scores_, own, key);
-      if (plan_.mask != Mask::kNone) score = out_.with_mask(score, out_.load_number(mask_, row, key));
+      if (plan_.mask != Mask::kNone)
+        score = out_.with_mask(score, out_.load_number(mask_, row, key));
       const Dim seen = plan_.keys_seen(row + 1) - block.begin - key;
       score = formula::select(out_.lanes_below(seen), score, out_.never());
       out_.store_number(scores_, own, key, score);
@@ -178,31 +209,32 @@ class FewRows {
     const Number decay = AttentionEmitter::weigh(before, peak);
     out_.store_number(peaks_, row, 0, peak);
     out_.store_number(decays_, own, 0, decay);
-    out_.store_number(totals_, row, 0,
-                      mul_add(out_.load_number(totals_, row, 0), decay, out_.number(out_.read(total))));
+    out_.store_number(
+        totals_, row, 0,
+        mul_add(out_.load_number(totals_, row, 0), decay, out_.number(out_.read(total))));
   }
 
-  void add_values(const Dim& top, const Dim& count, const Rows& values, const Rows& keys) {
-    constexpr unsigned kMostVectors = 8;
-    const unsigned fitting = out_.processor().vector_registers / 2 / height_;
-    const int most = static_cast<int>(
-        std::min(std::bit_floor(fitting), plan_.width.is_static() ? kMostVectors : kMostVectors / 2));
+  void add_values(const Dim& top, const Dim& own, int height, const Dim& count, const Rows& values,
+                  const Rows& next) {
+    // A width that is named may be too small for longer runs.
+    const int longest = plan_.width.is_static() ? 8 : 4;
+    const unsigned fitting = out_.processor().vector_registers / 2 / height;
+    const int most = std::min(static_cast<int>(std::bit_floor(fitting)), longest);
     cover_columns(plan_.width, most, [&](const Dim& column, int vectors, Register mask) {
-      RegisterTile tile(out_, {height_, vectors});
+      RegisterTile tile(out_, {height, vectors});
       out_.loop("key", {0, count}, plan_.block, 1, [&](const Dim& key) {
         tile.add_product(
-            [&](int row) { return out_.load_splat(scores_.buffer, scores_.at(row, key)); },
-            [&](int vector) { 
-            if (aknob("A_P", 0) & 2) out_.prefetch(keys.buffer, keys.at(key + plan_.block, column + vector * lanes_), aknob("A_P", 0) & 4);
-            if (aknob("A_P", 0) & 8) out_.prefetch(values.buffer, values.at(key + aknob("A_D", 8), column + vector * lanes_), aknob("A_P", 0) & 4);
-            return load(values, key, column + vector * lanes_, mask); });
+            [&](int row) { return out_.load_splat(scores_.buffer, scores_.at(own + row, key)); },
+            [&](int vector) {
+              return load_ahead(values, next, key, column + vector * lanes_, mask, height);
+            });
       });
+      const Rows sums = sums_.from(top + own, column);
       tile.for_each([&](int row, int vector) {
-        const Dim at = column + vector * lanes_;
-        out_.store_number(sums_, top + row, at,
-                          mul_add(out_.load_number(sums_, top + row, at),
-                                  out_.load_number(decays_, row, 0),
-                                  out_.number(tile.get(row, vector))));
+        out_.store_number(
+            sums, row, vector * lanes_,
+            mul_add(out_.load_number(sums, row, vector * lanes_),
+                    out_.load_number(decays_, own + row, 0), out_.number(tile.get(row, vector))));
       });
     });
   }
