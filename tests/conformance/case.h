@@ -95,6 +95,7 @@ Cases control_cases();
 Cases kernel_cases();
 Cases reduction_cases();
 Cases network_cases();
+Cases tile_cases();
 Cases library_cases();
 Cases known_answers();
 Cases random_graphs();

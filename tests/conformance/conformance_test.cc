@@ -106,6 +106,11 @@ TEST_P(Conformance, Networks) { expect_conforms(network_cases(), GetParam()); }
 TEST_P(Conformance, Library) { expect_conforms(library_cases(), GetParam()); }
 TEST_P(Conformance, RandomGraphs) { expect_conforms(random_graphs(), GetParam()); }
 
+// These are too large to interpret, and their tiles differ with the width of a vector.
+class Tiles : public Conformance {};
+
+TEST_P(Tiles, AreJoinedWithoutSeams) { expect_conforms(tile_cases(), GetParam()); }
+
 // These need no oracle, so the reference takes them too.
 class KnownAnswers : public Conformance {};
 
@@ -189,9 +194,15 @@ std::string test_name(const testing::TestParamInfo<std::string>& info) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Conformance,
-                         testing::Values("reference:loops", "cpu:generated", "cpu"), test_name);
+                         testing::Values("reference:loops", "cpu:generated", "cpu:onednn", "cpu"),
+                         test_name);
+INSTANTIATE_TEST_SUITE_P(On, Tiles,
+                         testing::Values("cpu:generated", "cpu:onednn", "cpu", "cpu:sse2",
+                                         "cpu:avx2", "cpu:wide"),
+                         test_name);
 INSTANTIATE_TEST_SUITE_P(On, KnownAnswers,
-                         testing::Values("reference", "reference:loops", "cpu:generated", "cpu"),
+                         testing::Values("reference", "reference:loops", "cpu:generated",
+                                         "cpu:onednn", "cpu"),
                          test_name);
 
 }  // namespace
