@@ -1,5 +1,5 @@
-// The CPU device's products and convolutions, against the reference device. Operands are small
-// whole numbers, so every order of summation gives the same result and comparisons are exact.
+// oneDNN's products and convolutions, against the reference device. Operands are small whole
+// numbers, so every order of summation gives the same result and comparisons are exact.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -18,6 +18,7 @@
 namespace plait {
 namespace {
 
+constexpr const char* kDevice = "cpu:onednn";
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr int kAnyCount = -1;
@@ -79,14 +80,14 @@ class OneDnn : public testing::Test {
   void check(int kernels, const Build& build, const std::vector<Sizes>& runs = {{}}) {
     const Ir ir = trace(build);
     SCOPED_TRACE(to_text(ir, {.max_elements = 1}));
-    Session cpu(ir, "cpu", {.threads = static_cast<int>(pick(1, 3)), .guard_buffers = true});
+    Session cpu(ir, kDevice, {.threads = static_cast<int>(pick(1, 3)), .guard_buffers = true});
     Session reference(ir, "reference");
     for (const Sizes& sizes : runs) {
       const TensorMap inputs = inputs_for(cpu, sizes);
       expect_equal(cpu.run(inputs).at("y"), reference.run(inputs).at("y"));
     }
     if (kernels == kAnyCount) return;
-    EXPECT_THAT(cpu.explain(), testing::HasSubstr("on cpu, oneDNN"));
+    EXPECT_THAT(cpu.explain(), testing::HasSubstr("on cpu:onednn, oneDNN"));
     EXPECT_EQ(cpu.report().kernels, kernels) << cpu.explain();
   }
 
@@ -278,12 +279,12 @@ TEST_F(OneDnn, RunsAResidualBlockAsOneKernelAConvolution) {
          {{"n", 1}, {"h", 3}, {"w", 30}}});
 }
 
-TEST_F(OneDnn, LeavesAHugeStrideToTheDecomposition) {
+TEST_F(OneDnn, LeavesAHugeStrideToGeneratedCode) {
   const Ir ir = trace([&] { return ops::conv(in({1, 8, 5}), fixed({8, 8, 3}), INT32_MAX); });
-  Session cpu(ir, "cpu");
+  Session cpu(ir, kDevice);
   const TensorMap inputs = inputs_for(cpu, {});
   expect_equal(cpu.run(inputs).at("y"), Session(ir, "reference").run(inputs).at("y"));
-  EXPECT_THAT(cpu.explain(), testing::HasSubstr("ops: Windows"));
+  EXPECT_THAT(cpu.explain(), testing::HasSubstr("on cpu:onednn, template"));
 }
 
 TEST_F(OneDnn, CutsLargeResultsIntoSlabsWithAShorterLast) {
@@ -304,7 +305,7 @@ TEST_F(OneDnn, SharesTheColumnsOfAFewRowsAmongThreads) {
         const Tensor y = ops::matmul(in({"n", 701}), operand({701, columns}, held));
         return ops::relu((y + in({columns}) + (in(y.shape()) + 1)) * 2);
       });
-      Session cpu(ir, "cpu", {.threads = 3, .guard_buffers = held == Held::kVariable});
+      Session cpu(ir, kDevice, {.threads = 3, .guard_buffers = held == Held::kVariable});
       Session reference(ir, "reference");
       for (const int64_t rows : {1, 6}) {
         const TensorMap inputs = inputs_for(cpu, {{"n", rows}});
@@ -341,7 +342,7 @@ TEST_F(OneDnn, FusedReluKeepsNanAndInfinityAndGivesPositiveZero) {
         return zero + in({9, 1, 1, 1}, "x");
       }};
   for (const Build& build : builds) {
-    Session session(trace([&] { return ops::relu(build()); }), "cpu");
+    Session session(trace([&] { return ops::relu(build()); }), kDevice);
     const Tensor y = session.run({{"x", tensor(values, {9, 1, 1, 1})}}).at("y");
     EXPECT_EQ(session.report().kernels, 1) << session.explain();
     expect_equal(y, tensor<float>({kNan, kNan, kInfinity, 0, 0, 0, 1e-30F, 0, 2}, {9, 1, 1, 1}));
@@ -357,7 +358,7 @@ TEST_F(OneDnn, KeepsEveryBitOfItsOperands) {
       return ops::matmul(in({64, 1}, "x"), held == Held::kConstant ? constant(w) : variable(w));
     };
     const TensorMap inputs = {{"x", tensor(std::vector(64, third), {64, 1})}};
-    EXPECT_THAT(Session(trace(build), "cpu").run(inputs).at("y").to_vector<float>(),
+    EXPECT_THAT(Session(trace(build), kDevice).run(inputs).at("y").to_vector<float>(),
                 testing::Each(third * third));
   }
 }
@@ -376,7 +377,7 @@ TEST_F(OneDnn, PacksAVariableAgainAfterEachWrite) {
         return apply(y);
       });
       std::vector<Session> cpu, reference;
-      cpu.emplace_back(ir, "cpu");
+      cpu.emplace_back(ir, kDevice);
       reference.emplace_back(ir, "reference");
       const TensorMap inputs = inputs_for(cpu[0], {});
       for (int step = 0; step < 30; ++step) {
@@ -395,7 +396,7 @@ TEST_F(OneDnn, PacksAVariableAgainAfterEachWrite) {
 
 TEST_F(OneDnn, SeesNewWeightsInTheSameInputArray) {
   const Ir ir = trace([&] { return ops::matmul(in({300, 8}), in({8, 8}, "w")); });
-  Session cpu(ir, "cpu"), reference(ir, "reference");
+  Session cpu(ir, kDevice), reference(ir, "reference");
   const TensorMap inputs = inputs_for(cpu, {});
   for (int run = 0; run < 2; ++run) {
     inputs.at("w").assign(numbers({8, 8}));
@@ -419,7 +420,7 @@ TEST_F(OneDnn, TakesBuffersAlignedOnlyToTheirElements) {
       const Tensor y = build();
       return ops::relu(y + in(y.shape()));
     });
-    Session cpu(ir, "cpu");
+    Session cpu(ir, kDevice);
     TensorMap inputs = inputs_for(cpu, {});
     for (auto& [name, data] : inputs) data = misaligned(data);
     const Tensor expected = Session(ir, "reference").run(inputs).at("y");
@@ -435,7 +436,7 @@ TEST_F(OneDnn, RunsFromManyThreadsAtOnce) {
     const Tensor z = ops::matmul(y, variable(numbers({16, 8})));
     return ops::matmul(z, ops::transpose(in({8, 12, 8}), {0, 2, 1}));
   });
-  Session cpu(ir, "cpu", {.threads = 2}), reference(ir, "reference");
+  Session cpu(ir, kDevice, {.threads = 2}), reference(ir, "reference");
   std::vector<std::jthread> threads;
   for (int64_t n = 1; n <= 4; ++n) {
     const TensorMap inputs = inputs_for(cpu, {{"n", n}});

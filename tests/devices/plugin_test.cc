@@ -123,7 +123,10 @@ class RemoteDevice final : public Device {
     if (region.name() == "number") throw 7;
     if (region.name() == "greedy") throw std::bad_alloc();
     if (region.name() == "reusing") return {.kind = Claim::Kind::kLibrary, .reusable_input = 0};
-    return {.kind = Claim::Kind::kGenerated, .channels_last = true, .reason = "by a whim", .choice = "it tossed a coin"};
+    return {.kind = Claim::Kind::kGenerated,
+            .channels_last = true,
+            .reason = "by a whim",
+            .choice = "it tossed a coin"};
   }
   std::vector<std::unique_ptr<CompiledKernel>> compile(std::span<const KernelSource> /*sources*/,
                                                        int /*threads*/) const override {
@@ -148,7 +151,12 @@ class RemoteDevice final : public Device {
   static inline std::weak_ptr<std::string> last_allocation;
 
  private:
-  DeviceInfo info_ = {.description = "far away", .host_memory = false, .processor = {.vector_bytes = 16, .vector_registers = 24, .first_cache_bytes = 1000, .second_cache_bytes = int64_t{1} << 33}};
+  DeviceInfo info_ = {.description = "far away",
+                      .host_memory = false,
+                      .processor = {.vector_bytes = 16,
+                                    .vector_registers = 24,
+                                    .first_cache_bytes = 1000,
+                                    .second_cache_bytes = int64_t{1} << 33}};
 };
 
 std::unique_ptr<Device> open_remote(const std::string& /*variant*/) {

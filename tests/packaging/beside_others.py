@@ -50,7 +50,7 @@ def use_plait(scale):
         x = plait.input(("n", 12), plait.float32, name="x")
         plait.output((ops.tanh(ops.matmul(x, plait.constant(W))) + 1) * scale, name="y")
     ir.save("model.plait")
-    session = plait.Session(plait.load("model.plait"), "cpu")
+    session = plait.Session(plait.load("model.plait"), "cpu:onednn")
     np.testing.assert_allclose(session.run({"x": X})["y"], EXPECTED * scale, atol=1e-4)
     np.testing.assert_raises(plait.Error, session.run, {"misspelt": X})
 

@@ -396,7 +396,7 @@ TEST(DataSizes, AProductTakesAnyCountOfRows) {
     expected[i] = std::max<int64_t>(expected[i] - residual[i], 0);
   }
   for (const bool fixed : {true, false}) {
-    Session session(built([&] {
+    const Ir ir = built([&] {
       const auto take = [&](const char* name) {
         return input(given.at(name).shape(), DType::kFloat32, name);
       };
@@ -406,12 +406,16 @@ TEST(DataSizes, AProductTakesAnyCountOfRows) {
       const Tensor product = ops::matmul(ops::index_select(take("x"), rows),
                                          fixed ? constant(given.at("w")) : weights);
       output(ops::relu(product + -ops::index_select(take("r"), rows)), "y");
-    }));
-    TensorMap inputs = given;
-    for (const int64_t count : {0, 1, 255, 256, 257, 271, 1037, 2047, 2100, 1037}) {
-      inputs["count"] = int64(count);
-      EXPECT_EQ(ids(session.run(inputs).at("y")),
-                Ids(expected.begin(), expected.begin() + count * kColumns));
+    });
+    for (const char* device : {"cpu:generated", "cpu:onednn"}) {
+      SCOPED_TRACE(device);
+      Session session(ir, device);
+      TensorMap inputs = given;
+      for (const int64_t count : {0, 1, 255, 256, 257, 271, 1037, 2047, 2100, 1037}) {
+        inputs["count"] = int64(count);
+        EXPECT_EQ(ids(session.run(inputs).at("y")),
+                  Ids(expected.begin(), expected.begin() + count * kColumns));
+      }
     }
   }
 }

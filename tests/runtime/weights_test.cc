@@ -19,7 +19,7 @@ int64_t resident_bytes() {
   return resident * getpagesize();
 }
 
-class Weights : public testing::Test {
+class Weights : public testing::TestWithParam<std::string> {
  protected:
   // Doubles a row of equal elements at each layer.
   Weights() {
@@ -45,37 +45,39 @@ class Weights : public testing::Test {
   std::string path_ = cat(testing::TempDir(), "plait-weights-", getpid(), ".plait");
 };
 
-TEST_F(Weights, AreResidentOnlyInTheirPackedForm) {
-  Session first(load(path_));  // Brings in the device's code.
+TEST_P(Weights, AreResidentOnlyInTheirPackedForm) {
+  Session first(load(path_), GetParam());  // Brings in the device's code.
   expect_right(first);
   for (const bool mmap : {false, true}) {
     const int64_t before = resident_bytes();
     const Ir ir = load(path_, {.mmap = mmap});
-    Session session(ir);
+    Session session(ir, GetParam());
     expect_right(session);
     EXPECT_LT(resident_bytes() - before, kWeightBytes * 5 / 4) << "mmap: " << mmap;
   }
 }
 
-TEST_F(Weights, StayInMemoryIfTheyCannotBeSpilled) {
+TEST_P(Weights, StayInMemoryIfTheyCannotBeSpilled) {
   for (const char* folder : {"", "/no/such/folder"}) {
     setenv("PLAIT_SPILL_DIR", folder, 1);
     const Ir ir = load(path_);
     unsetenv("PLAIT_SPILL_DIR");
     for (const Value* constant : ir.main_graph().constants())
       EXPECT_TRUE(constant->data.storage()->writable());
-    Session session(ir);
+    Session session(ir, GetParam());
     expect_right(session);
   }
 }
 
-TEST_F(Weights, OutliveTheirFile) {
+TEST_P(Weights, OutliveTheirFile) {
   const Ir ir = load(path_);
   std::ofstream(path_) << "overwritten in place";
-  Session(ir).save(path_);
-  Session session(load(path_));
+  Session(ir, GetParam()).save(path_);
+  Session session(load(path_), GetParam());
   expect_right(session);
 }
+
+INSTANTIATE_TEST_SUITE_P(Devices, Weights, testing::Values("cpu:generated", "cpu:onednn"));
 
 }  // namespace
 }  // namespace plait

@@ -226,10 +226,10 @@ TEST_P(InEachMode, ProducersWriteIntoTheirPartsOfAConcat) {
   }
 }
 
-// With this many rows, oneDNN packs its weights.
+// With this many rows, oneDNN packs its weights, as a template always does.
 TEST(Writes, AProductNeverUsesWeightsThatWerePackedBeforeAWrite) {
   const Tensor zeros = ops::zeros({64, 64}), ones = ops::full({64, 64}, 1.0);
-  Session session(built([&] {
+  const Ir ir = built([&] {
     const Tensor x = input({256, 64}, DType::kFloat32, "x");
     const Tensor written = variable(zeros, "written");
     const Tensor kept = variable(ones, "kept");
@@ -239,12 +239,16 @@ TEST(Writes, AProductNeverUsesWeightsThatWerePackedBeforeAWrite) {
     };
     const Tensor before = ops::matmul(x, written);
     output(ops::repeat(create_graph(turn, before), 2, {before}).front(), "y");
-  }));
+  });
   const TensorMap inputs = {{"x", ops::full({256, 64}, 1.0)}};
-  EXPECT_THAT(floats(session.run(inputs).at("y")), Each(64 * (0 + 1 + 2 + 2 * 1)));
-  EXPECT_THAT(floats(session.run(inputs).at("y")), Each(64 * (2 + 3 + 4 + 2 * 1)));
-  session.write("kept", ops::full({64, 64}, 5.0));
-  EXPECT_THAT(floats(session.run(inputs).at("y")), Each(64 * (4 + 5 + 6 + 2 * 5)));
+  for (const char* device : {"cpu:generated", "cpu:onednn"}) {
+    SCOPED_TRACE(device);
+    Session session(ir, device);
+    EXPECT_THAT(floats(session.run(inputs).at("y")), Each(64 * (0 + 1 + 2 + 2 * 1)));
+    EXPECT_THAT(floats(session.run(inputs).at("y")), Each(64 * (2 + 3 + 4 + 2 * 1)));
+    session.write("kept", ops::full({64, 64}, 5.0));
+    EXPECT_THAT(floats(session.run(inputs).at("y")), Each(64 * (4 + 5 + 6 + 2 * 5)));
+  }
 }
 
 // p *= 2; y = p + q; q += p; z = q - 1
