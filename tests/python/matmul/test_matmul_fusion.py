@@ -291,6 +291,15 @@ def test_explain_gives_the_method_and_why_it_was_chosen(plait_tool, tmp_path):
     assert f"chosen because {step['chosen_because']}\n" in told["explanation"]
 
 
+def test_a_long_sum_with_few_results_goes_to_the_library():
+    random = np.random.default_rng(0)
+    x, w = whole(random, (8, 20_000)), whole(random, (20_000, 8))
+    session = session_of(ops.matmul, x=x.shape, w=w.shape)
+    assert_same(session.run({"x": x, "w": w})["y"], x @ w)
+    assert methods_of(session) == ["oneDNN"]
+    assert "chosen because oneDNN shares out a long sum" in session.explain()
+
+
 def test_explain_says_why_a_library_refused():
     session = session_of(ops.matmul, "cpu:onednn", np.float64, x=(9, 64), w=(64, 64))
     assert methods_of(session) == ["template"]

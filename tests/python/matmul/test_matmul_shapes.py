@@ -256,3 +256,16 @@ def test_no_edge_touches_memory_outside_its_arrays(layout, device):
         )
         session.run({"x": x, "w": w}, outputs={"y": y})
         assert_product(y, view(x), view(w))
+
+
+@pytest.mark.parametrize("device", WIDTHS)
+@pytest.mark.parametrize(("rows", "dtype"), list(zip([2, 1, 1, 3], FLOATS, strict=True)), ids=str)
+def test_a_few_rows_read_their_weights_where_they_are(rows, dtype, device):
+    random = np.random.default_rng(10)
+    session = session_of(ops.matmul, device, dtype, x=(rows, "k"), w=("k", "n"))
+    for _, k, n in sizes(random, 30):
+        x, w = (
+            beside_a_locked_page(normal(random, shape, dtype), at_the_end=True)
+            for shape in ((rows, k), (k, n))
+        )
+        assert_product(session.run({"x": x, "w": w})["y"], x, w)
