@@ -23,14 +23,23 @@ std::string check_anchor(const Node& node, std::span<const Demand> demands, cons
   return codegen::can_follow(node, after) ? "" : "its user does not take its elements one by one";
 }
 
+// A product shares each element that it loads among many columns. A depthwise convolution does not,
+// so even light work would take longer than its multiplying.
+Cost most_cost_to_repeat(const Contraction& contraction) {
+  const auto is_own = [&](const Dim& dim) { return dim.contains(contraction.column); };
+  return std::ranges::any_of(contraction.left, is_own) ? Cost::kFree : Cost::kCheap;
+}
+
 std::string check_load_hook(const Node& node, const Demand& demand, const Kernel& kernel,
                             const Lineage& lineage) {
   const Node& anchor = *kernel.group.anchor;
-  const bool rereads = anchor.op->tiling_rule()(anchor).value().rereads(demand.hook);
+  const Tiling tiling = anchor.op->tiling_rule()(anchor).value();
+  const bool rereads = tiling.rereads(demand.hook);
   const Cost cost = node.op->cost();
   if (cost != Cost::kFree && lineage.ends_reduction_at <= node.id)
     return "it ends a reduction's kernel, which computes it once";
-  if (rereads && cost == Cost::kExpensive) return "its user would compute each element many times";
+  if (rereads && cost > most_cost_to_repeat(std::get<Contraction>(tiling.form)))
+    return "its user would compute each element many times";
   const auto divides = [&](const auto& atom) {
     return atom->kind == Atom::Kind::kDivide &&
            std::ranges::any_of(kernel.depth, [&](const Dim& k) { return atom->left.contains(k); });
