@@ -10,6 +10,7 @@ namespace {
 
 // Up to this many elements, the reference device answers sooner than a kernel compiles.
 constexpr int64_t kSmall = 4096;
+constexpr int64_t kMostPadding = 4;  // As a factor.
 
 bool has_named_dimension(const Attribute& attribute) {
   const auto* dim = std::get_if<Dim>(&attribute);
@@ -22,8 +23,9 @@ bool has_named_dimension(const Attribute& attribute) {
 std::optional<Tensor> fold(const Node& node) {
   const TensorType& type = node.output()->type;
   // A composite waits until it has expanded, since its parts may be far larger than it is.
-  if (!node.op->element_rule() || node.op->decomposition() || node.op->is_internal() || node.outputs.size() != 1 ||
-      !type.shape.is_static() || !std::ranges::all_of(node.inputs, &Value::is_constant) ||
+  if (!node.op->element_rule() || node.op->decomposition() || node.op->is_internal() ||
+      node.outputs.size() != 1 || !type.shape.is_static() ||
+      !std::ranges::all_of(node.inputs, &Value::is_constant) ||
       std::ranges::any_of(node.attributes,
                           [](const auto& entry) { return has_named_dimension(entry.second); })) {
     return std::nullopt;
@@ -39,7 +41,9 @@ std::optional<Tensor> fold(const Node& node) {
     return Tensor::from_storage(data.storage(), type, data.raw_data() - data.storage()->data());
   }
   const int64_t written = type.shape.numel().value();
-  if (written > std::max(read, node.op->cost() == Cost::kFree ? 1 : kSmall)) return std::nullopt;
+  // Weights that are padded a little can then take part in more folding.
+  const int64_t most = node.is("Pad") ? kMostPadding * read : read;
+  if (written > std::max(most, node.op->cost() == Cost::kFree ? 1 : kSmall)) return std::nullopt;
   try {
     const char* device = std::max(read, written) <= 2 * kSmall ? "reference" : "cpu";
     Tensor result = Executor::installed().run(*node.op, operands, node.attributes, device).front();

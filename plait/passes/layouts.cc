@@ -25,8 +25,8 @@ Ints order_by(const Ints& keys) {
   return order;
 }
 
-// The orders of a reshape's operand and result in which it is still a reshape. It turns runs of axes
-// into other runs, and each goes where its longest axis lay.
+// The orders of a reshape's operand and result in which it is still a reshape. It turns runs of
+// axes into other runs, and each goes where its longest axis lay.
 std::pair<Ints, Ints> reshape_orders(const Shape& from, const Shape& to, const Ints& order) {
   const Ints depths = inverse_permutation(order);
   Ints from_keys, to_keys;
@@ -40,7 +40,8 @@ std::pair<Ints, Ints> reshape_orders(const Shape& from, const Shape& to, const I
     }
     const auto length = [&](int64_t axis) { return from[axis].estimate(); };
     // New axes of extent 1 may be left over, and go first.
-    const int64_t key = begin == end ? -1 : depths[std::ranges::max(Ints::range(begin, end), {}, length)];
+    const int64_t key =
+        begin == end ? -1 : depths[std::ranges::max(Ints::range(begin, end), {}, length)];
     from_keys.resize(end, key);
     to_keys.resize(to_end, key);
     std::tie(begin, to_begin) = std::pair(end, to_end);
@@ -83,7 +84,9 @@ class Layouts {
     }
     if (node.op->cost() == Cost::kReduction && node.op->find_attribute("axes") != nullptr)
       return reorder_reduction(node, order);
-    const auto shape = [&](const char* name) { return node.attributes.get<Shape>(name).select(order); };
+    const auto shape = [&](const char* name) {
+      return node.attributes.get<Shape>(name).select(order);
+    };
     if (node.is("Pad"))
       return add(node, 1, order, order, {{"before", shape("before")}, {"after", shape("after")}});
     if (node.is("Slice")) {
@@ -106,13 +109,15 @@ class Layouts {
   // The largest operand that has an order decides.
   bool reorder_all_operands(const Node& node) {
     const auto weight = [&](const Value* input) {
-      const bool has_order = !orders_[input->id].empty() && input->shape().rank() == node.output()->shape().rank();
+      const bool has_order =
+          !orders_[input->id].empty() && input->shape().rank() == node.output()->shape().rank();
       return has_order ? input->shape().numel().estimate() : -1;
     };
     const Value* leader = std::ranges::max(node.inputs, {}, weight);
     if (weight(leader) < 0) return false;
     const Ints& order = orders_[leader->id];
-    return add(node, node.inputs.size(), order, order, node.is("Concat") ? moved_axis(node, order) : Attributes());
+    return add(node, node.inputs.size(), order, order,
+               node.is("Concat") ? moved_axis(node, order) : Attributes());
   }
 
   // A model may itself turn an image that it has worked on channels-last back to channels-first.
@@ -127,7 +132,8 @@ class Layouts {
     return false;
   }
 
-  // The view is never stored, so it needs only an order for its users. A window's axes go outermost.
+  // The view is never stored, so it needs only an order for its users. A window's axes go
+  // outermost.
   bool follow_windows(const Node& node, const Ints& order) {
     const Ints window = Ints::range(std::ssize(order), node.output()->shape().rank());
     set_order(node, Shape(window).append(order).sizes());
@@ -140,13 +146,16 @@ class Layouts {
     std::ranges::sort(moved);
     for (const int64_t axis : order) {
       if (!axes.contains(axis))
-        kept.push_back(axis - std::ranges::count_if(axes, [&](int64_t gone) { return gone < axis; }));
+        kept.push_back(axis -
+                       std::ranges::count_if(axes, [&](int64_t gone) { return gone < axis; }));
     }
-    return add(node, 1, order, node.attributes.get<bool>("keepdims") ? order : kept, {{"axes", moved}});
+    return add(node, 1, order, node.attributes.get<bool>("keepdims") ? order : kept,
+               {{"axes", moved}});
   }
 
   // Adds the node on its first `count` operands in the order `from`. Its result has the order `to`.
-  bool add(const Node& node, size_t count, const Ints& from, const Ints& to, const Attributes& changes) {
+  bool add(const Node& node, size_t count, const Ints& from, const Ints& to,
+           const Attributes& changes) {
     std::vector<Tensor> operands = rewriter_.operands(node);
     for (size_t i = 0; i < count; ++i) {
       Tensor& operand = operands[i];
@@ -158,7 +167,8 @@ class Layouts {
     Attributes attributes = node.attributes;
     for (const auto& [name, value] : changes) attributes.set(name, value);
     const Tensor result = record(*node.op, operands, std::move(attributes)).front();
-    rewriter_.map(node.output(), to.empty() ? result : ops::transpose(result, inverse_permutation(to)));
+    rewriter_.map(node.output(),
+                  to.empty() ? result : ops::transpose(result, inverse_permutation(to)));
     set_order(node, to);
     return true;
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "plait/graph/builder.h"
 #include "plait/graph/data_sizes.h"
 #include "plait/graph/op.h"
 #include "plait/graph/rewriter.h"
@@ -50,6 +51,16 @@ bool plainly_broadcasts(const Shape& shape, const Shape& to) {
                     [](const Dim& a, const Dim& b) { return a == 1 || a == b; });
 }
 
+bool moves_channels(const Value* value) {
+  return made_by(value, "Reshape") != nullptr || made_by(value, "Transpose") != nullptr ||
+         made_by(value, "Slice") != nullptr;
+}
+
+// `shape` with 1 for its first extent, and for those from `end` on.
+Shape leading(const Shape& shape, int end) {
+  return shape.slice(0, end).with(0, 1).append(Shape::filled(shape.rank() - end, 1));
+}
+
 class Simplifier {
  public:
   explicit Simplifier(const Graph& graph)
@@ -68,7 +79,7 @@ class Simplifier {
       const Value* result = nullptr;
       for (size_t side = 0; side < 2 && result == nullptr && (node.is("Add") || node.is("Mul"));
            ++side) {
-        if (uses_[node.inputs[side]->id] == 1)
+        if (has_one_user_back_to_conv(node.inputs[side]))
           result = fold_into_conv(node, operands[side], operands[1 - side]);
       }
       if (result == nullptr) result = add(*node.op, operands, rewriter_.attributes(node));
@@ -173,6 +184,7 @@ class Simplifier {
   // Null if no rule applies.
   const Value* rewrite(const Node& node) {
     if (node.inputs.empty()) return nullptr;
+    if (node.is("Conv")) return fold_repeated_bias(node);
     const Value* result =
         node.op->is_elementwise() ? rewrite_elementwise(node) : rewrite_movement(node);
     return result != nullptr && result->type == node.output()->type ? result : nullptr;
@@ -257,20 +269,96 @@ class Simplifier {
     return nullptr;
   }
 
-  // A convolution followed by a constant scale or shift for each channel, as from batch norm.
-  const Value* fold_into_conv(const Node& node, const Value* convolved, const Value* other) {
-    const Node* conv = made_by(convolved, "Conv");
-    if (conv == nullptr || !other->is_constant() || other->dtype() != other->dtype().arithmetic() ||
-        conv->attributes.get<bool>("channels_last") ||
-        !std::all_of(conv->inputs.begin() + 1, conv->inputs.end(),
-                     std::mem_fn(&Value::is_constant))) {
-      return nullptr;
+  // Of the old graph. Scales and shifts that lie between may have been folded already.
+  bool has_one_user_back_to_conv(const Value* value) const {
+    constexpr int kMostSteps = 16;
+    for (int step = 0; step < kMostSteps && uses_[value->id] == 1; ++step) {
+      const Node* node = value->producer;
+      if (node == nullptr || node->is("Conv")) return node != nullptr;
+      if (!moves_channels(value) && !node->is("Add") && !node->is("Mul")) return false;
+      const auto size = [](const Value* input) { return input->shape().numel().estimate(); };
+      value = std::ranges::max(node->inputs, {}, size);
     }
-    Values operands = conv->inputs;
-    const Shape ones = Shape::filled(convolved->shape().size(), 1);
-    const Dim channels = convolved->shape()[1];
-    if (!plainly_broadcasts(other->shape(), ones.with(1, channels)) ||
-        other->shape().numel() != channels)
+    return false;
+  }
+
+  // A convolution followed by a constant scale or shift for each channel, as from batch norm. Views
+  // may lie between, as they do in a transposed convolution.
+  const Value* fold_into_conv(const Node& node, const Value* convolved, const Value* other) {
+    const Shape& shape = convolved->shape();
+    if (!other->is_constant() || other->dtype() != other->dtype().arithmetic() || shape.rank() < 2)
+      return nullptr;
+    const Shape per_channel = Shape::filled(shape.size(), 1).with(1, shape[1]);
+    if (!plainly_broadcasts(other->shape(), per_channel) || other->shape().numel() != shape[1])
+      return nullptr;
+    return fold_through_views(node, convolved, reshape(other, per_channel));
+  }
+
+  // `other` has the rank of `value`.
+  const Value* fold_through_views(const Node& node, const Value* value, const Value* other) {
+    if (const Node* conv = made_by(value, "Conv")) return fold_into_weights(node, *conv, other);
+    if (!moves_channels(value)) return nullptr;
+    const Node& view = *value->producer;
+    const Value* before = before_view(view, other);
+    const Value* folded =
+        before != nullptr ? fold_through_views(node, view.inputs.front(), before) : nullptr;
+    return folded != nullptr ? add(*view.op, {folded}, view.attributes) : nullptr;
+  }
+
+  // The constant that broadcasts to the view's operand as `other` does to its result, or null.
+  const Value* before_view(const Node& view, const Value* other) {
+    const Shape &from = view.inputs.front()->shape(), &to = view.output()->shape();
+    if (view.is("Transpose")) {
+      const Ints undone = inverse_permutation(view.attributes.get<Ints>("permutation"));
+      return add(*view.op, {other}, {{"permutation", undone}});
+    }
+    if (view.is("Slice")) {
+      const Ints& steps = view.attributes.get<Ints>("steps");
+      for (int axis = 0; axis < to.rank(); ++axis) {
+        if (other->shape()[axis] != 1 && (from[axis] != to[axis] || steps[axis] != 1))
+          return nullptr;
+      }
+      return other;
+    }
+    // A reshape must turn some axes after the batch into those along which `other` changes.
+    if (from.empty() || from[0] != to[0] || other->shape()[0] != 1) return nullptr;
+    for (int end = 2; end <= to.rank() && to.slice(1, end).is_static(); ++end) {
+      if (other->shape().slice(end, to.rank()).numel() != 1) continue;
+      for (int from_end = 2; from_end <= from.rank(); ++from_end) {
+        if (from.slice(1, from_end).numel() != to.slice(1, end).numel()) continue;
+        return reshape(repeated(other, leading(to, end)), leading(from, from_end));
+      }
+    }
+    return nullptr;
+  }
+
+  // A constant, broadcast. `fold` leaves alone a view that repeats.
+  const Value* repeated(const Value* value, const Shape& shape) {
+    if (value->shape() == shape) return value;
+    const std::vector<Tensor> results = Executor::installed().run(
+        op_named("BroadcastTo"), {value->data}, {{"shape", shape}}, "reference");
+    return rewriter_.graph().add_constant(results.front());
+  }
+
+  // A transposed convolution repeats its bias for each phase.
+  const Value* fold_repeated_bias(const Node& conv) {
+    const Node* flat = conv.inputs.size() == 3 ? made_by(conv.inputs[2], "Reshape") : nullptr;
+    const Node* broadcast = flat != nullptr ? made_by(flat->inputs[0], "BroadcastTo") : nullptr;
+    if (broadcast == nullptr || !broadcast->inputs[0]->is_constant() ||
+        !conv.inputs[1]->is_constant() || !broadcast->output()->shape().is_static() ||
+        conv.inputs[1]->shape().numel() == 0)
+      return nullptr;
+    const Value* bias = reshape(repeated(broadcast->inputs[0], broadcast->output()->shape()),
+                                flat->output()->shape());
+    return add(*conv.op, {conv.inputs[0], conv.inputs[1], bias}, conv.attributes);
+  }
+
+  const Value* fold_into_weights(const Node& node, const Node& conv, const Value* other) {
+    const Shape ones = Shape::filled(other->shape().size(), 1);
+    const Dim channels = conv.output()->shape()[1];
+    Values operands = conv.inputs;
+    if (conv.attributes.get<bool>("channels_last") || !operands[1]->is_constant() ||
+        other->shape() != ones.with(1, channels))
       return nullptr;
     const Value* per_channel = reshape(other, {channels});
     if (node.is("Mul"))
@@ -282,8 +370,8 @@ class Simplifier {
     } else if (node.is("Add")) {
       operands.push_back(per_channel);
     }
-    const OriginScope origin(*conv);
-    return add(*conv->op, std::move(operands), conv->attributes);
+    const OriginScope origin(conv);
+    return add(*conv.op, std::move(operands), conv.attributes);
   }
 
   Rewriter rewriter_;

@@ -26,6 +26,19 @@ std::vector<bool> find_stored(const Graph& graph) {
   return stored;
 }
 
+// By value: whether it is a convolution's result, or elementwise work that its kernel can do.
+std::vector<bool> find_convolved(const Graph& graph) {
+  std::vector<bool> convolved(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    const auto follows = [&](const Value* input) { return convolved[input->id]; };
+    if (node.placement.tiled
+            ? node.is("Conv")
+            : node.op->is_elementwise() && std::ranges::any_of(node.inputs, follows))
+      convolved[node.output()->id] = true;
+  }
+  return convolved;
+}
+
 bool is_worth_splitting(const Node& concat, bool stored) {
   if (concat.placement.library) return false;
   const Shape& shape = concat.output()->shape();
@@ -44,9 +57,14 @@ bool is_worth_splitting(const Node& concat, bool stored) {
 
 GraphPtr split_concats(const Graph& graph) {
   const std::vector<bool> stored = find_stored(graph);
+  // A template can store into a part of the result, but cannot join a concat's kernel.
+  const std::vector<bool> convolved = find_convolved(graph);
+  const auto is_convolved = [&](const Value* input) { return convolved[input->id]; };
   Rewriter rewriter(graph);
   return rewriter.run([&](const Node& node) {
-    if (!node.is("Concat") || !is_worth_splitting(node, stored[node.output()->id]))
+    if (!node.is("Concat") ||
+        !is_worth_splitting(
+            node, stored[node.output()->id] || std::ranges::any_of(node.inputs, is_convolved)))
       return rewriter.copy(node);
     const Shape& shape = node.output()->shape();
     const auto axis = node.attributes.get<int64_t>("axis");
