@@ -3,6 +3,7 @@
 
 #include "plait/codegen/loop_facts.h"
 #include "plait/codegen/schedule.h"
+#include "plait/core/error.h"
 
 namespace plait::codegen {
 namespace {
@@ -79,8 +80,13 @@ void merge(Instruction& loop, bool handwritten) {
   if (handwritten && !walks_memory(inner)) return;
   const Dim both = Dim::index(loop.variable.atom()->name + 'm', loop.end * inner.end);
   Block body = inner.body;
-  substitute(body, loop.variable, both / inner.end);
-  substitute(body, inner.variable, both % inner.end);
+  try {
+    substitute(body, loop.variable, both / inner.end);
+    substitute(body, inner.variable, both % inner.end);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kValue) throw;
+    return;  // Only divisions that do not cancel can outgrow the limit on expressions.
+  }
   if (any_quotient(body, both, [](const Atom&) { return true; })) return;
   loop = make_loop(both, loop.parallel, std::move(body));
 }

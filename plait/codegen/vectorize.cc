@@ -41,6 +41,20 @@ bool waits_for_elements(const Instruction& loop, const Survey& survey) {
          picks_by_data(loop);
 }
 
+// Whether the loop is an outer one of a plain nest, and its turns store whole pages apart. Their
+// lines fall in one set of each cache, so lanes would evict each other's before they were full.
+bool stores_pages_apart(const loops::Kernel& kernel, const Instruction& loop) {
+  constexpr int64_t kPageBytes = 4096;
+  const auto is_serial = [](const Instruction& inner) { return is_loop(inner) && !inner.parallel; };
+  if (!any_within(loop.body, is_loop) || any_within(loop.body, is_serial)) return false;
+  return any_within(loop.body, [&](const Instruction& store) {
+    if (store.opcode != Opcode::kStore) return false;
+    const Dim stride = affine_strides(store.index, {loop.variable}).value_or(Shape{0}).front();
+    return stride.is_static() && stride != 0 &&
+           stride * kernel.buffers[store.buffer].dtype.bytes() % kPageBytes == 0;
+  });
+}
+
 // Each loop that is tried rebuilds all those within it, so the outer ones of a deep nest are not.
 bool is_deep(const Instruction& instruction, int most_loops = 12) {
   if (is_loop(instruction) && --most_loops < 0) return true;
@@ -69,6 +83,7 @@ class Vectorizer {
     Choice inner = around(loop, std::move(body));
     if (settled || is_deep(loop)) return inner;
     if (by_user_) return cheaper(users_loop(loop), std::move(inner));
+    if (stores_pages_apart(out_.kernel(), loop)) return inner;
     const Survey survey(out_.kernel(), loop);
     if (!survey.possible || waits_for_elements(loop, survey)) return inner;
     const int lanes = lanes_for(survey);
