@@ -52,10 +52,13 @@ class ConvAxes {
 
   // The element of `x` that the window at `place` has at `tap`. It may be padding.
   Index source(const Dim& item, const Dim& channel, const Index& place, const Index& tap) const {
-    const auto get = [&](const char* name, size_t i) { return node_.attributes.get<Ints>(name)[i]; };
+    const auto get = [&](const char* name, size_t i) {
+      return node_.attributes.get<Ints>(name)[i];
+    };
     Index index = {item, channel};
     for (size_t i = 0; i < place.size(); ++i)
-      index.push_back(place[i] * get("strides", i) + tap[i] * get("dilations", i) - get("padding", i));
+      index.push_back(place[i] * get("strides", i) + tap[i] * get("dilations", i) -
+                      get("padding", i));
     return arranged(index);
   }
 
@@ -63,7 +66,8 @@ class ConvAxes {
     const Ints& padding = node_.attributes.get<Ints>("padding");
     Ints axes;
     for (int i = 0; i < rank_ - 2; ++i) {
-      if (padding[i] + padding[rank_ - 2 + i] > 0) axes.push_back(inverse_permutation(order_)[2 + i]);
+      if (padding[i] + padding[rank_ - 2 + i] > 0)
+        axes.push_back(inverse_permutation(order_)[2 + i]);
     }
     return axes;
   }
@@ -95,8 +99,8 @@ loops::Register conv_element(Element& e) {
   return e.count() == 3 ? out.apply(ScalarOp::kAdd, {sum, e.load(2, {channel})}) : sum;
 }
 
-// With so few channels, testing each tap for padding would take longer than multiplying it. A padded
-// copy also puts the taps along a line side by side.
+// With so few channels, testing each tap for padding would take longer than multiplying it. A
+// padded copy also puts the taps along a line side by side.
 bool is_better_padded_first(const Shape& weight, int64_t groups, const Ints& padding) {
   constexpr int64_t kFewChannels = 7;
   return std::ranges::max(padding) > 0 && groups == 1 && provably_at_most(weight[1], kFewChannels);
@@ -126,16 +130,16 @@ std::optional<Tiling> conv_tiling(const Node& node) {
   const Dim batch = index_over({narrow ? 1 : groups}, "g")[0];
   const Dim column = index_over({narrow ? weight[0] : outputs}, "c")[0];
   const Dim channel = batch * outputs + column, group = narrow ? column / outputs : batch;
-  return Tiling{Contraction{
-      .batch = {batch},
-      .rows = rows,
-      .depth = tap.append({inner}),
-      .column = column,
-      .result = axes.arranged(Index{rows[0], channel}.append(place)),
-      .left = axes.source(rows[0], group * weight[1] + inner, place, tap),
-      .right = Index{channel, inner}.append(tap),
-      .addend = node.inputs.size() == 3 ? std::optional(Index{channel}) : std::nullopt,
-      .padded_axes = axes.padded_axes()}};
+  return Tiling{
+      Contraction{.batch = {batch},
+                  .rows = rows,
+                  .depth = tap.append({inner}),
+                  .column = column,
+                  .result = axes.arranged(Index{rows[0], channel}.append(place)),
+                  .left = axes.source(rows[0], group * weight[1] + inner, place, tap),
+                  .right = Index{channel, inner}.append(tap),
+                  .addend = node.inputs.size() == 3 ? std::optional(Index{channel}) : std::nullopt,
+                  .padded_axes = axes.padded_axes()}};
 }
 
 // For each item and group, the weights times a matrix that has a window in each column.

@@ -1,8 +1,9 @@
 // Transposed convolution, as one ordinary convolution whose results are interleaved.
 //
-// Along an axis, element `i` and tap `t` meet at position `i * stride + t * dilation`. Taps that lie
-// `stride` apart share a *phase*: they meet elements at the same offset within each stride. So each
-// phase is an ordinary convolution with a short window, and the phases are its output channels.
+// Along an axis, element `i` and tap `t` meet at position `i * stride + t * dilation`. Taps that
+// lie `stride` apart share a *phase*: they meet elements at the same offset within each stride. So
+// each phase is an ordinary convolution with a short window, and the phases are its output
+// channels.
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -114,8 +115,9 @@ Tensor convolve_phases(Tensor x, const Tensor& weight, const OptionalOperand& bi
   }
   OptionalOperand repeated = bias;
   if (const Dim& outputs = weight.shape()[1]; bias && phases > 1) {
-    repeated = reshape(broadcast_to(reshape(*bias, {groups, 1, outputs}), {groups, phases, outputs}),
-                       {groups * phases * outputs});
+    repeated =
+        reshape(broadcast_to(reshape(*bias, {groups, 1, outputs}), {groups, phases, outputs}),
+                {groups * phases * outputs});
   }
   return conv(x, split_into_phases(weight, groups, axes), 1, padding, dilations, groups, repeated);
 }
@@ -133,7 +135,8 @@ Tensor interleave_phases(Tensor y, int64_t groups, const Dim& outputs,
       order.insert(order.end(), {3 + count + i, 2 + i});
     }
     y = transpose(reshape(y, split.append({outputs}).append(y.shape().slice(2, y.rank()))), order);
-    for (int64_t i = 0; i < count; ++i) y = pad_axis(y, 4 + 2 * i, 0, axes[i].stride - axes[i].phases);
+    for (int64_t i = 0; i < count; ++i)
+      y = pad_axis(y, 4 + 2 * i, 0, axes[i].stride - axes[i].phases);
     y = reshape(y, merged);
   }
   for (int64_t i = 0; i < count; ++i) {
@@ -142,9 +145,11 @@ Tensor interleave_phases(Tensor y, int64_t groups, const Dim& outputs,
     if (own.is_skewed()) {
       const int64_t inverse = inverse_modulo(own.dilation, own.stride);
       first = own.cut / own.spacing;
-      const Tensor position = arange(first, (own.cut + own.size - 1) / own.spacing + 1, DType::kInt64);
+      const Tensor position =
+          arange(first, (own.cut + own.size - 1) / own.spacing + 1, DType::kInt64);
       const Tensor phase = remainder(remainder(position, own.stride) * inverse, own.stride);
-      y = index_select(y, position - phase * (own.dilation - 1) - own.first_place * own.stride, 2 + i);
+      y = index_select(y, position - phase * (own.dilation - 1) - own.first_place * own.stride,
+                       2 + i);
     }
     y = crop(spaced(y, 2 + i, own.spacing), 2 + i, own.cut - first * own.spacing, own.size);
   }
@@ -159,7 +164,9 @@ Tensor convolve_transposed(const Operands& operands, int64_t groups,
   if (!bias || std::ranges::none_of(axes, &Phased::has_gaps))
     return interleave_phases(convolve_phases(x, weight, bias, groups, axes), groups, outputs, axes);
   // The gaps need the bias too, so it comes last, and the sums must not round before it.
-  const auto wide = [&](const Operand& operand) { return with_dtype(operand, x.dtype().arithmetic()); };
+  const auto wide = [&](const Operand& operand) {
+    return with_dtype(operand, x.dtype().arithmetic());
+  };
   const Tensor sums = convolve_transposed({wide(x), wide(weight)}, groups, axes);
   const Shape per_channel = Shape::filled(x.rank() - 1, 1).with(0, groups * outputs);
   return with_dtype(sums + reshape(wide(*bias), per_channel), x.dtype()).to_tensor();
@@ -187,16 +194,18 @@ Tensor conv_transpose(const Operand& x, const Operand& weight, const Ints& strid
         "the channels do not divide into ", groups, " groups");
   if (bias) {
     const Dim outputs = weight.shape()[1] * groups;
-    check(bias->rank() == 1 && (!(bias->shape()[0] - outputs).is_static() || bias->shape()[0] == outputs),
-          "bias needs an element for each of ", outputs, " output channels, but has shape ", bias->shape());
+    check(bias->rank() == 1 &&
+              (!(bias->shape()[0] - outputs).is_static() || bias->shape()[0] == outputs),
+          "bias needs an element for each of ", outputs, " output channels, but has shape ",
+          bias->shape());
   }
   const size_t count = x.shape().size() - 2;
   const auto parameter = [&](const char* name, const Ints& given, size_t entries, int64_t least) {
     Ints values = spread(given.empty() ? least : given, count);
     if (values.size() * 2 == entries) values = Shape(values).append(values).sizes();
     const auto valid = [&](int64_t value) { return value >= least && value <= kLargestParameter; };
-    check(values.size() == entries && std::ranges::all_of(values, valid), name, " needs ", entries, " entries from ", least,
-          " to ", kLargestParameter, ", but is ", given);
+    check(values.size() == entries && std::ranges::all_of(values, valid), name, " needs ", entries,
+          " entries from ", least, " to ", kLargestParameter, ", but is ", given);
     return values;
   };
   const Ints strides = parameter("stride", stride, count, 1);

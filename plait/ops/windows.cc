@@ -61,7 +61,8 @@ Shape apply_pad_type(std::string_view function, const Operand& x, const Shape& w
                      const std::string& pad_type, Attributes& attributes) {
   choose(function, "pad_type", pad_type, {"not_set", "valid", "same_upper", "same_lower"});
   if (pad_type == "not_set") return {};
-  if (const Ints& given = attributes.get<Ints>("padding"); std::ranges::count(given, 0) != std::ssize(given)) {
+  if (const Ints& given = attributes.get<Ints>("padding");
+      std::ranges::count(given, 0) != std::ssize(given)) {
     refuse(ErrorKind::kValue, function,
            cat("pad_type ", quote(pad_type), " decides the padding, but it is given as ", given),
            x);
