@@ -2,6 +2,7 @@
 // Both products then take keys and values as they lie, and the softmax never crosses lanes.
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -132,9 +133,11 @@ class Panels {
     out_.loop("key", {0, keys.size()}, plan_.block, shape.rows,
               [&](const Dim& key) { score(panel, keys, key, shape, peaks); });
     const std::vector<Number> decays = weigh(panel, keys.size(), peaks);
+    const std::optional<Rows> next_values = next_block(kValue, keys);
     out_.loop("column", {0, plan_.width}, plan_.width, shape.rows, [&](const Dim& column) {
       RegisterTile tile(out_, shape);
       add_products(tile, keys.size(), scores_, [&](int row, const Dim& key) {
+        if (row == 0) prefetch(next_values, key, column);
         return out_.load_splat(values_.buffer, values_.at(key, column + row));
       });
       tile.for_each([&](int row, int vector) {
@@ -143,6 +146,19 @@ class Panels {
                           mul_add(before, decays[vector], out_.number(tile.get(row, vector))));
       });
     });
+  }
+
+  // Where the next copy will read, or else the last one did. Each turn of a tile asks for a part of
+  // it, which then arrives while the multipliers are busy.
+  std::optional<Rows> next_block(AttentionPlan::Operand operand, const Interval& keys) {
+    const std::optional<Rows> all = out_.find_in_place(operand);
+    if (!all || provably_at_most(plan_.keys, plan_.block)) return std::nullopt;
+    const Dim first = max(min(keys.begin, plan_.keys - 2 * plan_.block) + plan_.block, 0);
+    return all->from(out_.let("next", first, plan_.keys), 0);
+  }
+
+  void prefetch(const std::optional<Rows>& block, const Dim& key, const Dim& column) {
+    if (block) out_.prefetch(block->buffer, block->at(key, column), /*later=*/true);
   }
 
   void add_products(RegisterTile& tile, const Dim& count, const Rows& right,
@@ -157,7 +173,9 @@ class Panels {
   void score(const Panel& panel, const Interval& keys, const Dim& key, TileShape shape,
              const std::vector<Register>& peaks) {
     RegisterTile tile(out_, shape);
+    const std::optional<Rows> next_keys = next_block(kKey, keys);
     add_products(tile, plan_.features, panel.queries, [&](int row, const Dim& feature) {
+      if (row == 0) prefetch(next_keys, key + feature % shape.rows, feature);
       return out_.load_splat(keys_.buffer, keys_.at(key + row, feature));
     });
     const auto score_at = [&](int row, int vector) { return out_.number(tile.get(row, vector)); };

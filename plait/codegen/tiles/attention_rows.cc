@@ -19,7 +19,7 @@ using Mask = AttentionPlan::Mask;
 using enum AttentionPlan::Operand;
 
 // So many rows share each load of a key or a value.
-constexpr int64_t kTallest = 4;
+constexpr int kTallest = 4;
 
 class FewRows {
  public:
@@ -27,7 +27,7 @@ class FewRows {
       : out_(out),
         plan_(out.plan()),
         lanes_(out.lanes()),
-        height_(static_cast<int>(std::min(kTallest, plan_.few_rows))),
+        height_(static_cast<int>(std::bit_floor(std::min<uint64_t>(kTallest, plan_.few_rows)))),
         queries_(out.lines_for(kQuery, plan_.few_rows)),
         sums_(out.lines_for(kResult, plan_.few_rows)),
         peaks_(table(plan_.few_rows, lanes_)),
