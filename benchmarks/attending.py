@@ -96,7 +96,7 @@ def memory_of_a_layer(length: int, threads: int) -> tuple[int, int]:
 
 
 def growth(threads: int) -> Iterator[Size]:
-    """Each length against the shortest, in proportion. A square would be 8 times that at the end."""
+    """Each length against the shortest, in proportion. A square would end at 8 times that."""
     _, idle = memory_of_a_layer(16, threads)
     arenas, peaks = zip(*(memory_of_a_layer(length, threads) for length in LENGTHS), strict=True)
     for kind, sizes, goal in [

@@ -10,7 +10,7 @@ import plait
 from tests.python.support import build
 
 FULL = os.environ.get("PLAIT_TEST_FULL") == "1"
-# One for each width of vector. `cpu:generated` repeats one of them, but with this processor's tuning.
+# One for each width of vector.
 WIDTHS = ["cpu:sse2", "cpu:avx2", "cpu:wide"]
 DEVICES = ["cpu", "cpu:generated", *WIDTHS]
 
