@@ -92,11 +92,13 @@ TEST(Fuse, StoresWhatWouldBeComputedAgainAndSaysWhy) {
   EXPECT_THAT(crossing.steps[0].reason, HasSubstr("rows"));
 }
 
+// No template takes integers.
 TEST(Fuse, AGeneratedConvCopiesItsWindowsOnlyIfManyChannelsReadThem) {
   const auto kernels = [](int64_t channels) {
-    return kernels_of(
-        plan_of([&] { return ops::conv(floats({"n", 4, 9, 9}), floats({channels, 4, 3, 3})); },
-                "cpu:generated"));
+    return kernels_of(plan_of([&] {
+      return ops::conv(input({"n", 4, 9, 9}, DType::kInt32),
+                       input({channels, 4, 3, 3}, DType::kInt32));
+    }));
   };
   EXPECT_THAT(kernels(2), ElementsAre(HasSubstr("MatMul")));
   EXPECT_THAT(kernels(64), ElementsAre("Windows Transpose", HasSubstr("MatMul")));
@@ -114,13 +116,20 @@ TEST(Fuse, ALongChainIsCutIntoKernelsOfBoundedSize) {
   EXPECT_LT(plan.steps.size(), 20U);
 }
 
+Tensor layer_between_others() {
+  const Tensor flat = ops::flatten(ops::tanh(floats({"n", 8, 8})));
+  const Tensor weight = constant(tensor(std::vector<float>(64UL * 32, 1), {64, 32}));
+  return ops::tanh(ops::matmul(ops::reshape(flat, {-1, 64}), weight) + floats({32}));
+}
+
 TEST(Fuse, ALibraryTakesItsEpilogueAndAStoredReshapeIsFree) {
-  const Plan plan = plan_of([] {
-    const Tensor flat = ops::flatten(ops::tanh(floats({"n", 8, 8})));
-    const Tensor weight = constant(tensor(std::vector<float>(64UL * 32, 1), {64, 32}));
-    return ops::tanh(ops::matmul(ops::reshape(flat, {-1, 64}), weight) + floats({32}));
-  });
-  EXPECT_THAT(kernels_of(plan), ElementsAre("Tanh", HasSubstr("MatMul Add"), "Tanh"));
+  EXPECT_THAT(kernels_of(plan_of(layer_between_others, "cpu:onednn")),
+              ElementsAre("Tanh", HasSubstr("MatMul Add"), "Tanh"));
+}
+
+TEST(Fuse, ATemplateTakesWhatComesBeforeAndAfter) {
+  EXPECT_THAT(kernels_of(plan_of(layer_between_others, "cpu:generated")),
+              ElementsAre("Tanh Reshape MatMul Add Tanh"));
 }
 
 TEST(Lower, ContiguousAxesBecomeOneVectorLoop) {
