@@ -4,6 +4,7 @@
 // their loads, so they also name their axes by role. Nothing here depends on a device.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <variant>
 
@@ -16,6 +17,18 @@ namespace plait {
 struct Contraction {
   // The depth's variables but for the last. For a convolution, they pick a place in the window.
   Index taps() const { return depth.slice(0, depth.rank() - 1); }
+
+  // The batch's variables that `right` holds.
+  Index right_batch() const {
+    Index held = batch;
+    std::erase_if(held, [&](const Dim& variable) {
+      return std::ranges::none_of(right, [&](const Dim& dim) { return dim.contains(variable); });
+    });
+    return held;
+  }
+  bool is_depthwise() const {
+    return std::ranges::any_of(left, [&](const Dim& dim) { return dim.contains(column); });
+  }
 
   // Variables, made by `index_over`. The result has one element for each batch, row and column.
   // `depth` has at least one axis.
@@ -42,8 +55,7 @@ struct Tiling {
   // Whether it reads each element of an operand at several of its own indices, as windows do.
   bool rereads(size_t operand) const {
     const auto* contraction = std::get_if<Contraction>(&form);
-    return contraction != nullptr && operand == 0 &&
-           !contraction->taps().is_static();
+    return contraction != nullptr && operand == 0 && !contraction->taps().is_static();
   }
 
   std::variant<Contraction, Attending> form;

@@ -4,15 +4,15 @@
 #include "plait/passes/fuse.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <utility>
-#include <array>
 
 #include "plait/graph/accesses.h"
 #include "plait/graph/op.h"
+#include "plait/graph/region.h"
 #include "plait/passes/fuse_demands.h"
 #include "plait/passes/fuse_tiles.h"
-#include "plait/graph/region.h"
 
 namespace plait::passes {
 namespace fusion {
@@ -300,7 +300,10 @@ class Fuser {
     Kernel& kernel = kernels_[demand.kernel];
     if (kernel.group.nodes.empty() || kernel.group.nodes.back() != &node)
       kernel.group.nodes.push_back(&node);
-    if (node.placement.tiled) kernel.group.anchor = &node;
+    if (node.placement.tiled) {
+      kernel.group.anchor = &node;
+      kernel.anchor_depth = demand.depth;
+    }
 
     for (Access& access : accesses_of(node, demand.index)) {
       const Value* operand = node.inputs[access.operand];
@@ -308,7 +311,7 @@ class Fuser {
       ++kernel.accesses;
       const bool in_segment = access.share != 1;
       if (in_segment) ++kernel.segment_loops;
-      if (node.placement.tiled) std::ranges::copy(access.loops, std::back_inserter(kernel.depth));
+      if (node.placement.tiled) std::ranges::copy(access.loops, std::back_inserter(kernel.terms));
       if (operand->producer == nullptr) continue;
       const double share = in_segment ? share_of_segments(kernel, demand, access) : 1;
       Demand next{demand.kernel,
@@ -329,8 +332,8 @@ class Fuser {
       }
       std::vector<Demand>& demands = demands_[operand->id];
       const auto same = [&](const Demand& other) {
-        return other.kernel == next.kernel && other.guard == next.guard && other.hook == next.hook &&
-               other.index == next.index;
+        return other.kernel == next.kernel && other.guard == next.guard &&
+               other.hook == next.hook && other.index == next.index;
       };
       if (demands.size() <= kMostFreeDemands && std::ranges::none_of(demands, same))
         demands.push_back(std::move(next));
@@ -341,8 +344,9 @@ class Fuser {
     Group& group = kernel.group;
     if (group.claim.kind != Claim::Kind::kGenerated) return std::move(group);
     std::ranges::reverse(group.nodes);
-    if (group.anchor != nullptr) {
-      const Region alone = extract_region(std::array{group.anchor}, KeepConstants::kAll);
+    for (const Node* node : group.nodes) {
+      if (node->op->tiling_rule() == nullptr) continue;
+      const Region alone = extract_region(std::array{node}, KeepConstants::kAll);
       group.claim.choice = targets_[group.device].device->claim(*alone.graph).choice;
     }
     group.nest.order = loop_order(kernel, kernel.row_axes);

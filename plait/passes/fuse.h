@@ -2,9 +2,9 @@
 // it.
 #pragma once
 
+#include <climits>
 #include <string>
 #include <vector>
-#include <climits>
 
 #include "plait/codegen/lower.h"
 #include "plait/passes/passes.h"
@@ -18,9 +18,9 @@ struct Group {
   std::vector<const Node*> nodes;
   int device = 0;
   Claim claim;
-  codegen::Nest nest;  // For a generated kernel.
+  codegen::Nest nest;            // For a generated kernel.
   const Node* anchor = nullptr;  // The one that a template runs, if any. The rest are its hooks.
-  std::string reason;  // Why the result is stored.
+  std::string reason;            // Why the result is stored.
 };
 
 inline constexpr int kFusionDepth = 128;

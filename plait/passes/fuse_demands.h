@@ -20,7 +20,7 @@ struct Demand {
   int depth = 0;
   int guard = 0;  // Tells apart the conditions and data indices around it, which share no code.
   bool in_segment = false;  // One of the loops has bounds from data.
-  int hook = -1;  // The operand of the kernel's anchor that it is for, if any.
+  int hook = -1;            // The operand of the kernel's anchor that it is for, if any.
 };
 
 struct Kernel {
@@ -32,7 +32,9 @@ struct Kernel {
   std::vector<std::pair<const Node*, int>> staged;
   int accesses = 0;
   int segment_loops = 0;
-  std::vector<Dim> depth;  // The variables of the anchor's own loops.
+  // Of the anchor: the variables of its own loops, and its demand's `depth`.
+  std::vector<Dim> terms;
+  int anchor_depth = 0;
   bool scatters = false;  // Its turns may write the same element.
 };
 

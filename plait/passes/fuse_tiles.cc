@@ -20,14 +20,32 @@ std::string check_anchor(const Node& node, std::span<const Demand> demands, cons
   if (kernel.group.anchor != nullptr) return "its user's kernel has a template already";
   if (kernel.row_axes) return "its user works on whole rows";
   const std::vector<const Node*> after(kernel.group.nodes.rbegin(), kernel.group.nodes.rend());
-  return codegen::can_follow(node, after) ? "" : "its user does not take its elements one by one";
+  return codegen::can_follow(node, after) ? "" : "its user does not take its rows as they are";
 }
 
-// A product shares each element that it loads among many columns. A depthwise convolution does not,
-// so even light work would take longer than its multiplying.
-Cost most_cost_to_repeat(const Contraction& contraction) {
-  const auto is_own = [&](const Dim& dim) { return dim.contains(contraction.column); };
-  return std::ranges::any_of(contraction.left, is_own) ? Cost::kFree : Cost::kCheap;
+// About how many elements of an operand the template asks for, if it reads each window once.
+double count_loads(const Node& anchor, const Tiling& tiling, int operand) {
+  if (const auto* contraction = std::get_if<Contraction>(&tiling.form)) {
+    const Index own = operand == 0 ? contraction->rows.append({contraction->depth.back()})
+                                   : contraction->depth.append({contraction->column});
+    return operand > 1 ? 1
+                       : extents_of_variables(contraction->batch.append(own)).numel().estimate();
+  }
+  // Keys and values serve all the rows that share them, but each row has its own part of a mask.
+  const Shape &shape = anchor.inputs[operand]->shape(), &result = anchor.output()->shape();
+  if (operand <= 2 || shape.rank() < 2) return shape.numel().estimate();
+  return result.slice(0, result.rank() - 2)
+      .append(shape.slice(shape.rank() - 2, shape.rank()))
+      .numel()
+      .estimate();
+}
+
+// How many cheap steps a hook may take for an element that it would compute again and again.
+int most_steps_to_repeat(const Tiling& tiling, int operand) {
+  constexpr int kInWindows = 4, kInBroadcasts = 16;
+  if (!tiling.rereads(operand)) return kInBroadcasts;
+  // A depthwise convolution multiplies each element that it loads only once.
+  return std::get<Contraction>(tiling.form).is_depthwise() ? 0 : kInWindows;
 }
 
 std::string check_load_hook(const Node& node, const Demand& demand, const Kernel& kernel,
@@ -35,14 +53,17 @@ std::string check_load_hook(const Node& node, const Demand& demand, const Kernel
   const Node& anchor = *kernel.group.anchor;
   const Tiling tiling = anchor.op->tiling_rule()(anchor).value();
   const bool rereads = tiling.rereads(demand.hook);
-  const Cost cost = node.op->cost();
-  if (cost != Cost::kFree && lineage.ends_reduction_at <= node.id)
-    return "it ends a reduction's kernel, which computes it once";
-  if (rereads && cost > most_cost_to_repeat(std::get<Contraction>(tiling.form)))
-    return "its user would compute each element many times";
+  if (const Cost cost = node.op->cost(); cost != Cost::kFree) {
+    if (lineage.ends_reduction_at <= node.id)
+      return "it ends a reduction's kernel, which computes it once";
+    const bool repeats = rereads || exceeds(count_loads(anchor, tiling, demand.hook), node);
+    if (repeats && (cost == Cost::kExpensive ||
+                    demand.depth - kernel.anchor_depth > most_steps_to_repeat(tiling, demand.hook)))
+      return "its user would compute each element many times";
+  }
   const auto divides = [&](const auto& atom) {
     return atom->kind == Atom::Kind::kDivide &&
-           std::ranges::any_of(kernel.depth, [&](const Dim& k) { return atom->left.contains(k); });
+           std::ranges::any_of(kernel.terms, [&](const Dim& k) { return atom->left.contains(k); });
   };
   for (const Access& access : accesses_of(node, demand.index)) {
     const Dim address = flatten_index(access.index, node.inputs[access.operand]->shape());

@@ -14,6 +14,17 @@ using loops::Register;
 using loops::ScalarOp;
 using Source = ProductPlan::Source;
 
+// What `address` gains from each row to the next, if that is the same throughout.
+std::optional<Dim> even_stride(const Dim& address, const Index& rows) {
+  const std::optional<Shape> strides = affine_strides(address, rows);
+  if (!strides || std::ranges::any_of(*strides, has_variable)) return std::nullopt;
+  for (size_t axis = 1; axis < rows.size(); ++axis) {
+    if ((*strides)[axis - 1] != (*strides)[axis] * extent_of_variable(rows[axis]))
+      return std::nullopt;
+  }
+  return rows.empty() ? Dim(0) : strides->back();
+}
+
 class Product {
  public:
   Product(const Anchored& anchored, const Contraction& contraction, const Processor& processor,
@@ -194,14 +205,23 @@ class Product {
     const Anchored::Place place = anchored_.place_of(0, contraction.left).value();
     InPlace left{
         buffers_[place.input->id], {}, affine_strides(place.address, contraction.depth).value()};
-    const auto start_of = [&](int row) {
-      return anchored_.place_of(0, at(contraction.left, {.row = first + row})).value().address;
+    const Shape extents = extents_of_variables(contraction.rows);
+    const Index origin = substituted(contraction.left, contraction.depth,
+                                     Shape::filled(contraction.depth.size(), 0));
+    const auto start_at = [&](const Index& row) {
+      const Index index = at(substituted(origin, contraction.rows, row), {});
+      return out_.let("start", anchored_.place_of(0, index).value().address,
+                      place.input->shape().numel());
     };
+    const std::optional<Dim> apart = even_stride(place.address, contraction.rows);
     for (int row = 0; row < count; ++row) {
-      const Dim apart = start_of(row) - start_of(0);
-      left.starts.push_back(row > 0 && apart.is_static()
-                                ? left.starts.front() + apart
-                                : out_.let("start", start_of(row), place.input->shape().numel()));
+      if (row > 0 && apart) {
+        left.starts.push_back(left.starts.front() + *apart * row);
+      } else if (apart) {
+        left.starts.push_back(start_at(Shape::filled(extents.size(), 0)) + *apart * first);
+      } else {
+        left.starts.push_back(start_at(out_.unflatten(first + row, extents)));
+      }
     }
     return left;
   }

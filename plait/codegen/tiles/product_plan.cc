@@ -38,6 +38,19 @@ void merge_last_tap(Contraction& contraction, const Dim& address) {
   depth.back() = both;
 }
 
+// An axis of the batch along which the right operand is only a broadcast makes more rows instead.
+Contraction with_most_rows(const Anchored& anchored, Contraction contraction) {
+  const auto place = anchored.place_of(1, contraction.right);
+  if (!place) return contraction;
+  Index shared, own;
+  for (const Dim& variable : contraction.batch)
+    (place->address.contains(variable) ? own : shared).push_back(variable);
+  contraction.batch = own;
+  contraction.rows = shared.append(contraction.rows);
+  contraction.right = substituted(contraction.right, shared, Shape::filled(shared.size(), 0));
+  return contraction;
+}
+
 // Settles how the left operand is read, and regroups the axes for that.
 Source arrange_left(const Anchored& anchored, Contraction& contraction, const TileEmitter& out) {
   std::erase_if(contraction.rows, std::mem_fn(&Dim::is_static));
@@ -62,6 +75,19 @@ Source arrange_left(const Anchored& anchored, Contraction& contraction, const Ti
   const std::optional<Shape> strides = affine_strides(address, contraction.depth);
   return strides && !std::ranges::any_of(*strides, has_variable) ? Source::kInPlace
                                                                  : Source::kCopied;
+}
+
+// Weights that are made from far fewer elements are better made again than kept.
+std::vector<int> inputs_to_pack(const Anchored& anchored, const Contraction& contraction) {
+  constexpr double kMostGrowth = 4;
+  std::vector<int> inputs = anchored.fixed_inputs_of(1);
+  double given = 0;
+  for (const int input : inputs)
+    given += anchored.region().inputs()[input]->shape().numel().estimate();
+  const Index variables =
+      contraction.right_batch().append(contraction.depth).append({contraction.column});
+  if (extents_of_variables(variables).numel().estimate() > kMostGrowth * given) inputs.clear();
+  return inputs;
 }
 
 // A copy pays only if several tiles read it.
@@ -106,9 +132,9 @@ Index substituted(const Index& index, const Index& variables, const Index& value
 }
 
 ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const TileEmitter& out)
-    : contraction(std::move(given)),
+    : contraction(with_most_rows(anchored, std::move(given))),
       left(arrange_left(anchored, contraction, out)),
-      packed_inputs(anchored.fixed_inputs_of(1)) {
+      packed_inputs(inputs_to_pack(anchored, contraction)) {
   batches = extents_of_variables(contraction.batch).numel();
   rows = extents_of_variables(contraction.rows).numel();
   taps = extents_of_variables(contraction.taps()).numel();

@@ -9,23 +9,13 @@ namespace {
 
 using Source = ProductPlan::Source;
 
-// The batch's variables that the right operand changes with.
-Index own_batch(const Contraction& contraction) {
-  Index batch = contraction.batch;
-  std::erase_if(batch, [&](const Dim& variable) {
-    return std::ranges::none_of(contraction.right,
-                                [&](auto& dim) { return dim.contains(variable); });
-  });
-  return batch;
-}
-
 // As [batch, panel, depth, width], with zeros past the last column. 16-bit weights stay so.
 Packing pack(const Anchored& anchored, const ProductPlan& plan, const Processor& processor) {
   Packing packing{.inputs = plan.packed_inputs};
   loops::Kernel& kernel = packing.loops;
   const std::vector<int> buffers = add_packing_inputs(packing, anchored);
   Contraction own = plan.contraction;
-  own.batch = own_batch(own);
+  own.batch = own.right_batch();
   const DType dtype = anchored.anchor().inputs[1]->dtype();
   const Dim batches = extents_of_variables(own.batch).numel();
   const Dim size = plan.taps * plan.inner * plan.width;
@@ -121,7 +111,7 @@ std::optional<RightOperand::Strided> RightOperand::strided(const Dim& batch) con
 }
 
 Dim RightOperand::packed_at(const Dim& batch, const Dim& panel, const Dim& depth) const {
-  const Index own = own_batch(plan_.contraction);
+  const Index own = plan_.contraction.right_batch();
   const Dim item =
       flatten_index(index_at(plan_.contraction, own, {batch}), extents_of_variables(own));
   return ((item * plan_.panels + panel) * plan_.taps * plan_.inner + depth) * plan_.width;

@@ -29,10 +29,9 @@ std::optional<TiledKernel> tile_region(const Graph& region, int size_count, cons
   result.loops.tiled = true;
   if (const auto* contraction = std::get_if<Contraction>(&tiling->form)) {
     if (is_dot_products(anchored, *contraction)) return std::nullopt;
-    const auto is_own = [&](const Dim& dim) { return dim.contains(contraction->column); };
-    const auto tile = std::ranges::any_of(contraction->left, is_own) ? tile_depthwise
-                      : suits_winograd(anchored, *contraction)       ? tile_winograd
-                                                                     : tile_product;
+    const auto tile = contraction->is_depthwise()              ? tile_depthwise
+                      : suits_winograd(anchored, *contraction) ? tile_winograd
+                                                               : tile_product;
     tile(anchored, *contraction, processor, result);
   } else {
     tile_attention(anchored, std::get<Attending>(tiling->form), processor, result);
@@ -53,7 +52,10 @@ bool can_follow(const Node& anchor, std::span<const Node* const> nodes) {
   const std::optional<Index> turn = follow_result(anchor, nodes, variables);
   if (!turn) return false;
   const Shape extents = nodes.back()->op->domain(*nodes.back()).extents;
-  return affine_strides(flatten_index(*turn, extents), {variables.back()}).has_value();
+  // Lanes that lay apart would be stored one by one, which a kernel that only transposes avoids.
+  const std::optional<Shape> strides =
+      affine_strides(flatten_index(*turn, extents), {variables.back()});
+  return strides && (variables.back().is_static() || strides->front() == 1);
 }
 
 }  // namespace plait::codegen

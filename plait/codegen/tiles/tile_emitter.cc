@@ -38,6 +38,16 @@ Dim TileEmitter::let(std::string_view name, const Dim& value, const Dim& most) {
   return bound;
 }
 
+Index TileEmitter::unflatten(Dim position, const Shape& extents) {
+  Index index = extents;
+  for (int axis = extents.rank() - 1; axis >= 0; --axis) {
+    index[axis] = let("at", axis == 0 ? position : position % extents[axis], extents[axis] - 1);
+    if (axis > 0)
+      position = let("rest", position / extents[axis], extents.slice(0, axis).numel() - 1);
+  }
+  return index;
+}
+
 Interval TileEmitter::part_of(const Dim& extent, const Dim& first, int64_t size) {
   if (extent % size == 0) return {first, first + size};
   return {first, first + let("size", min(extent - first, size), size)};

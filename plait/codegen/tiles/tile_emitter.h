@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "plait/core/processor.h"
+#include "plait/core/shape.h"
 #include "plait/graph/loops/emitter.h"
 
 namespace plait::codegen {
@@ -46,6 +47,8 @@ class TileEmitter : public loops::BlockEmitter {
   // A variable for `value`, which lies in [0, most], for the rest of the block. It keeps the
   // expressions that use it short.
   Dim let(std::string_view name, const Dim& value, const Dim& most);
+  // As `unflatten_index`, with each entry bound by `let`.
+  Index unflatten(Dim position, const Shape& extents);
   // The `size` turns of an axis from `first`, which is a multiple of that, or as many as are left.
   Interval part_of(const Dim& extent, const Dim& first, int64_t size);
   // These test only what they cannot prove.
