@@ -106,11 +106,13 @@ bool is_better_padded_first(const Shape& weight, int64_t groups, const Ints& pad
   return std::ranges::max(padding) > 0 && groups == 1 && provably_at_most(weight[1], kFewChannels);
 }
 
-// A group of so few channels cannot fill a vector, so neighbouring groups share one.
+// A group of so few channels fills one vector at most, so a tile gains more from sharing its loads
+// between places than between columns.
 bool has_narrow_groups(const Shape& weight, int64_t groups) {
-  constexpr int64_t kNarrow = 8;
-  return groups > 1 && weight.slice(0, 2).is_static() && weight[1] <= kNarrow &&
-         weight[0] / groups <= kNarrow;
+  constexpr int64_t kHalfVector = 8, kVector = 16;
+  if (groups == 1 || !weight.slice(0, 2).is_static()) return false;
+  const int64_t inputs = weight[1].value(), outputs = weight[0].value() / groups;
+  return outputs == kVector ? inputs <= kVector : inputs <= kHalfVector && outputs <= kHalfVector;
 }
 
 // Each place of the window is a row, and each output channel a column. Wide groups are a batch.

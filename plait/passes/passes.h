@@ -55,7 +55,7 @@ bool place_nodes(Graph& graph, Targets targets);
 GraphPtr compose_gathers(const Graph& graph);
 
 // Gives channels-last operands to the nodes that asked for them, and carries that layout through
-// elementwise ops, so that `simplify` can cancel the transposes in between.
+// the ops that follow, so that `simplify` can cancel the transposes in between.
 GraphPtr choose_layouts(const Graph& graph);
 
 // Drops a conditional's unused results, and has it update an argument in place where both branches

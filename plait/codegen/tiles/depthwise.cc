@@ -168,7 +168,7 @@ class Depthwise {
                        : dense        ? stage(origin, 1, std::ssize(uses), 1)
                                       : stage(origin, plan_.places, taps, plan_.dilation);
     const Shape extents = extents_of_variables(contraction_.depth);
-    for (int k = 0; k < plan_.inner; ++k) {
+    for_each_inner([&](const Dim& k) {
       std::vector<Register> weights;
       for (int tap = 0; tap < taps; ++tap) {
         const Point term = line.with({plan_.tap, contraction_.depth.back()}, {first_tap + tap, k});
@@ -190,7 +190,13 @@ class Depthwise {
         };
         plan_.axis < 0 ? add() : when_within(index[plan_.axis], plan_.axis, add);
       }
-    }
+    });
+  }
+
+  // Each element of a group takes a shuffle of its own where a vector has several groups.
+  void for_each_inner(const TileEmitter::Turn& turn) {
+    if (!plan_.in_place || out_.lanes() <= plan_.sharers) return out_.loop("k", plan_.inner, turn);
+    for (int k = 0; k < plan_.inner; ++k) turn(k);
   }
 
   Index moved(const Index& index, const Dim& distance) const {
@@ -198,7 +204,7 @@ class Depthwise {
   }
 
   // In each lane, the element `k` of its column's group.
-  Register load_in_place(const Index& index, int k) {
+  Register load_in_place(const Index& index, const Dim& k) {
     const Point first =
         Point().with({contraction_.column, contraction_.depth.back()}, {first_column_, 0});
     const Anchored::Place place = anchored_.place_of(0, first(index)).value();
@@ -207,7 +213,7 @@ class Depthwise {
     if (groups <= 1) return out_.load_splat(buffer, place.address + k);
     Register value =
         out_.cast(load_lanes(out_, buffer, place.address, groups * plan_.inner), out_.dtype());
-    if (plan_.inner > 1) value = every_nth(out_, value, k, plan_.inner);
+    if (plan_.inner > 1) value = every_nth(out_, value, static_cast<int>(k.value()), plan_.inner);
     return plan_.sharers > 1 ? interleave(out_, std::vector(plan_.sharers, value)) : value;
   }
 
