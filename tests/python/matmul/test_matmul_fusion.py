@@ -43,7 +43,9 @@ ONE_KERNEL = {
     "a cast to bytes": lambda o, x, w, r, b: o.cast(o.clip(x @ w, -99, 99), "int8"),
     "a wider result": lambda o, x, w, r, b: o.cast(x @ w, "float64") / 4,
     "a narrower result": lambda o, x, w, r, b: o.cast(x @ w, "float16"),
-    "a transpose after": lambda o, x, w, r, b: (x @ w + b).T,
+    "a transpose that keeps rows whole": lambda o, x, w, r, b: o.transpose(
+        x @ o.reshape(w, (2, DEPTH, 35)) + b[:35], (1, 0, 2)
+    ),
     "arithmetic before": lambda o, x, w, r, b: o.relu(x * 2 - 1) @ (o.abs(w) - b),
     "comparisons before": lambda o, x, w, r, b: o.cast(x > 0, "float32") @ o.cast(w < b, "float32"),
     "wider operands": lambda o, x, w, r, b: o.cast(x, "float64") @ o.cast(w, "float64"),
@@ -54,6 +56,7 @@ ONE_KERNEL = {
     "a gather of weights": lambda o, x, w, r, b: r @ w[o.cast(b, "int64")],
 }
 SEVERAL_KERNELS = {
+    "a transpose after": lambda o, x, w, r, b: (x @ w + b).T,
     "a split into heads": lambda o, x, w, r, b: o.transpose(
         o.reshape(x @ w + b, (x.shape[0], 7, 10)), (1, 0, 2)
     ),
@@ -309,4 +312,4 @@ def test_explain_says_why_a_library_refused():
 def test_explain_says_why_a_product_is_stored():
     session = session_of(lambda x, w: ops.flip(x @ w, 1), x=(9, 64), w=(64, 64))
     assert methods_of(session) == ["template", "generated"]
-    assert "stored because its user does not take its elements one by one" in session.explain()
+    assert "stored because its user does not take its rows as they are" in session.explain()
