@@ -1,5 +1,5 @@
 // `Attention`, written out as its specification has it. The compiler makes one node of that unless
-// the scores are capped or are an output (passes/recognize_attention.cc).
+// the scores are an output (passes/recognize_attention.cc).
 #include <array>
 #include <cmath>
 #include <limits>

@@ -44,11 +44,17 @@ struct Contraction {
 };
 
 // `softmax(query @ key.T * scale + mask) @ value`, of operands in that order, whose leading axes
-// broadcast. The mask is optional, and may be `bool`.
+// broadcast. The mask is optional, and may be `bool`. Where a `bool` after it is false, the scaled
+// product counts as 0, whatever it is.
 struct Attending {
+  static constexpr size_t kFirstMask = 3;
+  // A key whose mask lies this far below that of another need not be looked at.
+  static constexpr double kVast = 0x1p64;
+
   double scale = 1;
   bool over_root_features = false;  // The scale is also divided by the root of the features.
   bool causal = false;
+  double cap = 0;  // Unless it is 0, the tanh of the scaled product is taken, times this.
 };
 
 struct Tiling {

@@ -15,6 +15,10 @@ constexpr double kNever = -std::numeric_limits<double>::infinity();
 Shape batch_of(const Shape& shape) { return shape.slice(0, shape.rank() - 2); }
 const Dim& length_of(const Shape& shape) { return shape[shape.size() - 2]; }
 
+double cap_of(const Attributes& attributes) {
+  return attributes.find("cap") != nullptr ? attributes.get<double>("cap") : 0;
+}
+
 TensorType infer_attention(Call& call) {
   call.check(call.rank(0) >= 2 && call.rank(1) >= 2 && call.rank(2) >= 2,
              "query, key and value need at least two axes");
@@ -22,11 +26,10 @@ TensorType infer_attention(Call& call) {
   const Shape &query = call.shape(0), &key = call.shape(1), &value = call.shape(2);
   call.require_equal(query.back(), key.back(), "the features of query and key differ");
   const Shape batch = call.broadcast(batch_of(query), batch_of(key));
-  if (call.count() == 4) {
-    if (!call.dtype(3).is_bool() && call.dtype(3) != dtype)
-      call.fail(ErrorKind::kType, "the mask must be bool or of the query's dtype");
-    call.require_broadcasts_to(call.shape(3), batch.append({length_of(query), length_of(key)}));
-  }
+  if (call.count() > 3 && !call.dtype(3).is_bool() && call.dtype(3) != dtype)
+    call.fail(ErrorKind::kType, "the mask must be bool or of the query's dtype");
+  for (size_t mask = 3; mask < call.count(); ++mask)
+    call.require_broadcasts_to(call.shape(mask), batch.append({length_of(query), length_of(key)}));
   call.require_equal(length_of(key), length_of(value), "the lengths of key and value differ");
   return {dtype, call.broadcast(batch, batch_of(value)).append({length_of(query), value.back()})};
 }
@@ -36,7 +39,9 @@ Tensor attend(const Application& in) {
   if (in.get<bool>("over_root_features"))
     scale = scale / sqrt(Operand(in[0].shape().back()).to_tensor(in[0].dtype()));
   Tensor scores = matmul(in[0], matrix_transpose(in[1])) * scale;
-  if (in.operands.size() == 4) {
+  if (const double cap = cap_of(in.attributes); cap != 0) scores = tanh(scores) * cap;
+  if (in.operands.size() > 4) scores = where(broadcast_to(in[4], scores.shape()), scores, 0);
+  if (in.operands.size() > 3) {
     const Tensor mask = broadcast_to(in[3], scores.shape());
     scores = mask.dtype().is_bool() ? where(mask, scores, kNever) : scores + mask;
   }
@@ -63,11 +68,19 @@ Register masked_score(Element& e, const Dim& key, Register scale) {
                      {load_matrix(e, 0, query, at[0]), load_matrix(e, 1, key, at[0])});
   });
   score = out.apply(ScalarOp::kMul, {score, scale});
-  const Register never = out.constant(kNever, score);
-  if (e.count() == 4) {
+  if (const double cap = cap_of(e.node().attributes); cap != 0) {
+    score =
+        out.apply(ScalarOp::kMul, {out.apply(ScalarOp::kTanh, {score}), out.constant(cap, score)});
+  }
+  const auto load_mask = [&](size_t operand) {
     const int last = e.index().rank() - 1;
     const Shape scores = e.node().output()->shape().with(last, length_of(e.shape(1)));
-    const Register mask = e.load(3, broadcast_index(e.index().with(last, key), e.shape(3), scores));
+    return e.load(operand, broadcast_index(e.index().with(last, key), e.shape(operand), scores));
+  };
+  if (e.count() > 4) score = out.select(load_mask(4), score, out.constant(0, score));
+  const Register never = out.constant(kNever, score);
+  if (e.count() > 3) {
+    const Register mask = load_mask(3);
     score = mask.dtype.is_bool() ? out.select(mask, score, never)
                                  : out.apply(ScalarOp::kAdd, {score, mask});
   }
@@ -113,7 +126,22 @@ Register attention_element(Element& e) {
 std::optional<Tiling> attention_tiling(const Node& node) {
   return Tiling{Attending{node.attributes.get<double>("scale"),
                           node.attributes.get<bool>("over_root_features"),
-                          node.attributes.get<bool>("causal")}};
+                          node.attributes.get<bool>("causal"), cap_of(node.attributes)}};
+}
+
+OpDef attention_like(std::string name, std::string doc) {
+  return OpDef(std::move(name), std::move(doc))
+      .operand("query", DTypes::kFloats)
+      .operand("key", DTypes::kFloats)
+      .operand("value", DTypes::kFloats)
+      .operand("mask", DTypes::kAny, kOptional)
+      .attribute("scale", 1.0)
+      .attribute("over_root_features", true)
+      .attribute("causal", false)
+      .infer(infer_attention)
+      .element(attention_element, Cost::kReduction)
+      .tiles(attention_tiling)
+      .decompose(widened(attend));
 }
 
 Dim heads_of(const Operand& x) { return x.rank() < 3 ? Dim(1) : x.shape()[x.rank() - 3]; }
@@ -153,25 +181,24 @@ void split_heads(Operands& operands, int64_t groups) {
 
 }  // namespace
 
-static const OpDef& attention_op =
-    define(OpDef("Attention",
-                 "`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A "
-                 "`bool` mask is true where attention is allowed. `scale` defaults to 1 / "
-                 "sqrt(features). With `causal`, query i sees keys 0 to i. A query that may see no "
-                 "key gives NaN. Leading axes broadcast. Along the axis before the length, `key` "
-                 "and `value` may also have a static number of heads that divides the query's: "
-                 "each then serves a group of neighbouring heads.")
-               .operand("query", DTypes::kFloats)
-               .operand("key", DTypes::kFloats)
-               .operand("value", DTypes::kFloats)
-               .operand("mask", DTypes::kAny, kOptional)
-               .attribute("scale", 1.0)
-               .attribute("over_root_features", true)
-               .attribute("causal", false)
-               .infer(infer_attention)
-               .element(attention_element, Cost::kReduction)
-               .tiles(attention_tiling)
-               .decompose(widened(attend)));
+static const OpDef& attention_op = define(attention_like(
+    "Attention",
+    "`softmax(query @ key.T * scale + mask) @ value`, on [..., length, features]. A "
+    "`bool` mask is true where attention is allowed. `scale` defaults to 1 / "
+    "sqrt(features). With `causal`, query i sees keys 0 to i. A query that may see no "
+    "key gives NaN. Leading axes broadcast. Along the axis before the length, `key` "
+    "and `value` may also have a static number of heads that divides the query's: "
+    "each then serves a group of neighbouring heads."));
+
+// An op of its own, so that a device which claims `Attention` need know of nothing more.
+static const OpDef& adjusted_attention_op =
+    define(attention_like("AdjustedAttention",
+                          "`Attention` whose scaled products become `tanh(product) * cap` unless "
+                          "`cap` is 0, and then 0 where `kept` is false, before the mask applies.")
+               .operand("kept", DTypes::kBools, kOptional)
+               .attribute("cap", 0.0)
+               .internal()
+               .fuses());
 
 Tensor attention(const Operand& query, const Operand& key, const Operand& value,
                  const OptionalOperand& mask, std::optional<double> scale, bool causal) {

@@ -1,15 +1,13 @@
-// The op takes one mask, which it adds to the scores or selects them by. A model may apply several,
-// and may fill with a finite number, under which a query that sees no key still has a result.
+// Any chain of selections, sums and factors makes a score of `(kept ? product : 0) + offsets`,
+// where `kept` is that no selection filled it, and `offsets` is what the chain makes of zeros.
 //
-// Two things are assumed of the products of queries and keys, as the model's author assumed them.
-// They are far smaller than a *huge* fill, so that beside any of them such a fill has no weight.
-// And adding one to an *absorbing* fill leaves that as it is.
+// Products are assumed to be far smaller than `Attending::kVast`, and nothing more.
 #include <algorithm>
-#include <cmath>
 
 #include "plait/graph/builder.h"
 #include "plait/graph/element.h"
 #include "plait/graph/op.h"
+#include "plait/graph/tiling.h"
 #include "plait/ops/ops.h"
 #include "plait/passes/attention_match.h"
 
@@ -18,11 +16,9 @@ namespace {
 
 using Kind = Adjustment::Kind;
 
-// From 2^24 on, `float32` has no fractions. A `float16` has no more than half its range to spare.
-double huge_for(DType dtype) { return dtype == DType::kFloat16 ? 0x1p15 : 0x1p24; }
-
-bool is_absorbing(double fill, DType dtype) {
-  return fill <= (dtype == DType::kFloat64 ? -0x1p93 : -0x1p64);
+// Whether adding a product leaves the number as it is. A `float64` has 29 bits more.
+bool is_absorbing(double number, DType dtype) {
+  return number <= -Attending::kVast * (dtype == DType::kFloat64 ? 0x1p29 : 1);
 }
 
 bool has_rows(const Shape& shape) { return shape.rank() >= 2 && shape[shape.size() - 2] != 1; }
@@ -104,18 +100,11 @@ class Narrower {
   int visits_left_ = 128;  // Values that share operands would take exponential time.
 };
 
-// A choice between the scores and a fill.
-struct Selection {
-  Tensor keeps;
-  std::optional<double> fill;  // As later factors leave it, if it is one number.
-};
-
 class Translator {
  public:
   Translator(const TensorType& scores, const std::unordered_set<const Node*>& pinned)
       : dtype_(scores.dtype),
         rank_(scores.shape.rank()),
-        matrix_(matrix_of(scores.shape)),
         pinned_(pinned),
         prover_(scores.shape),
         may_be_causal_(has_rows(scores.shape) && scores.shape.back() != 1) {}
@@ -124,8 +113,7 @@ class Translator {
     for (const Adjustment& adjustment : adjustments) {
       if (!apply(adjustment)) return std::nullopt;
     }
-    if (!offsets_) return Masking{};
-    return only_selects() ? select() : add();
+    return offsets_ ? masking() : Masking{};
   }
 
  private:
@@ -147,6 +135,7 @@ class Translator {
 
   bool apply(const Adjustment& adjustment) {
     const Kind kind = adjustment.kind;
+    if (kind == Kind::kTanh) return !offsets_;
     if (adjustment.scales()) {
       if (offsets_) scale(adjustment);
       return !is_raised_;  // The floor might no longer absorb.
@@ -155,11 +144,12 @@ class Translator {
     const Operand before = offsets_ ? Operand(*offsets_) : Operand(0.0);
     if (kind == Kind::kKeep || kind == Kind::kHide) {
       const Tensor keeps = kind == Kind::kKeep ? x : ~x;
-      selections_.push_back({keeps, number_in(adjustment.fill)});
+      kept_ = kept_ ? *kept_ & keeps : keeps;
+      only_hides_ &= number_in(adjustment.fill) == -kInfinity;
       offsets_ = ops::where(keeps, before, operand(adjustment.fill));
       return true;
     }
-    is_biased_ = true;
+    only_hides_ = false;
     if (kind == Kind::kRaise) {
       is_raised_ = true;
       offsets_ = ops::maximum(before, x);
@@ -173,84 +163,35 @@ class Translator {
     const bool divides = adjustment.kind == Kind::kDivide;
     const Tensor x = operand(adjustment.operand);
     offsets_ = divides ? *offsets_ / x : *offsets_ * x;
-    const std::optional<double> factor = number_in(adjustment.operand);
-    for (Selection& selection : selections_) {
-      if (!factor) selection.fill.reset();
-      if (selection.fill) *selection.fill *= divides ? 1 / *factor : *factor;
-    }
-  }
-
-  // Whether a `bool` mask is best. One that hides whole keys does as well without a repair.
-  bool only_selects() const {
-    if (is_biased_ || !selections_.front().fill) return false;
-    const double fill = *selections_.front().fill;
-    const auto has_fill = [&](const Selection& each) { return each.fill == fill; };
-    const auto by_query = [](const Selection& each) { return has_rows(each.keeps.shape()); };
-    return std::ranges::all_of(selections_, has_fill) &&
-           (fill == -kInfinity ||
-            (fill <= -huge_for(dtype_) && std::ranges::any_of(selections_, by_query)));
+    only_hides_ &= number_in(adjustment.operand).value_or(0) > 0;
   }
 
   Bounds bounds(const Tensor& mask, Keys keys) {
     return may_be_causal_ && has_rows(mask.shape()) ? prover_.bounds(mask.value(), keys) : Bounds{};
   }
 
-  // By query. Finding the first key that is kept spares making the triangle.
-  Tensor sees_any(const Tensor& keeps, bool causal) const {
-    if (!causal) return ops::any(keeps, -1, true);
-    const Dim &queries = matrix_[0], &keys = matrix_[1];
-    const Tensor kept = ops::where(keeps, ops::arange(0, keys, DType::kInt64), queries);
-    return ops::min(kept, -1, true) <= ops::unsqueeze(ops::arange(0, queries, DType::kInt64), 1);
-  }
-
-  Masking select() {
-    Tensor keeps = selections_.front().keeps;
-    for (const Selection& each : std::span(selections_).subspan(1)) keeps = keeps & each.keeps;
-    Masking masking;
-    masking.causal = bounds(keeps, Keys::kAfterQuery).is(0);
-    if (masking.causal && bounds(keeps, Keys::kUpToQuery).is(1)) return masking;
-    masking.mask = narrowed(keeps, masking.causal);
-    if (selections_.front().fill != -kInfinity)
-      masking.live_queries = sees_any(*masking.mask, masking.causal);
-    return masking;
-  }
-
-  std::optional<Masking> add() {
+  Masking masking() {
     const Tensor offsets = with_rank(*offsets_, rank_);
-    Masking masking;
     const Bounds later = bounds(offsets, Keys::kAfterQuery);
     const Bounds seen = later.is_known() ? bounds(offsets, Keys::kUpToQuery) : Bounds{};
-    masking.causal = later.is(-kInfinity) || later.high + huge_for(dtype_) < seen.low;
-    // Later keys that have the lowest score count only for a query whose keys all have it.
-    const bool may_tie = !masking.causal && later.is(later.low) &&
-                         is_absorbing(later.low, dtype_) && seen.low >= later.low;
-    masking.causal |= may_tie;
-    if (!masking.causal || !seen.is(0)) masking.mask = narrowed(offsets, masking.causal);
-    if (may_tie) masking.live_queries = sees_any(masking.mask.value() > later.low, true);
-
-    // The product will be added to each fill, so must be 0 there or else make no difference.
-    for (const Selection& selection : selections_) {
-      if (masking.causal && bounds(selection.keeps, Keys::kUpToQuery).is(1)) continue;
-      const Tensor keeps = narrowed(selection.keeps, masking.causal);
-      if (!has_rows(keeps.shape())) {
-        masking.kept_keys = masking.kept_keys ? *masking.kept_keys & keeps : keeps;
-      } else if (!is_absorbing(selection.fill.value_or(0), dtype_)) {
-        return std::nullopt;
-      }
-    }
-    return masking;
+    const bool causal = later.is(-kInfinity) || later.high + Attending::kVast < seen.low;
+    const bool fills = kept_ && !(causal && bounds(*kept_, Keys::kUpToQuery).is(1));
+    if (!fills && causal && seen.is(0)) return {.causal = true};
+    if (kept_ && only_hides_) return {.mask = narrowed(*kept_, causal), .causal = causal};
+    return {narrowed(offsets, causal),
+            fills ? std::optional(narrowed(*kept_, causal)) : std::nullopt, causal};
   }
 
   DType dtype_;
   int rank_;
-  Shape matrix_;
   const std::unordered_set<const Node*>& pinned_;
   Prover prover_;
   bool may_be_causal_;
 
   std::optional<Tensor> offsets_;  // What the scores would be if the products were 0.
-  std::vector<Selection> selections_;
-  bool is_biased_ = false, is_raised_ = false;
+  std::optional<Tensor> kept_;
+  bool only_hides_ = true;  // The offsets are 0 where a score is kept, and else -inf.
+  bool is_raised_ = false;
 };
 
 }  // namespace

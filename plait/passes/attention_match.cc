@@ -23,6 +23,7 @@ std::optional<Adjustment> adjustment_of(const Node& node, size_t position) {
   if (node.is("Where") && position > 0)
     return Adjustment{position == 1 ? Kind::kKeep : Kind::kHide, in[0], in[3 - position]};
   if (node.is("MaskedFill") && position == 0) return Adjustment{Kind::kHide, in[1], in[2]};
+  if (node.is("Tanh")) return Adjustment{Kind::kTanh, nullptr};
   if (in.size() != 2) return std::nullopt;
   const Value* other = in[1 - position];
   const bool same_for_all_keys = other->shape().empty() || other->shape().back() == 1;
@@ -44,7 +45,15 @@ class Matcher {
     // Each set of values that shared the weights would compute them again.
     if (batch_of(weights->shape()) != batch_of(last.output()->shape())) return std::nullopt;
     const Node* softmax = find_softmax(weights, 1, weights->dtype());
-    if (softmax == nullptr || !find_product(softmax->inputs[0])) return std::nullopt;
+    if (softmax == nullptr) return std::nullopt;
+    const Value* scores = softmax->inputs[0];
+    const Node* shift = producer_of(scores, 1);
+    const bool is_shifted = shift != nullptr && subtracts_peak(*shift);
+    if (is_shifted) {
+      match_.nodes.insert(match_.nodes.end(), {shift, shift->inputs[1]->producer});
+      scores = shift->inputs[0];
+    }
+    if (!find_product(scores, is_shifted ? 2 : 1)) return std::nullopt;
     match_.softmax = softmax;
     return match_;
   }
@@ -78,9 +87,18 @@ class Matcher {
            node.inputs[2]->shape() == node.output()->shape();
   }
 
+  // The softmax does so itself.
+  bool subtracts_peak(const Node& node) const {
+    if (!node.is("Sub")) return false;
+    const Node* peak = producer_of(node.inputs[1], 1);
+    return peak != nullptr && peak->is("ReduceMax") && peak->inputs[0] == node.inputs[0] &&
+           peak->attributes.get<bool>("keepdims") &&
+           peak->attributes.get<Ints>("axes") == Ints{node.output()->shape().rank() - 1};
+  }
+
   // Leaves the match as it was if it fails.
-  bool find_product(const Value* scores) {
-    const Node* node = producer_of(scores, 1);
+  bool find_product(const Value* scores, int uses = 1) {
+    const Node* node = producer_of(scores, uses);
     if (node == nullptr) return false;
     match_.nodes.push_back(node);
     if (node->is("MatMul")) {

@@ -33,6 +33,7 @@ struct Adjustment {
   enum class Kind : uint8_t {
     kMultiply,  // For these two, `operand` is the same for all keys.
     kDivide,
+    kTanh,  // It has no operand.
     kAdd,
     kSubtract,
     kKeep,   // `fill` where `operand` is false.
@@ -105,14 +106,11 @@ class Prover {
 // an axis for each of those, and two more.
 Tensor rebatch(const Tensor& x, const Shape& from, const Shape& to);
 
-// Each tensor has the rank of the scores.
+// A score is `(kept ? product : 0) + mask`, or a `bool` mask selects it. Each tensor has the rank
+// of the scores, and `kept` comes only with a mask.
 struct Masking {
-  std::optional<Tensor> mask;
+  std::optional<Tensor> mask, kept;
   bool causal = false;
-  // By key: where this is false, the key must be zeros, so that the mask alone is the score.
-  std::optional<Tensor> kept_keys;
-  // By query: where this is false, all the scores are equal, whatever `mask` and `causal` say.
-  std::optional<Tensor> live_queries;
 };
 
 // The operands of `adjustments` are of the open graph, and have the rank of `scores`. What is made

@@ -129,8 +129,11 @@ class Fuser {
       join(node, demands.front());
       return "";
     }
-    if (demands.size() > 1 && is_worth_repeating(node, demands)) {
+    if (demands.size() > 1 &&
+        (is_worth_repeating(node, demands) ||
+         spreads_a_mask(node, demands, kernels_, lineages_[node.output()->id]))) {
       for (const Demand& demand : demands) {
+        if (is_hook(demand)) continue;
         reason = check_count(node, demand, kernels_[demand.kernel].row_axes);
         if (!reason.empty()) return reason;
       }
@@ -186,9 +189,16 @@ class Fuser {
     });
   }
 
+  // Any number of layers may share a mask.
+  bool are_too_many(const std::vector<Demand>& demands) const {
+    const auto counts = [&](const Demand& demand) { return !is_for_mask(demand, kernels_); };
+    return demands.size() > kMostFreeDemands &&
+           std::cmp_greater(std::ranges::count_if(demands, counts), kMostFreeDemands);
+  }
+
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
     if (node.op->ends_kernel()) return "its op stores its elements itself";
-    if (demands.size() > kMostFreeDemands) return "it is read in too many places";
+    if (are_too_many(demands)) return "it is read in too many places";
     for (const Demand& demand : demands) {
       const Kernel& kernel = kernels_[demand.kernel];
       if (kernel.group.device != node.placement.device) return "another device uses it";
@@ -335,7 +345,7 @@ class Fuser {
         return other.kernel == next.kernel && other.guard == next.guard &&
                other.hook == next.hook && other.index == next.index;
       };
-      if (demands.size() <= kMostFreeDemands && std::ranges::none_of(demands, same))
+      if (!are_too_many(demands) && std::ranges::none_of(demands, same))
         demands.push_back(std::move(next));
     }
   }

@@ -1,6 +1,7 @@
 #include "plait/passes/fuse_tiles.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "plait/codegen/tiles/templates.h"
@@ -96,6 +97,20 @@ std::string check_tiles(const Node& node, std::span<const Demand> demands,
     if (!reason.empty()) return reason;
   }
   return "";
+}
+
+bool is_for_mask(const Demand& demand, std::span<const Kernel> kernels) {
+  if (std::cmp_less(demand.hook, Attending::kFirstMask)) return false;
+  const Node& anchor = *kernels[demand.kernel].group.anchor;
+  return std::holds_alternative<Attending>(anchor.op->tiling_rule()(anchor).value().form);
+}
+
+bool spreads_a_mask(const Node& node, std::span<const Demand> demands,
+                    std::span<const Kernel> kernels, const Lineage& lineage) {
+  const Shape& shape = node.output()->shape();
+  return node.op->is_elementwise() && node.op->cost() == Cost::kCheap && lineage.spread &&
+         shape.rank() >= 2 && shape.back() != 1 && shape[shape.size() - 2] != 1 &&
+         std::ranges::any_of(demands, [&](const Demand& one) { return is_for_mask(one, kernels); });
 }
 
 }  // namespace plait::passes::fusion

@@ -14,4 +14,11 @@ namespace plait::passes::fusion {
 std::string check_tiles(const Node& node, std::span<const Demand> demands,
                         std::span<const Kernel> kernels, std::span<const Lineage> lineages);
 
+// Whether the demand is for a mask of attention.
+bool is_for_mask(const Demand& demand, std::span<const Kernel> kernels);
+// Whether `node` is light work that makes a mask, with an element for each query and key, of
+// smaller tensors. Each user computes that afresh, or memory would grow with the length squared.
+bool spreads_a_mask(const Node& node, std::span<const Demand> demands,
+                    std::span<const Kernel> kernels, const Lineage& lineage);
+
 }  // namespace plait::passes::fusion

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
 #include "plait/graph/op.h"
 #include "plait/graph/rewriter.h"
@@ -86,15 +87,16 @@ class Builder {
     take_operands();
     std::vector<Adjustment> adjustments = match_.adjustments;
     for (Adjustment& each : adjustments) {
-      if (each.scales())
-        apply_factor(rewriter_[each.operand], each.batch, each.kind, number_of(each.operand));
-      each.operand = in_batch(rewriter_[each.operand], each.batch).value();
-      if (each.fill != nullptr) each.fill = in_batch(rewriter_[each.fill], each.batch).value();
+      if (!take_factor(each)) return std::nullopt;
+      for (const Value** x : {&each.operand, &each.fill}) {
+        if (*x != nullptr) *x = in_batch(rewriter_[*x], each.batch).value();
+      }
     }
     const TensorType& scores = match_.softmax->output()->type;
     const std::optional<Masking> masking = translate_masks(
         adjustments, {scores.dtype, batch_.append(matrix_of(scores.shape))}, pinned_);
-    if (!masking || !std::isnormal(static_cast<float>(scale_))) return std::nullopt;
+    const auto is_normal = [](double x) { return std::isnormal(static_cast<float>(x)); };
+    if (!masking || !is_normal(scale_) || !is_normal(cap_.value_or(1))) return std::nullopt;
     const TensorType& result = last_.output()->type;
     return ops::reshape(Operand(attend(*masking)).to_tensor(result.dtype), result.shape);
   }
@@ -141,10 +143,19 @@ class Builder {
     return x;
   }
 
+  // Factors before a tanh make the scale, and those after it the cap. False if the op has no way.
+  bool take_factor(const Adjustment& adjustment) {
+    if (adjustment.kind == Kind::kTanh) return !std::exchange(cap_, 1.0).has_value();
+    if (!adjustment.scales()) return true;
+    const std::optional<double> number = number_of(adjustment.operand);
+    apply_factor(rewriter_[adjustment.operand], adjustment.batch, adjustment.kind, number);
+    return number || !cap_;
+  }
+
   void apply_factor(const Tensor& factor, const Shape& batch, Kind kind,
                     std::optional<double> number) {
     if (number) {
-      scale_ *= kind == Kind::kDivide ? 1 / *number : *number;
+      (cap_ ? *cap_ : scale_) *= kind == Kind::kDivide ? 1 / *number : *number;
     } else {
       factors_.push_back({kind, factor.value(), nullptr, batch});
     }
@@ -162,22 +173,23 @@ class Builder {
   Tensor attend(const Masking& masking) const {
     const DType dtype = dtype_for(masking);
     const auto converted = [&](const Tensor& x) { return Operand(x).to_tensor(dtype); };
-    Tensor query = converted(query_), key = converted(key_);
-    const Tensor value = converted(value_);
+    Tensor query = converted(query_);
+    const Tensor key = converted(key_), value = converted(value_);
     for (const Adjustment& each : factors_) {
       Tensor factor = converted(Tensor(each.operand));
       if (factor.rank() > 0) factor = in_batch(factor, each.batch);
       query = each.kind == Kind::kDivide ? query / factor : query * factor;
     }
-    if (masking.kept_keys) key = ops::where(ops::matrix_transpose(*masking.kept_keys), key, 0);
-    Tensor result = ops::attention(query, key, value,
-                                   masking.mask ? OptionalOperand(*masking.mask) : std::nullopt,
-                                   scale_, masking.causal);
-    if (masking.live_queries) {
-      const Tensor wide = Operand(value).to_tensor(dtype.arithmetic());
-      const Tensor mean = ops::sum(wide, -2, true) / max(matrix_of(value.shape())[0], 1);
-      result = ops::where(*masking.live_queries, result, converted(mean));
-    }
+    std::vector<Tensor> operands = {query, key, value};
+    if (masking.mask)
+      operands.push_back(masking.mask->dtype().is_bool() ? *masking.mask
+                                                         : converted(*masking.mask));
+    if (masking.kept) operands.push_back(*masking.kept);
+    Attributes attributes = {
+        {"scale", scale_}, {"over_root_features", false}, {"causal", masking.causal}};
+    if (cap_) attributes.set("cap", *cap_);
+    const OpDef& op = op_named(cap_ || masking.kept ? "AdjustedAttention" : "Attention");
+    Tensor result = record(op, operands, attributes).front();
     // Weights of 0 still pass on a NaN among the values.
     if (match_.zeroes_nan)
       result = ops::where(ops::isnan(result), ops::sum(value * 0, -2, true), result);
@@ -193,6 +205,7 @@ class Builder {
   Shape heads_, batch_;
   Tensor query_, key_, value_;
   double scale_ = 1;
+  std::optional<double> cap_;
   std::vector<Adjustment> factors_;  // Those that are no constants go on the queries.
 };
 

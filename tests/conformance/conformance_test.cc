@@ -51,7 +51,7 @@ TEST(Suite, HasEveryOpAtEveryDTypeEvenWhenSampled) {
 TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
   Program program;
   for (const auto family :
-       {write_cases, ordering_cases, segment_cases, sparse_cases, kernel_cases}) {
+       {write_cases, ordering_cases, segment_cases, sparse_cases, kernel_cases, tile_cases}) {
     for (const Case& one : sample(family())) {
       if (one.name.ends_with("int32") || one.name.starts_with("large")) build(one, program);
     }

@@ -96,6 +96,18 @@ void add_attention(Cases& cases) {
                          {.relative = 16, .absolute = 16, .signed_zeros = false});
                });
   }
+  // The compiler makes one node of this.
+  cases.push_back({"large attention with a cap and a fill", [](Builder& b) {
+                     const Dim queries = b.dimension({141, 7, 1, 70});
+                     const Dim keys = b.dimension({141, 200, 270, 33});
+                     const Tensor query = b.input({2, queries, 12}, DType::kFloat32);
+                     const Tensor key = b.input({2, keys, 12}, DType::kFloat32);
+                     const Tensor kept = b.input({queries, keys}, DType::kBool);
+                     const Tensor scores =
+                         ops::tanh(ops::matmul(query, ops::matrix_transpose(key)) / 8);
+                     b.check(ops::matmul(ops::softmax(ops::where(kept, scores * 2, -1)), key),
+                             {.relative = 16, .absolute = 16, .signed_zeros = false});
+                   }});
 }
 
 }  // namespace

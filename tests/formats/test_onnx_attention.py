@@ -27,7 +27,9 @@ CASES = {
         "y, nk, nv = Attention<is_causal=1>(q, k, v, m, pk, pv)",
         False,
     ),
-    "window": (HEADS, "y = Attention<is_causal=1, left_window_size=3>(q, k, v)", False),
+    "window": (HEADS, "y = Attention<is_causal=1, left_window_size=3>(q, k, v)", True),
+    "only past": (f"{HEADS}, {PAST}", 'y = Attention<is_causal=1>(q, k, v, "", pk, pv)', True),
+    "capped": (HEADS, "y = Attention<is_causal=1, softcap=2.0>(q, k, v)", True),
 }
 
 
@@ -47,7 +49,7 @@ def test_runs_as_one_node(name):
     inputs, body, is_linear = CASES[name]
     model = model_of(25, inputs, body)
     session = plait.Session(plait.from_onnx(model), "cpu:generated")
-    assert re.search(r"ops: .*\bAttention\b", session.explain())
+    assert re.search(r"ops: .*\b(Adjusted)?Attention\b", session.explain())
     arenas = []
     for length in (1, 19, 64, 256):
         feeds = inputs_for(model, length)

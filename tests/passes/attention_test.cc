@@ -1,4 +1,5 @@
 // Recognising attention: text in, text out. tests/python/test_written_attention.py has the numbers.
+#include <ranges>
 #include <string>
 
 #include "plait/graph/op.h"
@@ -44,12 +45,13 @@ std::string ops_of(const GraphPtr& graph) {
   return join(graph->nodes(), " ", [](const Node& node) { return node.op->name(); });
 }
 
-// The types of the keys and of any mask, and whether it is causal.
+// The types of the keys and of any masks, and whether it is causal.
 std::string summary_of(const GraphPtr& graph) {
   for (const Node& node : graph->nodes()) {
-    if (!node.is("Attention")) continue;
-    return cat(node.inputs[1]->type, node.inputs.size() == 4 ? cat(' ', node.inputs[3]->type) : "",
-               node.attributes.get<bool>("causal") ? " causal" : "");
+    if (!node.is("Attention") && !node.is("AdjustedAttention")) continue;
+    std::string summary = cat(node.inputs[1]->type);
+    for (const Value* mask : node.inputs | std::views::drop(3)) summary += cat(' ', mask->type);
+    return summary + (node.attributes.get<bool>("causal") ? " causal" : "");
   }
   return "none";
 }
@@ -76,9 +78,8 @@ TEST(RecognizeAttention, ComputesAMaskBeneathItsBroadcast) {
 TEST(RecognizeAttention, LeavesNothingOfACausalMask) {
   for (const char* adjustments : {
            "%scores = Where(%earlier, %products, %never)",
-           "%scores = Where(%earlier, %products, %huge)",
            "%later = Greater(%keys, %queries)\n%scores = MaskedFill(%products, %later, %lowest)",
-           "%mask = Where(%earlier, %zero, %huge)\n%scores = Add(%products, %mask)",
+           "%mask = Where(%earlier, %zero, %lowest)\n%scores = Add(%products, %mask)",
        }) {
     const GraphPtr graph = with_scores(adjustments);
     EXPECT_EQ(ops_of(graph), "Transpose Attention") << adjustments;
@@ -89,7 +90,7 @@ TEST(RecognizeAttention, LeavesNothingOfACausalMask) {
 TEST(RecognizeAttention, TakesTheCausalPartOutOfAMask) {
   EXPECT_EQ(summary_of(with_scores(R"(
       %both = LogicalAnd(%earlier, %real)
-      %scores = Where(%both, %products, %huge))")),
+      %scores = Where(%both, %products, %never))")),
             "f32[b, 4, n, 8] bool[b, 1, 1, n] causal");
   EXPECT_EQ(summary_of(with_scores(R"(
       %padded = Add(%products, %padding)
@@ -101,11 +102,31 @@ TEST(RecognizeAttention, IsNotCausalWhereALaterKeyMayHaveWeight) {
   EXPECT_EQ(summary_of(with_scores(R"(
       %filled = Where(%earlier, %products, %lowest)
       %scores = Add(%filled, %padding))")),
-            "f32[b, 4, n, 8] f32[b, 1, n, n]");
+            "f32[b, 4, n, 8] f32[b, 1, n, n] bool[1, 1, n, n]");
+  EXPECT_EQ(summary_of(with_scores("%scores = Where(%earlier, %products, %huge)")),
+            "f32[b, 4, n, 8] f32[1, 1, n, n] bool[1, 1, n, n]");
   EXPECT_EQ(summary_of(with_scores(R"(
       %later = LessEqual(%queries, %keys)
       %scores = Where(%later, %products, %never))")),
             "f32[b, 4, n, 8] bool[1, 1, n, n]");
+}
+
+TEST(RecognizeAttention, KeepsASelectionApartFromABias) {
+  EXPECT_EQ(summary_of(with_scores(R"(
+      %padded = Add(%products, %padding)
+      %scores = Where(%real, %padded, %never))")),
+            "f32[b, 4, n, 8] f32[b, 1, 1, n] bool[b, 1, 1, n]");
+}
+
+TEST(RecognizeAttention, PartsTheFactorsAtATanh) {
+  const GraphPtr graph = with_scores(R"(
+      constant %cap: f32[] = 32.0
+      %small = Div(%products, %cap)
+      %bounded = Tanh(%small)
+      %scores = Mul(%bounded, %cap))");
+  EXPECT_EQ(ops_of(graph), "Transpose AdjustedAttention");
+  EXPECT_EQ(graph->nodes().back().attributes.get<double>("scale"), 1.0 / 32);
+  EXPECT_EQ(graph->nodes().back().attributes.get<double>("cap"), 32);
 }
 
 std::string with_constant(std::string_view rows, std::string_view starts) {

@@ -185,6 +185,16 @@ def test_a_nan_in_a_key_spoils_only_the_rows_that_see_it(device, queries):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("queries", [1, 20])
+def test_the_largest_values_do_not_overflow(dtype, queries):
+    compiled = attention([(queries, 1), ("s", 1), ("s", 1)], [dtype] * 3)
+    for keys in (1, 2, 3, 256, 257):
+        value = np.full((keys, 1), np.finfo(dtype).max * 0.99, dtype)
+        result = compiled(np.zeros((queries, 1), dtype), np.ones((keys, 1), dtype), value)
+        assert_close(result / value[0], np.ones((queries, 1)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("queries", [1, 20])
 def test_weights_keep_their_digits_far_below_the_peak(dtype, queries):
     gaps = np.linspace(0, -np.log(np.finfo(dtype).tiny) - 1, 500).astype(dtype)
     compiled = attention([(500, queries, 1), (500, 2, 1), (2, 1)], [dtype] * 3)

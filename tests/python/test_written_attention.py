@@ -27,6 +27,7 @@ COMMON = ["where", "reshape", "broadcast_to", "tril", "triu", "isnan", "maximum"
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in COMMON},
     arange=np.arange,
+    max=lambda x, axis, keepdims: x.max(axis, keepdims=keepdims),
     cast=lambda x, dtype: x.astype(dtype),
     constant=lambda x: x,
     full=np.full,
@@ -71,13 +72,13 @@ def inputs_at(length):
     return arrays
 
 
-def session_of(case, length, **options):
+def session_of(case, length, device="cpu:generated", **options):
     names = types_at(length)
 
     def function(*tensors):
         return case(PLAIT, SimpleNamespace(**dict(zip(names, tensors, strict=True)), n=length))
 
-    return plait.Session(build(function, **names), "cpu:generated", **options)
+    return plait.Session(build(function, **names), device, **options)
 
 
 def expected_of(case, inputs):
@@ -86,7 +87,7 @@ def expected_of(case, inputs):
 
 
 def is_recognised(session):
-    return re.search(r"ops: .*\bAttention\b", session.explain()) is not None
+    return re.search(r"ops: .*\b(Adjusted)?Attention\b", session.explain()) is not None
 
 
 def check(case, session, inputs, tolerance=2e-4):
@@ -151,6 +152,39 @@ def zeroing_nan(xp, t):
     return xp.where(xp.isnan(weights), 0.0, weights) @ t.v
 
 
+def window(xp, t):
+    return earlier(xp, t) & (xp.arange(t.n)[:, None] - xp.arange(t.n)[None, :] < 20)
+
+
+def alibi(xp, t):
+    return t.by_head * xp.cast(abs(xp.arange(t.n)[:, None] - xp.arange(t.n)[None, :]), "float32")
+
+
+def after_past_keys(xp, t):
+    """The queries are the last half."""
+    past = t.n // 2
+    keeps = xp.arange(t.n)[None, :] <= xp.arange(t.n - past)[:, None] + past
+    return xp.softmax(xp.where(keeps, t.q[:, :, past:] @ xp.matrix_transpose(t.k), -np.inf)) @ t.v
+
+
+def in_layers(adjust, count=3):
+    """Each layer makes the same mask, which the compiler merges."""
+
+    def case(xp, t):
+        x = t.v
+        for _ in range(count):
+            x = xp.softmax(adjust(xp, t, x @ xp.matrix_transpose(t.k) / 8)) @ t.v
+        return x
+
+    return case
+
+
+def finite_causal_and_padding(xp, t, s):
+    """As in GPT-2. Where the padding comes first, later keys have as much weight as earlier."""
+    keeps = xp.constant(TRIANGLE)[:, :, : t.n, : t.n]
+    return xp.where(keeps, s, LOWEST) + penalty(xp, t.real)
+
+
 # These need no memory for each pair of a query and a key.
 LINEAR = {
     "plain": lambda xp, t: xp.softmax(scores(xp, t)) @ t.v,
@@ -189,6 +223,21 @@ LINEAR = {
         lambda xp, t, s: xp.where(earlier(xp, t) & t.real, s, -1e9)
     ),
     "causal and padding added": attending(causal_with_padding),
+    "causal by a small fill": attending(lambda xp, t, s: xp.where(earlier(xp, t), s, -1e4)),
+    "causal by -1e9, and padding added": attending(
+        lambda xp, t, s: xp.where(earlier(xp, t), s, -1e9) + penalty(xp, t.real, -1e9)
+    ),
+    "finite causal and padding": attending(finite_causal_and_padding),
+    "causal after past keys": after_past_keys,
+    "capped": attending(lambda xp, t, s: xp.tanh(s)),
+    "capped and causal": attending(
+        lambda xp, t, s: xp.where(earlier(xp, t) & t.real, 30 * xp.tanh(s / 30), -1e4)
+    ),
+    "peak subtracted": attending(lambda xp, t, s: s - xp.max(s, -1, True)),
+    "window in layers": in_layers(lambda xp, t, s: s + penalty(xp, window(xp, t) & t.real)),
+    "window filled in layers": in_layers(lambda xp, t, s: xp.where(window(xp, t), s, -1e4)),
+    "ALiBi in layers": in_layers(lambda xp, t, s: s - abs(alibi(xp, t))),
+    "GPT-2 in layers": in_layers(finite_causal_and_padding),
     "merged heads": merged_heads,
     "grouped heads": grouped(lambda xp, x: xp.repeat_interleave(x, 2, 1)),
     "grouped before transposing": grouped(repeated_before_transposing),
@@ -202,10 +251,11 @@ WITH_WHOLE_MASKS = {
     "pairs hidden": attending(lambda xp, t, s: xp.where(t.pairs, s + t.bias, -np.inf)),
     "pairs filled": attending(lambda xp, t, s: xp.where(t.pairs, s, -1e9)),
     "pairs filled and biased": attending(lambda xp, t, s: xp.where(t.pairs, s, LOWEST) + t.bias),
-    # Where the padding comes first, later keys have as much weight as earlier ones.
-    "finite causal and padding": attending(
-        lambda xp, t, s: xp.where(earlier(xp, t), s, LOWEST) + penalty(xp, t.real)
-    ),
+    "small fill": attending(lambda xp, t, s: xp.where(t.pairs, s, -5.0)),
+    "fill that does not absorb": attending(lambda xp, t, s: xp.where(t.pairs, s + t.bias, -1e9)),
+    "negated fill": attending(lambda xp, t, s: xp.where(t.pairs, s, 1e9) * -1.0),
+    "fill of a tensor": attending(lambda xp, t, s: xp.where(t.pairs, s, t.bias)),
+    "two fills": attending(lambda xp, t, s: xp.where(t.real, xp.where(t.pairs, s, -3.0), -4.0)),
     "one key ahead": attending(
         lambda xp, t, s: xp.where(xp.tril(xp.full((t.n, t.n), True, "bool"), 1), s, -np.inf)
     ),
@@ -234,12 +284,12 @@ NEAR_MISSES = {
     "weights on the right": lambda xp, t: xp.matrix_transpose(t.v) @ xp.softmax(scores(xp, t)),
     "weights used twice": weights_used_twice,
     "scores used twice": scores_used_twice,
-    "capped": attending(lambda xp, t, s: xp.tanh(s)),
+    "capped twice": attending(lambda xp, t, s: xp.tanh(xp.tanh(s))),
+    "capped after a bias": attending(lambda xp, t, s: xp.tanh(s + t.bias)),
+    "cap from an input": attending(lambda xp, t, s: xp.tanh(s) * t.factor),
+    "peak of another axis": attending(lambda xp, t, s: s - xp.max(s, -2, True)),
     "factor by key": attending(lambda xp, t, s: s * xp.cast(t.real, "float32")),
     "subtracted from": attending(lambda xp, t, s: t.bias - s),
-    "small fill": attending(lambda xp, t, s: xp.where(t.pairs, s, -5.0)),
-    "fill that does not absorb": attending(lambda xp, t, s: xp.where(t.pairs, s + t.bias, -1e9)),
-    "negated fill": attending(lambda xp, t, s: xp.where(t.pairs, s, -1e9) * -1.0),
     "floor": attending(lambda xp, t, s: xp.maximum(s, -1.0)),
 }
 
@@ -248,7 +298,7 @@ NEAR_MISSES = {
 def test_is_recognised_and_takes_linear_memory(name):
     session = session_of(LINEAR[name], plait.Dim("n"))
     assert is_recognised(session)
-    for length in (1, 2, 37):
+    for length in (1, 2, 37, 150):
         check(LINEAR[name], session, inputs_at(length))
     arenas = []
     for length in (128, 512):
@@ -261,7 +311,7 @@ def test_is_recognised_and_takes_linear_memory(name):
 def test_is_recognised_with_a_whole_mask(name):
     session = session_of(WITH_WHOLE_MASKS[name], plait.Dim("n"))
     assert is_recognised(session)
-    for length in (1, 37):
+    for length in (1, 37, 150):
         check(WITH_WHOLE_MASKS[name], session, inputs_at(length))
 
 
@@ -280,15 +330,42 @@ def test_a_near_miss_is_left_as_written(name):
     check(NEAR_MISSES[name], session, inputs_at(9))
 
 
-@pytest.mark.parametrize("fill", [-np.inf, -1e9])
+@pytest.mark.parametrize("fill", [-np.inf, LOWEST, -1e9])
 @pytest.mark.parametrize("biased", [False, True])
-def test_a_hidden_key_may_be_nan(fill, biased):
-    case = attending(lambda xp, t, s: xp.where(t.real, s + t.bias if biased else s, fill))
-    inputs = inputs_at(9)
-    inputs["k"][0, :, 0] = np.nan
-    session = session_of(case, 9)
+@pytest.mark.parametrize("mask", ["real", "pairs"])
+def test_a_hidden_key_may_be_nan(fill, biased, mask):
+    case = attending(lambda xp, t, s: xp.where(getattr(t, mask), s + t.bias if biased else s, fill))
+    session = session_of(case, plait.Dim("n"))
     assert is_recognised(session)
-    check(case, session, inputs)
+    for length in (3, 70):
+        inputs = inputs_at(length)
+        inputs["k"][0, :, 0] = np.nan
+        inputs[mask][0, ..., 0] = False
+        check(case, session, inputs)
+
+
+@pytest.mark.parametrize("name", ["causal by a small fill", "causal by positions"])
+def test_a_fill_outweighs_scores_that_are_lower(name):
+    inputs = inputs_at(150)
+    inputs["q"][..., 100:104, :] = -1e10
+    inputs["k"] = abs(inputs["k"])
+    check(LINEAR[name], session_of(LINEAR[name], 150), inputs)
+
+
+def test_many_layers_share_a_mask_without_storing_it():
+    case = in_layers(lambda xp, t, s: xp.where(window(xp, t) & t.real, s, -1e4), 36)
+    session = session_of(case, plait.Dim("n"))
+    arenas = []
+    for length in (32, 128):
+        check(case, session, inputs_at(length))
+        arenas.append(session.report()["arena_bytes"])
+    assert arenas[1] <= 4 * arenas[0] + 1024
+
+
+@pytest.mark.parametrize("device", ["cpu:sse2", "cpu:avx2", "cpu:onednn"])
+def test_fills_and_a_cap_on_other_devices(device):
+    case = LINEAR["capped and causal"]
+    check(case, session_of(case, 150, device), inputs_at(150))
 
 
 def test_zeroing_nan_keeps_a_nan_among_the_values():

@@ -3,11 +3,15 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <set>
+#include <utility>
 
 #include "plait/codegen/lane_values.h"
 #include "plait/codegen/loop_facts.h"
 #include "plait/codegen/tiles/attention_forms.h"
 #include "plait/codegen/tiles/forms.h"
+#include "plait/graph/accesses.h"
+#include "plait/graph/element.h"
 
 namespace plait::codegen {
 namespace {
@@ -29,6 +33,27 @@ std::vector<double> power_series(DType dtype) {
   std::vector<double> series = {1};
   for (int k = 1; k <= kDegree; ++k) series.push_back(series.back() * std::numbers::ln2 / k);
   return series;
+}
+
+int mantissa_bits_of(DType dtype) { return dtype == DType::kFloat32 ? 23 : 52; }
+int exponent_bias_of(DType dtype) { return dtype == DType::kFloat32 ? 127 : 1023; }
+
+// exp(difference) / 2^shift, for a difference up to 0. Cheaper than `exp`: nothing overflows, and
+// the difference is already rounded, so one rounding more in its product with log2(e) does no harm.
+Number shifted_exp(Number difference, Number shift) {
+  const DType dtype = difference.reg.dtype;
+  const Number bias = shift.like(exponent_bias_of(dtype)) - shift;
+  // A sum with this is rounded to an integer, whose low bits are a biased exponent.
+  const Number rounder = bias + std::ldexp(1.5, mantissa_bits_of(dtype));
+  // At this limit they are zeros, and so is the result. A NaN passes.
+  const Number least = bias * -std::numbers::ln2;
+  const Number x = formula::select(difference < least, least, difference);
+  const Number rounded = mul_add(x, std::numbers::log2e, rounder);
+  const Number rest = mul_add(x, std::numbers::log2e, rounder - rounded);
+  const std::vector<double> series = power_series(dtype);
+  Number power = x.like(series.back());
+  for (size_t k = series.size() - 1; k-- > 0;) power = mul_add(power, rest, series[k]);
+  return power * (rounded.bits() << mantissa_bits_of(dtype)).bitcast(dtype);
 }
 
 }  // namespace
@@ -59,21 +84,16 @@ Interval AttentionEmitter::start() {
                              .overhead = saturated(keys * columns) * kCopy / lanes()}}},
                   .cell_work = (terms + columns * kCopy) * min(plan_.rows, plan_.panel) / lanes()});
   batch_ = task.copy;
+  // The logarithm of the number of keys, rounded up.
+  const Register count = splat(*this, cast(index(max(2 * plan_.keys - 1, 1)), dtype()), lanes());
+  const Number exponent = number(count).bits() >> mantissa_bits_of(dtype());
+  headroom_ = exponent.cast(dtype()) - exponent_bias_of(dtype());
   return task.cells[0];
 }
 
-Interval AttentionEmitter::part_from(const Dim& first, int64_t size, const Dim& extent) {
-  if (extent % size == 0) return {first, first + size};
-  if (provably_at_most(extent, size)) return {0, extent};
-  return {first, first + let("count", min(extent - first, size), size)};
-}
-
 Rows AttentionEmitter::lines_for(Operand operand, const Dim& lines) {
-  // An odd number of cache lines, so that a column falls in all the sets of the cache.
-  constexpr int kLineBytes = 64;
-  const int line = kLineBytes / dtype().bytes();
-  const Dim stride = (ceil_div(plan_.columns_of(operand), line) / 2 * 2 + 1) * line;
-  return {scratch(rounded_up(lines, line) * stride), 0, stride};
+  const Dim stride = spread_stride(plan_.columns_of(operand));
+  return {scratch(rounded_up(lines, kLineBytes / dtype().bytes()) * stride), 0, stride};
 }
 
 Register AttentionEmitter::scale(loops::Emitter& out) const {
@@ -92,6 +112,25 @@ Register AttentionEmitter::element_of(Hook& hook, Operand operand, const Dim& li
   return out.select(element, out.constant(kInfinity, dtype()), out.constant(-kInfinity, dtype()));
 }
 
+// Whether some element that the operand is made from moves in memory with both variables.
+bool AttentionEmitter::reads_a_matrix(Operand operand, const Index& index, const Dim& line,
+                                      const Dim& column) const {
+  std::set<const Value*> seen;
+  for (std::vector left = {std::pair(plan_.anchor.inputs[operand], index)}; !left.empty();) {
+    const auto [value, at] = std::move(left.back());
+    left.pop_back();
+    const Dim address = flatten_index(at, value->shape());
+    if (!address.contains(line) || !address.contains(column) || !seen.insert(value).second)
+      continue;
+    if (value->producer == nullptr) return true;
+    for (const Access& access : accesses_of(*value->producer, at)) {
+      if (access.pinned && !access.conditional) return true;  // Data picks the element.
+      left.emplace_back(value->producer->inputs[access.operand], access.index);
+    }
+  }
+  return false;
+}
+
 void AttentionEmitter::copy(Operand operand, const Stretch& lines, const Interval& columns,
                             const Rows& to, bool turned) {
   const Dim extent = plan_.columns_of(operand);
@@ -100,7 +139,12 @@ void AttentionEmitter::copy(Operand operand, const Stretch& lines, const Interva
   const auto lies_along = [&](const Dim& variable) {
     return !variable.is_static() && anchored_.stride_of(operand, index, variable).value_or(0) == 1;
   };
-  const bool lies_turned = lines.most > 1 && lies_along(line) && !lies_along(column);
+  const bool is_mask = AttentionPlan::is_mask(operand);
+  // A mask that is made of positions is as easily computed either way round.
+  const bool is_computed =
+      is_mask && plan_.group == 1 && !reads_a_matrix(operand, index, line, column);
+  const bool lies_turned =
+      is_computed ? turned : lines.most > 1 && lies_along(line) && !lies_along(column);
   const auto fill = lies_turned == turned ? &BlockFiller::fill : &BlockFiller::fill_transposing;
   const auto copy_part = [&](const Stretch& part) {
     const Dim done = part.part.begin - columns.begin;
@@ -113,12 +157,12 @@ void AttentionEmitter::copy(Operand operand, const Stretch& lines, const Interva
       return element_of(hook, operand, i, j);
     });
   };
-  if (operand == kMask) return copy_part({columns, extent, plan_.block});
+  if (is_mask) return copy_part({columns, extent, plan_.block});
   // What is turned passes through scratch of a static size.
   constexpr int64_t kMostColumns = 256;
   const int64_t most = extent.is_static() ? std::min(extent.value(), kMostColumns) : kMostColumns;
   loop("part", columns, extent, most,
-       [&](const Dim& first) { copy_part({part_from(first, most, extent), extent, most}); });
+       [&](const Dim& first) { copy_part({part_of(extent, first, most), extent, most}); });
 }
 
 std::optional<Rows> AttentionEmitter::find_in_place(Operand operand) const {
@@ -147,10 +191,8 @@ void AttentionEmitter::finish(const Interval& rows, const Rows& sums, const Rows
   });
 }
 
-// In floats, which every processor compares in one instruction. Rounding keeps the order.
 Number AttentionEmitter::lanes_below(const Dim& count) {
-  return number(cast(lane_ids(*this, DType::kInt32, lanes()), dtype())) <
-         number(splat(*this, cast(index(count), dtype()), lanes()));
+  return number(first_lanes(max(min(count, lanes()), 0)));
 }
 
 // The lowest finite number, since -inf less -inf would be NaN.
@@ -167,28 +209,34 @@ Number AttentionEmitter::first_total() {
 
 Number AttentionEmitter::never() { return number(vector_of(-kInfinity)); }
 
-// A `bool` has become a ceiling of either infinity, which also hides a score that is NaN. One that
+// A `bool` has become either infinity. As a ceiling, that also hides a score that is NaN. One that
 // it allows becomes infinite, and so still makes its row NaN.
-Number AttentionEmitter::with_mask(Number score, Number mask) {
+Number AttentionEmitter::score_of(Number product, const MaskLoader& load) {
+  Number score = product;
+  if (plan_.attending.cap != 0)
+    score = formula::apply(ScalarOp::kTanh, score) * plan_.attending.cap;
+  if (plan_.masks.empty()) return score;
+  if (plan_.masks.back() == kKept) score = formula::select(load(kKept) < 0, score.like(0), score);
+  const Number mask = load(kMask);
   if (!plan_.anchor.inputs[kMask]->dtype().is_bool()) return score + mask;
   return formula::select(score < mask, score, mask);
 }
 
-// Cheaper than `exp`: nothing overflows, and the difference is already rounded, so one rounding
-// more in its product with log2(e) does no harm.
-Number AttentionEmitter::weigh(Number score, Number peak) {
-  const bool is_single = score.reg.dtype == DType::kFloat32;
-  const int mantissa_bits = is_single ? 23 : 52, bias = is_single ? 127 : 1023;
-  // A sum with this is rounded to an integer, whose low bits are a biased exponent.
-  const double rounder = std::ldexp(1.5, mantissa_bits) + bias;
-  // At this limit they are zeros, and so is the result.
-  const Number x = at_least(score - peak, -bias * std::numbers::ln2);
-  const Number rounded = mul_add(x, std::numbers::log2e, rounder);
-  const Number rest = mul_add(x, std::numbers::log2e, x.like(rounder) - rounded);
-  const std::vector<double> series = power_series(x.reg.dtype);
-  Number power = x.like(series.back());
-  for (size_t k = series.size() - 1; k-- > 0;) power = mul_add(power, rest, series[k]);
-  return power * (rounded.bits() << mantissa_bits).bitcast(x.reg.dtype);
+// Where the product is not kept, the mask is the score. Elsewhere the product is taken to make up
+// for less than half of a mask that is vast.
+Number AttentionEmitter::is_weightless(Number peak, const MaskLoader& load) {
+  const Number faint = peak - (exponent_bias_of(dtype()) + 1);
+  Number limit = raise(first_peak(), at_most(faint * 2, -Attending::kVast));
+  if (plan_.masks.back() == kKept) limit = formula::select(load(kKept) < 0, faint, limit);
+  return load(kMask) < limit;
+}
+
+Number AttentionEmitter::weigh(Number score, Number peak) const {
+  return shifted_exp(score - peak, headroom_);
+}
+
+Number AttentionEmitter::decay(Number before, Number peak) {
+  return shifted_exp(before - peak, number(vector_of(0)));
 }
 
 // A row whose keys are all hidden gets 0 / 0, but a sum over no keys is 0.

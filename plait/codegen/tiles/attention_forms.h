@@ -1,11 +1,12 @@
 // The two forms of attention, and what they are written with.
 //
 // Both keep three things for each row: the *peak* of its scores so far, the *total* of its weights,
-// which are exp(score - peak), and the *sums* of values times weights. When a block raises the
+// which go as exp(score - peak), and the *sums* of values times weights. When a block raises the
 // peak, the other two *decay*. So only one block's scores ever exist.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -27,11 +28,6 @@ class AttentionEmitter : public TileEmitter {
   // Starts the task, and gives its panels.
   Interval start();
 
-  // At most `size` of [0, extent) from `first`, which is a multiple of that and lies within.
-  Interval part_from(const Dim& first, int64_t size, const Dim& extent);
-  static Dim rounded_up(const Dim& count, int64_t multiple) {
-    return ceil_div(count, multiple) * multiple;
-  }
   // Scratch for `lines` of the operand's, which `copy` can fill.
   Rows lines_for(Operand operand, const Dim& lines);
   // Copies these elements of an operand, scaled if it is the query. They may spill into the rest
@@ -50,25 +46,33 @@ class AttentionEmitter : public TileEmitter {
   void store_number(const Rows& to, const Dim& row, const Dim& column, Number value) {
     store_vector(to.buffer, to.at(row, column), value.reg);
   }
-  // Whether each lane's number is below `count`, which may be anything.
+  // `first_lanes`, for a count of any size.
   Number lanes_below(const Dim& count);
 
   Number first_peak();
   Number first_total();
   Number never();  // The score of a key that is hidden.
-  // `mask` is what `copy` made of the mask.
-  Number with_mask(Number score, Number mask);
+  // Gives what `copy` made of a mask, for the scores in hand.
+  using MaskLoader = std::function<Number(Operand)>;
+  Number score_of(Number product, const MaskLoader& load);
+  // Whether the masks alone show that a score has no weight beside `peak`.
+  Number is_weightless(Number peak, const MaskLoader& load);
   // It passes over a NaN in `score`, which shows in the weights instead.
   static Number raise(Number peak, Number score) {
     return formula::select(peak < score, score, peak);
   }
-  // exp(score - peak).
-  static Number weigh(Number score, Number peak);
+  // exp(score - peak), over a power of two that keeps a row's total within 1. The sums then
+  // overflow only if the result does.
+  Number weigh(Number score, Number peak) const;
+  // exp(before - peak).
+  Number decay(Number before, Number peak);
   // What the sums are multiplied by in the end.
   Number factor_for(Number total);
 
  private:
   Register scale(loops::Emitter& out) const;
+  bool reads_a_matrix(Operand operand, const Index& index, const Dim& line,
+                      const Dim& column) const;
   Register element_of(Hook& hook, Operand operand, const Dim& line, const Dim& column) const;
 
   const Anchored& anchored_;
@@ -76,6 +80,7 @@ class AttentionEmitter : public TileEmitter {
   std::vector<int> buffers_;
   BlockFiller filler_;
   Dim batch_;
+  Number headroom_{};  // The exponent of that power of two.
 };
 
 // Lanes run along the rows of each panel.

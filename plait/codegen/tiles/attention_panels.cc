@@ -2,10 +2,13 @@
 // Both products then take keys and values as they lie, and the softmax never crosses lanes.
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "plait/codegen/lane_values.h"
+#include "plait/codegen/loop_facts.h"
 #include "plait/codegen/tiles/attention_forms.h"
 
 namespace plait::codegen {
@@ -13,7 +16,7 @@ namespace {
 
 using formula::Number;
 using loops::Register;
-using Mask = AttentionPlan::Mask;
+using Operand = AttentionPlan::Operand;
 using enum AttentionPlan::Operand;
 
 // A lone vector needs this many sums to keep the multipliers busy. Every tile's height divides it.
@@ -27,25 +30,29 @@ class Panels {
         lanes_(out.lanes()),
         cells_(std::move(cells)),
         count_(ceil_div(plan_.rows, plan_.panel)),
-        padded_features_(AttentionEmitter::rounded_up(plan_.features, lanes_)),
-        padded_width_(AttentionEmitter::rounded_up(plan_.width, std::max(lanes_, kTallest))),
+        padded_features_(rounded_up(plan_.features, lanes_)),
+        padded_width_(rounded_up(plan_.width, std::max(lanes_, kTallest))),
         states_(turned(min(count_, plan_.most_panels) * state_rows())),
         scores_(turned(plan_.block)),
         keys_(out.lines_for(kKey, min(plan_.keys, plan_.block))),
         values_(out.lines_for(kValue, min(plan_.keys, plan_.block))),
         results_(out.lines_for(kResult, lanes_)) {
-    if (plan_.mask == Mask::kFull) mask_ = turned(plan_.block);
-    if (plan_.mask == Mask::kByKey) mask_ = {out.scratch(plan_.block), 0, 0};
+    for (const Operand mask : plan_.masks) {
+      masks_[mask] =
+          plan_.is_full(mask) ? turned(plan_.block) : Rows{out.scratch(plan_.block), 0, 0};
+    }
   }
 
   void emit() {
     for_each_panel([&](const Panel& panel) { prepare(panel); });
     const Dim seen = out_.let("seen", plan_.keys_seen(end_of_rows()), plan_.keys);
     out_.loop("block", {0, seen}, plan_.keys, plan_.block, [&](const Dim& first) {
-      const Stretch block{out_.part_from(first, plan_.block, seen), plan_.keys, plan_.block};
+      const Stretch block{out_.part_of(seen, first, plan_.block), plan_.keys, plan_.block};
       out_.copy(kKey, block, {0, plan_.features}, keys_);
       out_.copy(kValue, block, {0, plan_.width}, values_);
-      if (plan_.mask == Mask::kByKey) out_.copy(kMask, {{0, 1}, 1, 1}, block.part, mask_);
+      for (const auto& [mask, to] : masks_) {
+        if (!plan_.is_full(mask)) out_.copy(mask, {{0, 1}, 1, 1}, block.part, to);
+      }
       for_each_panel([&](const Panel& panel) { attend(panel, block.part); });
     });
     for_each_panel([&](const Panel& panel) { finish(panel); });
@@ -60,11 +67,12 @@ class Panels {
               sums.from(0, lane),
               peak.from(0, lane),
               total.from(0, lane),
-              mask.from(0, lane)};
+              first_lane + lane};
     }
 
     Interval rows;
-    Rows queries, sums, peak, total, mask;
+    Rows queries, sums, peak, total;
+    Dim first_lane = 0;
   };
 
   // Scratch with a column for each row of a panel. A tile may reach past the end of a block, a
@@ -84,8 +92,8 @@ class Panels {
     out_.loop("cell", cells_, count_, 1, [&](const Dim& cell) {
       const Rows queries = states_.from((cell - cells_.begin) * state_rows(), 0);
       const Rows sums = queries.from(padded_features_, 0), peak = sums.from(padded_width_, 0);
-      visit({out_.part_from(panel_in(cell) * plan_.panel, plan_.panel, plan_.rows), queries, sums,
-             peak, peak.from(1, 0), mask_});
+      visit({out_.part_of(plan_.rows, panel_in(cell) * plan_.panel, plan_.panel), queries, sums,
+             peak, peak.from(1, 0)});
     });
   }
 
@@ -108,9 +116,7 @@ class Panels {
   }
 
   void attend(const Panel& panel, Interval keys) {
-    const auto attend_to_some = [&] {
-      if (plan_.mask == Mask::kFull)
-        out_.copy(kMask, {panel.rows, plan_.rows, plan_.panel}, keys, mask_, /*turned=*/true);
+    const auto attend_to_all = [&] {
       const auto at_once = [&] { attend(panel, keys, plan_.tile); };
       const Dim rest = plan_.rows % plan_.panel;
       const int64_t short_rows = plan_.panel - lanes_;
@@ -120,10 +126,48 @@ class Panels {
         for_each_vector(panel, [&](const Panel& part) { attend(part, keys, {kTallest, 1}); });
       });
     };
+    const auto attend_to_some = [&] {
+      for (const Operand mask : plan_.full_masks) {
+        out_.copy(mask, {panel.rows, plan_.rows, plan_.panel}, keys, masks_.at(mask),
+                  /*turned=*/true);
+      }
+      if (plan_.full_masks.empty() || provably_at_most(plan_.keys, plan_.block))
+        return attend_to_all();
+      emit_if(out_, may_have_weight(panel, keys.size()), attend_to_all);
+    };
     if (!plan_.attending.causal) return attend_to_some();
     const Dim seen = min(plan_.keys_seen(panel.rows.end), keys.end) - keys.begin;
     keys.end = keys.begin + out_.let("seen", max(seen, 0), plan_.block);
     out_.if_less(0, keys.size(), attend_to_some);
+  }
+
+  // For one key of the block, and the first vector of the panel's rows.
+  AttentionEmitter::MaskLoader masks_at(const Panel& panel, const Dim& key) {
+    return [this, key, lane = panel.first_lane](Operand mask) {
+      const Rows& from = masks_.at(mask);
+      return plan_.is_full(mask) ? out_.load_number(from, key, lane)
+                                 : out_.number(out_.load_splat(from.buffer, key));
+    };
+  }
+
+  // Whether any of the block's keys may count for any row. It finds what lies outside a window, or
+  // past a diagonal that is shifted or is filled with a finite number.
+  Register may_have_weight(const Panel& panel, const Dim& count) {
+    const Number no = out_.number(out_.vector_of(0)), yes = no.like(1);
+    const Register any = out_.local(no.reg);
+    for_each_vector(panel, [&](const Panel& part) {
+      const Number peak = out_.load_number(part.peak, 0, 0);
+      const Register own = out_.local(no.reg);
+      out_.loop("key", {0, count}, plan_.block, 1, [&](const Dim& key) {
+        const Number is_weightless = out_.is_weightless(peak, masks_at(part, key));
+        out_.assign(own, formula::select(is_weightless, out_.number(out_.read(own)), yes).reg);
+      });
+      const Number found = out_.number(out_.read(own));
+      out_.accumulate(loops::ScalarOp::kAdd, any,
+                      formula::select(out_.lanes_below(part.rows.size()), found, no).reg);
+    });
+    const Number total = out_.number(reduce_lanes(out_, loops::ScalarOp::kAdd, out_.read(any)));
+    return (total.like(0) < total).reg;
   }
 
   void attend(const Panel& panel, const Interval& keys, TileShape shape) {
@@ -150,7 +194,7 @@ class Panels {
 
   // Where the next copy will read, or else the last one did. Each turn of a tile asks for a part of
   // it, which then arrives while the multipliers are busy.
-  std::optional<Rows> next_block(AttentionPlan::Operand operand, const Interval& keys) {
+  std::optional<Rows> next_block(Operand operand, const Interval& keys) {
     const std::optional<Rows> all = out_.find_in_place(operand);
     if (!all || provably_at_most(plan_.keys, plan_.block)) return std::nullopt;
     const Dim first = max(min(keys.begin, plan_.keys - 2 * plan_.block) + plan_.block, 0);
@@ -179,14 +223,10 @@ class Panels {
       return out_.load_splat(keys_.buffer, keys_.at(key + row, feature));
     });
     const auto score_at = [&](int row, int vector) { return out_.number(tile.get(row, vector)); };
-    if (plan_.mask != Mask::kNone) {
-      tile.for_each([&](int row, int vector) {
-        const Number mask = plan_.mask == Mask::kFull
-                                ? out_.load_number(panel.mask, key + row, vector * lanes_)
-                                : out_.number(out_.load_splat(mask_.buffer, key + row));
-        tile.set(row, vector, out_.with_mask(score_at(row, vector), mask).reg);
-      });
-    }
+    tile.for_each([&](int row, int vector) {
+      const auto masks = masks_at(panel.from(vector * lanes_), key + row);
+      tile.set(row, vector, out_.score_of(score_at(row, vector), masks).reg);
+    });
     tile.store_to(scores_.buffer, scores_.at(key, 0), scores_.stride);
     const auto raise_peaks = [&] {
       for (int vector = 0; vector < shape.vectors; ++vector) {
@@ -232,7 +272,7 @@ class Panels {
     out_.loop("key", {0, count}, plan_.block, 1, [&](const Dim& key) {
       for (int vector = 0; vector < vectors; ++vector) {
         const Number score = out_.load_number(scores_, key, vector * lanes_);
-        const Number weight = AttentionEmitter::weigh(score, peak_of(vector));
+        const Number weight = out_.weigh(score, peak_of(vector));
         out_.store_number(scores_, key, vector * lanes_, weight);
         totals.set(0, vector, (total_of(vector) + weight).reg);
       }
@@ -241,7 +281,7 @@ class Panels {
     for (int vector = 0; vector < vectors; ++vector) {
       const int lane = vector * lanes_;
       const Number before = out_.load_number(panel.peak, 0, lane);
-      const Number decay = decays.emplace_back(AttentionEmitter::weigh(before, peak_of(vector)));
+      const Number decay = decays.emplace_back(out_.decay(before, peak_of(vector)));
       out_.store_number(panel.peak, 0, lane, peak_of(vector));
       out_.store_number(panel.total, 0, lane,
                         mul_add(out_.load_number(panel.total, 0, lane), decay, total_of(vector)));
@@ -255,7 +295,7 @@ class Panels {
       out_.loop("column", {0, plan_.width}, plan_.width, lanes_, [&](const Dim& column) {
         transpose_square(out_, part.sums.from(column, 0), results_.from(0, column));
       });
-      out_.finish(out_.part_from(part.rows.begin, lanes_, plan_.rows), results_,
+      out_.finish(out_.part_of(plan_.rows, part.rows.begin, lanes_), results_,
                   {part.total.buffer, part.total.start, 1});
     });
   }
@@ -266,7 +306,8 @@ class Panels {
   Interval cells_;
   Dim count_;  // Of all the panels.
   Dim padded_features_, padded_width_;
-  Rows states_, scores_, mask_{};
+  Rows states_, scores_;
+  std::map<Operand, Rows> masks_;
   // A block is copied even if it could be read in place: all the task's panels share the cost, and
   // its lines would crowd into a few sets of the caches where heads lie side by side.
   Rows keys_, values_;

@@ -11,7 +11,6 @@ AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const Til
   const Shape& shape = node.output()->shape();
   const int query_axis = shape.rank() - 2;
   const auto extent_along = [&](Operand operand, int64_t axis) {
-    if (operand >= node.inputs.size()) return Dim(1);
     const Shape& own = node.inputs[operand]->shape();
     const int64_t position = axis - (shape.rank() - own.rank());
     return position < 0 ? Dim(1) : own[position];
@@ -20,11 +19,14 @@ AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const Til
     return extent_along(operand, axis) != 1;
   };
   const Dim& queries = shape[query_axis];
-  // One mask for all of many rows is worth more than longer panels.
-  const bool keeps_mask = !changes(kMask, query_axis) && queries != 1;
+  for (size_t i = kMask; i < node.inputs.size(); ++i) masks.push_back(static_cast<Operand>(i));
   for (int64_t axis = 0; axis < query_axis; ++axis) {
-    const bool is_own =
-        changes(kKey, axis) || changes(kValue, axis) || (keeps_mask && changes(kMask, axis));
+    // One mask for all of many rows is worth more than longer panels.
+    const auto is_worth_keeping = [&](Operand mask) {
+      return changes(mask, axis) && !changes(mask, query_axis) && queries != 1;
+    };
+    const bool is_own = changes(kKey, axis) || changes(kValue, axis) ||
+                        std::ranges::any_of(masks, is_worth_keeping);
     (is_own ? batch_axes : group_axes).push_back(axis);
   }
   batches = shape.select(batch_axes).numel();
@@ -33,10 +35,10 @@ AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const Til
   keys = extent_along(kKey, query_axis);
   features = node.inputs[kQuery]->shape().back();
   width = shape.back();
-  if (node.inputs.size() > kMask) {
-    const auto changes_mask = [&](int64_t axis) { return changes(kMask, axis); };
-    const bool is_full = changes_mask(query_axis) || std::ranges::any_of(group_axes, changes_mask);
-    mask = is_full ? Mask::kFull : Mask::kByKey;
+  for (const Operand mask : masks) {
+    const auto changes_mask = [&](int64_t axis) { return changes(mask, axis); };
+    if (changes_mask(query_axis) || std::ranges::any_of(group_axes, changes_mask))
+      full_masks.push_back(mask);
   }
 
   // Their heights divide the usual lengths and widths, which are powers of two.
@@ -50,7 +52,7 @@ AttentionPlan::AttentionPlan(const Node& node, const Attending& given, const Til
   const Dim columns = features + width;
   const int64_t bytes =
       (columns.is_static() ? columns.value() : kUsualColumns) * out.dtype().bytes();
-  const int64_t fitting = out.processor().second_cache_bytes / 4 / bytes;
+  const int64_t fitting = out.processor().cache_bytes / 4 / bytes;
   most_panels = std::clamp(fitting, panel, kMostRows) / panel;
   // Adding across lanes costs the same for each key, so long lines bear it for more rows.
   const bool has_long_lines = provably_at_most(8 * out.lanes(), columns);
@@ -72,7 +74,7 @@ Index AttentionPlan::index_of(Operand operand, const Dim& batch, const Dim& line
   const Index own = {has_rows ? line / group : line, column};
   if (operand == kResult) return index.append(own);
   const Shape& from = anchor.inputs[operand]->shape();
-  if (operand == kMask)
+  if (is_mask(operand))
     return broadcast_index(index.append(own), from, shape.with(leading + 1, keys));
   return broadcast_index(index, from.slice(0, from.rank() - 2), shape.slice(0, leading))
       .append(own);

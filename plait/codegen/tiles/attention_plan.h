@@ -6,7 +6,9 @@
 // Neither size depends on the threads, so the bits of the result do not.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "plait/codegen/tiles/hooks.h"
 #include "plait/codegen/tiles/register_tile.h"
@@ -15,8 +17,7 @@
 namespace plait::codegen {
 
 struct AttentionPlan {
-  enum Operand : uint8_t { kQuery, kKey, kValue, kMask, kResult };
-  enum class Mask : uint8_t { kNone, kByKey, kFull };
+  enum Operand : uint8_t { kQuery, kKey, kValue, kMask, kKept, kResult };
 
   AttentionPlan(const Node& node, const Attending& given, const TileEmitter& out);
 
@@ -24,8 +25,11 @@ struct AttentionPlan {
   Index index_of(Operand operand, const Dim& batch, const Dim& line, const Dim& column) const;
   Dim lines_of(Operand operand) const { return operand == kKey || operand == kValue ? keys : rows; }
   Dim columns_of(Operand operand) const {
-    return operand == kMask ? keys : operand == kQuery || operand == kKey ? features : width;
+    return is_mask(operand) ? keys : operand == kQuery || operand == kKey ? features : width;
   }
+  static bool is_mask(Operand operand) { return operand == kMask || operand == kKept; }
+  // Whether a mask differs between rows.
+  bool is_full(Operand mask) const { return std::ranges::count(full_masks, mask) > 0; }
   // How many keys, from the first, the rows below `end` may see.
   Dim keys_seen(const Dim& end) const {
     return attending.causal ? min(keys, (end - 1) / group + 1) : keys;
@@ -36,7 +40,7 @@ struct AttentionPlan {
   Ints batch_axes, group_axes;  // Of the result.
   // Extents. There are `group` rows for each query, and `width` is that of a value.
   Dim batches, group, rows, keys, features, width;
-  Mask mask = Mask::kNone;
+  std::vector<Operand> masks, full_masks;  // Those that the node has.
 
   TileShape tile{};  // Keys, or columns of the value, by vectors of rows.
   int64_t panel = 0, most_panels = 1;

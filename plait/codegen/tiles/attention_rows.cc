@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -15,7 +16,7 @@ namespace {
 using formula::Number;
 using loops::Register;
 using loops::ScalarOp;
-using Mask = AttentionPlan::Mask;
+using Operand = AttentionPlan::Operand;
 using enum AttentionPlan::Operand;
 
 // So many rows share each load of a key or a value.
@@ -35,9 +36,10 @@ class FewRows {
         decays_(table(height_, lanes_)),
         products_(table(height_, lanes_ * lanes_)),
         scores_(table(height_, plan_.block)) {
-    if (plan_.mask == Mask::kFull)
-      mask_ = table(AttentionEmitter::rounded_up(plan_.few_rows, lanes_), plan_.block);
-    if (plan_.mask == Mask::kByKey) mask_ = {out.scratch(plan_.block), 0, 0};
+    for (const Operand mask : plan_.masks) {
+      masks_[mask] = plan_.is_full(mask) ? table(rounded_up(plan_.few_rows, lanes_), plan_.block)
+                                         : Rows{out.scratch(plan_.block), 0, 0};
+    }
   }
 
   void emit() {
@@ -52,12 +54,12 @@ class FewRows {
     });
     const Dim seen = plan_.keys_seen(plan_.rows);
     out_.loop("block", {0, seen}, plan_.keys, plan_.block, [&](const Dim& first) {
-      const Interval block = out_.part_from(first, plan_.block, seen);
+      const Interval block = out_.part_of(seen, first, plan_.block);
       const Rows keys = fetch(kKey, block), values = fetch(kValue, block);
-      if (plan_.mask != Mask::kNone)
-        out_.copy(kMask, plan_.mask == Mask::kFull ? rows : Stretch{{0, 1}, 1, 1}, block, mask_);
+      for (const auto& [mask, to] : masks_)
+        out_.copy(mask, plan_.is_full(mask) ? rows : Stretch{{0, 1}, 1, 1}, block, to);
       out_.loop("row", rows.part, plan_.rows, height_, [&](const Dim& top) {
-        const Interval cell = out_.part_from(top, height_, plan_.rows);
+        const Interval cell = out_.part_of(plan_.rows, top, height_);
         score(cell, block.size(), keys, values);
         out_.loop("own", cell.size(), [&](const Dim& own) { weigh(top, own, block); });
         for_each_tile(cell, [&](const Dim& own, int height) {
@@ -81,7 +83,7 @@ class FewRows {
     return out_.number(splat(out_, reduce_lanes(out_, op, value.reg), lanes_));
   }
 
-  Rows fetch(AttentionPlan::Operand operand, const Interval& block) {
+  Rows fetch(Operand operand, const Interval& block) {
     if (const std::optional<Rows> all = out_.find_in_place(operand))
       return all->from(block.begin, 0);
     const Rows to = out_.lines_for(operand, min(plan_.keys, plan_.block));
@@ -132,7 +134,7 @@ class FewRows {
   // Each row and key gives a vector of products. A square of those is added up at once.
   void score(const Interval& cell, const Dim& count, const Rows& keys, const Rows& next) {
     out_.loop("square", {0, count}, plan_.block, lanes_, [&](const Dim& first) {
-      const Interval square = out_.part_from(first, lanes_, count);
+      const Interval square = out_.part_of(count, first, lanes_);
       for_each_tile(cell, [&](const Dim& own, int height) {
         out_.loop("key", square, plan_.block, 1, [&](const Dim& key) {
           multiply(cell.begin + own, height, key, keys, next)
@@ -191,9 +193,9 @@ class FewRows {
     const Number before = out_.load_number(peaks_, row, 0);
     const Register peaks = out_.local(before.reg);
     for_each_vector([&](const Dim& key) {
-      Number score = out_.load_number(scores_, own, key);
-      if (plan_.mask != Mask::kNone)
-        score = out_.with_mask(score, out_.load_number(mask_, row, key));
+      Number score = out_.score_of(out_.load_number(scores_, own, key), [&](Operand mask) {
+        return out_.load_number(masks_.at(mask), row, key);
+      });
       const Dim seen = plan_.keys_seen(row + 1) - block.begin - key;
       score = formula::select(out_.lanes_below(seen), score, out_.never());
       out_.store_number(scores_, own, key, score);
@@ -202,11 +204,11 @@ class FewRows {
     const Number peak = across(ScalarOp::kMax, out_.number(out_.read(peaks)));
     const Register total = out_.local(out_.vector_of(0));
     for_each_vector([&](const Dim& key) {
-      const Number weight = AttentionEmitter::weigh(out_.load_number(scores_, own, key), peak);
+      const Number weight = out_.weigh(out_.load_number(scores_, own, key), peak);
       out_.store_number(scores_, own, key, weight);
       out_.accumulate(ScalarOp::kAdd, total, weight.reg);
     });
-    const Number decay = AttentionEmitter::weigh(before, peak);
+    const Number decay = out_.decay(before, peak);
     out_.store_number(peaks_, row, 0, peak);
     out_.store_number(decays_, own, 0, decay);
     out_.store_number(
@@ -242,7 +244,8 @@ class FewRows {
   AttentionEmitter& out_;
   const AttentionPlan& plan_;
   int lanes_, height_;
-  Rows queries_, sums_, peaks_, totals_, mask_{};
+  Rows queries_, sums_, peaks_, totals_;
+  std::map<Operand, Rows> masks_;
   // These three are for the rows in hand.
   Rows decays_, products_, scores_;
 };

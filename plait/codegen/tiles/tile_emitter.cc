@@ -53,9 +53,9 @@ Interval TileEmitter::part_of(const Dim& extent, const Dim& first, int64_t size)
   return {first, first + let("size", min(extent - first, size), size)};
 }
 
-int64_t TileEmitter::spread_stride(int64_t length) const {
+Dim TileEmitter::spread_stride(const Dim& length) const {
   const int line = kLineBytes / dtype_.bytes();
-  return (ceil_div(Dim(length), line).value() | 1) * line;
+  return (ceil_div(length, line) / 2 * 2 + 1) * line;
 }
 
 void TileEmitter::if_less(const Dim& a, const Dim& b, const Body& body) {

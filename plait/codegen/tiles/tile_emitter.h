@@ -59,7 +59,8 @@ class TileEmitter : public loops::BlockEmitter {
   // A worker's own, uninitialised and aligned to a cache line.
   int scratch(const Dim& elements);
   // Room for rows of `length` in an odd number of cache lines, so that they fall in different sets.
-  int64_t spread_stride(int64_t length) const;
+  Dim spread_stride(const Dim& length) const;
+  int64_t spread_stride(int64_t length) const { return spread_stride(Dim(length)).value(); }
   // These three convert between the buffer's dtype and `dtype()`.
   Register load_vector(int buffer, const Dim& index, Register mask = {});
   Register load_splat(int buffer, const Dim& index);
