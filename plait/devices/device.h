@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "plait/core/processor.h"
 #include "plait/devices/plugin.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/loops/kernel.h"
-#include "plait/core/processor.h"
 
 namespace plait {
 

@@ -21,8 +21,7 @@ PlaitStatus describe(PlaitDevice* device, PlaitDeviceInfo* result) {
     result->literal = info.literal;
     result->vector_bytes = info.processor.vector_bytes;
     result->vector_registers = info.processor.vector_registers;
-    result->first_cache_bytes = info.processor.first_cache_bytes;
-    result->second_cache_bytes = info.processor.second_cache_bytes;
+    result->cache_bytes = info.processor.cache_bytes;
   });
 }
 

@@ -96,8 +96,7 @@ typedef struct PlaitDeviceInfo {
   int32_t vector_bytes;     // With 0, generated kernels stay at the portable level.
   // For the tiles of products, convolutions and attention. With 0, the host assumes a small one.
   int32_t vector_registers;
-  int64_t first_cache_bytes;
-  int64_t second_cache_bytes;
+  int64_t cache_bytes;
 } PlaitDeviceInfo;
 
 enum {
@@ -113,7 +112,7 @@ typedef struct PlaitClaim {
   int32_t channels_last;   // Nonzero if it would rather have that attribute of the node set.
   int32_t reusable_input;  // An input whose buffer may also be the output's, or -1.
   const char* reason;      // Why not, or which library. May be null. The host copies it at once.
-  const char* choice;  // Where it had several ways: why this one. As `reason` otherwise.
+  const char* choice;      // Where it had several ways: why this one. As `reason` otherwise.
 } PlaitClaim;
 
 // Valid until `compile` returns.

@@ -76,8 +76,7 @@ class PluginKernel final : public CompiledKernel {
 Processor processor_of(const PlaitDeviceInfo& info) {
   Processor processor{.vector_bytes = info.vector_bytes};
   if (info.vector_registers > 0) processor.vector_registers = info.vector_registers;
-  if (info.first_cache_bytes > 0) processor.first_cache_bytes = info.first_cache_bytes;
-  if (info.second_cache_bytes > 0) processor.second_cache_bytes = info.second_cache_bytes;
+  if (info.cache_bytes > 0) processor.cache_bytes = info.cache_bytes;
   return processor;
 }
 

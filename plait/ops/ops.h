@@ -289,7 +289,8 @@ Tensor batch_norm_inference(const Operand& x, const Operand& scale, const Operan
 Tensor group_norm(const Operand& x, const Operand& weight, const Operand& bias, int64_t num_groups,
                   double eps = 1e-5);
 // softmax(query @ keyᵀ * scale + mask) @ value, on [..., length, features]. A `bool` mask is true
-// where attention is allowed. `scale` defaults to 1 / sqrt(features).
+// where attention is allowed. `scale` defaults to 1 / sqrt(features). Key and value may have
+// fewer heads, along axis -3, than the query: each then serves a run of its heads.
 Tensor attention(const Operand& query, const Operand& key, const Operand& value,
                  const OptionalOperand& mask = {}, std::optional<double> scale = {},
                  bool causal = false);

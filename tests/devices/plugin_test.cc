@@ -151,12 +151,10 @@ class RemoteDevice final : public Device {
   static inline std::weak_ptr<std::string> last_allocation;
 
  private:
-  DeviceInfo info_ = {.description = "far away",
-                      .host_memory = false,
-                      .processor = {.vector_bytes = 16,
-                                    .vector_registers = 24,
-                                    .first_cache_bytes = 1000,
-                                    .second_cache_bytes = int64_t{1} << 33}};
+  DeviceInfo info_ = {
+      .description = "far away",
+      .host_memory = false,
+      .processor = {.vector_bytes = 16, .vector_registers = 24, .cache_bytes = int64_t{1} << 33}};
 };
 
 std::unique_ptr<Device> open_remote(const std::string& /*variant*/) {
@@ -169,8 +167,7 @@ TEST(ExportedDevice, KeepsItsAnswersAndErrorsAcrossTheTable) {
   const auto device = open_plugin_device(remote_table(), "remote", "");
   EXPECT_EQ(device->info().processor.vector_bytes, 16);
   EXPECT_EQ(device->info().processor.vector_registers, 24);
-  EXPECT_EQ(device->info().processor.first_cache_bytes, 1000);
-  EXPECT_EQ(device->info().processor.second_cache_bytes, int64_t{1} << 33);
+  EXPECT_EQ(device->info().processor.cache_bytes, int64_t{1} << 33);
   const auto offer = [&](const char* name) { return device->claim(Graph(name)); };
   const Claim claim = offer("main");
   EXPECT_EQ(claim.kind, Claim::Kind::kGenerated);
@@ -218,8 +215,7 @@ TEST_F(Plugins, ThatDescribeNoProcessorAreGivenASmallOne) {
   const Processor& processor = device.info().processor;
   EXPECT_EQ(processor.vector_bytes, 0);
   EXPECT_EQ(processor.vector_registers, 16);
-  EXPECT_EQ(processor.first_cache_bytes, 32 << 10);
-  EXPECT_EQ(processor.second_cache_bytes, 256 << 10);
+  EXPECT_EQ(processor.cache_bytes, 256 << 10);
   EXPECT_EQ(device.claim(rectifier_between_others().main_graph()).choice, "");
 }
 

@@ -91,7 +91,7 @@ class Depthwise {
     const Dim size = plan_.depth * out_.lanes();
     // A task goes through all its weights for each tile, so they take only a part of the cache.
     constexpr int kShareOfCache = 8;
-    const int64_t room = out_.processor().second_cache_bytes / kShareOfCache / out_.dtype().bytes();
+    const int64_t room = out_.processor().cache_bytes / kShareOfCache / out_.dtype().bytes();
     const Dim most_vectors = min(max(room / size, 1), plan_.vectors);
     const Shape lines = extents_of_variables(plan_.lines);
     const Dim cells = lines.numel() * plan_.tiles, depth = saturated(plan_.depth);

@@ -64,10 +64,14 @@ Source arrange_left(const Anchored& anchored, Contraction& contraction, const Ti
         contraction.rows.empty() ||
         !lies_along(anchored, 0, contraction.left, contraction.rows.back()))
       return Source::kCopied;
-    // Lanes run along the rows, which must then be one axis.
-    contraction.batch =
-        contraction.batch.append(contraction.rows.slice(0, contraction.rows.rank() - 1));
-    contraction.rows = {contraction.rows.back()};
+    // Lanes run along the rows, which must then be one run of memory.
+    const Index rows = contraction.rows;
+    int first = rows.rank() - 1;
+    while (first > 0 && anchored.stride_of(0, contraction.left, rows[first - 1]) ==
+                            extents_of_variables(rows.slice(first, rows.rank())).numel())
+      --first;
+    contraction.batch = contraction.batch.append(rows.slice(0, first));
+    contraction.rows = rows.slice(first, rows.rank());
     return Source::kTransposed;
   }
   if (!is_plain) return Source::kCopied;
@@ -151,7 +155,7 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
 
   // The second cache holds a block of the left operand, a panel's block and the next one, and the
   // sums so far.
-  const int64_t room = out.processor().second_cache_bytes / out.dtype().bytes();
+  const int64_t room = out.processor().cache_bytes / out.dtype().bytes();
   int64_t longest = std::clamp<int64_t>(room / 8 / width, 64, 512);
   // Shorter blocks leave room for more rows, which share each copy.
   if (right != Source::kPacked) longest = std::min<int64_t>(longest, 256);

@@ -103,7 +103,7 @@ class Winograd {
     // The terms of a task's squares and their products should stay in the second cache. But each
     // task reads all its weights, which takes many squares to repay.
     constexpr int64_t kFewestSquares = 54;
-    const int64_t room = out_.processor().second_cache_bytes / out_.dtype().bytes() / 2;
+    const int64_t room = out_.processor().cache_bytes / out_.dtype().bytes() / 2;
     const int64_t stride = out_.spread_stride(channels_);
     most_squares_ =
         rounded_up(std::max(room / kTerms / (stride + width_), kFewestSquares), tile_.rows);

@@ -82,15 +82,18 @@ void Accesses::prefetch(const Instruction& prefetch) {
   constexpr int kRead = 0, kOuterCaches = 2, kEveryCache = 3, kData = 1;
   auto& b = builder_;
   const Memory& memory = buffers_[prefetch.buffer];
-  b.CreateIntrinsic(llvm::Intrinsic::prefetch, {b.getPtrTy()},
-                    {b.CreateGEP(memory.element, memory.address, index_(prefetch.index)),
-                     b.getInt32(kRead), b.getInt32(prefetch.streaming ? kOuterCaches : kEveryCache), b.getInt32(kData)});
+  b.CreateIntrinsic(
+      llvm::Intrinsic::prefetch, {b.getPtrTy()},
+      {b.CreateGEP(memory.element, memory.address, index_(prefetch.index)), b.getInt32(kRead),
+       b.getInt32(prefetch.streaming ? kOuterCaches : kEveryCache), b.getInt32(kData)});
 }
 
-// A user's loop, or a tile, has many neighbouring elements, which then take one register between them.
+// A user's loop, or a tile, has many neighbouring elements, which then take one register between
+// them.
 Value* Accesses::address_of(const Memory& memory, const Dim& index) {
   auto& b = builder_;
-  if (!kernel_.handwritten && !kernel_.tiled) return b.CreateGEP(memory.element, memory.address, index_(index));
+  if (!kernel_.handwritten && !kernel_.tiled)
+    return b.CreateGEP(memory.element, memory.address, index_(index));
   const auto [shared, displacement] = index_.displaced(index);
   return b.CreateGEP(memory.element, b.CreateGEP(memory.element, memory.address, shared),
                      b.getInt64(displacement));

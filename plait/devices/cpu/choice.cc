@@ -12,6 +12,14 @@ constexpr int64_t kFewRows = 4;
 // A template's threads share out results, and this many make only a tile or two.
 constexpr int64_t kSmallResult = 512, kLongSum = 8192;
 
+bool leaves_lanes_idle(const Node& convolution) {
+  constexpr int64_t kFewChannels = 4, kManyChannels = 16;
+  const Shape& weights = convolution.inputs[1]->shape();
+  if (convolution.attributes.get<int64_t>("groups") > 1)
+    return weights[1] == 1 && provably_at_most(weights[0], kFewChannels);
+  return weights[0] == 1 && provably_at_most(kManyChannels, weights[1]);
+}
+
 }  // namespace
 
 Choice choose_method(const Graph& region, const Target& target) {
@@ -32,6 +40,8 @@ Choice choose_method(const Graph& region, const Target& target) {
       provably_at_most(result.numel(), kSmallResult) &&
       provably_at_most(kLongSum, weights[weights.size() - 2]))
     return {true, "oneDNN shares out a long sum that has few results"};
+  if (!is_product && dtype == DType::kFloat32 && leaves_lanes_idle(*anchor))
+    return {true, "its few output channels would leave most of a tile's lanes idle"};
   return {false, "generated code is as fast as oneDNN here, and fuses more"};
 }
 

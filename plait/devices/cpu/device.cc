@@ -2,18 +2,18 @@
 #include "plait/devices/device.h"
 
 #include <cpuid.h>
+#include <unistd.h>
 
 #include <array>
 #include <utility>
-#include <unistd.h>
 
 #include "plait/core/error.h"
+#include "plait/devices/cpu/choice.h"
 #include "plait/devices/cpu/generated.h"
 #include "plait/devices/cpu/jit.h"
 #include "plait/devices/cpu/native.h"
 #include "plait/devices/cpu/onednn.h"
 #include "plait/devices/export_device.h"
-#include "plait/devices/cpu/choice.h"
 
 namespace plait::cpu {
 namespace {
@@ -29,15 +29,11 @@ std::string processor_name() {
   return name.empty() ? "x86-64" : name;
 }
 
-int64_t cache_bytes(int name, int64_t otherwise) {
-  const int64_t bytes = sysconf(name);
-  return bytes > 0 ? bytes : otherwise;
-}
-
 Processor processor_with(int vector_bytes) {
-  Processor processor{.vector_bytes = vector_bytes, .vector_registers = vector_bytes == 64 ? 32 : 16};
-  processor.first_cache_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, processor.first_cache_bytes);
-  processor.second_cache_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, processor.second_cache_bytes);
+  Processor processor{.vector_bytes = vector_bytes,
+                      .vector_registers = vector_bytes == 64 ? 32 : 16};
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+    processor.cache_bytes = bytes;
   return processor;
 }
 

@@ -51,7 +51,8 @@ int64_t GridCutter::cut(std::span<int64_t> sizes, int threads) const {
     const double largest = work_of(static_cast<double>(divide_up(cells[0], parts[0])),
                                    static_cast<double>(divide_up(cells[1], parts[1])));
     const auto others = static_cast<double>(divide_up(tasks, threads) - 1);
-    return others * mean_work(parts) + (1 + kWaitedShare) * largest + (tasks > 1 ? kSharingCost : 0);
+    return others * mean_work(parts) + (1 + kWaitedShare) * largest +
+           (tasks > 1 ? kSharingCost : 0);
   };
 
   Pair best = fewest;

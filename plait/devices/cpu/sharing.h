@@ -3,14 +3,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
-#include <optional>
 
 #include "plait/core/formula.h"
 #include "plait/devices/cpu/copies.h"
-#include "plait/graph/loops/kernel.h"
 #include "plait/devices/cpu/grid.h"
+#include "plait/graph/loops/kernel.h"
 
 namespace plait::cpu {
 
@@ -35,7 +35,8 @@ class Sharing {
   // `symbols` are the kernel's sizes.
   Sharing(const loops::Kernel& kernel, std::span<const Dim> symbols);
 
-  // This also sets those of `sizes` that tell whether an output is contended, and how a grid is cut.
+  // This also sets those of `sizes` that tell whether an output is contended, and how a grid is
+  // cut.
   Shares share(std::span<int64_t> sizes, int threads) const;
 
  private:
