@@ -26,13 +26,15 @@ Register is_below(loops::Emitter& out, Register position, Register limit) {
 std::vector<int> add_input_buffers(loops::Kernel& kernel, const Graph& region) {
   std::vector<int> buffers(region.values().size(), -1);
   for (const Value* input : region.inputs())
-    buffers[input->id] = add_buffer(kernel, {Buffer::Role::kInput, input->dtype(), input->shape().numel()});
+    buffers[input->id] =
+        add_buffer(kernel, {Buffer::Role::kInput, input->dtype(), input->shape().numel()});
   return buffers;
 }
 
 void add_output_buffers(loops::Kernel& kernel, const Graph& region, std::vector<int>& buffers) {
   for (const Value* output : region.nodes().back().outputs)
-    buffers[output->id] = add_buffer(kernel, {Buffer::Role::kOutput, output->dtype(), output->shape().numel()});
+    buffers[output->id] =
+        add_buffer(kernel, {Buffer::Role::kOutput, output->dtype(), output->shape().numel()});
 }
 
 class Lowering::Rule : public Element {
@@ -81,7 +83,9 @@ class Lowering::Rule : public Element {
     return result;
   }
 
-  int result_buffer(size_t result) override { return lowering_.buffers_[node().outputs[result]->id]; }
+  int result_buffer(size_t result) override {
+    return lowering_.buffers_[node().outputs[result]->id];
+  }
 
   int scratch(DType dtype, const Dim& elements) override {
     return lowering_.add_scratch(dtype, elements);
@@ -135,7 +139,7 @@ Register Lowering::evaluate(const Value& value, const Index& index) {
   const auto staged = staged_.find(value.producer->id);
   return out_.once(value.id, index, [&] {
     return staged == staged_.end() ? compute(value, index)
-                                        : load_staged(value, index, staged->second);
+                                   : load_staged(value, index, staged->second);
   });
 }
 
@@ -143,7 +147,8 @@ void Lowering::store(const Node& root, const Index& index) {
   const Value& result = *root.output();
   const Register element = &result == supplied_ ? supplier_() : compute(result, index);
   if (!root.op->is_procedure())
-    out_.store(buffers_[result.id], flatten_index(index, result.shape()), out_.cast(element, result.dtype()));
+    out_.store(buffers_[result.id], flatten_index(index, result.shape()),
+               out_.cast(element, result.dtype()));
 }
 
 void Lowering::supply(const Value& value, std::function<Register()> element) {
@@ -212,8 +217,7 @@ Register Lowering::load_staged(const Value& value, const Index& index, int row_a
   const Index row = index.slice(0, row_axes);
   const Shape extents = value.shape().slice(row_axes, index.rank());
   int& buffer = buffers_[value.id];
-  if (buffer < 0)
-    buffer = add_scratch(value.dtype().arithmetic(), extents.numel());
+  if (buffer < 0) buffer = add_scratch(value.dtype().arithmetic(), extents.numel());
   out_.once(~value.id, row, [&] {
     out_.loop(extents, Loop::kParallel, [&](const Index& inner) {
       out_.store(buffer, flatten_index(inner, extents), compute(value, row.append(inner)));

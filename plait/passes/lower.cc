@@ -165,7 +165,8 @@ class Lowerer {
     if (root.op->is_measuring()) step.measures = sizes_found_by(root).front();
 
     if (group.anchor != nullptr)
-      step.anchor = static_cast<int>(std::ranges::find(group.nodes, group.anchor) - group.nodes.begin());
+      step.anchor =
+          static_cast<int>(std::ranges::find(group.nodes, group.anchor) - group.nodes.begin());
     if (!library)
       step.loops =
           codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);

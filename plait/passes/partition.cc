@@ -7,8 +7,8 @@
 #include "plait/graph/op.h"
 #include "plait/graph/region.h"
 #include "plait/graph/rewriter.h"
-#include "plait/passes/passes.h"
 #include "plait/graph/tiling.h"
+#include "plait/passes/passes.h"
 
 namespace plait::passes {
 namespace {

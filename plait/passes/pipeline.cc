@@ -7,8 +7,8 @@
 
 #include "plait/graph/verifier.h"
 #include "plait/passes/lower.h"
-#include "plait/passes/versions.h"
 #include "plait/passes/schedule_kernels.h"
+#include "plait/passes/versions.h"
 
 namespace plait::passes {
 namespace {

@@ -11,11 +11,11 @@
 #include <string>
 #include <vector>
 
+#include "plait/codegen/tiles/templates.h"
 #include "plait/graph/loops/kernel.h"
 #include "plait/graph/op.h"
 #include "plait/passes/fuse.h"
 #include "plait/passes/passes.h"
-#include "plait/codegen/tiles/templates.h"
 
 namespace plait::passes {
 
@@ -66,8 +66,8 @@ struct Step {
   // which until then say what it reads and writes.
   std::optional<int> anchor{};
   std::optional<codegen::Packing> packing{};  // Of a scheduled template's weights.
-  std::vector<Dim> sizes{};              // The values of the region's size symbols.
-  Dim turns = 1;                         // Of a kernel's domain. With 0 it is not launched.
+  std::vector<Dim> sizes{};                   // The values of the region's size symbols.
+  Dim turns = 1;                              // Of a kernel's domain. With 0 it is not launched.
   Claim claim{};
 
   // Values. A kernel is launched with their buffers, in this order.

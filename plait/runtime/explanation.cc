@@ -125,7 +125,10 @@ class Explainer {
     told.kind = "kernel";
     told.device = executable_.target(step).name;
     const std::string& name = step.claim.reason;
-    told.method = step.anchor ? "template" : !library ? "generated" : name.empty() ? "native" : name;
+    told.method = step.anchor    ? "template"
+                  : !library     ? "generated"
+                  : name.empty() ? "native"
+                                 : name;
     told.chosen_because = step.claim.choice;
     for (const NodeSummary& node : executable_.kernel(step).nodes) {
       told.ops.push_back(node.op->name());

@@ -48,7 +48,7 @@ struct Explanation {
 
     // The rest is for a kernel.
     std::string device;
-    std::string method;  // "generated", "template", or the library that runs it.
+    std::string method;          // "generated", "template", or the library that runs it.
     std::string chosen_because;  // Why by that method, where the device had several.
     std::vector<std::string> ops;
     std::vector<std::string> part_of;  // The user's ops that the passes turned into those.

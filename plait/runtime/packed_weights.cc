@@ -48,7 +48,8 @@ class Packer {
                                         const std::vector<int>& inputs, bool may_keep) {
     const auto is_current = [&](const Copy& copy) {
       return std::ranges::equal(copy.sources, inputs, [&](const PlaitBufferView& old, int input) {
-        return address_of(old) == address_of(buffers[input]) && old.version == buffers[input].version;
+        return address_of(old) == address_of(buffers[input]) &&
+               old.version == buffers[input].version;
       });
     };
     const auto sources = [&] {
@@ -94,7 +95,7 @@ struct Weights {
   std::shared_ptr<Packer> packer;
   std::vector<int> inputs;
   std::vector<int> variables;  // Those of `inputs` that are not constants.
-  size_t position;  // Among the kernel's buffers.
+  size_t position;             // Among the kernel's buffers.
 };
 
 class PreparedWithWeights final : public PreparedKernel {
@@ -190,8 +191,8 @@ void let_go(Plan& plan, Step& step, int input) {
   buffer_of(plan, value).data.storage()->release_pages();
   const Tensor nothing = Tensor::empty({DType::kUInt8, {0}});
   plan.buffers.push_back({Buffer::Kind::kConstant, 0, 0, nothing});
-  plan.values.push_back({nothing.type(), plan.values[value].name,
-                         static_cast<int>(plan.buffers.size()) - 1, true});
+  plan.values.push_back(
+      {nothing.type(), plan.values[value].name, static_cast<int>(plan.buffers.size()) - 1, true});
   step.inputs[input] = static_cast<int>(plan.values.size()) - 1;
   const auto reads = [&](const Step& other) { return std::ranges::count(other.inputs, value) > 0; };
   if (std::ranges::none_of(plan.steps, reads)) buffer_of(plan, value).data = nothing;

@@ -135,7 +135,8 @@ std::vector<int> Anchored::fixed_inputs_of(size_t operand) const {
     if (!seen.insert(value).second || value->is_constant()) continue;
     if (const Node* node = value->producer) {
       // What may fault must do so on each run.
-      if (std::ranges::any_of(node->attributes, [](auto& one) { return has_size(one.second); }) ||
+      if (node->op->fault_rule() ||
+          std::ranges::any_of(node->attributes, [](auto& one) { return has_size(one.second); }) ||
           std::ranges::any_of(accesses_of(*node, index_over(value->shape(), "i")),
                               [](const Access& one) { return one.pinned && !one.conditional; }))
         return {};

@@ -6,12 +6,12 @@
 // strides, ranges and dependences are questions of algebra.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
-#include <array>
 
 #include "plait/core/scalar.h"
 #include "plait/core/shape.h"
