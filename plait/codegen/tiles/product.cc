@@ -159,6 +159,9 @@ class Product {
     const DepthBlock& block = sweep.block;
     const auto ahead = right_.ahead(batch_, block, panels_, sweep.panel,
                                     (cell.begin - sweep.rows.begin) / plan_.tile.rows);
+    const Rows sums = sums_at(sweep, cell, first);
+    if (plan_.right != Source::kInPlace)
+      out_.if_less(0, block.number, [&] { ask_for(sums, shape); });
     RegisterTile tile(out_, shape);
     const auto add_terms = [&](const Dim& done, const Dim& count, const auto& left) {
       const int unrolled = shape.rows == plan_.tile.rows && count % 2 == 0 ? 2 : 1;
@@ -188,9 +191,17 @@ class Product {
         return out_.load_splat(left_.buffer, left_.at(first - sweep.rows.begin + row, k));
       });
     }
-    const Rows sums = sums_at(sweep, cell, first);
     out_.if_less(0, block.number, [&] { tile.add_from(sums.buffer, sums.start, sums.stride); });
     tile.store_to(sums.buffer, sums.start, sums.stride);
+  }
+
+  // The sums so far may have left the cache since the last block.
+  void ask_for(const Rows& sums, TileShape shape) {
+    const int line = kLineBytes / out_.dtype().bytes();
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int column = 0; column < shape.vectors * out_.lanes(); column += line)
+        out_.prefetch(sums.buffer, sums.at(row, column), /*later=*/true);
+    }
   }
 
   // Some rows of the left operand, in its own buffer.
