@@ -49,7 +49,12 @@ std::optional<Index> turn_that_reads(const Node& node, const Value* operand, con
 int chains_for(const Instruction& loop) {
   constexpr int kChains = 4, kManyAccesses = 8;
   int accesses = 0;
-  loops::walk(loop.body, [&](const Instruction& step) { accesses += is_access(step) ? 1 : 0; });
+  loops::walk(loop.body, [&](const Instruction& step) {
+    if (!is_access(step)) return;
+    // Lanes that lie apart move one by one.
+    const Dim stride = affine_strides(step.index, {loop.variable}).value_or(Shape{-1}).front();
+    accesses += stride == 0 || stride == 1 ? 1 : kManyAccesses;
+  });
   return accesses > kManyAccesses ? 1 : kChains;
 }
 

@@ -164,7 +164,12 @@ class Product {
       out_.if_less(0, block.number, [&] { ask_for(sums, shape); });
     RegisterTile tile(out_, shape);
     const auto add_terms = [&](const Dim& done, const Dim& count, const auto& left) {
-      const int unrolled = shape.rows == plan_.tile.rows && count % 2 == 0 ? 2 : 1;
+      // A loop's own instructions show only beside the few multiplications of a small tile.
+      constexpr int kSmallTile = 12;
+      const int unrolled = shape.rows == plan_.tile.rows &&
+                                   shape.rows * shape.vectors <= kSmallTile && count % 2 == 0
+                               ? 2
+                               : 1;
       out_.loop("k", {0, count}, plan_.most_depth, unrolled, [&](const Dim& turn) {
         for (int i = 0; i < unrolled; ++i) {
           const Dim k = turn + i;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "plait/codegen/loop_facts.h"
 
@@ -9,6 +10,17 @@ namespace plait::codegen {
 
 using loops::Register;
 using loops::ScalarOp;
+
+namespace {
+
+// A number that divides every value of `dim`.
+int64_t common_factor(const Dim& dim) {
+  int64_t factor = 0;
+  for (const Term& term : dim.terms()) factor = std::gcd(factor, term.coefficient);
+  return factor;
+}
+
+}  // namespace
 
 // A turn of a tile loads a vector for each row and each of its vectors. A processor starts about as
 // many loads a cycle as multiply-adds, and fewer from its second cache.
@@ -43,6 +55,7 @@ TileShape choose_tile(const TileEmitter& out, const Dim& columns) {
 
 void cover_rows(TileEmitter& out, const Interval& rows, const Dim& extent, int height,
                 const EmitTile& tile, const std::function<void(const Interval&)>& after) {
+  constexpr int64_t kManyCells = 8;
   const Dim rest = extent % height;
   const auto cover = [&](const Dim& first) {
     const Dim count = rest == 0        ? Dim(height)
@@ -52,6 +65,11 @@ void cover_rows(TileEmitter& out, const Interval& rows, const Dim& extent, int h
     out.if_equal(count, height, [&] { tile(cell, first, height); });
     out.if_less(count, height, [&] {
       if (rest.is_static()) return tile(cell, first, static_cast<int>(rest.value()));
+      // Beside many whole cells the last counts for little, so one low tile will do for it.
+      if (const int64_t factor = common_factor(extent); factor >= kManyCells * height) {
+        const auto low = static_cast<int>(std::gcd(factor, height));
+        return out.loop("first", cell, extent, low, [&](const Dim& row) { tile(cell, row, low); });
+      }
       // A tile for each bit of the count.
       for (auto bit = static_cast<int>(std::bit_floor(height - 1U)); bit > 0; bit /= 2) {
         out.if_less(0, count / bit % 2, [&] {
