@@ -56,7 +56,7 @@ Packing pack_weights(const Anchored& anchored, const DepthwisePlan& plan, const 
   TileEmitter out(kernel, plan.processor, like.dtype());
   kernel.body = out.collect([&] {
     const Interval vectors =
-        out.start_grid({1, {{{1, 0, 1, 0}, {plan.vectors, 0, plan.vectors, 0}}}, size}).cells[1];
+        out.start_grid({1, {{{.cells = 1}, {.cells = plan.vectors}}}, size}).cells[1];
     fill_weights(out, anchored, buffers, plan, vectors, packed, vectors.begin * size);
   });
   return packing;
@@ -107,9 +107,7 @@ class Depthwise {
       fill_weights(out_, anchored_, buffers_, plan_, vectors, weights_, 0);
     }
     out_.loop("cell", task.cells[0], cells, 1, [&](const Dim& cell) {
-      const Shape extents = lines.append({plan_.tiles});
-      Index index = unflatten_index(cell, extents);
-      for (size_t i = 0; i < index.size(); ++i) index[i] = out_.let("at", index[i], extents[i] - 1);
+      const Index index = out_.unflatten(cell, lines.append({plan_.tiles}));
       const Point line = Point().with(plan_.lines, index);
       out_.loop("vector", vectors, plan_.vectors, 1, [&](const Dim& vector) {
         first_place_ = index.back() * plan_.places;

@@ -8,11 +8,6 @@
 namespace plait::codegen {
 namespace {
 
-// The size of parts that cut `extent` evenly, and are at most `most`.
-int even_part(const Dim& extent, int most) {
-  return static_cast<int>(ceil_div(extent, ceil_div(extent, most)).value());
-}
-
 int count_sharers(const Contraction& contraction) {
   const auto left_at = [&](int column) {
     return Point().with({contraction.column}, {column})(contraction.left);
@@ -57,13 +52,14 @@ void choose_tile(DepthwisePlan& plan, DType dtype) {
   constexpr int64_t kHalfPage = 2048;
   const int registers = plan.processor.vector_registers;
   const Dim taps = extent_of_variable(plan.tap), length = extent_of_variable(plan.place);
-  if (taps.is_static()) plan.chunk = even_part(taps, std::min(kMostTaps, registers / 2 - 1));
+  if (taps.is_static())
+    plan.chunk = static_cast<int>(even_part(taps, std::min(kMostTaps, registers / 2 - 1)));
   // Places that lie half a page apart crowd into two sets of the nearest cache, and a line of named
   // length may be short.
   const bool few = plan.columns * dtype.bytes() % kHalfPage == 0 || !length.is_static();
   const int spare = plan.sharers * plan.inner > 1 ? 4 : 2;
   const int most = std::min(registers - plan.chunk - spare, few ? kFewPlaces : kMostPlaces);
-  plan.places = length.is_static() ? even_part(length, most) : most;
+  plan.places = static_cast<int>(even_part(length, most));
   plan.tiles = ceil_div(length, plan.places);
 }
 

@@ -52,7 +52,7 @@ int chains_for(const Instruction& loop) {
   loops::walk(loop.body, [&](const Instruction& step) {
     if (!is_access(step)) return;
     // Lanes that lie apart move one by one.
-    const Dim stride = affine_strides(step.index, {loop.variable}).value_or(Shape{-1}).front();
+    const Dim stride = stride_along(step.index, loop.variable);
     accesses += stride == 0 || stride == 1 ? 1 : kManyAccesses;
   });
   return accesses > kManyAccesses ? 1 : kChains;

@@ -10,10 +10,6 @@ namespace {
 
 using Source = ProductPlan::Source;
 
-Dim stride_along(const Dim& address, const Dim& variable) {
-  return affine_strides(address, {variable}).value_or(Shape{-1}).front();
-}
-
 bool lies_along(const Anchored& anchored, size_t operand, const Index& index, const Dim& variable) {
   return !variable.is_static() && anchored.stride_of(operand, index, variable).value_or(0) == 1;
 }
@@ -28,12 +24,8 @@ void merge_last_tap(Contraction& contraction, const Dim& address) {
       (extent != 1 && stride_along(address, inner) != 1))
     return;
   const Dim both = Dim::index("run", extent_of_variable(tap) * extent);
-  for (Index* index : {&contraction.left, &contraction.right}) {
-    *index = index->substitute([&](const Dim& atom) -> std::optional<Dim> {
-      if (atom == tap) return both / extent;
-      return atom == inner ? std::optional(both % extent) : std::nullopt;
-    });
-  }
+  for (Index* index : {&contraction.left, &contraction.right})
+    *index = substituted(*index, {tap, inner}, {both / extent, both % extent});
   depth.pop_back();
   depth.back() = both;
 }
@@ -104,14 +96,6 @@ Source source_of_right(const Anchored& anchored, const Contraction& contraction,
   return is_one_tile && strides && strides->back() == 1 ? Source::kInPlace : Source::kCopied;
 }
 
-// The size of parts that cut `extent` evenly, and are at most `most`.
-int64_t even_part(const Dim& extent, int64_t most, int64_t multiple) {
-  if (!extent.is_static()) return most;
-  if (extent <= most) return extent;
-  return std::min(most,
-                  ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple).value() * multiple);
-}
-
 }  // namespace
 
 Index index_at(const Contraction& contraction, const Index& index, const Position& position) {
@@ -166,7 +150,7 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   if (right == Source::kInPlace && !provably_at_most(panels, 2)) longest = rows == 1 ? 8 : 16;
   chunk = even_part(inner, longest, out.lanes());
   chunks = max(ceil_div(inner, chunk), 1);
-  if (chunks == 1) block_taps = even_part(taps, longest / chunk, 1);
+  if (chunks == 1) block_taps = even_part(taps, longest / chunk);
   most_depth = block_taps * chunk;
 
   const Dim weights = taps * inner * panels * width;

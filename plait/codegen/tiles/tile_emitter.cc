@@ -1,5 +1,6 @@
 #include "plait/codegen/tiles/tile_emitter.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "plait/codegen/lane_values.h"
@@ -11,6 +12,17 @@ namespace plait::codegen {
 using loops::Opcode;
 using loops::Register;
 using loops::ScalarOp;
+
+int64_t even_part(const Dim& extent, int64_t most, int64_t multiple) {
+  if (!extent.is_static()) return most;
+  if (extent <= most) return extent;
+  return std::min(most,
+                  ceil_div(ceil_div(extent, ceil_div(extent, most)), multiple).value() * multiple);
+}
+
+Dim stride_along(const Dim& address, const Dim& variable) {
+  return affine_strides(address, {variable}).value_or(Shape{-1}).front();
+}
 
 Dim TileEmitter::variable(std::string_view name, const Dim& extent) {
   return Dim::index(cat(name, variables_++), extent);

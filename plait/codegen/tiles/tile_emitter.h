@@ -23,6 +23,13 @@ inline Dim rounded_up(const Dim& count, int64_t multiple) {
   return ceil_div(count, multiple) * multiple;
 }
 
+// The size of parts that cut `extent` evenly, and are at most `most`. Unless one part takes all,
+// it is rounded up to `multiple`.
+int64_t even_part(const Dim& extent, int64_t most, int64_t multiple = 1);
+
+// What `address` gains with `variable`, or -1 if that is not the same at each step.
+Dim stride_along(const Dim& address, const Dim& variable);
+
 class TileEmitter : public loops::BlockEmitter {
  public:
   using Register = loops::Register;
