@@ -1,8 +1,8 @@
-"""Numba's forms of three programs of `kernel_programs`: parallel, with fast maths and no checks."""
+"""Numba's forms of some programs of `kernel_programs`: parallel, with fast maths and no checks."""
 
 import numba
 import numpy as np
-from kernel_work import SAXPY_FACTOR, STENCIL_RATE, Program, small_numbers
+from kernel_work import SAXPY_FACTOR, STENCIL_RATE, Program, random_cells, small_numbers
 
 compiled = numba.njit(parallel=True, fastmath=True, error_model="numpy")
 
@@ -45,4 +45,19 @@ def reduction(size: int) -> Program:
     return Program(lambda: add_up(x), lambda: np.array([add_up(x)]))
 
 
-PROGRAMS = {each.__name__: each for each in (stencil, saxpy, reduction)}
+def life(size: int) -> Program:
+    @compiled
+    def step(old, new):
+        for i in numba.prange(1, old.shape[0] - 1):
+            above, row, below, out = old[i - 1], old[i], old[i + 1], new[i]
+            for j in range(old.shape[1] - 2):
+                around = above[j] + above[j + 1] + above[j + 2] + row[j] + row[j + 2]
+                around += below[j] + below[j + 1] + below[j + 2]
+                # The cast lets the sums stay in bytes.
+                out[j + 1] = np.uint8(around | row[j + 1]) == 3
+
+    old, new = random_cells(size), np.zeros((size, size), np.uint8)
+    return Program(lambda: (step(old, new), step(new, old)), old.copy)
+
+
+PROGRAMS = {each.__name__: each for each in (stencil, saxpy, life, reduction)}

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from kernel_work import SAXPY_FACTOR, STENCIL_RATE, Program, small_numbers
+from life_programs import life, torus
 
 import plait.lang as ti
 from examples import heat_stencil, mandelbrot, nbody, snowballs
@@ -106,3 +107,4 @@ def launch(size: int, storage: str = "ndarrays") -> Program:
 PROGRAMS: dict[str, Callable[..., Program]] = {
     each.__name__: each for each in (fractal, heat, gravity, mpm, stencil, saxpy, reduction, launch)
 }
+PROGRAMS |= {"life": life, "torus": torus}

@@ -14,6 +14,8 @@ SIZES = {
     "saxpy": 1 << 24,
     "reduction": 1 << 24,
     "launch": 16,
+    "life": 8192,
+    "torus": 8192,
 }
 SAXPY_FACTOR = 0.5
 STENCIL_RATE = 0.2
@@ -31,3 +33,8 @@ class Program:
 def small_numbers(*shape: int) -> np.ndarray:
     """Whole numbers about 0, so that a sum of `float32` is exact in any order."""
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(np.float32)
+
+
+def random_cells(size: int) -> np.ndarray:
+    """A square of bytes that are 0 or 1, with a border of zeros."""
+    return np.pad(np.random.default_rng(size).integers(0, 2, (size - 2,) * 2, np.uint8), 1)

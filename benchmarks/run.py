@@ -8,12 +8,14 @@ import sys
 from collections.abc import Callable, Iterator
 
 import attending
+import bits
 import cases
 import graphs
 import kernels
 import layers
 import memory
 import onnxruntime
+import quantized
 import scaling
 from timing import Case, GeometricMean, Result, Size, Summary, measure
 
@@ -24,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
         cases.resnet50,
         layers.matmul,
         layers.conv,
+        quantized.quantized,
         attending.attention,
         cases.chain,
         cases.softmax,
@@ -44,6 +47,7 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
         kernels.streams,
         kernels.first_call,
         kernels.launch,
+        bits.life,
     )
 }
 ROW = "{:<32} {:>15} {:>15}  {:<20} {:<18} {}"

@@ -34,6 +34,11 @@ struct Options {
   // `check`
   std::optional<double> tolerance;
 
+  // `convert`
+  std::optional<int64_t> quantize_bits;
+  std::optional<int64_t> group_size;
+  bool zero_points = false;
+
   // `show`
   bool full = false;
   bool origins = false;

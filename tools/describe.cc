@@ -23,10 +23,10 @@ bool is_less(const Scalar& a, const Scalar& b, DType dtype) {
 }
 
 Statistics measure(const Tensor& tensor) {
-  const Tensor data = tensor.contiguous();
-  const DType dtype = data.dtype();
-  const int64_t count = data.numel();
-  const std::byte* first = data.raw_data();
+  const Tensor codes = tensor.codes();
+  const DType dtype = tensor.dtype();
+  const int64_t count = codes.numel();
+  const std::byte* first = codes.raw_data();
   Statistics result;
   long double sum = 0;
   for (int64_t position = 0; position < count; ++position) {

@@ -43,9 +43,16 @@ std::pair<std::optional<std::string>, std::string> split_argument(
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
-NamedTensors read_argument(const std::string& argument, const std::vector<std::string>& names) {
+NamedTensors read_argument(const std::string& argument, const Graph& graph, const std::vector<std::string>& names) {
   const auto [name, path] = split_argument(argument, names);
-  auto content = load_numpy(path);
+  const auto expected = [&](std::string_view member) -> std::optional<DType> {
+    for (const Value* input : graph.inputs()) {
+      if (!member.empty() ? input->name == member : name ? input->name == *name : names.size() == 1)
+        return input->dtype();
+    }
+    return std::nullopt;
+  };
+  auto content = load_numpy(path, expected);
   if (auto* archive = std::get_if<NamedTensors>(&content)) {
     if (!name) return std::move(*archive);
     fail(ErrorKind::kValue, path, ": expected one array for input ", quote(*name),
@@ -63,7 +70,7 @@ TensorMap read_inputs(const Graph& graph, const Options& options) {
   for (const Value* input : graph.inputs()) names.push_back(input->name);
   TensorMap inputs;
   for (const std::string& argument : options.inputs) {
-    for (const auto& [name, tensor] : read_argument(argument, names)) {
+    for (const auto& [name, tensor] : read_argument(argument, graph, names)) {
       check_known(name, names, "input", cat("-i ", argument));
       if (!inputs.emplace(name, tensor).second) {
         fail(ErrorKind::kValue, "input ", quote(name), " is given twice");
@@ -172,19 +179,28 @@ std::optional<int64_t> end_of_rise(const Graph& graph, const Value* input, int64
   return std::nullopt;
 }
 
-// Floats are uniform from -1 to 1. Integers are 0 or 1, which serve as indices and as masks. The
+// Uniform from -1 to 1, or over as much of that as a packed dtype holds.
+Scalar random_float(uint64_t bits, DType dtype) {
+  const double uniform = static_cast<double>(bits >> 11) * 0x1p-52 - 1;
+  if (!dtype.is_packed()) return uniform;
+  const double low = std::max(Scalar::lowest(dtype).as<double>(), -1.0);
+  const double high = std::min(Scalar::highest(dtype).as<double>(), 1.0);
+  return low + (uniform + 1) / 2 * (high - low);
+}
+
+// Integers are 0 or 1, which serve as indices and as masks. The
 // standard fixes what the engine gives but not its distributions, so none of those is used.
 Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, uint64_t seed) {
   const DType dtype = input->dtype();
   const TensorType type{dtype, input->shape().evaluate(sizes)};
   check_type(type, cat("input ", quote(input->name)));
-  Tensor tensor = Tensor::empty(type);
+  const Tensor tensor = Tensor::empty({dtype.code(), type.shape});
   const int64_t count = tensor.numel();
   if (const std::optional<int64_t> end = end_of_rise(graph, input, count, sizes)) {
     const long double step = static_cast<long double>(*end) / std::max<int64_t>(count - 1, 1);
     for (int64_t i = 0; i < count; ++i)
       Scalar(std::llround(step * i)).store(dtype, tensor.raw_data() + i * dtype.bytes());
-    return tensor;
+    return tensor_from_codes(tensor, dtype);
   }
   // Each input has a stream of its own, so it stays the same when another is given in a file.
   std::vector<uint32_t> key(input->name.begin(), input->name.end());
@@ -194,12 +210,11 @@ Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, 
   const uint64_t mask = dtype.is_integer() && indexes_single_row(graph, input, sizes) ? 0 : 1;
   std::byte* element = tensor.raw_data();
   for (int64_t left = count; left > 0; --left, element += dtype.bytes()) {
-    const Scalar value = dtype.is_float()
-                             ? Scalar(static_cast<double>(engine() >> 11) * 0x1p-52 - 1)
-                             : Scalar(engine() & mask);
+    const Scalar value =
+        dtype.is_float() ? random_float(engine(), dtype) : Scalar(engine() & mask);
     value.store(dtype, element);
   }
-  return tensor;
+  return tensor_from_codes(tensor, dtype);
 }
 
 }  // namespace

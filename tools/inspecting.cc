@@ -1,4 +1,4 @@
-// The commands that run nothing: show, convert and devices.
+// The commands that run nothing: show and devices.
 #include <algorithm>
 #include <iomanip>
 #include <iostream>
@@ -72,11 +72,6 @@ Exit show(const Options& options) {
     std::cout << to_text(ir, {.max_elements = options.full ? INT64_MAX : kMostElementsShown,
                               .origins = options.origins});
   }
-  return Exit::kSuccess;
-}
-
-Exit convert(const Options& options) {
-  save(load(options.file), options.output);
   return Exit::kSuccess;
 }
 

@@ -5,6 +5,7 @@
 #include <exception>
 #include <iostream>
 #include <new>
+#include <ranges>
 
 #include "plait/core/error.h"
 #include "tools/commands.h"
@@ -39,7 +40,9 @@ class CommandLine {
                         const std::vector<std::string>& examples);
   void add_file(CLI::App& app, const std::string& name = "FILE");
   void add_json(CLI::App& app);
+  void add_input_options(CLI::App& app);
   void add_run_options(CLI::App& app);
+  void add_quantize_options(CLI::App& app);
   void add_dimension(const std::string& argument);
   void parse(int argc, char** argv);
 
@@ -104,11 +107,13 @@ CommandLine::CommandLine() {
 
   CLI::App& convert =
       add_command("convert", tool::convert, "Write a graph as a .plait file or as text",
-                  {"model.onnx model.plait", "model.plait model.plait.txt"});
+                  {"model.onnx model.plait", "model.plait model.plait.txt",
+                   "model.onnx small.plait --quantize int4 -i inputs.npz"});
   add_file(convert, "IN");
   convert.add_option("OUT", options_.output, "Text if it ends in .txt, else a .plait file")
       ->type_name("")
       ->required();
+  add_quantize_options(convert);
 
   add_json(add_command("devices", tool::list_devices, "List the devices", {"--json"}));
 }
@@ -133,8 +138,7 @@ void CommandLine::add_json(CLI::App& app) {
   app.add_flag("--json", options_.json, "Print JSON, for scripts");
 }
 
-void CommandLine::add_run_options(CLI::App& app) {
-  add_file(app);
+void CommandLine::add_input_options(CLI::App& app) {
   app.add_option("-i,--input", options_.inputs, "One input from a .npy, or several from a .npz")
       ->option_text("[NAME=]FILE")
       ->allow_extra_args(false);
@@ -155,6 +159,11 @@ void CommandLine::add_run_options(CLI::App& app) {
       ->allow_extra_args(false);
   add_number(app, "--threads", options_.session.threads, 0,
              "Threads to use (default: 0, for every CPU allowed)");
+}
+
+void CommandLine::add_run_options(CLI::App& app) {
+  add_file(app);
+  add_input_options(app);
   app.add_flag("--strict-aliasing", options_.session.strict_aliasing,
                "Refuse a write that only the order written orders");
   app.add_flag("--require-inplace", options_.session.require_inplace,
@@ -162,6 +171,26 @@ void CommandLine::add_run_options(CLI::App& app) {
   app.add_flag("--debug-memory", options_.session.debug_memory,
                "Reuse no memory, and poison what is dead");
   add_json(app);
+}
+
+void CommandLine::add_quantize_options(CLI::App& app) {
+  const auto set_bits = [this](const std::string& name) {
+    if (name.size() != 4 || !name.starts_with("int") || name[3] < '2' || name[3] > '8')
+      throw CLI::ValidationError("--quantize", cat("expected int2 to int8, got ", quote(name)));
+    options_.quantize_bits = name[3] - '0';
+  };
+  CLI::Option* quantize =
+      app.add_option_function<std::string>(
+             "--quantize", set_bits,
+             "Quantise the weights of products, and report the error. Any of int2 to int8")
+          ->option_text("int4|int8");
+  const size_t before = app.get_options().size();
+  add_number(app, "--group-size", options_.group_size, int64_t{0},
+             "How many weights share a scale (default: 32; 0 for a whole axis)");
+  app.add_flag("--zero-points", options_.zero_points, "Give each group a zero point too");
+  add_input_options(app);
+  add_json(app);
+  for (CLI::Option* option : app.get_options() | std::views::drop(before)) option->needs(quantize);
 }
 
 void CommandLine::add_dimension(const std::string& argument) {

@@ -23,6 +23,7 @@ bool is_parallel(const Instruction& loop) { return loop.parallel; }
 void emit_plainly(loops::BlockEmitter& out, Instruction atomic) {
   const Register term = atomic.operands[0];
   // The device knows how to compute in any other dtype.
+  if (is_exchange(atomic)) return void(out.emit(std::move(atomic)));
   if (term.dtype != out.kernel().buffers[atomic.buffer].dtype ||
       term.dtype != term.dtype.arithmetic()) {
     atomic.exclusive = true;

@@ -42,6 +42,7 @@ int LaneAccesses::copies_of(int buffer) {
 }
 
 bool LaneAccesses::owns_element(const Instruction& atomic) const {
+  if (is_exchange(atomic)) return false;
   if (is_private(atomic.buffer)) return true;
   const Dim stride = indices_.stride_of(atomic.index).value_or(0);
   return atomic.exclusive && stride.is_static() && stride != 0;

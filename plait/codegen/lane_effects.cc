@@ -75,8 +75,8 @@ void LaneEffects::stage(const Instruction& effect) {
 bool LaneEffects::are_fellows(const Instruction& first, const Instruction& second) const {
   const DType dtype = out_.kernel().buffers[first.buffer].dtype;
   const auto is_plain = [&](const Instruction& atomic) {
-    return atomic.exclusive && !atomic.result.defined() && atomic.operands[0].dtype == dtype &&
-           atomic.operands[0].lanes == indices_.lanes();
+    return atomic.exclusive && !dtype.is_packed() && !atomic.result.defined() &&
+           atomic.operands[0].dtype == dtype && atomic.operands[0].lanes == indices_.lanes();
   };
   if (first.buffer != second.buffer || first.op != second.op || first.mask.id != second.mask.id ||
       dtype.bytes() < 4 || !is_plain(first) || !is_plain(second) || second.index - first.index != 1)

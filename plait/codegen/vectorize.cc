@@ -81,7 +81,7 @@ class Vectorizer {
     Choice body = vectorize(loop.body);
     const bool settled = by_user_ && body.lanes > 1 && is_long_axis(loop.body.back(), body.lanes);
     Choice inner = around(loop, std::move(body));
-    if (settled || is_deep(loop)) return inner;
+    if (settled || loop.around_lanes || is_deep(loop)) return inner;
     if (by_user_) return cheaper(users_loop(loop), std::move(inner));
     if (stores_pages_apart(out_.kernel(), loop)) return inner;
     const Survey survey(out_.kernel(), loop);

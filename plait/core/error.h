@@ -19,6 +19,7 @@ enum class ErrorKind : uint8_t {
   kDevice,       // A device is missing or has failed.
   kInternal,     // A bug in Plait.
   kAssertion,    // A kernel's own check failed.
+  kCompilation,  // A kernel cannot be compiled in the way that its author demands.
 };
 
 class Error : public std::runtime_error {

@@ -9,6 +9,8 @@
 #include <limits>
 #include <ostream>
 
+#include "plait/core/codes.h"
+
 namespace plait {
 namespace {
 
@@ -58,6 +60,11 @@ uint64_t saturate(double value, DType dtype) {
 template <typename T>
 uint64_t encode(T value, DType dtype) {
   if (dtype.is_bool()) return value != T{};
+  if (dtype.is_packed()) {
+    if (dtype.is_integer() && !std::is_floating_point_v<T>)
+      return static_cast<uint64_t>(value) & dtype.code_mask();
+    return encode_number(static_cast<double>(value), dtype);
+  }
   if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(static_cast<double>(value));
   if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
   if (dtype == DType::kFloat16) return to_float16_bits(to_double_for_rounding(value));
@@ -111,8 +118,9 @@ Scalar Scalar::load(DType dtype, const void* address) {
   copy_element(&bits, address, dtype);
   const int unused = 64 - dtype.bits();
   if (dtype.is_bool()) return bits != 0;
-  if (dtype.is_unsigned()) return bits;
+  if (dtype.is_unsigned()) return bits & dtype.code_mask();
   if (dtype.is_signed()) return static_cast<int64_t>(bits << unused) >> unused;
+  if (dtype.is_packed()) return decode_number(static_cast<uint32_t>(bits), dtype);
   if (dtype == DType::kFloat64) return std::bit_cast<double>(bits);
   if (dtype == DType::kFloat32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
   const auto half = static_cast<uint16_t>(bits);
@@ -120,12 +128,20 @@ Scalar Scalar::load(DType dtype, const void* address) {
 }
 
 Scalar Scalar::lowest(DType dtype) {
-  return dtype.is_bool() ? Scalar(false)
-                         : Scalar(-std::numeric_limits<double>::infinity()).cast(dtype);
+  if (dtype.is_bool()) return false;
+  if (!dtype.is_packed()) return Scalar(-std::numeric_limits<double>::infinity()).cast(dtype);
+  if (dtype.has_sign() && dtype.kind() == DType::Kind::kPackedFloat)
+    return -highest(dtype).as<double>();
+  const uint64_t code = dtype.has_sign() ? dtype.code_mask() / 2 + 1 : 0;
+  return load(dtype, &code);
 }
 
 Scalar Scalar::highest(DType dtype) {
-  return Scalar(std::numeric_limits<double>::infinity()).cast(dtype);
+  if (!dtype.is_packed()) return Scalar(std::numeric_limits<double>::infinity()).cast(dtype);
+  uint64_t code = dtype.code_mask() >> (dtype.has_sign() ? 1 : 0);
+  if (const FloatFormat format = dtype.format(); dtype.kind() == DType::Kind::kPackedFloat)
+    code = format.specials == FloatFormat::Specials::kIeee ? format.overflow() : format.highest();
+  return load(dtype, &code);
 }
 
 Scalar Scalar::cast(DType dtype) const {
@@ -155,7 +171,7 @@ std::string Scalar::to_string(DType dtype) const {
   if (const auto* value = std::get_if<int64_t>(&value_)) return std::to_string(*value);
   if (const auto* value = std::get_if<uint64_t>(&value_)) return std::to_string(*value);
   if (std::isnan(as<double>())) return "nan";
-  return dtype.is_float() && dtype.bits() < 64 ? shortest(as<float>()) : shortest(as<double>());
+  return dtype.arithmetic() == DType::kFloat32 ? shortest(as<float>()) : shortest(as<double>());
 }
 
 std::ostream& operator<<(std::ostream& out, const Scalar& scalar) {

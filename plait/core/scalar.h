@@ -35,9 +35,9 @@ class Scalar {
     }
   }
 
-  // Reads one element. `address` need not be aligned.
+  // Reads one element, or for a packed dtype its code on its own. `address` need not be aligned.
   static Scalar load(DType dtype, const void* address);
-  // The ends of a dtype's range, which for floats are the infinities.
+  // The ends of a dtype's range, which for floats are the infinities if it has them.
   static Scalar lowest(DType dtype);
   static Scalar highest(DType dtype);
 
@@ -46,7 +46,8 @@ class Scalar {
   bool is_integer() const { return !is_bool() && !is_float(); }
 
   // The value that a cast to `dtype` gives. Integers wrap; a float becomes an integer by
-  // truncating and saturating, with NaN giving 0; anything but zero is true.
+  // truncating and saturating, or wrapping if that is packed, with NaN giving 0; anything but zero
+  // is true.
   Scalar cast(DType dtype) const;
   // Casts to `dtype` and writes one element.
   void store(DType dtype, void* address) const;

@@ -131,7 +131,10 @@ Ints inverse_permutation(const Ints& permutation) {
   return inverse;
 }
 
-Dim TensorType::nbytes() const { return shape.numel() * dtype.bytes(); }
+Dim TensorType::nbytes() const {
+  const int per_word = dtype.per_word();
+  return (per_word == 1 ? shape.numel() : ceil_div(shape.numel(), per_word)) * dtype.word_bytes();
+}
 
 std::ostream& operator<<(std::ostream& out, const Ints& ints) {
   return out << '[' << join(ints) << ']';

@@ -18,6 +18,9 @@ class Storage {
   static std::shared_ptr<Storage> allocate(size_t bytes);
   // Host memory that reads as zeros. A large block takes no memory until it is written.
   static std::shared_ptr<Storage> zeros(size_t bytes);
+  // Zeros of which most may never be written, and that are address space alone until they are.
+  // Copies and files of a tensor that fills it are as sparing: see core/reservation.h.
+  static std::shared_ptr<Storage> reserve(size_t bytes);
   // Memory that belongs to someone else. `owner`, if given, is held for as long as the storage.
   static std::shared_ptr<Storage> borrow(void* data, size_t bytes,
                                          std::shared_ptr<const void> owner = nullptr,
@@ -39,6 +42,8 @@ class Storage {
   std::byte* data() const { return static_cast<std::byte*>(data_); }
   size_t bytes() const { return bytes_; }
   bool writable() const { return writable_; }
+  // Whether it is all of some memory that `reserve` gave.
+  bool is_reserved() const { return reserved_; }
   // Whose memory this is. Host memory is "cpu", whichever device computed its contents.
   const std::string& device() const { return device_; }
 
@@ -54,6 +59,7 @@ class Storage {
   void* data_;
   size_t bytes_;
   bool mapped_ = false;
+  bool reserved_ = false;
   bool writable_ = true;
   std::atomic<bool> has_views_ = false;
   std::shared_ptr<const void> owner_;

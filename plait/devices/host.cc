@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <new>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -149,13 +151,11 @@ PlaitStatus node_string(const PlaitNode* node, const char* name, PlaitReader rea
 }
 
 const char* value_dtype(const PlaitValue* value) {
-  static const auto* const names = [] {
-    auto* result = new std::vector<std::string>;
-    for (const DType dtype : DType::all()) result->push_back(dtype.name());
-    return result;
-  }();
-  const auto all = DType::all();
-  return (*names)[std::ranges::find(all, object(value).dtype()) - all.begin()].c_str();
+  // A name lasts as long as the process, and there is no end of packed ones.
+  static auto& names = *new std::set<std::string>;
+  static std::mutex& mutex = *new std::mutex;
+  const std::lock_guard lock(mutex);
+  return names.insert(object(value).dtype().name()).first->c_str();
 }
 
 PlaitStatus value_extents(const PlaitValue* value, const int64_t* sizes, size_t size_count,

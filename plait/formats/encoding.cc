@@ -3,6 +3,7 @@
 #include <climits>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "plait/graph/inference.h"
 #include "plait/graph/lang/text.h"
 #include "plait/graph/op.h"
+#include "plait/graph/reserved.h"
 #include "plait/graph/statements.h"
 #include "plait/graph/text.h"
 
@@ -76,6 +78,16 @@ void encode(const Value& value, wire::Statement& out, container::Writer& writer)
   wire::Data& data = value.is_constant() ? *out.mutable_constant() : *out.mutable_variable();
   data.set_name(value.name);
   encode(value.type, *data.mutable_type());
+  if (is_reserved(value.data)) {
+    data.set_blob(UINT64_MAX);  // So that a release which knows no stretches refuses it.
+    wire::Reserved& reserved = *data.mutable_reserved();
+    for (const auto& [offset, bytes] : stretches_of(value.data)) {
+      wire::Stretch& stretch = *reserved.add_stretches();
+      stretch.set_offset(offset);
+      stretch.set_blob(writer.add(bytes, /*shareable=*/false));
+    }
+    return;
+  }
   const std::string_view bytes(reinterpret_cast<const char*>(value.data.raw_data()),
                                value.type.nbytes().value());
   data.set_blob(writer.add(bytes, /*shareable=*/value.is_constant()));
@@ -240,17 +252,33 @@ class Decoder {
     return &graph_->values()[id];
   }
 
-  Tensor tensor_of(const wire::Data& data) const {
+  uint64_t size_of_blob(uint64_t blob) const {
+    if (blob >= blobs_.size())
+      fail(ErrorKind::kValue, "expected one of the ", blobs_.size(), " blobs, got blob ", blob);
+    return blobs_[blob].size;
+  }
+
+  // Each blob is copied once at most, so a small file cannot ask for much memory.
+  Tensor tensor_of(const wire::Reserved& reserved, const TensorType& type) {
+    std::vector<Stretch> stretches;
+    for (const wire::Stretch& stretch : reserved.stretches()) {
+      const uint64_t size = size_of_blob(stretch.blob());
+      if (!copied_.insert(stretch.blob()).second)
+        fail(ErrorKind::kValue, "blob ", stretch.blob(), " is in two stretches");
+      const auto* bytes = reinterpret_cast<const char*>(storages_[stretch.blob()]->data());
+      stretches.push_back({stretch.offset(), {bytes, size}});
+    }
+    return from_stretches(type, stretches);
+  }
+
+  Tensor tensor_of(const wire::Data& data) {
     TensorType type = decode(data.type());
     if (!type.shape.is_static()) {
       fail(ErrorKind::kValue, "expected a static shape for a tensor with data, got ", type);
     }
     check_type(type, quote(data.name()));
-    if (data.blob() >= blobs_.size()) {
-      fail(ErrorKind::kValue, "expected one of the ", blobs_.size(), " blobs, got blob ",
-           data.blob());
-    }
-    if (const uint64_t size = blobs_[data.blob()].size; type.nbytes() != size) {
+    if (data.has_reserved()) return tensor_of(data.reserved(), type);
+    if (const uint64_t size = size_of_blob(data.blob()); type.nbytes() != size) {
       fail(ErrorKind::kValue, "expected ", type.nbytes(), " bytes for ", type, ", got ", size);
     }
     return Tensor::from_storage(storages_[data.blob()], std::move(type));
@@ -290,6 +318,7 @@ class Decoder {
   GraphPtr graph_;  // The one that is being read.
   std::vector<Body> subgraphs_;
   std::vector<lang::CodePtr> kernels_;
+  std::unordered_set<uint64_t> copied_;  // The blobs of stretches.
   SubgraphUses uses_;
   SequenceNumbers sequences_;
 };

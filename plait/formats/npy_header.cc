@@ -13,19 +13,15 @@ namespace {
 
 // NumPy has no code for `bfloat16`, and saves `ml_dtypes`' as two opaque bytes.
 std::string code_of(DType dtype) {
-  switch (dtype.kind()) {
-    case DType::Kind::kBool:
-      return "b1";
-    case DType::Kind::kSigned:
-      return cat("i", dtype.bytes());
-    case DType::Kind::kUnsigned:
-      return cat("u", dtype.bytes());
-    case DType::Kind::kFloat:
-      return cat("f", dtype.bytes());
-    case DType::Kind::kBrainFloat:
-      return cat("V", dtype.bytes());
-  }
-  fail_check(__FILE__, __LINE__, "a valid kind");
+  PLAIT_CHECK(!dtype.is_packed(), dtype);
+  if (dtype.is_bool()) return "b1";
+  if (dtype.is_integer()) return cat(dtype.is_signed() ? "i" : "u", dtype.bytes());
+  return cat(dtype == DType::kBFloat16 ? "V" : "f", dtype.bytes());
+}
+
+bool is_in_ml_dtypes(DType dtype) {
+  if (dtype.is_integer()) return dtype.bits() <= 4 && dtype.bits() != 3;
+  return std::ranges::count(DType::narrow_floats(), dtype) > 0;
 }
 
 [[noreturn]] void fail_dtype(std::string_view got) {
@@ -33,11 +29,13 @@ std::string code_of(DType dtype) {
        got);
 }
 
-DType dtype_of(std::string_view descr) {
+DType dtype_of(std::string_view descr, std::optional<DType> expected) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   for (const DType dtype : DType::all()) {
     if (code == code_of(dtype)) return dtype;
   }
+  if (code == "f1") return DType::kFloat8E5M2;
+  if (code == "V1" && expected && is_in_ml_dtypes(*expected)) return *expected;
   constexpr std::pair<char, std::string_view> kRefused[] = {{'O', "pickled Python objects"},
                                                             {'U', "strings"},
                                                             {'S', "byte strings"},
@@ -120,7 +118,7 @@ class Literals {
 
 }  // namespace
 
-NpyHeader parse_npy_header(std::string_view dictionary) {
+NpyHeader parse_npy_header(std::string_view dictionary, std::optional<DType> expected) {
   NpyHeader header;
   Literals in(dictionary);
   std::set<std::string_view> missing{"descr", "fortran_order", "shape"};
@@ -134,7 +132,7 @@ NpyHeader parse_npy_header(std::string_view dictionary) {
     if (key == "descr") {
       if (in.accept("[")) fail_dtype("records with named fields");
       const std::string_view descr = in.string();
-      header.type.dtype = dtype_of(descr);
+      header.type.dtype = dtype_of(descr, expected);
       header.big_endian = descr.starts_with('>');
     } else if (key == "fortran_order") {
       header.fortran_order = in.boolean();

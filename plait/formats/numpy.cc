@@ -11,6 +11,7 @@
 #include "plait/formats/content.h"
 #include "plait/formats/io.h"
 #include "plait/formats/npy_header.h"
+#include "plait/formats/unpacked.h"
 #include "plait/formats/zip.h"
 
 namespace plait {
@@ -51,7 +52,7 @@ struct Source {
   std::function<void(void* destination, uint64_t bytes)> read;
 };
 
-NpyHeader read_header(Source& source) {
+NpyHeader read_header(Source& source, std::optional<DType> expected) {
   if (const std::string magic = source.take_header(kMagic.size()); magic != kMagic) {
     source.fail(ErrorKind::kValue, "expected a .npy file, got one that starts with ", quote(magic));
   }
@@ -70,14 +71,14 @@ NpyHeader read_header(Source& source) {
   }
   const std::string dictionary = source.take_header(length);
   try {
-    return parse_npy_header(dictionary);
+    return parse_npy_header(dictionary, expected);
   } catch (const Error& error) {
     source.fail(error.kind(), error.what());
   }
 }
 
-Tensor read_array(Source source) {
-  const auto [type, big_endian, fortran_order] = read_header(source);
+Tensor read_elements(Source& source, const NpyHeader& header) {
+  const auto& [type, big_endian, fortran_order] = header;
   const int64_t bytes = type.nbytes().value();
   source.claim(bytes, cat("data for ", type));
   const std::shared_ptr<Storage> storage = source.file.allocate(bytes);
@@ -94,14 +95,31 @@ Tensor read_array(Source source) {
   return Tensor::from_storage(storage, type, 0, strides).contiguous();
 }
 
-Tensor read_npy(const InputFile& file) {
-  uint64_t position = 0;
-  return read_array({file, "", file.size(), [&](void* destination, uint64_t bytes) {
-                       file.read(std::exchange(position, position + bytes), bytes, destination);
-                     }});
+Tensor read_array(Source source, std::optional<DType> expected) {
+  NpyHeader header = read_header(source, expected);
+  const DType dtype = header.type.dtype;
+  if (dtype.is_packed()) {
+    header.type.dtype = dtype.code();
+    return tensor_from_codes(read_elements(source, header), dtype);
+  }
+  Tensor array = read_elements(source, header);
+  if (!expected || !can_stand_for(dtype, *expected)) return array;
+  try {
+    return pack_checked(array, *expected, "the array");
+  } catch (const Error& error) {
+    source.fail(error.kind(), error.what());
+  }
 }
 
-NamedTensors read_npz(const InputFile& file) {
+Tensor read_npy(const InputFile& file, std::optional<DType> expected) {
+  uint64_t position = 0;
+  const auto read = [&](void* destination, uint64_t bytes) {
+    file.read(std::exchange(position, position + bytes), bytes, destination);
+  };
+  return read_array({file, "", file.size(), read}, expected);
+}
+
+NamedTensors read_npz(const InputFile& file, const ExpectedDTypes& expected) {
   NamedTensors tensors;
   std::unordered_set<std::string> names;
   for (const zip::Member& member : zip::list_members(file)) {
@@ -114,7 +132,8 @@ NamedTensors read_npz(const InputFile& file) {
       file.fail(ErrorKind::kValue, "the archive has two arrays named ", quote(name));
     }
     tensors.emplace_back(name, read_array({file, member.name, member.size,
-                                           std::bind_front(&zip::MemberReader::read, &reader)}));
+                                           std::bind_front(&zip::MemberReader::read, &reader)},
+ expected ? expected(name) : std::nullopt));
     reader.finish();
   }
   return tensors;
@@ -124,7 +143,9 @@ NamedTensors read_npz(const InputFile& file) {
 class Image {
  public:
   explicit Image(const Tensor& tensor)
-      : tensor_((tensor.device() == "cpu" ? tensor : tensor.to("cpu")).contiguous()) {}
+      : tensor_((tensor.device() == "cpu" ? tensor : tensor.to("cpu")).contiguous()) {
+    if (tensor.dtype().is_packed()) tensor_ = tensor_.convert(tensor.dtype().arithmetic());
+  }
 
   std::string header() const {
     std::string result = cat(kMagic, '\1', '\0', "??", print_npy_header(tensor_.type()));
@@ -160,23 +181,23 @@ void check_member_names(const NamedTensors& tensors, const std::string& path) {
 
 }  // namespace
 
-Tensor load_npy(const std::string& path) {
+Tensor load_npy(const std::string& path, std::optional<DType> expected) {
   const InputFile file(path);
   if (content_of(file) != Content::kNpy) fail_content(file, "a .npy file");
-  return read_npy(file);
+  return read_npy(file, expected);
 }
 
-NamedTensors load_npz(const std::string& path) {
+NamedTensors load_npz(const std::string& path, const ExpectedDTypes& expected) {
   const InputFile file(path);
   if (content_of(file) != Content::kZip) fail_content(file, "a .npz file");
-  return read_npz(file);
+  return read_npz(file, expected);
 }
 
-std::variant<Tensor, NamedTensors> load_numpy(const std::string& path) {
+std::variant<Tensor, NamedTensors> load_numpy(const std::string& path, const ExpectedDTypes& expected) {
   const InputFile file(path);
   const Content content = content_of(file);
-  if (content == Content::kNpy) return read_npy(file);
-  if (content == Content::kZip) return read_npz(file);
+  if (content == Content::kNpy) return read_npy(file, expected ? expected("") : std::nullopt);
+  if (content == Content::kZip) return read_npz(file, expected);
   fail_content(file, "a .npy or .npz file");
 }
 

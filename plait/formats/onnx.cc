@@ -23,7 +23,7 @@ const Importer* find_importer(const Operation& operation) {
   static const auto importers = [] {
     std::map<std::string_view, Importer> all;
     for (const auto& family : {attention_importers, elementwise_importers, network_importers,
-                               reduction_importers, shape_importers}) {
+                               quantization_importers, reduction_importers, shape_importers}) {
       for (const Importer& importer : family()) all.emplace(importer.type, importer);
     }
     return all;

@@ -1,6 +1,7 @@
 // Arithmetic, logic, casts and activations.
 #include <limits>
 
+#include "plait/formats/onnx_casts.h"
 #include "plait/formats/onnx_importer.h"
 
 namespace plait::onnx {
@@ -89,16 +90,9 @@ Results clip(Context& c) {
   return ops::clip(x, c.optional_input(1), c.optional_input(2));
 }
 
-Tensor cast_to(Context& c, DType dtype) {
-  // These concern 8-bit floats alone.
-  c.ignore("saturate");
-  c.ignore("round_mode");
-  return as_dtype(c.input(0), dtype);
-}
+Results cast(Context& c) { return import_cast(c, dtype_of(c.get<int64_t>("to"), "its result")); }
 
-Results cast(Context& c) { return cast_to(c, dtype_of(c.get<int64_t>("to"), "its result")); }
-
-Results cast_like(Context& c) { return cast_to(c, c.input(1).dtype()); }
+Results cast_like(Context& c) { return import_cast(c, c.input(1).dtype()); }
 
 Results gelu(Context& c) {
   const bool exact = c.choice("approximate", {"none", "tanh"}) == "none";

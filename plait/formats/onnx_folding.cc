@@ -101,7 +101,7 @@ std::optional<Dim> compute(ScalarOp op, DType dtype, const Elements& x) {
 std::optional<Dim> narrow(const Dim& number, DType dtype) {
   if (number.is_static()) return whole_number(Scalar(number.value()).cast(dtype));
   if (dtype.is_bool()) return differ(number, 0);
-  if (dtype.bits() < 32 || (dtype.is_unsigned() && !provably_at_most(0, number))) {
+  if (dtype.is_packed() || dtype.bits() < 32 || (dtype.is_unsigned() && !provably_at_most(0, number))) {
     return std::nullopt;
   }
   return number;
@@ -212,11 +212,11 @@ class Evaluation {
 
 Tensor tensor_of(const Elements& elements, const TensorType& type) {
   if (is_static(elements)) {
-    const Tensor data = Tensor::empty(type);
+    const Tensor data = Tensor::empty({type.dtype.code(), type.shape});
     for (size_t i = 0; i < elements.size(); ++i) {
       Scalar(elements[i].value()).store(type.dtype, data.raw_data() + i * type.dtype.bytes());
     }
-    return constant(data);
+    return constant(tensor_from_codes(data, type.dtype));
   }
   std::vector<Tensor> parts;
   for (const Dim& element : elements) parts.push_back(Operand(element).to_tensor(DType::kInt64));

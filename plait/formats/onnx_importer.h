@@ -110,6 +110,7 @@ struct Importer {
 std::vector<Importer> attention_importers();
 std::vector<Importer> elementwise_importers();
 std::vector<Importer> network_importers();
+std::vector<Importer> quantization_importers();
 std::vector<Importer> reduction_importers();
 std::vector<Importer> shape_importers();
 

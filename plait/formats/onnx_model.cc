@@ -28,6 +28,7 @@ constexpr int64_t kNewestIrVersion = 14;
 struct ElementType {
   std::string_view name;
   std::optional<DType> dtype;
+  int packed_bits = 0;  // Of an integer, whose dtype is no constant.
 };
 
 // Indexed by ONNX's code.
@@ -49,16 +50,16 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"complex64", {}},
     {"complex128", {}},
     {"bfloat16", DType::kBFloat16},
-    {"float8e4m3fn", {}},
-    {"float8e4m3fnuz", {}},
-    {"float8e5m2", {}},
-    {"float8e5m2fnuz", {}},
-    {"uint4", {}},
-    {"int4", {}},
-    {"float4e2m1", {}},
-    {"float8e8m0", {}},
-    {"uint2", {}},
-    {"int2", {}},
+    {"float8e4m3fn", DType::kFloat8E4M3Fn},
+    {"float8e4m3fnuz", DType::kFloat8E4M3Fnuz},
+    {"float8e5m2", DType::kFloat8E5M2},
+    {"float8e5m2fnuz", DType::kFloat8E5M2Fnuz},
+    {"uint4", {}, 4},
+    {"int4", {}, 4},
+    {"float4e2m1", DType::kFloat4E2M1Fn},
+    {"float8e8m0", DType::kFloat8E8M0Fnu},
+    {"uint2", {}, 2},
+    {"int2", {}, 2},
     {"float6e2m3", {}},
     {"float6e3m2", {}},
 });
@@ -129,10 +130,8 @@ Tensor read_field(google::protobuf::RepeatedField<T>& field, const TensorType& t
   return result;
 }
 
-Tensor read_tensor(wire::Tensor& message, const std::string& path, std::string_view what) {
-  const TensorType type{dtype_of(message.data_type(), what),
-                        Shape(message.dims().begin(), message.dims().end())};
-  check_type(type, what);
+Tensor read_elements(wire::Tensor& message, const TensorType& type, const std::string& path,
+                     std::string_view what) {
   if (message.has_segment()) fail(ErrorKind::kUnsupported, what, " is stored in segments");
   if (message.data_location() != 0) {
     std::map<std::string, std::string> entries;
@@ -154,6 +153,23 @@ Tensor read_tensor(wire::Tensor& message, const std::string& path, std::string_v
     return read_field(*message.mutable_uint64_data(), type, what);
   }
   return read_field(*message.mutable_int32_data(), type, what);
+}
+
+Tensor read_tensor(wire::Tensor& message, const std::string& path, std::string_view what) {
+  const TensorType type{dtype_of(message.data_type(), what),
+                        Shape(message.dims().begin(), message.dims().end())};
+  check_type(type, what);
+  if (!type.dtype.shares_words()) return read_elements(message, type, path, what);
+  // ONNX fills bytes from the low end too, but its last byte need not end a word.
+  const int per_byte = 8 / type.dtype.bits();
+  const int64_t count = (type.shape.numel().value() + per_byte - 1) / per_byte;
+  const Tensor bytes =
+      read_elements(message, {DType::kUInt8, {count}}, path, cat(what, " (", type, ") in bytes"));
+  if (count == type.nbytes() && reinterpret_cast<uintptr_t>(bytes.raw_data()) % 4 == 0)
+    return Tensor::from_storage(bytes.storage(), type, bytes.raw_data() - bytes.storage()->data());
+  Tensor result = Tensor::empty(type);
+  std::copy_n(bytes.raw_data(), count, result.raw_data());
+  return result;
 }
 
 TensorReader reader_of(wire::Tensor& message, const std::string& path, std::string what) {
@@ -291,6 +307,7 @@ DType dtype_of(int64_t element_type, std::string_view what) {
     fail(ErrorKind::kValue, what, " has the unknown element type ", element_type);
   }
   const ElementType& entry = kElementTypes[element_type];
+  if (entry.packed_bits > 0) return qint(entry.packed_bits, !entry.name.starts_with('u'));
   if (!entry.dtype) {
     fail(ErrorKind::kUnsupported, what, " has the unsupported element type ", entry.name);
   }

@@ -5,17 +5,28 @@
 #include <unordered_set>
 #include <utility>
 
+#include "plait/core/codes.h"
 #include "plait/core/error.h"
 #include "plait/graph/layout.h"
 
 namespace plait {
 namespace {
 
+// The host's memory, as words of such elements.
+const Base& slots_of_memory(DType dtype) {
+  static const auto& by_width = *new std::vector<Base>(33, Base::host_memory());
+  return by_width[dtype.per_word()];
+}
+
 Piece piece_of(const TensorData& data) {
   const Shape& shape = data.type.shape;
   const Dim offset = data.layout.offset(shape, index_over(shape, "i"));
   if (data.joint != nullptr)
     return {&data.joint->base, unflatten_index(offset + data.first, data.joint->base.shape)};
+  if (const DType dtype = data.type.dtype; dtype.shares_words()) {
+    const intptr_t word = reinterpret_cast<intptr_t>(data.origin) / dtype.word_bytes();
+    return {&slots_of_memory(dtype), {offset + data.first + word * dtype.per_word()}};
+  }
   const int64_t bytes = data.type.dtype.bytes();
   return {.base = &Base::host_memory(),
           .index = {offset * bytes + reinterpret_cast<intptr_t>(data.origin)},
@@ -31,8 +42,16 @@ std::optional<TensorData> strided_view(const TensorData& data, const TensorType&
                      data.origin, data.joint,   data.first};
   if (view.joint != nullptr) {
     view.first += affine->second;
-  } else {
-    view.origin += affine->second * type.dtype.bytes();
+    return view;
+  }
+  const DType dtype = type.dtype;
+  const int64_t start = data.first + affine->second, words = word_of(dtype, start);
+  view.origin += words * dtype.word_bytes();
+  view.first = start - words * dtype.per_word();
+  if (dtype.shares_words()) {
+    const int64_t end = start + type.shape.numel().value();
+    view.shares_last_word =
+        end % dtype.per_word() != 0 && !(fills_words(data) && end == data.type.shape.numel());
   }
   return view;
 }
@@ -134,8 +153,8 @@ void transfer(TensorData joined, TensorData plain, bool into_joined) {
   const auto blocks = count < kWorthPlanning ? std::nullopt : blocks_of(joined);
   if (!blocks) {
     for (int64_t i = 0; i < count; ++i) {
-      std::byte* here = address_of(joined, i);
-      std::byte* there = address_of(plain, i);
+      std::byte* here = cell_of(joined, i).word;
+      std::byte* there = cell_of(plain, i).word;
       std::memcpy(into_joined ? here : there, into_joined ? there : here, bytes);
     }
     return;
@@ -210,7 +229,7 @@ Tensor join_parts(const std::vector<Tensor>& parts, int64_t axis) {
 TensorData view_of(const Tensor& tensor, Shape shape, const Index& source) {
   const TensorData& data = tensor.held();
   const TensorType type = {data.type.dtype, std::move(shape)};
-  if (type.shape.numel() == 0) return {type, data.storage, {}, address_of(data, 0)};
+  if (type.shape.numel() == 0) return {type, data.storage, {}, cell_of(data, 0).word};
   std::optional<TensorData> view = strided_view(data, type, source);
   if (!view) {
     view =
@@ -225,7 +244,7 @@ TensorData view_of(const Tensor& tensor, Shape shape, const Index& source) {
 
 ViewFootprint footprint_of(const TensorData& data) { return {piece_of(data), data.type.shape}; }
 
-std::byte* address_of(const TensorData& start, int64_t position) {
+Cell cell_of(const TensorData& start, int64_t position) {
   const TensorData* data = &start;
   while (data->joint != nullptr) {
     const Joint& joint = *data->joint;
@@ -240,7 +259,10 @@ std::byte* address_of(const TensorData& start, int64_t position) {
     }
     data = &joint.parts[part].held();
   }
-  return data->origin + data->layout.offset(data->type.shape, position) * data->type.dtype.bytes();
+  const DType dtype = data->type.dtype;
+  const int64_t offset = data->first + data->layout.offset(data->type.shape, position);
+  const int64_t word = word_of(dtype, offset);
+  return {data->origin + word * dtype.word_bytes(), offset - word * dtype.per_word()};
 }
 
 std::vector<const TensorData*> leaves_of(const TensorData& data) {
@@ -267,6 +289,7 @@ const char* write_obstacle(const TensorData& data) {
 }
 
 void copy_elements(const TensorData& from, const TensorData& to) {
+  if (to.type.dtype.shares_words()) return copy_codes(from, to);
   if (from.joint != nullptr) return transfer(from, to, /*into_joined=*/false);
   if (to.joint != nullptr) return transfer(to, from, /*into_joined=*/true);
   copy_elements(to.type, from.origin, from.layout, to.origin, to.layout);

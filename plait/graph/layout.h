@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -57,7 +58,9 @@ struct TensorData {
   // The layout's offsets count from `origin`, or from the position `first` of `joint`.
   std::byte* origin = nullptr;
   std::shared_ptr<const Joint> joint{};
+  // Where elements share words, `origin` is a word, and `first` a slot of that.
   int64_t first = 0;
+  bool shares_last_word = false;  // With elements that are not its own.
 };
 
 struct Joint {
@@ -83,12 +86,29 @@ TensorData view_of(const Tensor& tensor, Shape shape, const Index& source);
 
 // In bytes of `Base::host_memory()`.
 ViewFootprint footprint_of(const TensorData& data);
-std::byte* address_of(const TensorData& data, int64_t position);
+// Where an element lies. `slot` is 0 unless elements share words.
+struct Cell {
+  std::byte* word;
+  int64_t slot;
+};
+Cell cell_of(const TensorData& data, int64_t position);
+// The first and the last byte of a tensor with no joint. The first is the greater if it is empty.
+std::pair<std::byte*, std::byte*> bytes_under(const TensorData& data);
 // The tensors with strides over memory that a joint is made of, or else `data` itself.
 std::vector<const TensorData*> leaves_of(const TensorData& data);
 // Why `data` cannot be written, or null.
 const char* write_obstacle(const TensorData& data);
 // The two have one type and do not overlap, and at most one has a joint.
 void copy_elements(const TensorData& from, const TensorData& to);
+
+// The rest is for elements that share words, and counts them by row-major position.
+
+// Whether they lie in order from the start of a word, in words that hold no others.
+bool fills_words(const TensorData& data);
+void read_codes(const TensorData& data, int64_t position, std::span<uint32_t> codes);
+void write_codes(const TensorData& data, int64_t position, std::span<const uint32_t> codes);
+void copy_codes(const TensorData& from, const TensorData& to);
+// A count that fits the stack, and is whole words of any dtype.
+inline constexpr int64_t kCodesAtOnce = 1920;
 
 }  // namespace plait

@@ -130,6 +130,16 @@ OpDef& OpDef::speaks(Question question) {
   return *this;
 }
 
+OpDef& OpDef::takes_packed() {
+  takes_packed_ = true;
+  return *this;
+}
+
+OpDef& OpDef::picks_extremes() {
+  picks_extremes_ = true;
+  return *this;
+}
+
 OpDef& OpDef::fuses() {
   fuses_ = true;
   return *this;

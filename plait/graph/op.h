@@ -187,6 +187,11 @@ class OpDef {
   OpDef& fuses();
   // The result has the operand's bytes, so one buffer can serve both.
   OpDef& keeps_bytes();
+  // Its rules take packed dtypes as they are, as do those of an op that only moves elements. Any
+  // other op runs between casts to `arithmetic()` and back.
+  OpDef& takes_packed();
+  // With no element to pick, it gives an end of its dtype's range.
+  OpDef& picks_extremes();
   // For an elementwise op whose first operand is no place for its result.
   OpDef& without_twin();
   // The builder function that errors name, where it is not the op's name in snake case.
@@ -213,6 +218,11 @@ class OpDef {
   bool is_rearranging() const { return rearranges_; }
   bool is_repeating() const { return repeats_; }
   bool is_overwriting() const { return overwrites_; }
+  bool is_picking_extremes() const { return picks_extremes_; }
+  bool is_taking_packed() const {
+    return takes_packed_ || rearranges_ || overwrites_ || patch_rule_ || taken_rule_ ||
+           control_ != Control::kNone;
+  }
   bool is_internal() const { return internal_; }
   // Whether its kernel ends with it, although it has an element rule.
   bool ends_kernel() const {
@@ -260,6 +270,8 @@ class OpDef {
   bool overwrites_ = false;
   bool internal_ = false;
   bool fuses_ = false;
+  bool takes_packed_ = false;
+  bool picks_extremes_ = false;
   bool finds_sizes_ = false;
   bool wants_twin_ = true;
   Control control_ = Control::kNone;

@@ -5,10 +5,12 @@
 #include <ostream>
 #include <utility>
 
+#include "plait/core/codes.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/layout.h"
+#include "plait/graph/reserved.h"
 
 namespace plait {
 namespace {
@@ -23,20 +25,27 @@ void check_data_type(const TensorType& type) {
 
 // Of a type that has passed `check_data_type`, so that nothing overflows.
 int64_t count_bytes(const TensorType& type) {
-  int64_t bytes = type.dtype.bytes();
-  for (const Dim& extent : type.shape) bytes *= extent.value();
-  return bytes;
+  int64_t count = 1;
+  for (const Dim& extent : type.shape) count *= extent.value();
+  if (type.dtype.shares_words()) count = word_of(type.dtype, count - 1) + 1;
+  return count * type.dtype.word_bytes();
 }
 
-// The addresses between which the elements of a tensor with no joint lie.
 Range bytes_of(const TensorData& data) {
-  const auto origin = reinterpret_cast<intptr_t>(data.origin);
-  if (data.layout.is_row_major()) return {origin, origin + count_bytes(data.type) - 1};
-  const auto [low, high] = data.layout.span(data.type.shape);
-  return {origin + low * data.type.dtype.bytes(), origin + high * data.type.dtype.bytes() - 1};
+  const auto [first, last] = bytes_under(data);
+  return {reinterpret_cast<intptr_t>(first), reinterpret_cast<intptr_t>(last)};
 }
 
 }  // namespace
+
+std::pair<std::byte*, std::byte*> bytes_under(const TensorData& data) {
+  if (data.layout.is_row_major() && data.first == 0)
+    return {data.origin, data.origin + count_bytes(data.type) - 1};
+  const DType dtype = data.type.dtype;
+  const auto [low, high] = data.layout.span(data.type.shape);
+  return {data.origin + word_of(dtype, data.first + low) * dtype.word_bytes(),
+          data.origin + (word_of(dtype, data.first + high - 1) + 1) * dtype.word_bytes() - 1};
+}
 
 Tensor::Tensor(const Value* value) : value_(value->graph->shared_from_this(), value) {}
 
@@ -44,6 +53,9 @@ Tensor Tensor::empty(TensorType type) {
   check_data_type(type);
   std::shared_ptr<Storage> storage = Storage::allocate(count_bytes(type));
   std::byte* origin = storage->data();
+  // Stores leave the spare part of a last word as it is.
+  if (type.dtype.shares_words() && storage->bytes() > 0)
+    std::memset(origin + storage->bytes() - sizeof(uint32_t), 0, sizeof(uint32_t));
   return Tensor(
       std::make_shared<const TensorData>(std::move(type), std::move(storage), Layout(), origin));
 }
@@ -56,8 +68,9 @@ Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, i
   }
   Layout layout = strides ? Layout::strided(type.shape, std::move(*strides)) : Layout();
   const auto [low, high] = layout.span(type.shape);
-  const Dim first = Dim(low) * type.dtype.bytes() + byte_offset;
-  const Dim end = Dim(high) * type.dtype.bytes() + byte_offset;
+  const DType dtype = type.dtype;
+  const Dim first = Dim(word_of(dtype, low)) * dtype.word_bytes() + byte_offset;
+  const Dim end = (Dim(word_of(dtype, high - 1)) + 1) * dtype.word_bytes() + byte_offset;
   if (low == high) {
     byte_offset = 0;
   } else if (first.value() < 0 || std::cmp_greater(end.value(), storage->bytes())) {
@@ -65,6 +78,8 @@ Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, i
          " of storage that has ", storage->bytes());
   }
   std::byte* origin = storage->data() + byte_offset;
+  if (dtype.shares_words() && low != high && reinterpret_cast<uintptr_t>(origin) % 4 != 0)
+    fail(ErrorKind::kValue, "a tensor of type ", type, " needs memory that is aligned to 4 bytes");
   return Tensor(std::make_shared<const TensorData>(std::move(type), std::move(storage),
                                                    std::move(layout), origin));
 }
@@ -107,16 +122,16 @@ void* Tensor::checked_data(DType expected, bool for_writing) const {
 }
 
 Tensor Tensor::convert(DType target) const {
-  const Tensor source = contiguous();
   // A `bool` in memory may be any byte, which a C++ `bool` may not.
-  if (dtype() == target && !target.is_bool()) return source;
-  Tensor result = empty({target, shape()});
+  if (dtype() == target && !target.is_bool()) return contiguous();
+  const Tensor source = codes();
+  const Tensor result = empty({target.code(), shape()});
   const int64_t count = numel().value();
   for (int64_t i = 0; i < count; ++i) {
     Scalar::load(dtype(), source.raw_data() + i * dtype().bytes())
         .store(target, result.raw_data() + i * target.bytes());
   }
-  return result;
+  return tensor_from_codes(result, target);
 }
 
 Scalar Tensor::item() const {
@@ -131,18 +146,22 @@ Scalar Tensor::at(int64_t position) const {
   if (position < 0 || position >= numel().value()) {
     fail(ErrorKind::kIndex, "at: position ", position, " is outside ", type());
   }
-  return Scalar::load(dtype(), address_of(data, position));
+  if (!dtype().shares_words()) return Scalar::load(dtype(), cell_of(data, position).word);
+  uint32_t code = 0;
+  read_codes(data, position, {&code, 1});
+  return Scalar::load(dtype(), &code);
 }
 
 const std::shared_ptr<Storage>& Tensor::storage() const { return held().storage; }
 
 std::byte* Tensor::raw_data() const {
   const TensorData& data = held();
-  return data.joint == nullptr ? data.origin : address_of(data, 0);
+  return data.joint == nullptr ? data.origin : cell_of(data, 0).word;
 }
 
 bool Tensor::is_contiguous() const {
   const TensorData& data = held();
+  if (data.type.dtype.shares_words()) return fills_words(data);
   // An element's size is a power of two.
   return data.joint == nullptr && data.layout.is_row_major() &&
          (reinterpret_cast<uintptr_t>(data.origin) & (data.type.dtype.bytes() - 1)) == 0;
@@ -179,6 +198,7 @@ std::pair<int64_t, int64_t> Tensor::span() const {
 }
 
 Tensor Tensor::copy() const {
+  if (is_reserved(*this)) return from_stretches(type(), stretches_of(*this));
   Tensor result = empty(held().type);
   copy_elements(*data_, *result.data_);
   return result;
@@ -192,6 +212,7 @@ void Tensor::assign(const Tensor& source) const {
   }
   if (const char* obstacle = write_obstacle(to))
     fail(ErrorKind::kValue, "cannot write to ", obstacle);
+  if (is_reserved(*this) && is_reserved(source)) return assign_reserved(*this, source);
   const bool both_joined = to.joint != nullptr && source.data_->joint != nullptr;
   copy_elements((both_joined || may_overlap(source) ? source.copy() : source).held(), to);
 }
@@ -214,6 +235,10 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
 
 Tensor tensor_from_bytes(std::span<const std::byte> bytes, TensorType type) {
   check_data_type(type);
+  if (type.dtype.shares_words() && type.nbytes() != bytes.size()) {
+    fail(ErrorKind::kValue, "tensor: ", type, " takes ", type.nbytes(), " bytes, but ",
+         bytes.size(), " were given");
+  }
   if (type.nbytes() != bytes.size()) {
     fail(ErrorKind::kValue, "tensor: ", type, " has ", type.shape.numel(), " elements, but ",
          bytes.size() / type.dtype.bytes(), " were given");

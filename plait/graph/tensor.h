@@ -79,14 +79,18 @@ class Tensor {
     return std::vector<T>(first, first + converted.numel().value());
   }
   Scalar item() const;
+  // A contiguous tensor of `dtype`, cast one element at a time. It may be this one.
+  Tensor convert(DType dtype) const;
+  // The bits of each element, in a contiguous tensor of `dtype().code()`. It may share the memory.
+  Tensor codes() const;
   // The element at a row-major position.
   Scalar at(int64_t position) const;
 
   // A view that `concat_` made may show several, and this is then the first.
   const std::shared_ptr<Storage>& storage() const;
-  // The address of element (0, 0...).
+  // The address of element (0, 0...), or of the word that it shares.
   std::byte* raw_data() const;
-  // Row-major with no gaps, and aligned to its element size.
+  // Row-major with no gaps, and aligned to its element size. It shares no word with other elements.
   bool is_contiguous() const;
   // In elements. There are none if the index map is not affine, as after flattening a transpose or
   // after `concat_`.
@@ -112,7 +116,6 @@ class Tensor {
 
  private:
   void* checked_data(DType dtype, bool for_writing) const;
-  Tensor convert(DType dtype) const;
 
   std::shared_ptr<const Value> value_;  // Keeps its graph alive.
   std::shared_ptr<const TensorData> data_;
@@ -125,6 +128,8 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 // A tensor that holds a copy of `bytes`, which must be exactly as many as `type` takes.
 Tensor tensor_from_bytes(std::span<const std::byte> bytes, TensorType type);
+// The reverse of `Tensor::codes`.
+Tensor tensor_from_codes(const Tensor& codes, DType dtype);
 // A tensor of rank 0 that holds `value`, cast to `dtype`.
 Tensor scalar_tensor(const Scalar& value, DType dtype);
 // A contiguous tensor on the caller's memory, which must outlive it.

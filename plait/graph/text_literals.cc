@@ -25,6 +25,15 @@ std::errc convert(std::string_view text, T& value) {
   return end == text.data() + text.size() ? error : std::errc::invalid_argument;
 }
 
+bool is_in_range(double value, DType dtype) {
+  const auto stored = Scalar(value).cast(dtype).as<double>();
+  if (dtype.is_fixed()) return std::fabs(stored - value) <= dtype.step();
+  if (dtype.is_packed() && dtype.format().specials == FloatFormat::Specials::kNone)
+    return std::fabs(value) <= Scalar::highest(dtype).as<double>();
+  if (value < 0 && !dtype.has_sign()) return false;
+  return std::isinf(stored) == std::isinf(value) && std::isnan(stored) == std::isnan(value);
+}
+
 // These read the token after the sign, and give nothing for a number outside the dtype's range.
 
 std::optional<Scalar> peek_float(const Lexer& lexer, DType dtype, bool negative) {
@@ -37,8 +46,7 @@ std::optional<Scalar> peek_float(const Lexer& lexer, DType dtype, bool negative)
     value = single;
   }
   const Scalar result = negative ? -value : value;
-  const bool overflows = std::isfinite(value) && std::isinf(result.cast(dtype).as<double>());
-  if (error != std::errc{} || overflows) return std::nullopt;
+  if (error != std::errc{} || !is_in_range(result.as<double>(), dtype)) return std::nullopt;
   return result;
 }
 
@@ -185,13 +193,24 @@ Scalar read_number(Lexer& lexer, DType dtype) {
 }
 
 DType read_dtype(Lexer& lexer) {
-  const std::optional<DType> dtype = DType::from_name(lexer.peek().text);
+  const Token first = lexer.peek();
+  const auto named = [&](std::string_view name) {
+    return lexer.at(first, [&] { return DType::from_name(name); });
+  };
+  const bool is_fixed = first.text.starts_with("qfixed") || first.text.starts_with("qufixed");
+  // Any `max_value` will do to check the word.
+  const std::optional<DType> dtype = named(cat(first.text, is_fixed ? "(1)" : ""));
   if (!dtype) {
-    lexer.fail_expected(
-        cat("a dtype (", join(DType::all(), ", ", [](DType d) { return d.short_name(); }), ")"));
+    lexer.fail_expected(cat("a dtype (",
+                            join(DType::all(), ", ", [](DType d) { return d.short_name(); }),
+                            ", or a packed one such as qi4)"));
   }
   lexer.take();
-  return *dtype;
+  if (!is_fixed) return *dtype;
+  lexer.expect("(", "and the max_value of a fixed-point dtype");
+  const auto max_value = read_number(lexer, DType::kFloat64).as<double>();
+  lexer.expect(")", "after the max_value");
+  return lexer.at(first, [&] { return qfixed(dtype->bits(), max_value, dtype->has_sign()); });
 }
 
 Dim read_dim(Lexer& lexer) { return DimReader(lexer).sum(); }

@@ -76,6 +76,7 @@ const OpDef& overwrite_op = define(
 const OpDef& snapshot_op =
     define(OpDef("Snapshot", "A copy of `x` that a write forces.")
                .internal()
+               .takes_packed()
                .operand("x")
                .attribute("reason", std::string())
                .infer([](Call& call) { return call.type(0); })
@@ -84,6 +85,7 @@ const OpDef& snapshot_op =
 const OpDef& blank_op =
     define(OpDef("Blank", "Memory with no contents.")
                .internal()
+               .takes_packed()
                .attribute("shape", AttributeKind::kShape)
                .attribute("dtype", AttributeKind::kDType)
                .infer([](Call& call) {

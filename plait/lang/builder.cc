@@ -7,6 +7,7 @@
 #include "plait/graph/builder.h"
 #include "plait/graph/lang/messages.h"
 #include "plait/lang/code_builder.h"
+#include "plait/lang/levels/transfers.h"
 #include "plait/lang/nodes.h"
 
 namespace plait::lang {
@@ -193,26 +194,36 @@ Place Grid::at(const std::vector<Expr>& indices, std::source_location location) 
 }
 
 std::vector<Tensor> Kernel::run(std::vector<Argument> arguments) const {
-  const std::vector<int> arrays = code_->arrays_of(Array::Kind::kOperand);
-  const bool draws = code_->seed >= 0;
+  const Code& code = *lowered_.code;
+  std::vector<int> arrays = code.arrays_of(Array::Kind::kOperand);
+  arrays.resize(arrays.size() - stores().size());
+  const bool draws = lowered_.seed >= 0;
   if (arguments.size() != arrays.size()) {
-    fail(ErrorKind::kValue, heading(*code_, ""), "expected ", arrays.size(), " arguments",
+    fail(ErrorKind::kValue, heading(code, ""), "expected ", arrays.size(), " arguments",
          draws ? ", the last of them the seed" : "", ", got ", arguments.size());
   }
   if (draws) {
-    std::rotate(arguments.begin() + (std::ranges::find(arrays, code_->seed) - arrays.begin()),
+    std::rotate(arguments.begin() + (std::ranges::find(arrays, lowered_.seed) - arrays.begin()),
                 arguments.end() - 1, arguments.end());
   }
   std::vector<Tensor> operands;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    const Array& array = code_->arrays[arrays[i]];
+    const Array& array = code.arrays[arrays[i]];
     const Scalar* number = std::get_if<Scalar>(&arguments[i]);
-    if (number != nullptr && (array.rank() > 0 || arrays[i] == code_->seed))
-      fail(ErrorKind::kType, heading(*code_, ""), array.name, " needs a tensor, got ", *number);
+    if (number != nullptr && (array.rank() > 0 || arrays[i] == lowered_.seed))
+      fail(ErrorKind::kType, heading(code, ""), array.name, " needs a tensor, got ", *number);
     operands.push_back(number == nullptr ? std::get<Tensor>(arguments[i])
                                          : scalar_tensor(*number, array.dtype));
   }
-  return call(code_, operands);
+  for (const levels::StorePtr& store : stores()) operands.push_back(operand_for(*store));
+  try {
+    return call(lowered_.code, operands);
+  } catch (const Error&) {
+    if (GraphScope::current() != nullptr) throw;
+    for (const levels::Node* pointer : lowered_.deactivated)
+      deactivation(*pointer)->run({scalar_tensor(false, DType::kBool)}, levels::operand_for);
+    throw;
+  }
 }
 
 Builder::Builder(std::string name, bool strict)
@@ -248,13 +259,17 @@ Place Builder::variable(const Expr& first) {
   return place;
 }
 
+Grid Builder::field(const Field& field) {
+  return {builder_, stand_ins_.field(*builder_, field.store(), field.store().name())};
+}
+
 Expr Builder::constant(const Scalar& value, DType dtype) {
   return Operations(builder_).handle(builder_->constant(value, dtype));
 }
 
 Expr Builder::random(DType dtype) { return Operations(builder_).handle(builder_->random(dtype)); }
 
-std::vector<Expr> Builder::begin_for(const std::vector<Turns>& axes, bool parallel) {
+std::vector<Expr> Builder::begin_for(const std::vector<Turns>& axes, bool parallel, bool in_words) {
   const Operations out(builder_);
   std::vector<int> bounds;
   for (const Turns& axis : axes) {
@@ -264,7 +279,7 @@ std::vector<Expr> Builder::begin_for(const std::vector<Turns>& axes, bool parall
     bounds.insert(bounds.end(), {out.value(axis.begin, dtype), out.value(axis.end, dtype)});
   }
   std::vector<Expr> variables;
-  for (const int variable : out->begin_for(bounds, parallel))
+  for (const int variable : out->begin_for(bounds, parallel, in_words))
     variables.push_back(out.handle(variable));
   return variables;
 }
@@ -282,6 +297,12 @@ void Builder::parallel_for(const Turns& i, const Turns& j,
 void Builder::parallel_for(const std::vector<Turns>& axes,
                            const std::function<void(const std::vector<Expr>&)>& body) {
   body(begin_for(axes, true));
+  builder_->end();
+}
+
+void Builder::parallel_for_in_words(const std::vector<Turns>& axes,
+                                    const std::function<void(const std::vector<Expr>&)>& body) {
+  body(begin_for(axes, true, true));
   builder_->end();
 }
 
@@ -311,6 +332,44 @@ void Builder::if_then(const Expr& condition, const Statements& body, const State
   builder_->end();
 }
 
+void Builder::for_active(const Level& level,
+                         const std::function<void(const std::vector<Expr>&)>& body, bool in_words) {
+  std::vector<int> variables =
+      builder_->begin_for(stand_ins_.bounds(*builder_, level.node()), true, in_words);
+  variables.resize(level.shape().size());
+  std::vector<Expr> cell;
+  for (const int variable : variables) cell.push_back(Operations(builder_).handle(variable));
+  body(cell);
+  builder_->end();
+}
+
+std::vector<int> Builder::values_of(const std::vector<Expr>& indices) const {
+  std::vector<int> values;
+  for (const Expr& index : indices)
+    values.push_back(Operations(builder_).value(index, index.dtype()));
+  return values;
+}
+
+Expr Builder::is_active(const Level& level, const std::vector<Expr>& cell) {
+  return Operations(builder_).handle(stand_ins_.is_active(*builder_, level.node(), values_of(cell)));
+}
+
+void Builder::activate(const Level& level, const std::vector<Expr>& cell) {
+  stand_ins_.activate(*builder_, level.node(), values_of(cell));
+}
+
+void Builder::deactivate(const Level& level, const std::vector<Expr>& cell) {
+  stand_ins_.deactivate(*builder_, level.node(), values_of(cell));
+}
+
+Expr Builder::length(const Level& level, const std::vector<Expr>& list) {
+  return Operations(builder_).handle(stand_ins_.length(*builder_, level.node(), values_of(list)));
+}
+
+Expr Builder::append(const Level& level, const std::vector<Expr>& list) {
+  return Operations(builder_).handle(stand_ins_.append(*builder_, level.node(), values_of(list)));
+}
+
 void Builder::print(const std::vector<Phrase>& message) {
   Operations::Message made = Operations(builder_).message(message);
   made.texts.back() += '\n';
@@ -327,6 +386,6 @@ void Builder::check(const Located<Expr>& condition, const std::vector<Phrase>& m
   if_then(condition.value, [] {}, complain);
 }
 
-Kernel Builder::finish() { return Kernel(builder_->finish()); }
+Kernel Builder::finish() { return Kernel(stand_ins_.lower(builder_->finish())); }
 
 }  // namespace plait::lang

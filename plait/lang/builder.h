@@ -22,10 +22,10 @@
 
 #include "plait/graph/lang/code.h"
 #include "plait/graph/tensor.h"
+#include "plait/lang/levels/levels.h"
+#include "plait/lang/levels/stand_ins.h"
 
 namespace plait::lang {
-
-class CodeBuilder;
 
 // NOLINTBEGIN(google-explicit-constructor): numbers and elements are to stand for values.
 
@@ -148,9 +148,12 @@ class Kernel {
   // A number stands for a scalar that is only read.
   using Argument = std::variant<Tensor, Scalar>;
 
-  explicit Kernel(CodePtr code) : code_(std::move(code)) {}
+  explicit Kernel(const CodePtr& code) : Kernel(levels::StandIns().lower(code)) {}
+  explicit Kernel(levels::Lowered lowered) : lowered_(std::move(lowered)) {}
 
-  const CodePtr& code() const { return code_; }
+  const CodePtr& code() const { return lowered_.code; }
+  // Those of its sparse fields, which it passes itself, as the code's last operands.
+  const std::vector<levels::StorePtr>& stores() const { return lowered_.stores; }
 
   // Takes the scalars and arrays in the order of their declaration, and gives the results. One that
   // draws takes its seed last: a `uint64` tensor of rank 0, which each run advances.
@@ -161,7 +164,7 @@ class Kernel {
   std::vector<Tensor> run(std::vector<Argument> arguments) const;
 
  private:
-  CodePtr code_;
+  levels::Lowered lowered_;
 };
 
 class Builder {
@@ -180,6 +183,9 @@ class Builder {
   Grid local(std::string name, DType dtype, Ints extents);
   Place variable(const Expr& first);
 
+  // A sparse field is no argument. A write activates its cell, and an inactive cell reads 0.
+  Grid field(const Field& field);
+
   Expr constant(const Scalar& value, DType dtype);
   // Uniform over an integer dtype, or over [0, 1).
   Expr random(DType dtype);
@@ -189,12 +195,28 @@ class Builder {
   void parallel_for(const Turns& i, const Turns& j, const std::function<void(Expr, Expr)>& body);
   void parallel_for(const std::vector<Turns>& axes,
                     const std::function<void(const std::vector<Expr>&)>& body);
+  // The same, but compiling throws `ErrorKind::kCompilation` unless it runs on whole words of bits.
+  void parallel_for_in_words(const std::vector<Turns>& axes,
+                             const std::function<void(const std::vector<Expr>&)>& body);
   void serial_for(const Turns& i, const std::function<void(Expr)>& body);
   void while_loop(const std::function<Expr()>& condition, const Statements& body);
   void break_loop();
   void continue_loop();
   void if_then(const Expr& condition, const Statements& body,
                const Statements& otherwise = nullptr);
+
+  // A parallel loop over the cells that are active as it starts. `in_words` is as above.
+  void for_active(const Level& level, const std::function<void(const std::vector<Expr>&)>& body,
+                  bool in_words = false);
+  // Each takes a cell of that level. To activate it activates those above, and to deactivate it
+  // clears all beneath.
+  Expr is_active(const Level& level, const std::vector<Expr>& cell);
+  void activate(const Level& level, const std::vector<Expr>& cell);
+  void deactivate(const Level& level, const std::vector<Expr>& cell);
+  // For a dynamic level, these and `deactivate` take a cell of the level above: a list. `append`
+  // makes it one longer, and gives the last index of the new cell, for the caller to write.
+  Expr length(const Level& level, const std::vector<Expr>& list);
+  Expr append(const Level& level, const std::vector<Expr>& list);
 
   // Prints a line.
   void print(const std::vector<Phrase>& message);
@@ -204,9 +226,11 @@ class Builder {
   Kernel finish();
 
  private:
-  std::vector<Expr> begin_for(const std::vector<Turns>& axes, bool parallel);
+  std::vector<Expr> begin_for(const std::vector<Turns>& axes, bool parallel, bool in_words = false);
+  std::vector<int> values_of(const std::vector<Expr>& indices) const;
 
   std::shared_ptr<CodeBuilder> builder_;
+  levels::StandIns stand_ins_;
 };
 
 // Any operation but a cast, after promotion. At least one operand is no number.

@@ -99,7 +99,8 @@ class Finder {
   bool find_cells() {
     bool plain = true;
     walk(code_.body, [&](const Instruction& instruction) {
-      plain = plain && instruction.opcode != Opcode::kCall;
+      plain = plain && instruction.opcode != Opcode::kCall &&
+              (!instruction.parallel || &instruction == loop_);
       if (!plain || !accesses_operand(stage_, instruction)) return;
       std::optional<Cell> cell = cell_of(instruction);
       const bool writes = instruction.opcode != Opcode::kLoad;

@@ -40,7 +40,7 @@ struct CodeBuilder::State {
   // The body, or an open function.
   struct Frame {
     size_t depth = 0;  // How many blocks are open at its top level.
-    std::map<std::tuple<uint64_t, DType::Kind, int>, int> constants{};
+    std::map<std::pair<uint64_t, std::array<uint64_t, 2>>, int> constants{};
   };
 
   Block& block_at(size_t depth) { return depth == 0 ? code.body : open[depth - 1].block(); }
@@ -138,7 +138,7 @@ int CodeBuilder::constant(const Scalar& value, DType dtype) {
   State::Frame& frame = s.frames.back();
   uint64_t bits = 0;
   value.store(dtype, &bits);
-  const std::tuple key(bits, dtype.kind(), dtype.bits());
+  const std::pair key(bits, dtype.key());
   if (const auto found = frame.constants.find(key); found != frame.constants.end())
     return found->second;
   const auto blocks = static_cast<int>(s.open.size() - frame.depth);
@@ -232,8 +232,18 @@ int CodeBuilder::atomic(ScalarOp op, int array, const std::vector<int>& indices,
                        .site = state().access_site(indices)})[0];
 }
 
-std::vector<int> CodeBuilder::begin_for(const std::vector<int>& bounds, bool parallel) {
-  return state().begin({.opcode = Opcode::kFor, .operands = bounds, .parallel = parallel});
+int CodeBuilder::exchange(int array, const std::vector<int>& indices, int expected, int value) {
+  return state().emit({.opcode = Opcode::kAtomic,
+                       .operands = followed_by(followed_by(indices, expected), value),
+                       .op = ScalarOp::kEqual,
+                       .array = array,
+                       .site = state().access_site(indices)})[0];
+}
+
+std::vector<int> CodeBuilder::begin_for(const std::vector<int>& bounds, bool parallel,
+                                        bool in_words) {
+  return state().begin(
+      {.opcode = Opcode::kFor, .operands = bounds, .parallel = parallel, .in_words = in_words});
 }
 
 void CodeBuilder::begin_loop() { state().begin({.opcode = Opcode::kLoop}); }

@@ -12,7 +12,7 @@ namespace plait::lang {
 
 // Values, arrays and functions are positions in the code. Each method throws `Error` if given one
 // that does not exist, or operands of the wrong types: nothing is promoted. Arithmetic on 16-bit
-// floats is done in `float32` and rounded back.
+// floats and packed dtypes is done in their `arithmetic()`, and cast back.
 class CodeBuilder {
  public:
   explicit CodeBuilder(std::string name, bool strict = false);
@@ -47,9 +47,11 @@ class CodeBuilder {
   void store(int array, const std::vector<int>& indices, int value);
   // Gives the old element.
   int atomic(ScalarOp op, int array, const std::vector<int>& indices, int value);
+  // Stores `value` if the element is `expected`, and gives the old element.
+  int exchange(int array, const std::vector<int>& indices, int expected, int value);
 
   // Each `begin` opens a block that `end` closes. `bounds` holds a begin and an end for each axis.
-  std::vector<int> begin_for(const std::vector<int>& bounds, bool parallel);
+  std::vector<int> begin_for(const std::vector<int>& bounds, bool parallel, bool in_words = false);
   void begin_loop();
   void begin_if(int condition);
   void begin_else();  // In place of the `end` of an if.

@@ -45,6 +45,7 @@ const OpDef& element_op = define(
     OpDef("KernelElement", "What a loop that touches only its own index leaves in one array.")
         .internal()
         .fuses()
+        .takes_packed()
         .operand("operands", DTypes::kAny, OperandDef::Count::kAnyNumber)
         .attribute("code", AttributeKind::kCode)
         .attribute("shape", AttributeKind::kShape)

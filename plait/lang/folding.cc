@@ -15,7 +15,9 @@ using loops::Bits;
 
 // Whether a cast from one to the other changes no value.
 bool holds(DType to, DType from) {
+  if (to.is_packed()) return false;
   if (from.is_bool()) return true;
+  if (from.is_packed() && from.is_float()) return to == from.arithmetic() || to == DType::kFloat64;
   if (from.is_float()) return to.is_float() && to.bits() > from.bits();
   return to.is_integer() && to.bits() > from.bits() && (to.is_signed() || from.is_unsigned());
 }
@@ -144,6 +146,10 @@ int Folder::select(int condition, int a, int b) {
   const DType dtype = dtype_of(a);
   if (a == b) return a;
   if (dtype == dtype.arithmetic()) return scalar(kSelect, dtype, condition, a, b);
+  if (const DType wide = dtype.arithmetic(); dtype.is_packed()) {
+    const int first = scalar(kCast, wide, a);
+    return scalar(kCast, dtype, select(condition, first, scalar(kCast, wide, b)));
+  }
   const int first = scalar(kBitcast, DType::kUInt16, a);
   return scalar(kBitcast, dtype, select(condition, first, scalar(kBitcast, DType::kUInt16, b)));
 }
@@ -184,7 +190,8 @@ int Folder::fold_unary(ScalarOp op, DType dtype, int a) {
   if ((op == kCast || op == kBitcast) && dtype == from) return a;
   if (op == kBitcast && dtype.is_integer() && from.is_integer()) return scalar(kCast, dtype, a);
   if (op == kCast && dtype.is_bool() && from.is_integer()) {
-    return scalar(kNotEqual, dtype, a, constant(0, from));
+    const DType wide = from.arithmetic();
+    return scalar(kNotEqual, dtype, scalar(kCast, wide, a), constant(0, wide));
   }
   const auto inner = match(a, op);
   if (!inner) return -1;

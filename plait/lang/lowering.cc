@@ -87,9 +87,13 @@ void Lowering::lower(const Instruction& instruction) {
     case Opcode::kFail: {
       std::vector<Register> words = registers_of(instruction.operands);
       for (Register& word : words) word = word_of(word);
-      const bool prints = instruction.opcode == Opcode::kPrint;
-      return out_.report(prints ? loops::Report::kAlways : loops::Report::kFatal, instruction.site,
-                         std::move(words));
+      loops::Report kind = loops::Report::kFatal;
+      if (code_.sites[instruction.site].kind == Site::Kind::kRange) {
+        if (!code_.strict) kind = loops::Report::kOnce;
+      } else if (instruction.opcode == Opcode::kPrint) {
+        kind = loops::Report::kAlways;
+      }
+      return out_.report(kind, instruction.site, std::move(words));
     }
     default:
       PLAIT_CHECK(instruction.opcode == Opcode::kReturn, "the code has not been simplified");
@@ -129,10 +133,14 @@ Register Lowering::floored(const Instruction& instruction) {
                  : out_.apply(kAdd, {remainder, out_.select(wrong, b, zero)});
 }
 
-// It takes an undefined condition, and 16-bit floats.
+// It takes an undefined condition, and dtypes that are only stored.
 Register Lowering::select(Register condition, Register a, Register b) {
   if (!condition.defined()) return a;
   if (a.dtype == a.dtype.arithmetic()) return out_.select(condition, a, b);
+  if (const DType wide = a.dtype.arithmetic(); a.dtype.is_packed()) {
+    const Register first = out_.cast(a, wide);
+    return out_.cast(out_.select(condition, first, out_.cast(b, wide)), a.dtype);
+  }
   const Register first = out_.bitcast(a, DType::kUInt16);
   return out_.bitcast(out_.select(condition, first, out_.bitcast(b, DType::kUInt16)), a.dtype);
 }

@@ -103,6 +103,7 @@ Dim Lowering::bind_index(int value, const Checked& checked) {
 
 void Lowering::report(const Instruction& access, const std::vector<Register>& checks,
                       Register excused) {
+  if (access.site < 0) return;
   // Only the first report counts, so a check that has had its chance needs no other.
   const auto is_new = [&](Register check) {
     const auto found = reported_.find(check.id);
@@ -198,9 +199,11 @@ Register Lowering::access_memory(const Instruction& access, int buffer, const Wa
                mask);
     return {};
   }
+  std::vector<Register> operands = {value};
+  if (is_exchange(access)) operands.push_back(registers_[access.operands.end()[-2]]);
   return out_.emit({.opcode = loops::Opcode::kAtomic,
                     .result = access.results.empty() ? Register() : out_.new_register(dtype),
-                    .operands = {value},
+                    .operands = std::move(operands),
                     .op = access.op,
                     .buffer = buffer,
                     .index = way.address,

@@ -87,6 +87,7 @@ void Lowering::lower_for(const Instruction& loop) {
                                .end = axes[axis].variable.atom()->left,
                                .typical = ranges[axis].typical,
                                .parallel = loop.parallel,
+                               .in_words = loop.in_words,
                                .body = std::exchange(body, {})};
     if (loop.array >= 0) nest.operands = locals_.at(loop.array).slots;
     body.push_back(std::move(nest));

@@ -45,7 +45,8 @@ class Liveness {
       return opcode == Opcode::kLoop || opcode == Opcode::kCall || opcode == Opcode::kReturn ||
              opcode == Opcode::kPrint || opcode == Opcode::kFail;
     }
-    if (instruction.opcode == Opcode::kLoad && !code_.strict) return false;
+    if (instruction.opcode == Opcode::kLoad && (!code_.strict || instruction.site < 0))
+      return false;
     if (instruction.opcode != Opcode::kLoad && !is_local(code_, instruction.array)) return true;
     return !constants_.position_of(instruction);  // It may have to be reported.
   }
@@ -97,7 +98,7 @@ class Liveness {
       sweep(instruction.body, position);
       sweep(instruction.otherwise, position);
       if (!live) continue;
-      if (instruction.opcode == Opcode::kAtomic) {
+      if (instruction.opcode == Opcode::kAtomic && !is_exchange(instruction)) {
         std::erase_if(instruction.results, [&](int result) { return !used_[result]; });
       }
       if (&block[kept] != &instruction) block[kept] = std::move(instruction);

@@ -278,6 +278,7 @@ class Propagation {
       shows = is_in_range(indices[axis], array, axis);
     }
     emit(instruction);
+    if (is_exchange(out_.instructions().back())) return forget_operands();
     if (!loads && !shows) return;
     if (elements.size() == kMostElementsKnown) elements.erase(elements.begin());
     const Instruction& emitted = out_.instructions().back();
@@ -296,7 +297,7 @@ class Propagation {
       if (begin >= 0) ends_[loop.results[axis]] = loop.operands[2 * axis + 1];
     }
     walk(loop.body, [&](const Instruction& instruction) {
-      if (instruction.opcode == Opcode::kCall) forget_operands();
+      if (instruction.opcode == Opcode::kCall || is_exchange(instruction)) forget_operands();
       if (instruction.opcode != Opcode::kStore && instruction.opcode != Opcode::kAtomic) return;
       if (!is_variable(code_, instruction.array)) {
         elements_.erase(memory_of(instruction.array));

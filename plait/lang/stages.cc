@@ -147,7 +147,7 @@ class Splitter {
     // A parallel loop is as simple as it was, and has to stay the last instruction.
     if (!part.parallel) code = simplify(std::move(code), bindings);
     if (part.parallel && turns_meet_through_overlap(code, bindings))
-      code.body.back().parallel = false;
+      walk(code.body, [](Instruction& loop) { loop.parallel = loop.in_words = false; });
     BoundCode stage{std::make_shared<const Code>(std::move(code)), std::move(bindings)};
     stage.bindings.resize(stage.code->arrays.size());
     if (!stage.written().empty() || must_run(*stage.code))

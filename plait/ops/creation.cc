@@ -11,6 +11,7 @@ namespace plait::ops {
 static const OpDef& clone_op =
     define(OpDef("Clone", "A copy of `x` that shares nothing with it.")
                .operand("x")
+               .takes_packed()
                .infer([](Call& call) { return call.type(0); })
                .element([](Element& e) { return e.load(0, e.index()); }, Cost::kFree));
 
@@ -35,11 +36,12 @@ static const Function& identity_function =
 static const OpDef& cast_op = define(
     OpDef("Cast",
           "`x` in another dtype. Integers wrap; a float becomes an integer by truncating and "
-          "saturating, and NaN gives 0.")
+          "saturating, or wrapping if that is packed, and NaN gives 0.")
         .operand("x")
         .attribute("dtype", AttributeKind::kDType)
         .infer([](Call& call) { return TensorType{call.get<DType>("dtype"), call.shape(0)}; })
         .scalar(ScalarOp::kCast)
+        .takes_packed()
         .without_twin()
         .element(
             [](Element& e) {
@@ -62,6 +64,7 @@ static const OpDef& copy_op = define(
           "Overwrites `x` with `source`, cast and broadcast to suit, and returns an alias of `x`.")
         .operand("x")
         .operand("source")
+        .takes_packed()
         .elementwise()
         .decompose([](const Application& in) { return broadcast_to(in[1], in.result.shape); }));
 

@@ -68,6 +68,11 @@ bool overflows(const Operand& operand, DType dtype) {
   return number != nullptr && !number->is_float() && dtype.is_integer() && !number->fits(dtype);
 }
 
+// A number may lie far outside a fixed-point dtype's range, as the 2 of `x / 2` does.
+bool meets_number(DType dtype, const Operands& operands) {
+  return dtype.is_fixed() && !std::ranges::all_of(operands, &Operand::if_tensor);
+}
+
 // Of an elementwise op on `count` operands of `dtype`. Inference costs more than a small eager op,
 // so each thread remembers its last few answers.
 DType result_dtype(const OpDef& op, size_t count, DType dtype, const Attributes& attributes) {
@@ -123,18 +128,20 @@ std::vector<Tensor> apply_list_op(const OpDef& op, const Operands& operands,
 DType promoted_dtype(std::string_view function, const Operands& operands, Promotion promotion) {
   if (promotion == Promotion::kBool) return DType::kBool;
   const bool only_numbers = std::ranges::none_of(operands, &Operand::if_tensor);
-  DType dtype = DType::kBool;
+  std::optional<DType> so_far;
   for (const Operand& operand : operands) {
     const bool compared_dim = promotion == Promotion::kComparison && operand.if_dim() != nullptr;
     if (operand.if_tensor() == nullptr && !only_numbers && !compared_dim) continue;
+    const DType dtype = so_far.value_or(operand.dtype());
     const std::optional<DType> both = plait::promote(dtype, operand.dtype());
     if (!both && promotion == Promotion::kFloat) return DType::kFloat32;
     if (!both) {
       fail_at_origin(ErrorKind::kType, cat(function, ": no dtype holds both ", dtype, " and ",
                                            operand.dtype(), "; cast one of them"));
     }
-    dtype = *both;
+    so_far = both;
   }
+  DType dtype = so_far.value_or(DType::kBool);
   for (const Operand& operand : operands) {
     if (category(operand.dtype()) > category(dtype)) dtype = operand.dtype();
   }
@@ -169,6 +176,16 @@ Operands promote(std::string_view function, Operands operands, Promotion promoti
 
 Tensor apply_elementwise(const OpDef& op, Promotion promotion, Operands operands,
                          Attributes attributes) {
+  const auto is_fixed = [](const Operand& operand) { return operand.dtype().is_fixed(); };
+  const DType common = std::ranges::any_of(operands, is_fixed)
+                           ? promoted_dtype(op.function_name(), operands, promotion)
+                           : DType();
+  if (meets_number(common, operands)) {
+    const CallSite site(operands.front());
+    for (Operand& operand : operands) operand = with_dtype(operand, common.arithmetic());
+    const Tensor wide = apply_op(op, operands, std::move(attributes));
+    return wide.dtype().is_float() ? cast(wide, common) : wide;
+  }
   return apply_op(op, promote(op.function_name(), std::move(operands), promotion),
                   std::move(attributes));
 }
@@ -180,7 +197,7 @@ Tensor apply_inplace(const OpDef& op, Promotion promotion, Operands operands,
   const std::string function = op.function_name() + '_';
   const DType common = promoted_dtype(function, operands, promotion);
   const DType result = result_dtype(op, operands.size(), common, attributes);
-  if (common == target.dtype() && result == common) {
+  if (common == target.dtype() && result == common && !meets_number(common, operands)) {
     return apply_op(*op.inplace(), promote(function, std::move(operands), promotion),
                     std::move(attributes));
   }

@@ -92,6 +92,11 @@ PLAIT_BINARY_OP(copysign, kFloat,
                     .element(copysign_element, Cost::kCheap));
 PLAIT_BINARY_OP(nextafter, kFloat,
                 binary_op("Nextafter", "The float next to `x` on the way to `y`.", DTypes::kFloats)
+                    .infer([](Call& call) {
+                      if (call.common_dtype().is_packed())
+                        call.fail(ErrorKind::kType, "the dtype must not be packed");
+                      return TensorType{call.dtype(0), call.broadcast_operands()};
+                    })
                     .element(nextafter_element, Cost::kCheap));
 PLAIT_UNARY_OP(signbit, kFloat,
                unary_op("Signbit", "Whether the sign of `x` is set, as for -0.", DTypes::kFloats)

@@ -107,14 +107,17 @@ static Tensor concat_by_copying(const Operands& operands, int64_t axis) {
   for (const Operand& operand : operands) types.push_back(operand.if_tensor()->type());
   Tensor result = Tensor::empty(std::move(infer(concat_op, types, {{"axis", axis}}).results[0]));
   const Shape& shape = result.shape();
-  int64_t step = result.dtype().bytes();
+  int64_t step = 1;
   for (int inner = shape.rank() - 1; inner > axis; --inner) step *= shape[inner].value();
-  TensorData part = {.origin = result.raw_data()};
+  TensorData part = {.origin = result.raw_data(), .shares_last_word = true};
+  const DType dtype = result.dtype();
   for (size_t i = 0; i < operands.size(); ++i) {
     part.type = std::move(types[i]);
     if (axis > 0) part.layout = Layout::strided(part.type.shape, shape.strides().sizes());
     if (part.type.shape.numel() != 0) copy_elements(operands[i].if_tensor()->held(), part);
-    part.origin += part.type.shape[axis].value() * step;
+    const int64_t next = part.first + part.type.shape[axis].value() * step;
+    part.origin += next / dtype.per_word() * dtype.word_bytes();
+    part.first = next % dtype.per_word();
   }
   return result;
 }

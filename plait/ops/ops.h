@@ -12,6 +12,7 @@
 #include "plait/ops/arguments.h"
 #include "plait/ops/ids.h"
 #include "plait/ops/ordering.h"
+#include "plait/ops/quantization.h"
 #include "plait/ops/random.h"
 #include "plait/ops/segments.h"
 #include "plait/ops/training.h"

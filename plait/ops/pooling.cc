@@ -99,6 +99,7 @@ static const OpDef& max_pool_op = define(
             "as for `conv`, and `auto_pad` is its `pad_type`. `out_pads` may only be zeros and "
             "`in_dilations` ones, and `storage_order` has no effect.",
             DTypes::kAny)
+        .picks_extremes()
         .decompose([](const Application& in) {
           const Scalar lowest = Scalar::lowest(in[0].dtype());
           return pool(in[0], in, max, lowest, lowest);

@@ -53,13 +53,15 @@ Tensor reduce(const OpDef& op, const Operand& x, const Axes& axis, bool keepdims
   return apply_op(op, {x}, std::move(attributes));
 }
 
-Operand widen_integers(const Operand& x) {
-  if (x.dtype().is_float()) return x;
-  return with_dtype(x, x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64);
+// A total would seldom fit a packed dtype.
+Operand as_floats(const Operand& x) {
+  if (!x.dtype().is_float()) return with_dtype(x, DType::kFloat32);
+  return x.dtype().is_packed() ? with_dtype(x, x.dtype().arithmetic()) : x;
 }
 
-Operand as_floats(const Operand& x) {
-  return x.dtype().is_float() ? x : with_dtype(x, DType::kFloat32);
+Operand widen_integers(const Operand& x) {
+  if (x.dtype().is_float()) return as_floats(x);
+  return with_dtype(x, x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64);
 }
 
 Dim count_reduced(const Application& in) {
@@ -111,11 +113,13 @@ static const OpDef& max_op = define(reduction("ReduceMax", "max",
                                               "The greatest element along `axis`, or NaN if there "
                                               "is one. With none, -inf or the lowest integer.",
                                               DTypes::kAny)
+                                        .picks_extremes()
                                         .element(combining_with(ScalarOp::kMax), Cost::kReduction));
 static const OpDef& min_op = define(reduction("ReduceMin", "min",
                                               "The least element along `axis`, or NaN if there is "
                                               "one. With none, inf or the highest integer.",
                                               DTypes::kAny)
+                                        .picks_extremes()
                                         .element(combining_with(ScalarOp::kMin), Cost::kReduction));
 
 Tensor sum(const Operand& x, const Axes& axis, bool keepdims) {

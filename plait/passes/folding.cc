@@ -10,6 +10,7 @@ namespace {
 
 // Up to this many elements, the reference device answers sooner than a kernel compiles.
 constexpr int64_t kSmall = 4096;
+constexpr int64_t kFewUnpacked = 16;
 constexpr int64_t kMostPadding = 4;  // As a factor.
 
 bool has_named_dimension(const Attribute& attribute) {
@@ -41,6 +42,12 @@ std::optional<Tensor> fold(const Node& node) {
     return Tensor::from_storage(data.storage(), type, data.raw_data() - data.storage()->data());
   }
   const int64_t written = type.shape.numel().value();
+  // What is packed stays so, and is unpacked where it is used.
+  const auto unpacks = [&](const Value* input) {
+    return (input->dtype().is_packed() || node.is("Dequantize")) &&
+           input->dtype().bits() < type.dtype.bits();
+  };
+  if (written > kFewUnpacked && std::ranges::any_of(node.inputs, unpacks)) return std::nullopt;
   // Weights that are padded a little can then take part in more folding.
   const int64_t most = node.is("Pad") ? kMostPadding * read : read;
   if (written > std::max(most, node.op->cost() == Cost::kFree ? 1 : kSmall)) return std::nullopt;

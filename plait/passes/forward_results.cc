@@ -57,7 +57,7 @@ void forward_results(Plan& plan) {
     const int source = copy.inputs[shift->input];
     const TensorType& type = plan.values[source].type;
     if (maker[source] < 0 || uses[source] != 1 || source == copy.overwrites.front() ||
-        type.shape.numel() != copy.turns)
+        type.shape.numel() != copy.turns || type.dtype.shares_words())
       continue;
     Step& step = plan.steps[maker[source]];
     if (std::ranges::any_of(step.inputs,

@@ -25,6 +25,14 @@ constexpr int kMostIndexWeight = 128;
 constexpr size_t kMostFreeDemands = 32;
 constexpr size_t kMostCheapDemands = 4;
 
+// If a value is stored on one side of a cast to a packed dtype, that should be the packed side.
+Cost cost_of(const Node& node) {
+  const bool packs = node.op->scalar_op() == loops::ScalarOp::kCast &&
+                     node.output()->dtype().is_packed() &&
+                     node.output()->dtype().bits() < node.inputs.front()->dtype().bits();
+  return packs ? Cost::kCheap : node.op->cost();
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, Targets targets, int depth)
@@ -125,6 +133,9 @@ class Fuser {
     if (reason.empty()) reason = check_tiles(node, demands, kernels_, lineages_);
     if (!reason.empty()) return reason;
     const auto is_hook = [](const Demand& demand) { return demand.hook >= 0; };
+    const auto is_elsewhere = [&](const Demand& demand) {
+      return demand.kernel != demands.front().kernel;
+    };
     if (node.placement.tiled || (demands.size() == 1 && is_hook(demands.front()))) {
       join(node, demands.front());
       return "";
@@ -137,13 +148,9 @@ class Fuser {
         reason = check_count(node, demand, kernels_[demand.kernel].row_axes);
         if (!reason.empty()) return reason;
       }
-    } else if (node.op->cost() != Cost::kFree) {
-      if (std::ranges::any_of(demands, [&](const Demand& demand) {
-            return demand.kernel != demands.front().kernel;
-          })) {
-        return "several kernels use it";
-      }
-      if (demands.size() > (node.op->cost() == Cost::kCheap ? kMostCheapDemands : 1)) {
+    } else if (cost_of(node) != Cost::kFree) {
+      if (std::ranges::any_of(demands, is_elsewhere)) return "several kernels use it";
+      if (demands.size() > (cost_of(node) == Cost::kCheap ? kMostCheapDemands : 1)) {
         if (try_staging(node, demands)) return "";
         // Two passes over a row that cannot be staged still beat a trip through memory.
         const bool twice_a_row = demands.size() == 2 && node.op->cost() == Cost::kExpensive &&
@@ -241,7 +248,7 @@ class Fuser {
   std::string check_count(const Node& node, const Demand& demand,
                           const std::optional<Ints>& row_axes) const {
     const Kernel& kernel = kernels_[demand.kernel];
-    const bool cheap = node.op->cost() == Cost::kCheap;
+    const bool cheap = cost_of(node) == Cost::kCheap;
     if (is_picked_unknown_times(kernel, demand)) {
       // Light work costs a gather little however often it is done, whereas storing it could cost a
       // sample without limit.
@@ -357,7 +364,10 @@ class Fuser {
     for (const Node* node : group.nodes) {
       if (node->op->tiling_rule() == nullptr) continue;
       const Region alone = extract_region(std::array{node}, KeepConstants::kAll);
-      group.claim.choice = targets_[group.device].device->claim(*alone.graph).choice;
+      const Claim claim = targets_[group.device].device->claim(*alone.graph);
+      group.claim.choice = claim.kind == Claim::Kind::kLibrary
+                               ? "a library would need the quantised weights as floats"
+                               : claim.choice;
     }
     group.nest.order = loop_order(kernel, kernel.row_axes);
     for (const auto& [node, row_rank] : kernel.staged) {

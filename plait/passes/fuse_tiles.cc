@@ -66,6 +66,8 @@ std::string check_load_hook(const Node& node, const Demand& demand, const Kernel
     return atom->kind == Atom::Kind::kDivide &&
            std::ranges::any_of(kernel.terms, [&](const Dim& k) { return atom->left.contains(k); });
   };
+  // Its scales are found by dividing, but it is never worth storing.
+  if (node.is("Dequantize") && !rereads) return "";
   for (const Access& access : accesses_of(node, demand.index)) {
     const Dim address = flatten_index(access.index, node.inputs[access.operand]->shape());
     if (address.any_atom(divides)) return "its user would divide to find each element, many times";

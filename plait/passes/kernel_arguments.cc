@@ -161,7 +161,7 @@ class Binder {
                            .dtype = parts.front().dtype(),
                            .extents = {lang::kAnyExtent}});
     // Nothing tells which turns meet, so all run in order.
-    for (lang::Instruction& loop : code.body) loop.parallel = false;
+    lang::walk(code.body, [](lang::Instruction& loop) { loop.parallel = loop.in_words = false; });
     access_through_tables(code, code.body, tables, flat);
     for (lang::Function& function : code.functions)
       access_through_tables(code, function.body, tables, flat);

@@ -83,6 +83,7 @@ struct Step {
   std::optional<Dim> measures{};
   Provenance provenance{};  // Of the node that makes the outputs.
   std::string reason{};     // Why its result is stored.
+  std::string in_words{};   // Of a kernel that touches single bits: `Slicing::outcome`.
   bool forced = false;      // It is a copy that a write forces, and `reason` says how.
   bool speaks = false;      // As `Node::speaks`.
   bool own_loops = false;   // Its op wrote the loops, which reach what it overwrites as an output.

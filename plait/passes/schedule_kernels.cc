@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plait/codegen/hazards.h"
+#include "plait/codegen/packed/packed.h"
 #include "plait/codegen/schedule.h"
 #include "plait/codegen/tiles/templates.h"
 
@@ -82,6 +83,8 @@ class KernelScheduler {
       if (!tile(step, kernel, fixed, processor))
         codegen::schedule_for_vectors(kernel, processor.vector_bytes);
     }
+    codegen::expand_packed(kernel);
+    if (step.packing) codegen::expand_packed(step.packing->loops);
     if (!verifying_) return;
     loops::verify(kernel);
     if (step.packing) loops::verify(step.packing->loops);

@@ -258,8 +258,7 @@ class Simplifier {
     const Value* x = operands.front();
     const Value* y = operands.back();
     const bool exact_zero = !x->dtype().is_float();  // -0.0 + 0.0 is not -0.0.
-    // A cast of a 16-bit float to its own dtype rounds what arithmetic has left wider.
-    if (node.is("Cast") && x->dtype() == x->dtype().arithmetic()) return x;
+    if (node.is("Cast")) return uncast(x, node.output()->dtype());
     if ((node.is("Mul") || node.is("Div") || node.is("Pow")) && is_number(y, 1)) return x;
     if ((node.is("Add") || node.is("Sub")) && exact_zero && is_number(y, 0)) return x;
     if ((node.is("Mul") && is_number(x, 1)) || (node.is("Add") && exact_zero && is_number(x, 0)))
@@ -267,6 +266,14 @@ class Simplifier {
     if (node.is("Pow") && is_number(y, 2)) return add("Mul", {x, x});
     if (node.is("Pow") && is_number(y, 3)) return add("Mul", {add("Mul", {x, x}), x});
     return nullptr;
+  }
+
+  // What a cast of `x` to `dtype` gives back, if anything.
+  static const Value* uncast(const Value* x, DType dtype) {
+    // A cast of a 16-bit float to its own dtype rounds what arithmetic has left wider.
+    if (!dtype.is_packed()) return dtype == dtype.arithmetic() ? x : nullptr;
+    const bool unpacked = made_by(x, "Cast") != nullptr && x->dtype() == dtype.arithmetic();
+    return unpacked ? x->producer->inputs.front() : x;
   }
 
   // Of the old graph. Scales and shifts that lie between may have been folded already.

@@ -15,6 +15,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Scalar element(const Tensor& contiguous, int64_t position) {
   const DType dtype = contiguous.dtype();
+  if (dtype.shares_words()) return contiguous.at(position);
   return Scalar::load(dtype, contiguous.raw_data() + position * dtype.bytes());
 }
 

@@ -36,7 +36,7 @@ constexpr int64_t kFewestInPlace = 4096;
 bool is_better_in_place(const Request& request, size_t position) {
   const Tensor& operand = request.operands[position];
   const TensorData& data = operand.held();
-  if (data.layout.is_row_major() || data.joint != nullptr ||
+  if (data.layout.is_row_major() || data.joint != nullptr || operand.dtype().shares_words() ||
       operand.numel().value() < kFewestInPlace ||
       reinterpret_cast<uintptr_t>(data.origin) % operand.dtype().bytes() != 0)
     return false;

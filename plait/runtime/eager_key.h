@@ -133,7 +133,11 @@ class Key {
   void add_value(bool flag) { add(flag ? 1 : 0); }
   void add_value(int64_t integer) { add(integer); }
   void add_value(double number) { add(std::bit_cast<int64_t>(number)); }
-  void add_value(DType dtype) { add(dtype.bits() << 8 | static_cast<int>(dtype.kind())); }
+  void add_value(DType dtype) {
+    const auto [form, scale] = dtype.key();
+    add(static_cast<int64_t>(form));
+    if (dtype.is_fixed()) add(static_cast<int64_t>(scale));
+  }
   void add_value(const Dim& extent) { add(naming_.code(extent.value(), true)); }
   void add_value(const Shape& shape) { add_extents(shape, shape.size() == 1); }
   void add_value(const Body& body) { add(reinterpret_cast<intptr_t>(body.get())); }

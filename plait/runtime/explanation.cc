@@ -130,6 +130,7 @@ class Explainer {
                   : name.empty() ? "native"
                                  : name;
     told.chosen_because = step.claim.choice;
+    told.in_words = step.in_words;
     for (const NodeSummary& node : executable_.kernel(step).nodes) {
       told.ops.push_back(node.op->name());
       add_once(told.origins, node.provenance.origin);

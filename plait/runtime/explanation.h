@@ -54,7 +54,8 @@ struct Explanation {
     std::vector<std::string> part_of;  // The user's ops that the passes turned into those.
     std::vector<std::string> code;     // The names of the user's kernels that it is made from.
     std::string stored_because;        // Why it is not fused into what reads it.
-    std::optional<Copy> copy;          // If it is one that a write forces.
+    std::string in_words;      // Whether its loops over bits run in whole words, or why not.
+    std::optional<Copy> copy;  // If it is one that a write forces.
     std::optional<Wait> wait;
   };
 

@@ -39,6 +39,7 @@ void print(std::ostream& out, const Explanation::Step& step, const std::string& 
   if (!overwritten.empty()) out << inner << "in place on " << join(overwritten) << '\n';
   if (!step.chosen_because.empty())
     out << inner << "chosen because " << printable_text(step.chosen_because) << '\n';
+  if (!step.in_words.empty()) out << inner << step.in_words << '\n';
   if (!step.stored_because.empty())
     out << inner << "stored because " << printable_text(step.stored_because) << '\n';
   if (step.copy) print(out << inner, *step.copy);

@@ -26,14 +26,13 @@ enum Stride : uint8_t {
 
 // The bytes from its lowest element to the end of its highest.
 std::pair<std::byte*, std::byte*> span_of(const TensorData& data) {
-  const int64_t width = data.type.dtype.bytes();
-  if (!data.layout.is_row_major()) {
-    const auto [low, high] = data.layout.span(data.type.shape);
-    return {data.origin + low * width, data.origin + high * width};
-  }
-  int64_t bytes = width;
-  for (const Dim& extent : data.type.shape) bytes *= extent.value();
-  return {data.origin, data.origin + bytes};
+  const auto [first, last] = bytes_under(data);
+  return {first, last + 1};
+}
+
+// Whether one memory can hold the elements of both.
+bool are_as_wide(DType a, DType b) {
+  return a.is_packed() || b.is_packed() ? a == b : a.bytes() == b.bytes();
 }
 
 // Whether the two lie in different parts of a pattern that repeats, as the members of records do,
@@ -43,6 +42,7 @@ bool are_interleaved(const KernelArgument& a, const KernelArgument& b) {
     int64_t step, extent;  // The step is in bytes.
     bool is_first;
   };
+  if (a.data->type.dtype.shares_words() || b.data->type.dtype.shares_words()) return false;
   std::array<Axis, size_t{2} * kMaxRank> all;  // NOLINT(*-member-init)
   size_t count = 0;
   for (const TensorData* data : {a.data, b.data}) {
@@ -107,7 +107,8 @@ bool KernelLayout::has_input(size_t argument) const {
 bool KernelLayout::is_view(size_t argument) const {
   const KernelArgument& place = places_[argument];
   return place.data != nullptr && parameters_[argument].is_used() &&
-         (place.is_shared || !place.data->layout.is_row_major());
+         (place.is_shared || !place.data->layout.is_row_major() || place.data->first != 0 ||
+          place.data->shares_last_word);
 }
 
 void KernelLayout::group(const lang::Code& code) {
@@ -124,7 +125,7 @@ void KernelLayout::group(const lang::Code& code) {
           (j <= i && parameters_[j].is_written) || are_interleaved(a, b))
         continue;
       // Views of one span are right whether or not they meet, so only others need the slow test.
-      if (a.data->type.dtype.bytes() == b.data->type.dtype.bytes()) {
+      if (are_as_wide(a.data->type.dtype, b.data->type.dtype)) {
         join_groups(i, j);
       } else if (aliases(*a.tensor, *b.tensor)) {
         fail_overlap(code, parameters_[std::min(i, j)], parameters_[std::max(i, j)],
@@ -167,9 +168,12 @@ void KernelLayout::describe_view(size_t argument) {
     if (kind == kForward || kind == kBackward) sizes_.add(std::abs(stride));
   }
   const KernelArgument& leader = places_[place.leader];
-  const int64_t width = place.data->type.dtype.bytes();
-  sizes_.add((place.data->origin - leader.low) / width);
-  if (has_input(argument)) sizes_.add((leader.high - leader.low) / width);
+  const DType dtype = place.data->type.dtype;
+  const auto elements_to = [&](const std::byte* address) {
+    return (address - leader.low) / dtype.word_bytes() * dtype.per_word();
+  };
+  sizes_.add(elements_to(place.data->origin) + place.data->first);
+  if (has_input(argument)) sizes_.add(elements_to(leader.high));
 }
 
 void KernelLayout::locate_inputs(std::span<std::byte*> addresses) const {

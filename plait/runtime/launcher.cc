@@ -28,7 +28,7 @@ struct Variant {
 // Whether a kernel can reach its elements where they are.
 bool is_addressable(const TensorData& data) {
   return data.joint == nullptr &&
-         (reinterpret_cast<uintptr_t>(data.origin) & (data.type.dtype.bytes() - 1)) == 0;
+         (reinterpret_cast<uintptr_t>(data.origin) & (data.type.dtype.word_bytes() - 1)) == 0;
 }
 
 }  // namespace

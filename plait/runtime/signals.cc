@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "plait/core/reservation.h"
 #include "plait/core/thread_pool.h"
 #include "plait/graph/lang/messages.h"
 #include "plait/runtime/explanation.h"
@@ -18,6 +19,8 @@ using Handler = void (*)(std::string_view);
 constexpr milliseconds kFlushInterval(20);
 // After this long with no room and no handler at work, the device is taken not to poll.
 constexpr milliseconds kPatience(500);
+// Of the hints of one launch. A pool gives one.
+constexpr size_t kMostReleases = 64;
 
 void print_to_output(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
@@ -61,6 +64,11 @@ void Signals::attend(const lang::Code& code, const Device& device, const Prepare
   }
   if (has_news_) flush();
   if (failure_) std::rethrow_exception(failure_);
+  for (const auto& [first, last, rows] : releases_) {
+    for (const PlaitBufferView& view : std::span(launch.buffers, launch.buffer_count))
+      release_rows(static_cast<std::byte*>(view.buffer) + view.offset, first, last, rows);
+  }
+  releases_.clear();
 }
 
 void Signals::on_report(PlaitSignals* signals, int64_t site, const uint64_t* words,
@@ -89,7 +97,14 @@ void Signals::take_report(int64_t site, std::span<const uint64_t> words) {
   if (site < 0 || site >= std::ssize(code_->sites))
     fail(ErrorKind::kDevice, quote(code_->name), " has no site ", site, " for a device to report");
   const lang::Site::Kind kind = code_->sites[site].kind;
-  const bool warns = kind == lang::Site::Kind::kAccess && !code_->strict;
+  if (kind == lang::Site::Kind::kRelease) {
+    const std::lock_guard lock(mutex_);
+    if (words.size() == 3 && releases_.size() < kMostReleases)
+      releases_.push_back({words[0], words[1], words[2]});
+    return;
+  }
+  const bool warns =
+      (kind == lang::Site::Kind::kAccess || kind == lang::Site::Kind::kRange) && !code_->strict;
   if (warns && std::atomic_ref(warned).exchange(1) != 0) return;
   std::string text = lang::word_report(*code_, static_cast<int>(site), words);
   if (kind == lang::Site::Kind::kPrint) {
@@ -97,6 +112,7 @@ void Signals::take_report(int64_t site, std::span<const uint64_t> words) {
     // A turn that prints takes far longer than its instructions say.
     return on_poll(this);
   }
+  if (kind == lang::Site::Kind::kExhaustion) fail(ErrorKind::kMemory, text);
   if (!warns)
     fail(kind == lang::Site::Kind::kCall ? ErrorKind::kValue : ErrorKind::kAssertion, text);
   const std::lock_guard lock(mutex_);

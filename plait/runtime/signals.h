@@ -6,12 +6,14 @@
 // exception may pass through a kernel, so the first is kept, and stops the launch.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <exception>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "plait/devices/device.h"
 #include "plait/graph/attributes.h"
@@ -58,6 +60,7 @@ class Signals : public PlaitSignals {
   std::string printed_, warning_;
   size_t most_printed_ = size_t{1} << 20;  // With more waiting, a thread that prints waits too.
   std::exception_ptr failure_;
+  std::vector<std::array<uint64_t, 3>> releases_;  // The hints of this launch.
 };
 
 // While one lives, the runs that this thread starts count as one, and so warn once between them.

@@ -8,6 +8,7 @@
 #include "plait/graph/inference.h"
 #include "plait/ops/ops.h"
 #include "python/bindings/lang.h"
+#include "python/bindings/packed.h"
 
 namespace plait::python {
 namespace {
@@ -18,7 +19,7 @@ constinit Imported numpy_asarray("numpy", "asarray");
 constinit Imported owner_class("plait._arrays", "TensorOwner");
 constinit Imported native_copy("plait._arrays", "native_copy");
 constinit Imported literal_array("plait._arrays", "literal_array");
-constinit Imported numpy_dtype_named("plait._arrays", "numpy_dtype_named");
+constinit Imported numpy_dtype_for("plait._arrays", "numpy_dtype_for");
 
 // What a NumPy array that shows a tensor has as its base.
 struct Memory {
@@ -64,8 +65,11 @@ std::optional<DType> dtype_of_format(std::string_view code, Py_ssize_t itemsize)
 [[noreturn]] void fail_dtype(nb::handle object, std::string_view what) {
   const nb::object dtype = (*numpy_asarray)(object).attr("dtype");
   fail(ErrorKind::kType, what, " has dtype ", nb::str(nb::handle(dtype)).c_str(),
-       ", but Plait's dtypes are ", join(DType::all()));
+       ", but Plait's dtypes are ", join(DType::all()), ", ", join(DType::narrow_floats()),
+       " and packed integers");
 }
+
+Tensor from_ml_dtypes(nb::handle array, Access access, std::string_view what);
 
 // `as`, if given, says what the bits mean.
 Tensor from_buffer(nb::handle object, Access access, std::string_view what,
@@ -74,11 +78,8 @@ Tensor from_buffer(nb::handle object, Access access, std::string_view what,
   if (PyObject_GetBuffer(object.ptr(), unfilled.get(), PyBUF_RECORDS_RO) != 0) {
     nb::python_error error;
     if (!numpy_array.holds(object)) throw std::move(error);
-    // The buffer protocol has no code for bfloat16.
-    const nb::object dtype = object.attr("dtype");
-    if (to_text(dtype.attr("name"), what) != "bfloat16") fail_dtype(object, what);
-    const char* bits = nb::cast<bool>(dtype.attr("isnative")) ? "<u2" : ">u2";
-    return from_buffer(object.attr("view")(bits), access, what, DType::kBFloat16);
+    // The buffer protocol has no codes for `ml_dtypes`.
+    return from_ml_dtypes(object, access, what);
   }
   std::unique_ptr<Py_buffer, void (*)(void*)> buffer(unfilled.release(), release_buffer);
 
@@ -112,13 +113,33 @@ Tensor from_buffer(nb::handle object, Access access, std::string_view what,
                       {.exporter = held->obj, .release = release_buffer, .context = held});
 }
 
-nb::object make_array(const Tensor& tensor, bool writable,
-                      const std::optional<Ints>& byte_strides) {
+Tensor from_ml_dtypes(nb::handle array, Access access, std::string_view what) {
+  const nb::object theirs = array.attr("dtype");
+  const std::string name = to_text(theirs.attr("name"), what);
+  const std::optional<DType> dtype = ml_dtype_named(name);
+  if (!dtype) fail_dtype(array, what);
+  const char* order = nb::cast<bool>(theirs.attr("isnative")) ? "<u" : ">u";
+  const nb::object codes = array.attr("view")(to_python(cat(order, dtype->bytes())));
+  if (numpy_shares(*dtype)) return from_buffer(codes, access, what, dtype);
+  if (access == Access::kShare) {
+    fail(ErrorKind::kType, what, " cannot be written or shared: an array of ", name,
+         " has a byte for each element, where ", *dtype, " packs them. plait.tensor makes a copy");
+  }
+  const Tensor copy = pack_codes(from_buffer(codes, access, what), *dtype);
+  // A write to the copy would not reach the array.
+  return Tensor::from_storage(
+      Storage::borrow(copy.raw_data(), copy.nbytes().value(), copy.storage(), /*writable=*/false),
+      copy.type());
+}
+
+// `dtype` is what the array's elements stand for.
+nb::object make_array(const Tensor& tensor, DType dtype, bool writable,
+                      const std::optional<Ints>& byte_strides = std::nullopt) {
   const nb::object memory = nb::cast(Memory{tensor.storage(), writable});
   const nb::object shape = to_tuple(tensor.shape());
   const nb::object offset = to_python(int64_t{tensor.raw_data() - tensor.storage()->data()});
   const nb::object strides = byte_strides ? to_tuple(*byte_strides) : nb::none();
-  return (*numpy_array)(shape, numpy_dtype_of(tensor.dtype()), memory, offset, strides);
+  return (*numpy_array)(shape, numpy_dtype_of(dtype), memory, offset, strides);
 }
 
 }  // namespace
@@ -225,21 +246,10 @@ Tensor from_literal(nb::handle object, std::optional<DType> dtype, std::string_v
 
 Tensor convert(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  // Below this, a loop finishes before a kernel could be compiled.
-  constexpr int64_t kWorthAKernel = 1 << 16;
-  const int64_t count = tensor.numel();
-  if (count >= kWorthAKernel) {
-    const ReleasedGil released;
-    const GraphScope eager(nullptr);
-    return ops::cast(tensor, dtype);
-  }
-  const Tensor source = tensor.contiguous();
-  const Tensor result = Tensor::empty({dtype, tensor.shape()});
-  for (int64_t i = 0; i < count; ++i) {
-    Scalar::load(source.dtype(), source.raw_data() + i * source.dtype().bytes())
-        .store(dtype, result.raw_data() + i * dtype.bytes());
-  }
-  return result;
+  if (tensor.numel() < kWorthAKernel) return tensor.convert(dtype);
+  const ReleasedGil released;
+  const GraphScope eager(nullptr);
+  return ops::cast(tensor, dtype);
 }
 
 nb::handle numpy_dtype_of(DType dtype) {
@@ -248,17 +258,24 @@ nb::handle numpy_dtype_of(DType dtype) {
   for (const auto& [key, object] : known) {
     if (key == dtype) return object;
   }
-  const nb::handle object = (*numpy_dtype_named)(to_python(dtype.name())).release();
+  const nb::handle object = (*numpy_dtype_for)(to_python(dtype)).release();
   known.emplace_back(dtype, object);
   return object;
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.is_contiguous()) return make_array(tensor, tensor.is_writable(), std::nullopt);
+  const DType dtype = tensor.dtype();
+  if (!numpy_shares(dtype)) return make_array(unpack(tensor), dtype, /*writable=*/false);
+  if (tensor.is_contiguous()) return make_array(tensor, dtype, tensor.is_writable());
   std::optional<Ints> strides = tensor.strides();
-  if (!strides) return make_array(tensor.copy(), /*writable=*/false, std::nullopt);
-  for (int64_t& stride : *strides) stride *= tensor.dtype().bytes();
-  return make_array(tensor, tensor.is_writable(), strides);
+  if (!strides) return make_array(tensor.copy(), dtype, /*writable=*/false);
+  for (int64_t& stride : *strides) stride *= dtype.bytes();
+  return make_array(tensor, dtype, tensor.is_writable(), strides);
+}
+
+nb::object give_to_numpy(const Tensor& tensor) {
+  if (numpy_shares(tensor.dtype())) return to_numpy(tensor);
+  return make_array(unpack(tensor), tensor.dtype(), /*writable=*/true);
 }
 
 void bind_memory(nb::module_& module) {

@@ -33,6 +33,8 @@ Tensor from_literal_exactly(nb::handle object, std::string_view what, bool* pyth
 // A tensor, an array, a list, a number or a `Dim`, on its own: Python's floats give `float32`.
 Operand read_operand(nb::handle object, std::string_view what);
 
+// With fewer elements, a loop finishes before a kernel could be compiled.
+inline constexpr int64_t kWorthAKernel = 1 << 16;
 // `tensor`, which holds data, as `dtype`. Runs at once, even with a graph open.
 Tensor convert(const Tensor& tensor, DType dtype);
 
@@ -51,8 +53,10 @@ Tensor lease_tensor(void* first, TensorType type, std::optional<Ints> strides, b
 // The Python object whose memory `tensor` shows, or None.
 nb::object exporter_of(const Tensor& tensor);
 
-// Shares the memory. If no strides can describe the tensor, gives a read-only copy.
+// Shares the memory. If no array can show that, gives a read-only copy, so that no write is lost.
 nb::object to_numpy(const Tensor& tensor);
+// The same for a tensor that nothing else shows, so that a copy may be written too.
+nb::object give_to_numpy(const Tensor& tensor);
 nb::handle numpy_dtype_of(DType dtype);
 
 Tensor from_dlpack(nb::handle object, std::string_view what);

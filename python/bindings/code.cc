@@ -132,7 +132,9 @@ void bind_builder(nb::module_& module) {
       .def("load", &CodeBuilder::load)
       .def("store", &CodeBuilder::store)
       .def("atomic", &CodeBuilder::atomic)
-      .def("begin_for", &CodeBuilder::begin_for, nb::arg("bounds"), nb::arg("parallel"))
+      .def("exchange", &CodeBuilder::exchange)
+      .def("begin_for", &CodeBuilder::begin_for, nb::arg("bounds"), nb::arg("parallel"),
+           nb::arg("in_words") = false)
       .def("begin_loop", &CodeBuilder::begin_loop)
       .def("begin_if", &CodeBuilder::begin_if)
       .def("begin_else", &CodeBuilder::begin_else)

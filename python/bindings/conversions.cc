@@ -13,22 +13,13 @@ namespace {
 constinit Imported dim_class("plait._symbolic", "Dim");
 constinit Imported number_class("plait._symbolic", "Number");
 constinit Imported tensor_class("plait._tensor", "Tensor");
-constinit Imported call_dtype("plait.lang._arguments", "call_dtype");
 constinit Imported numpy_array("numpy", "ndarray");
 constinit Imported numpy_bool("numpy", "bool_");
-constinit Imported numpy_dtype("numpy", "dtype");
 
 constexpr std::string_view kDimension = "an integer or a name";
 
-// The GIL guards these. They are never destroyed, since objects may outlive static destructors.
+// The GIL guards this. It is never destroyed, since objects may outlive static destructors.
 auto& handles = *new std::unordered_map<const Value*, std::pair<const TensorHandle*, PyObject*>>;
-auto& dtype_objects = *new std::vector<std::pair<DType, nb::handle>>;
-
-std::string name_of_dtype(nb::handle object, std::string_view what) {
-  if (PyUnicode_Check(object.ptr())) return to_text(object, what);
-  if (!PyType_Check(object.ptr()) && !numpy_dtype.holds(object)) fail_type(what, "a dtype", object);
-  return to_text((*numpy_dtype)(object).attr("name"), what);
-}
 
 // Replaces the pending exception, which `given` raised when it was asked for its value.
 [[noreturn]] void fail_conversion(std::string_view what, std::string_view expected,
@@ -69,52 +60,6 @@ int64_t read_integer(nb::handle object, std::string_view what, std::string_view 
 bool is_within_reach(const Tensor& tensor) {
   const Graph* graph = GraphScope::current();
   return graph != nullptr && GraphScope::value_of(tensor)->graph == graph;
-}
-
-void bind_dtype(nb::module_& module) {
-  nb::class_<DType>(module, "DType", "The type of a tensor's elements.")
-      .def_prop_ro("name", [](DType self) { return to_python(self.name()); })
-      .def_prop_ro("bits", &DType::bits)
-      .def_prop_ro("itemsize", &DType::bytes)
-      .def_prop_ro("is_bool", &DType::is_bool)
-      .def_prop_ro("is_integer", &DType::is_integer)
-      .def_prop_ro("is_signed", &DType::is_signed)
-      .def_prop_ro("is_float", &DType::is_float)
-      // What `numpy.dtype` looks for: the first from NumPy 2.4, the second before.
-      .def_prop_ro("__numpy_dtype__", [](DType self) { return numpy_dtype_of(self); })
-      .def_prop_ro("dtype", [](DType self) { return numpy_dtype_of(self); })
-      // What a kernel expects of a type: `ti.i64(x)`, and the methods that its vector types have.
-      .def(
-          "__call__",
-          [](DType self, nb::handle value) { return (*call_dtype)(to_python(self), value); },
-          nb::arg().none())
-      .def("to_string",
-           [](DType self) { return to_python(self.is_bool() ? "u1" : self.short_name()); })
-      .def("element_type", [](DType self) { return to_python(self); })
-      .def("shape", [](DType /*self*/) { return nb::list(); })
-      .def("__str__", [](DType self) { return to_python(self.name()); })
-      .def("__repr__", [](DType self) { return to_python("plait." + self.name()); })
-      // Pickles as the global of this name.
-      .def("__reduce__", [](DType self) { return to_python(self.name()); })
-      .def("__hash__", [](DType self) { return nb::hash(to_python(self.name())); })
-      .def(
-          "__eq__",
-          [](DType self, nb::handle other) {
-            try {
-              return nb::borrow(self == to_dtype(other, "") ? Py_True : Py_False);
-            } catch (const Error&) {
-              return nb::borrow(Py_NotImplemented);
-            }
-          },
-          nb::arg().none());
-  for (DType dtype : DType::all()) {
-    dtype_objects.emplace_back(dtype, nb::cast(dtype, nb::rv_policy::copy).release());
-    // A global named `bool` would hide the built-in from the stub's annotations.
-    module.attr(dtype.is_bool() ? "bool_" : dtype.name().c_str()) = dtype_objects.back().second;
-  }
-  module.def(
-      "as_dtype", [](nb::handle dtype) { return to_python(to_dtype(dtype, "dtype")); },
-      nb::arg().none());
 }
 
 // `plait.Dim` holds a `Form`, and adds what Python means by a number.
@@ -211,12 +156,6 @@ nb::object to_python(const std::string& text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 
-nb::object to_python(DType dtype) {
-  const auto found = std::ranges::find(dtype_objects, dtype, &std::pair<DType, nb::handle>::first);
-  PLAIT_CHECK(found != dtype_objects.end(), dtype);
-  return nb::borrow(found->second);
-}
-
 nb::object to_python(int64_t value) { return checked(PyLong_FromLongLong(value)); }
 
 nb::object to_python(const Dim& dim) {
@@ -267,18 +206,6 @@ std::string to_path(nb::handle object) {
     fail(ErrorKind::kValue, "path is not usable: ", nb::str(error.value()).c_str());
   }
   return nb::steal<nb::bytes>(encoded).c_str();
-}
-
-DType to_dtype(nb::handle object, std::string_view what) {
-  if (nb::isinstance<DType>(object)) return nb::cast<DType>(object);
-  const std::string name = name_of_dtype(object, what);
-  if (const std::optional<DType> dtype = DType::from_name(name)) return *dtype;
-  fail(ErrorKind::kType, what, " must be one of ", join(DType::all()), ", but is ", quote(name));
-}
-
-bool is_dtype(nb::handle object) {
-  if (PyUnicode_Check(object.ptr())) return DType::from_name(to_text(object, "")).has_value();
-  return nb::isinstance<DType>(object) || PyType_Check(object.ptr()) || numpy_dtype.holds(object);
 }
 
 bool to_bool(nb::handle object, std::string_view what) {
@@ -346,7 +273,7 @@ std::optional<Dim> if_dim(nb::handle object) {
 }
 
 void bind_values(nb::module_& module) {
-  bind_dtype(module);
+  bind_dtypes(module);
   bind_form(module);
 }
 

@@ -125,6 +125,7 @@ const Tensor* if_operand(nb::handle object);  // As `TensorHandle::operand`.
 std::optional<Dim> if_dim(nb::handle object);
 
 // Each adds one part of the module.
+void bind_dtypes(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_functions(nb::module_& module);

@@ -17,28 +17,39 @@ constexpr const char* kName = kVersioned<Managed> ? "dltensor_versioned" : "dlte
 template <typename Managed>
 constexpr const char* kUsedName = kVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
 
+constexpr std::pair<DType, uint8_t> kFloat8Codes[] = {
+    {DType::kFloat8E4M3Fn, kDLFloat8_e4m3fn},   {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz},
+    {DType::kFloat8E5M2, kDLFloat8_e5m2},       {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz},
+    {DType::kFloat8E8M0Fnu, kDLFloat8_e8m0fnu},
+};
+
 uint8_t code_of(DType dtype) {
-  switch (dtype.kind()) {
-    case DType::Kind::kBool:
-      return kDLBool;
-    case DType::Kind::kSigned:
-      return kDLInt;
-    case DType::Kind::kUnsigned:
-      return kDLUInt;
-    case DType::Kind::kBrainFloat:
-      return kDLBfloat;
-    case DType::Kind::kFloat:
-      break;
+  for (const auto& [known, code] : kFloat8Codes) {
+    if (dtype == known) return code;
   }
-  return kDLFloat;
+  if (dtype.is_packed()) {
+    const std::string message = cat("DLPack cannot describe the packed dtype ", dtype,
+                                    ": cast the tensor to ", dtype.arithmetic());
+    throw nb::buffer_error(message.c_str());
+  }
+  if (dtype.is_bool()) return kDLBool;
+  if (dtype.is_integer()) return dtype.is_signed() ? kDLInt : kDLUInt;
+  return dtype == DType::kBFloat16 ? kDLBfloat : kDLFloat;
 }
 
 DType dtype_of(DLDataType type, std::string_view what) {
+  const auto matches = [&](DType dtype) {
+    return type.code == code_of(dtype) && type.bits == dtype.bits() && type.lanes == 1;
+  };
   for (DType dtype : DType::all()) {
-    if (type.code == code_of(dtype) && type.bits == dtype.bits() && type.lanes == 1) return dtype;
+    if (matches(dtype)) return dtype;
+  }
+  for (const auto& [dtype, code] : kFloat8Codes) {
+    if (matches(dtype)) return dtype;
   }
   fail(ErrorKind::kType, what, " has DLPack type code ", int{type.code}, " with ", int{type.bits},
-       " bits and ", type.lanes, " lanes, but Plait's dtypes are ", join(DType::all()));
+       " bits and ", type.lanes, " lanes, but Plait's dtypes are ", join(DType::all()),
+       " and ONNX's 8-bit floats");
 }
 
 template <typename Managed>
@@ -98,7 +109,8 @@ nb::object produce(const Tensor& tensor, bool copied) {
   managed.manager_ctx = owner.get();
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
   if constexpr (kVersioned<Managed>) {
-    managed.version = {DLPACK_MAJOR_VERSION, 0};
+    // Version 1.1 added the 8-bit floats.
+    managed.version = {DLPACK_MAJOR_VERSION, tensor.dtype().is_packed() ? 1U : 0U};
     managed.flags = (tensor.is_writable() ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) |
                     (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   }

@@ -32,5 +32,6 @@ class ScopeFence {
 
 void bind_control(nb::module_& module);
 void bind_masks(nb::module_& module);
+void bind_quantization(nb::module_& module);
 
 }  // namespace plait::python

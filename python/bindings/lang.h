@@ -16,6 +16,7 @@ namespace plait::python {
 
 struct CodeHandle {
   lang::CodePtr code;
+  int seed = code->seed;  // It is known even once the draws have become arithmetic.
 };
 
 // A number for a kernel's scalar of `dtype`. Integers of any size wrap.
@@ -32,5 +33,6 @@ const std::shared_ptr<Storage>& underlying_storage(const Tensor& data);
 void bind_code(nb::module_& module);
 void bind_launcher(nb::module_& module);
 void bind_lasting(nb::module_& module);
+void bind_levels(nb::module_& module);
 
 }  // namespace plait::python

@@ -30,6 +30,8 @@ const char* class_name(ErrorKind kind) {
       return "DeviceError";
     case ErrorKind::kAssertion:
       return "KernelAssertionError";
+    case ErrorKind::kCompilation:
+      return "CompilationError";
     case ErrorKind::kInternal:
       break;
   }
@@ -76,6 +78,7 @@ void bind(nb::module_& module) {
   bind_graph(module);
   bind_control(module);
   bind_masks(module);
+  bind_quantization(module);
   bind_session(module);
   bind_sparse(module);
   bind_code(module);

@@ -6,10 +6,12 @@
 #include <utility>
 
 #include "plait/core/error.h"
+#include "plait/formats/unpacked.h"
 #include "plait/graph/op.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/lang.h"
 #include "python/bindings/origin.h"
+#include "python/bindings/packed.h"
 #include "python/bindings/signatures.h"
 
 namespace plait::python {
@@ -104,16 +106,25 @@ nb::dict to_dict(nb::handle mapping, std::string_view what) {
   return copy;
 }
 
-// A number or a list takes the dtype that is wanted, unless that would drop a fraction.
+nb::list values_of(nb::handle mapping) {
+  return mapping.is_none() ? nb::list() : to_dict(mapping, "run").values();
+}
+
+// A number or a list takes the dtype that is wanted, unless that would drop a fraction. So does
+// an array, where NumPy has no dtype that lies in memory as the wanted one does.
 Tensor to_data(nb::handle object, DType wanted, Access access, const std::string& what) {
   if (std::optional<Tensor> array = if_array(object, access, what)) {
     if (!array->has_data()) {
       fail(ErrorKind::kType, what, " needs data, but was given a tensor that belongs to a graph");
     }
-    return *std::move(array);
+    const bool packs = !numpy_shares(wanted) && access == Access::kRead &&
+                       if_tensor(object) == nullptr && can_stand_for(array->dtype(), wanted);
+    return packs ? pack_array(*array, wanted, what) : *std::move(array);
   }
   if (access == Access::kShare) fail_type(what, "an array, since the graph writes it", object);
   if (!is_literal(object)) fail_type(what, "an array", object);
+  if (bool python_floats = false; wanted.is_packed() && wanted.is_float())
+    return pack_array(from_literal_exactly(object, what, &python_floats), wanted, what);
   if (!wanted.is_float()) {
     const Tensor natural = from_literal(object, std::nullopt, what);
     const bool loses = wanted.is_bool() ? !natural.dtype().is_bool() : natural.dtype().is_float();
@@ -141,14 +152,15 @@ class PythonSession {
     std::vector<Tensor> inputs(inputs_.keys.size());
     std::vector<Tensor> outputs(outputs_.keys.size());
     std::vector<nb::object> targets;
+    StandIns stand_ins;
     if (!given_inputs.is_none()) {
       for (const auto& [key, value] : to_dict(given_inputs, "run: inputs")) {
         if (!is_sparse(value)) {
-          set_input(inputs, key, nb::borrow(value));
+          set_input(inputs, key, nb::borrow(value), stand_ins);
           continue;
         }
         const auto parts = nb::cast<nb::dict>((*matrix_inputs)(value, key, input_dtypes()));
-        for (const auto& [name, part] : parts) set_input(inputs, name, part);
+        for (const auto& [name, part] : parts) set_input(inputs, name, part, stand_ins);
       }
     }
     if (!given_outputs.is_none()) {
@@ -158,19 +170,24 @@ class PythonSession {
         const std::string& what = outputs_.descriptions[position];
         check_unset(outputs[position], what);
         targets[position] = nb::borrow(value);
-        outputs[position] =
-            to_data(value, session_.outputs()[position].type.dtype, Access::kShare, what);
+        const DType dtype = session_.outputs()[position].type.dtype;
+        outputs[position] = StandIns::is_needed(value, dtype)
+                                ? stand_ins.add_output(value, dtype, what)
+                                : to_data(value, dtype, Access::kShare, what);
       }
     }
 
+    if (!stand_ins.empty())
+      stand_ins.refuse_overlaps(values_of(given_inputs), values_of(given_outputs));
     without_gil([&] { session_.run_into(inputs, outputs); });
+    stand_ins.write_back();
 
     nb::dict results;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!targets.empty() && targets[i].is_valid()) {
         results[outputs_.keys[i]] = targets[i];
       } else {
-        results[outputs_.keys[i]] = keep_on_device ? to_python(outputs[i]) : to_numpy(outputs[i]);
+        results[outputs_.keys[i]] = keep_on_device ? to_python(outputs[i]) : give_to_numpy(outputs[i]);
       }
     }
     return results;
@@ -181,9 +198,12 @@ class PythonSession {
     PLAIT_CHECK(given.size() == inputs_.keys.size());
     std::vector<Tensor> inputs;
     inputs.reserve(given.size());
-    for (nb::handle value : given) inputs.push_back(to_input(inputs.size(), value));
+    StandIns stand_ins;
+    for (nb::handle value : given) inputs.push_back(to_input(inputs.size(), value, stand_ins));
     std::vector<Tensor> outputs(outputs_.keys.size());
+    if (!stand_ins.empty()) stand_ins.refuse_overlaps(given, nb::list());
     without_gil([&] { session_.run_into(inputs, outputs); });
+    stand_ins.write_back();
     return to_tuple(outputs);
   }
 
@@ -194,7 +214,7 @@ class PythonSession {
       return values;
     }
     const std::string name = name_of_variable(key);
-    return to_numpy(without_gil([&] { return session_.read(name); }));
+    return give_to_numpy(without_gil([&] { return session_.read(name); }));
   }
 
   void write(nb::handle key, nb::handle data) {
@@ -237,8 +257,10 @@ class PythonSession {
     return session_.input_position(name_of_source(key, Value::Kind::kInput, "an input"));
   }
 
-  Tensor to_input(size_t position, nb::handle value) const {
+  Tensor to_input(size_t position, nb::handle value, StandIns& stand_ins) const {
     const Port& port = session_.inputs()[position];
+    if (port.written && StandIns::is_needed(value, port.type.dtype))
+      return stand_ins.add_input(value, port.type.dtype, inputs_.descriptions[position]);
     return to_data(value, port.type.dtype, port.written ? Access::kShare : Access::kRead,
                    inputs_.descriptions[position]);
   }
@@ -250,10 +272,10 @@ class PythonSession {
     return dtypes;
   }
 
-  void set_input(std::vector<Tensor>& inputs, nb::handle key, nb::handle value) const {
+  void set_input(std::vector<Tensor>& inputs, nb::handle key, nb::handle value, StandIns& stand_ins) const {
     const size_t position = input_position(key);
     check_unset(inputs[position], inputs_.descriptions[position]);
-    inputs[position] = to_input(position, value);
+    inputs[position] = to_input(position, value, stand_ins);
   }
 
   static void check_unset(const Tensor& slot, const std::string& what) {

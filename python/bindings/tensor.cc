@@ -1,11 +1,14 @@
 // The native part of `plait.Tensor`, and the functions that make tensors with data.
 #include <nanobind/stl/optional.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "plait/core/error.h"
 #include "plait/graph/graph.h"
+#include "plait/graph/layout.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/packed.h"
 #include "python/bindings/signatures.h"
 
 namespace plait::python {
@@ -36,22 +39,38 @@ Tensor share(nb::handle object) {
   return with_data(*array, "from_dlpack");
 }
 
+Tensor copy_of(const Tensor& tensor) {
+  const ReleasedGil released;
+  return tensor.copy();
+}
+
 // The same elements, kept alive by `keeper` in place of whatever keeps `tensor`'s.
 Tensor kept_by(const Tensor& tensor, nb::handle keeper) {
   const std::optional<Ints> strides = tensor.strides();
   if (!strides) return tensor;
-  return lease_tensor(tensor.raw_data(), tensor.type(), strides, tensor.is_writable(),
-                      {.exporter = keeper.ptr(),
-                       .release = [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); },
-                       .context = keeper.inc_ref().ptr()});
+  Lease lease{.exporter = keeper.ptr(),
+              .release = [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); },
+              .context = keeper.inc_ref().ptr()};
+  if (!tensor.dtype().shares_words()) {
+    return lease_tensor(tensor.raw_data(), tensor.type(), strides, tensor.is_writable(),
+                        std::move(lease));
+  }
+  TensorData data = tensor.held();
+  const auto [first, last] = bytes_under(data);
+  const TensorType bytes{DType::kUInt8, Shape{std::max<int64_t>(last - first + 1, 0)}};
+  data.storage =
+      lease_tensor(first, bytes, std::nullopt, tensor.is_writable(), std::move(lease)).storage();
+  return Tensor(std::make_shared<const TensorData>(std::move(data)));
 }
 
 // A vector of all the memory from the tensor's lowest element to its highest, the position in it of
-// element (0, 0...), and the strides. None if it has no strides or elements, or cannot be written.
+// element (0, 0...), and the strides. None if it has no strides or elements, or cannot be written,
+// or if its elements share words.
 nb::object span_of(const TensorHandle& handle, bool for_writing) {
   const Tensor& tensor = handle.tensor;
   const std::optional<Ints> strides = tensor.strides();
   if (!strides || tensor.numel() == 0 || (for_writing && !tensor.is_writable())) return nb::none();
+  if (tensor.dtype().shares_words()) return nb::none();
   int64_t before = 0;
   int64_t after = 0;
   for (size_t axis = 0; axis < strides->size(); ++axis) {
@@ -91,8 +110,15 @@ void bind_tensor(nb::module_& module) {
                    [](Self self) { return to_python(with_data(self.tensor, "device").device()); })
       .def(
           "numpy", [](Self self) { return to_numpy(with_data(self.tensor, "NumPy")); },
-          "An array that shares the memory. A view that no strides describe gives a read-only "
-          "copy.")
+          "An array that shares the memory. A view that no strides describe gives a read-only\n"
+          "copy, and so does a packed dtype other than an 8-bit float.")
+      .def(
+          "to_numpy",
+          [](Self self) {
+            const Tensor& tensor = with_data(self.tensor, "NumPy");
+            return give_to_numpy(numpy_shares(tensor.dtype()) ? copy_of(tensor) : tensor);
+          },
+          "A contiguous, writable array that holds a copy of the elements, unpacked.")
       .def(
           "item", [](Self self) { return to_python(with_data(self.tensor, "item").item()); },
           "The only element, as a Python number.")
@@ -115,8 +141,11 @@ void bind_tensor(nb::module_& module) {
              return value != nullptr && value->is_constant() ? to_python(value->data) : nb::none();
            })
       .def("_follow", [](TensorHandle& self, Self write) { self.follow(write.tensor); })
-      .def("_has_strides",
-           [](Self self) { return with_data(self.tensor, "NumPy").strides().has_value(); })
+      .def("_numpy_shares",
+           [](Self self) {
+             const Tensor& tensor = with_data(self.tensor, "NumPy");
+             return numpy_shares(tensor.dtype()) && tensor.strides().has_value();
+           })
       .def("_identity",
            [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
       .def(
@@ -130,14 +159,17 @@ void bind_tensor(nb::module_& module) {
       "read_data",
       [](nb::handle data, nb::handle dtype) { return to_python(read_data(data, dtype)); },
       nb::arg().none(), nb::arg().none());
-  module.def("copy_data", [](Self self) {
-    Tensor copy;
-    {
-      const ReleasedGil released;
-      copy = self.tensor.copy();
-    }
-    return to_python(copy);
+  module.def("copy_data", [](Self self) { return to_python(copy_of(self.tensor)); });
+  // A packed tensor's memory as a vector of bytes, and the reverse, which shares the memory.
+  module.def("bytes_of", [](Self self) {
+    const Tensor copy = copy_of(with_data(self.tensor, "NumPy"));
+    return to_python(Tensor::from_storage(copy.storage(), {DType::kUInt8, {copy.nbytes()}}));
   });
+  module.def("from_bytes", [](Self self, nb::handle shape, nb::handle dtype) {
+    return to_python(Tensor::from_storage(self.tensor.storage(),
+                                          {to_dtype(dtype, "dtype"), to_shape(shape, "shape")}));
+  });
+  module.def("is_writable", [](Self self) { return self.tensor.is_writable(); });
   module.def("share", [](nb::handle object) { return to_python(share(object)); }, nb::arg().none());
   // None for anything but an array. The tensor is a copy only if it cannot share the memory.
   module.def(
@@ -156,7 +188,8 @@ void bind_tensor(nb::module_& module) {
   module.def("layout_of", [](Self self) -> nb::object {
     const std::optional<Ints> strides = self.tensor.strides();
     if (!strides) return nb::int_(reinterpret_cast<uintptr_t>(self.tensor.identity()));
-    return nb::make_tuple(reinterpret_cast<uintptr_t>(self.tensor.raw_data()), to_tuple(*strides));
+    return nb::make_tuple(reinterpret_cast<uintptr_t>(self.tensor.raw_data()),
+                          self.tensor.held().first, to_tuple(*strides));
   });
 }
 

@@ -30,6 +30,12 @@ from ._plait import (
     Op,
     Session,
     bfloat16,
+    float4_e2m1fn,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -37,12 +43,17 @@ from ._plait import (
     int16,
     int32,
     int64,
+    qfixed,
+    qfloat,
+    qint,
     uint8,
     uint16,
     uint32,
     uint64,
 )
 from ._plait import bool_ as bool
+from ._quantize_weights import quantize_weights
+from ._quantized import Quantized
 from ._spec import TensorSpec
 from ._symbolic import Dim
 from ._tensor import Tensor, from_dlpack, tensor
@@ -51,10 +62,12 @@ __all__ = [
     "Compiled", "DType", "DeviceError", "Dim", "Error", "FileError", "Graph", "InternalError",
     "InvalidTypeError", "InvalidValueError", "Ir", "KernelAssertionError", "KernelRuntimeError",
     "MissingFileError", "Op", "OutOfMemoryError", "OutOfRangeError", "OutOfRangeWarning", "Session",
-    "Tensor", "TensorSpec", "UnobservedWriteWarning",
-    "UnsupportedError", "aliases", "bfloat16", "bool", "compile", "constant", "devices", "float16",
-    "float32", "float64", "from_dlpack", "from_onnx", "in_sequence", "input", "int8", "int16",
-    "int32", "int64", "load", "ops", "output", "parse", "sparse", "tensor", "uint8", "uint16",
+    "Quantized", "quantize_weights",
+    "Tensor", "TensorSpec", "UnobservedWriteWarning", "UnsupportedError", "aliases", "bfloat16",
+    "bool", "compile", "constant", "devices", "float4_e2m1fn", "float8_e4m3fn", "float8_e4m3fnuz",
+    "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float16", "float32", "float64",
+    "from_dlpack", "from_onnx", "in_sequence", "input", "int8", "int16", "int32", "int64", "load",
+    "ops", "output", "parse", "qfixed", "qfloat", "qint", "sparse", "tensor", "uint8", "uint16",
     "uint32", "uint64", "variable",
 ]  # fmt: skip
 

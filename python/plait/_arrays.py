@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import _plait
 from ._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ._results import Unstackable, not_one_tensor
 
@@ -39,15 +40,48 @@ def standing_for(array: Any, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def numpy_dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        try:
-            importlib.import_module("ml_dtypes")
-        except ImportError:
-            raise UnsupportedError(
-                "NumPy has no bfloat16: install ml_dtypes, or cast the tensor to float32"
-            ) from None
-    return np.dtype(name)
+def dtype_named(name: str) -> DType:
+    """Unpickles a dtype."""
+    return _plait.as_dtype(name)
+
+
+def is_from_ml_dtypes(dtype: DType) -> bool:
+    return dtype.name.startswith(("bfloat", "float8", "float4"))
+
+
+def numpy_dtype_for(dtype: DType) -> np.dtype[Any]:
+    if not is_from_ml_dtypes(dtype):
+        return np.dtype(dtype.arithmetic.name if dtype.is_packed else dtype.name)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.name))
+    except (ImportError, AttributeError):
+        raise UnsupportedError(
+            f"NumPy has no {dtype}: install ml_dtypes, or cast the tensor to float32"
+        ) from None
+
+
+def check_stand_in(array: NDArray[Any], dtype: DType, what: str) -> None:
+    """Raises unless a run can give `array` the elements of a packed tensor."""
+    if dtype != array.dtype and array.dtype != dtype.dtype:
+        raise InvalidTypeError(
+            f"{what} is written, so for {dtype} it needs a tensor of that dtype or an array of "
+            f"{dtype.dtype}, but the array's dtype is {array.dtype}"
+        )
+    if not _plait.is_writable(_plait.share(array.view(f"u{array.itemsize}"))):
+        raise InvalidValueError(f"{what} is written, but is read-only or shows an element twice")
+
+
+def refuse_overlap(array: NDArray[Any], given: list[Any], what: str) -> None:
+    """`array` itself is one of those `given`."""
+    views = [
+        other.numpy() if isinstance(other, _plait.TensorHandle) and other._numpy_shares() else other
+        for other in given
+    ]
+    if sum(isinstance(view, np.ndarray) and np.shares_memory(array, view) for view in views) > 1:
+        raise InvalidValueError(
+            f"{what} is written through a packed copy, so cannot overlap another of the run's "
+            "arrays: make it a tensor first, with plait.tensor, and take views of that"
+        )
 
 
 def native_copy(source: Any) -> NDArray[Any]:
@@ -98,12 +132,13 @@ def literal_array(data: Any, dtype: DType | None, what: str) -> tuple[NDArray[An
 
 
 def _fit_integers(array: NDArray[Any], dtype: DType | None, what: str) -> NDArray[Any]:
-    names = [dtype.name] if dtype and dtype.is_integer else ["int32", "int64", "uint64"]
+    wide = [_plait.int32, _plait.int64, _plait.uint64]
+    choices = [dtype] if dtype and dtype.is_integer else wide
     low, high = int(array.min()), int(array.max())
-    for name in names:
-        limits = np.iinfo(name)
-        if limits.min <= low and high <= limits.max:
-            return array.astype(name)
-    value = high if high > limits.max else low
-    target = names[0] if len(names) == 1 else "an integer dtype"
+    for choice in choices:
+        end = 1 << (choice.bits - choice.is_signed)
+        if (-end if choice.is_signed else 0) <= low and high < end:
+            return array.astype(choice.dtype)
+    value = high if high >= end else low
+    target = "an integer dtype" if choices is wide else dtype
     raise InvalidValueError(f"{what} holds {value}, which does not fit in {target}")

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from . import _other_orders, _plait
+from . import _other_orders, _plait, _quantized
 from ._errors import InvalidTypeError, InvalidValueError
 from ._ids import as_ids, common_dtype
 from ._results import Relabelled, TopK, UniqueAll, UniqueCounts, UniqueInverse
@@ -250,6 +250,9 @@ _CONVENTIONS = {
     _by_range: ["index_select"],
     _other_orders.condition_first: ["compress"],
     _other_orders.target_first: ["scatter_reduce"],
+    _quantized.giving_record: ["quantize"],
+    _quantized.taking_record: ["dequantize", "quantized_matmul"],
+    _quantized.multiplying_record: ["matmul"],
     _relabelling: ["relabel", "relabel_"],
     _as_tuple: [*_NAMED_TUPLES, *_TUPLES.split()],
 }
@@ -262,10 +265,12 @@ FORMS = {
     "concat": ["tensors: Sequence[Operand]", "/", "*", "axis: None"],
     "cumprod": ["x: Operand", "axis: SupportsIndex | None"],
     "cumsum": ["x: Operand", "axis: SupportsIndex | None"],
+    "dequantize": ["weights: _quantized.Quantized", "/"],
     "index_select": ["x: Operand", "indices: builtins.slice", "axis: SupportsIndex = 0"],
     "meshgrid": ["*tensors: Operand", "indexing: str = 'xy'"],
     "maximum": ["x: Operand", "/", "*others: Operand"],
     "minimum": ["x: Operand", "/", "*others: Operand"],
+    "quantized_matmul": ["x: Operand", "weights: _quantized.Quantized", "/"],
     "scatter_reduce": [
         "x: Operand",
         "dim: SupportsIndex",
@@ -310,6 +315,8 @@ def adapt(builder: Builder, name: str) -> Builder:
 def result_annotation(function: _plait.Function) -> str:
     if function.name == "relabel":
         return "_results.Relabelled"
+    if function.name == "quantize":
+        return "_quantized.Quantized"
     if function.name in _NAMED_TUPLES:
         return f"_results.{_NAMED_TUPLES[function.name].__name__}"
     if function.name in _CONVENTIONS[_as_tuple]:

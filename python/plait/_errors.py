@@ -41,6 +41,10 @@ class InternalError(Error, RuntimeError):
     """A bug in Plait."""
 
 
+class CompilationError(Error):
+    """A kernel cannot be compiled. The message names it, or quotes the line."""
+
+
 class KernelRuntimeError(Error, RuntimeError):
     """A wrong use of a kernel, an ndarray or a field."""
 

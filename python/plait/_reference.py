@@ -24,7 +24,7 @@ import builtins
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _plait, _results
+from . import _plait, _quantized, _results
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 '''

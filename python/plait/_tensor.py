@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from . import _counting, _indexing, _plait, _ufuncs, ops
+from ._arrays import is_from_ml_dtypes
 from ._errors import InvalidTypeError, InvalidValueError
 from ._op_methods import OpMethods
 from ._spec import TensorSpec
@@ -17,7 +18,7 @@ from ._symbolic import Dim, Number, is_symbolic, tracing
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._typing import DTypeLike, Operand
+    from ._typing import DTypeLike, Operand, ShapeLike
 
 _Operator: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
 _Op: TypeAlias = "Callable[[Operand, Operand], Tensor]"
@@ -219,8 +220,10 @@ class Tensor(OpMethods):
         return int(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and not self._has_strides():
-            raise InvalidValueError("no strides describe this view, so NumPy cannot share it")
+        if copy is False and not self._numpy_shares():
+            raise InvalidValueError(
+                f"no strides describe this {self._type()} tensor, so NumPy cannot share it"
+            )
         return np.array(self.numpy(), dtype=dtype, copy=copy) if copy else self.numpy()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
@@ -249,6 +252,8 @@ class Tensor(OpMethods):
         return _DLPACK_CPU
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.dtype.is_packed:
+            return _from_bytes, (_plait.bytes_of(self).numpy(), self.shape, self.dtype, self.device)
         return tensor, (self.numpy(), None, self.device)
 
     def _type(self) -> str:
@@ -258,13 +263,18 @@ class Tensor(OpMethods):
         if not self.has_data:
             return f"<Tensor {self.name + ': ' if self.name else ''}{self._type()}>"
         # Printing does not need ml_dtypes.
-        shown = _plait.read_data(self, _plait.float32 if self.dtype is _plait.bfloat16 else None)
+        shown = _plait.read_data(self, _plait.float32 if is_from_ml_dtypes(self.dtype) else None)
         text = np.array2string(shown.numpy(), separator=", ", prefix="tensor(")
         shape = f", shape={self.shape}" if self.size == 0 and self.ndim != 1 else ""
         return f"tensor({text}{shape}, dtype={self.dtype})"
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else repr(self)
+
+
+def _from_bytes(data: NDArray[Any], shape: ShapeLike, dtype: DTypeLike, device: str) -> Tensor:
+    """A packed tensor on a copy of `data`, which an array owns."""
+    return _plait.from_bytes(_plait.share(np.array(data)), shape, dtype).to(device)
 
 
 def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -> Tensor:
@@ -278,6 +288,8 @@ def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -
     source = _plait.read_data(data, dtype)
     if tracing.current is not None:
         # Of a NumPy array, `compile` can tell whether it outlives the call.
+        if source.dtype.is_packed:
+            return _from_bytes(_plait.bytes_of(source).numpy(), source.shape, source.dtype, device)
         return _plait.share(np.array(source.numpy(), order="C")).to(device)
     return _plait.copy_data(source).to(device)
 

@@ -47,6 +47,46 @@ void add_products(Cases& cases) {
              });
 }
 
+void add_quantized_products(Cases& cases) {
+  // Scales of 1, 2 and 4 keep the sums exact.
+  const auto weights = [](Builder& b, bool fixed, int bits, DType dtype, const Shape& shape) {
+    const DType codes = qint(bits, bits % 2 == 0);
+    const Shape groups = shape.with(0, ceil_div(shape[0], 32));
+    const auto drawn = [&](const Shape& own) {
+      return ops::cast(b.operand(fixed, own, DType::kUInt8), codes);
+    };
+    return ops::Quantized{drawn(shape), b.operand(fixed, groups, dtype, repeated({1, 2, 4})),
+                          bits % 3 == 0 ? Tensor() : drawn(groups)};
+  };
+  for (int bits = 2; bits <= 8; ++bits) {
+    cases.push_back({cat("matmul by constants of ", bits, " bits"),
+                     [=](Builder& b) {
+                       const Tensor x = b.input({b.dimension({1, 15, 0, 3}), 300}, DType::kFloat32, small());
+                       b.check(ops::quantized_matmul(x, weights(b, true, bits, x.dtype(), {300, 70})), kExact);
+                     },
+                     bits == 4 ? 1 : kRarely});
+  }
+  for_dtypes(cases, "quantized_matmul", kFloats, kRarely, [=](Builder& b, DType dtype) {
+    const Dim depth = b.dimension({300, 32, 5, 0});
+    const Tensor x = b.input({b.dimension({1, 15, 2, 3}), depth}, dtype, small());
+    const ops::Quantized given = weights(b, false, 4, dtype, {depth, b.dimension({70, 3, 64, 9})});
+    b.check(ops::quantized_matmul(x, given), kExact);
+  });
+  for_dtypes(cases, "dequantize", kFloats, kRarely, [=](Builder& b, DType dtype) {
+    const Shape shape = {b.dimension({70, 32, 1, 0}), b.dimension({19, 1, 64, 3})};
+    b.check(ops::dequantize(weights(b, false, 5, dtype, shape)), kExact);
+  });
+  // Each group's scale is 1, so no device's division can move a code.
+  for_dtypes(cases, "quantize", kFloats, kRarely, [](Builder& b, DType dtype) {
+    const Tensor x = b.input({b.dimension({30, 6, 12, 0})}, dtype, repeated({-8, 7, 2.25}));
+    for (const bool symmetric : {true, false}) {
+      const ops::Quantized parts = ops::quantize(x, 4, 9, {}, symmetric);
+      b.check(ops::cast(parts.codes, DType::kInt32));
+      b.check(parts.scales, {.relative = 2});
+    }
+  });
+}
+
 struct Layer {
   std::string name;
   Shape image, weight;
@@ -115,6 +155,7 @@ void add_attention(Cases& cases) {
 Cases tile_cases() {
   Cases cases;
   add_products(cases);
+  add_quantized_products(cases);
   add_convolutions(cases);
   add_attention(cases);
   return cases;

@@ -30,9 +30,9 @@ def test_unsupported_ops_are_listed_together():
 
 
 def test_ops_are_reported_before_their_dtypes():
-    model = model_of(21, "float[2] s", "y = DequantizeLinear(w, s)")
-    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [2], [1, 2]))
-    assert "DequantizeLinear: node #0" in refusal(model)
+    model = model_of(21, "float[2] s", "y = StringConcat(w, w)")
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.STRING, [1], [b"a"]))
+    assert "StringConcat: node #0" in refusal(model)
 
 
 @pytest.mark.parametrize(

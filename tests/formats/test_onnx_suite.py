@@ -21,7 +21,9 @@ DOCUMENTED = dict(re.findall(r"`(\w+)`(?: \((\d+)\))?", TABLE))
 
 INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 FLOATS = ["FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"]
-ELEMENT_TYPES = {getattr(TensorProto, name) for name in ["BOOL", *INTEGERS, *FLOATS]}
+PACKED = """INT4 UINT4 INT2 UINT2 FLOAT4E2M1 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ
+    FLOAT8E8M0""".split()
+ELEMENT_TYPES = {getattr(TensorProto, name) for name in ["BOOL", *INTEGERS, *FLOATS, *PACKED]}
 
 # The suite gives these inputs at run time. They decide a shape, so real models make them constant.
 SHAPE_INPUTS = {
@@ -85,6 +87,9 @@ def run_case(case, device):
 
 
 def check(got, expected, case):
+    if "int" in expected.dtype.name:
+        # Packed integers meet NumPy as plain ones.
+        expected = expected.astype(plait.TensorSpec((), expected.dtype).dtype.dtype)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), case.name
     if got.dtype.kind in "biu":
         np.testing.assert_array_equal(got, expected, err_msg=case.name)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 
-@pytest.mark.parametrize("page", ["python.md", "sparse.md", "lang.md"])
+@pytest.mark.parametrize("page", ["python.md", "sparse.md", "lang.md", "packed.md", "quantization.md"])
 def test_the_examples_run(page, repository, tmp_path, monkeypatch):
     text = (repository / "docs" / page).read_text()
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

@@ -68,6 +68,8 @@ class Hook {
 
   // In the `arithmetic()` of the operand's dtype.
   Register load(size_t operand, const Index& index);
+  // The same for any value of the region that comes before the anchor.
+  Register load(const Value& value, const Index& index) { return lowering_.evaluate(value, index); }
   // Whether `index` lies within the operand along `axes`. Undefined if that is certain.
   Register is_within(size_t operand, const Index& index, const Ints& axes);
   // `element()` is the anchor's result at `index`. A hook has at most one such call.

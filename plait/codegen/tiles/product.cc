@@ -1,6 +1,7 @@
 // The template for products and convolutions. A convolution is a product whose left operand has a
 // window in each row, and that matrix exists only a block at a time.
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "plait/codegen/loop_facts.h"
@@ -122,18 +123,54 @@ class Product {
   void multiply(const DepthBlock& block, const Interval& rows) {
     if (plan_.left != Source::kInPlace)
       out_.if_less(0, block.length(), [&] { copy_left(block, rows); });
+    // All the product's rows decide, and not the task's, since the two ways round differently.
+    constexpr int kFewNamedRows = 4;
+    const int few = std::min(plan_.tile.rows, plan_.rows.is_static() ? INT_MAX : kFewNamedRows);
     out_.loop("panel", panels_, plan_.panels, 1, [&](const Dim& panel) {
       const Interval columns = out_.part_of(plan_.columns, panel * plan_.width, plan_.width);
-      const Sweep sweep{block, rows, panel, right_.open(batch_, block, panel, columns)};
-      const auto tile = [&](const Interval& cell, const Dim& first, int height) {
-        for_each_width(columns.size(),
-                       [&](int vectors) { emit_tile(sweep, cell, first, {height, vectors}); });
-      };
-      cover_rows(out_, rows, plan_.rows, plan_.tile.rows, tile, [&](const Interval& cell) {
-        out_.if_less(plan_.blocks() - 2, block.number,
-                     [&] { store_results(cell, columns, sums_at(sweep, cell, cell.begin)); });
-      });
+      if (right_.coded() == nullptr) return multiply_panel(block, rows, panel, columns);
+      out_.if_at_most(plan_.rows, few, [&] { multiply_codes({block, rows, panel, {}}, columns, few); });
+      out_.if_less(few, plan_.rows, [&] { multiply_panel(block, rows, panel, columns); });
     });
+  }
+
+  void multiply_panel(const DepthBlock& block, const Interval& rows, const Dim& panel,
+                      const Interval& columns) {
+    const Sweep sweep{block, rows, panel, right_.open(batch_, block, panel, columns)};
+    const auto tile = [&](const Interval& cell, const Dim& first, int height) {
+      for_each_width(columns.size(),
+                     [&](int vectors) { emit_tile(sweep, cell, first, {height, vectors}); });
+    };
+    cover_rows(out_, rows, plan_.rows, plan_.tile.rows, tile,
+               [&](const Interval& cell) { finish(sweep, cell, columns); });
+  }
+
+  // The rows are one tile of up to `most`, which is all that reads each code.
+  void multiply_codes(const Sweep& sweep, const Interval& columns, int most) {
+    const DepthBlock& block = sweep.block;
+    const Rows sums = sums_at(sweep, sweep.rows, sweep.rows.begin);
+    out_.if_equal(block.number, 0, [&] {
+      BlockFiller(out_, anchored_, buffers_).clear(sums.buffer, sums.start, plan_.rows * plan_.width);
+    });
+    CodedOperand& right = *right_.coded();
+    for (int height = 1; height <= most; ++height) {
+      out_.if_equal(plan_.rows, height, [&] {
+        std::optional<InPlace> left;
+        if (plan_.left == Source::kInPlace) left = left_in_place(0, height);
+        const auto element = [&](int row, const Dim& k) {
+          if (!left) return out_.load_splat(left_.buffer, left_.at(row, k));
+          return out_.load_splat(
+              left->buffer, left->starts[row] + (block.inner.begin + k) * left->strides.back());
+        };
+        right.multiply(right.start_of(batch_, block.number, sweep.panel), block, height, element, sums);
+      });
+    }
+    finish(sweep, sweep.rows, columns);
+  }
+
+  void finish(const Sweep& sweep, const Interval& cell, const Interval& columns) {
+    out_.if_less(plan_.blocks() - 2, sweep.block.number,
+                 [&] { store_results(cell, columns, sums_at(sweep, cell, cell.begin)); });
   }
 
   // A named count of columns may be far short of a panel, so it gets narrower tiles too.

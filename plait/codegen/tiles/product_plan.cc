@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "plait/codegen/loop_facts.h"
+#include "plait/graph/op.h"
+#include "plait/graph/quantized.h"
 
 namespace plait::codegen {
 namespace {
@@ -86,6 +88,58 @@ std::vector<int> inputs_to_pack(const Anchored& anchored, const Contraction& con
   return inputs;
 }
 
+// The right operand as small integers, if each run of terms has one scale for each column.
+std::optional<Codes> find_codes(const Anchored& anchored, const Contraction& contraction) {
+  constexpr int kMostBits = 8;
+  const auto is_plain_float = [](const Value* value) {
+    return value->dtype().is_float() && !value->dtype().is_packed();
+  };
+  const Value* value = anchored.anchor().inputs[1];
+  Index index = contraction.right;
+  const Node* node = value->producer;
+  for (; node != nullptr && !node->inputs.empty(); node = value->producer) {
+    const Value* source = node->inputs.front();
+    if (node->op->view_map()) {
+      index = node->op->view_map()({index, source->shape(), value->shape(), node->attributes});
+    } else if (!node->is("Cast") || !is_plain_float(source) ||
+               value->dtype() != value->dtype().arithmetic()) {
+      break;  // A cast to 16 bits has to round.
+    }
+    value = source;
+  }
+  if (node == nullptr || !(node->is("Dequantize") || node->is("Cast"))) return std::nullopt;
+  const Dim term = contraction.depth.back();
+  Codes found{.codes = node->inputs.front(), .index = index, .run = extent_of_variable(term).value()};
+  const DType dtype = found.codes->dtype();
+  if (!dtype.is_integer() || dtype.bits() > kMostBits) return std::nullopt;
+  if (node->is("Cast")) return found;
+
+  found.scales = node->inputs[1];
+  if (node->inputs.size() > 2) found.zero_points = node->inputs[2];
+  found.group = group_index(*node, index);
+  const auto changes_with = [](const Index& group, const Dim& variable) {
+    return std::ranges::any_of(group, [&](const Dim& dim) { return dim.contains(variable); });
+  };
+  if (!changes_with(found.group, term)) return found;
+  const int64_t size = node->attributes.get<int64_t>("group_size");
+  if (size < 2) return std::nullopt;
+  const Dim within = Dim::index("within", size);
+  const Dim start = Dim::index("group", ceil_div(Dim(found.run), size)) * size;
+  if (changes_with(substituted(found.group, {term}, {start + within}), within)) return std::nullopt;
+  found.run = std::min(found.run, size);
+  return found;
+}
+
+// The longest part of a run that fits a block, and that no later run starts within.
+int64_t segment_for(int64_t run, const Dim& depth, int64_t longest) {
+  constexpr int64_t kCycle = 32, kShortest = 16;
+  if (run == depth) return even_part(depth, longest, kCycle);
+  for (int64_t length = std::min(run, longest); length >= kShortest; --length) {
+    if (run % length == 0) return length;
+  }
+  return run;
+}
+
 // A copy pays only if several tiles read it.
 Source source_of_right(const Anchored& anchored, const Contraction& contraction, bool is_one_tile) {
   const Dim& inner = contraction.depth.back();
@@ -129,7 +183,16 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   inner = extent_of_variable(contraction.depth.back());
   columns = extent_of_variable(contraction.column);
   tile = choose_tile(out, columns);
-  if (!packed_inputs.empty()) {
+  if (contraction.depth.rank() == 1 && anchored.anchor().is("MatMul")) {
+    if (!packed_inputs.empty() && out.dtype() == DType::kFloat32)
+      codes = find_codes(anchored, contraction);
+    // Weights are quantised to save memory, so their floats are never kept.
+    if (!codes && dequantizer_of(*anchored.anchor().inputs[1]) != nullptr) packed_inputs.clear();
+  }
+  if (codes) {
+    right = Source::kCoded;
+    if (tile.vectors == 3) tile = choose_tile(out, 2 * out.lanes());
+  } else if (!packed_inputs.empty()) {
     right = Source::kPacked;
   } else if (taps == 1) {
     right = source_of_right(anchored, contraction, provably_at_most(rows, tile.rows));
@@ -148,9 +211,11 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   if (panels == 1 && tile.vectors == 1) longest = std::clamp<int64_t>(room / 8 / width, 64, 2048);
   // Each row of the operand is then a stream, and the processor follows only a few.
   if (right == Source::kInPlace && !provably_at_most(panels, 2)) longest = rows == 1 ? 8 : 16;
-  chunk = even_part(inner, longest, out.lanes());
+  if (codes) segment = segment_for(codes->run, inner, longest);
+  chunk = codes ? segment * even_part(ceil_div(inner, segment), std::max<int64_t>(longest / segment, 1))
+                : even_part(inner, longest, out.lanes());
   chunks = max(ceil_div(inner, chunk), 1);
-  if (chunks == 1) block_taps = even_part(taps, longest / chunk);
+  if (chunks == 1) block_taps = even_part(taps, std::max<int64_t>(longest / chunk, 1));
   most_depth = block_taps * chunk;
 
   const Dim weights = taps * inner * panels * width;

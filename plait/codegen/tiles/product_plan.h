@@ -38,10 +38,20 @@ struct DepthBlock {
   Dim first = 0;  // Its first term's position in the whole depth.
 };
 
+// A right operand whose elements are `(codes - zero_points) * scales`, of values in the region.
+struct Codes {
+  const Value* codes;
+  const Value* scales = nullptr;  // Either of these may be missing.
+  const Value* zero_points = nullptr;
+  Index index, group;  // Of the code, and of those two, in the contraction's variables.
+  int64_t run;         // The terms share them in runs of this many, from the first.
+};
+
 struct ProductPlan {
   enum class Source : uint8_t {
     kInPlace,     // Tiles load it from its own buffer.
     kPacked,      // Of the right operand: it is kept in panels between runs.
+    kCoded,       // The same, but as the `codes` that it is made of.
     kCopied,      // Each task fills scratch with a block at a time.
     kTransposed,  // The same, where the operand's neighbours in memory lie the other way.
   };
@@ -70,6 +80,10 @@ struct ProductPlan {
 
   Source left = Source::kCopied, right = Source::kCopied;
   std::vector<int> packed_inputs;
+
+  // If the right operand is coded. A chunk is whole segments, whose terms share their scales.
+  std::optional<Codes> codes;
+  int64_t segment = 1;
 };
 
 }  // namespace plait::codegen

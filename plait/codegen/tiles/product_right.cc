@@ -50,6 +50,7 @@ RightOperand::RightOperand(TileEmitter& out, const Anchored& anchored,
     : out_(out), anchored_(anchored), buffers_(buffers), plan_(plan) {
   if (plan.right == Source::kPacked)
     packed_ = add_packing(result, pack(anchored, plan, out.processor()));
+  if (plan.right == Source::kCoded) coded_.emplace(out, anchored, plan, result);
 }
 
 RightOperand::Panel RightOperand::open(const Dim& batch, const DepthBlock& block, const Dim& panel,
@@ -59,7 +60,11 @@ RightOperand::Panel RightOperand::open(const Dim& batch, const DepthBlock& block
   if (plan_.right != Source::kInPlace) {
     const Rows to{out_.scratch(rounded_up(plan_.most_depth, out_.lanes()) * plan_.width), 0,
                   plan_.width};
-    out_.if_less(0, block.length(), [&] { copy(batch, block, columns, to); });
+    if (coded_) {
+      coded_->decode(coded_->start_of(batch, block.number, panel), block, to);
+    } else {
+      out_.if_less(0, block.length(), [&] { copy(batch, block, columns, to); });
+    }
     return {to};
   }
   const Strided right = strided(batch).value();
@@ -72,6 +77,11 @@ RightOperand::Panel RightOperand::open(const Dim& batch, const DepthBlock& block
 std::optional<RightOperand::Ahead> RightOperand::ahead(const Dim& batch, const DepthBlock& block,
                                                        const Interval& panels, const Dim& panel,
                                                        const Dim& tile) {
+  if (coded_) {
+    const Dim next = out_.let("ahead", coded_->start_of(batch, block.number, panel + 1), kMaxBytes);
+    const int line = kLineBytes / out_.dtype().bytes();
+    return Ahead{coded_->buffer(), [=](const Dim& k) { return next + k * line; }};
+  }
   const std::optional<Strided> right = strided(batch);
   const bool is_packed = plan_.right == Source::kPacked;
   if (plan_.rows_outside || plan_.right == Source::kInPlace ||

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plait/codegen/tiles/panels.h"
+#include "plait/codegen/tiles/product_codes.h"
 #include "plait/codegen/tiles/product_plan.h"
 
 namespace plait::codegen {
@@ -40,6 +41,8 @@ class RightOperand {
   // multipliers are busy. `tile` counts from the task's first, and `panels` are the task's.
   std::optional<Ahead> ahead(const Dim& batch, const DepthBlock& block, const Interval& panels,
                              const Dim& panel, const Dim& tile);
+  // Null unless the operand is coded.
+  CodedOperand* coded() { return coded_ ? &*coded_ : nullptr; }
 
  private:
   // A matrix within a buffer.
@@ -61,6 +64,7 @@ class RightOperand {
   const std::vector<int>& buffers_;
   const ProductPlan& plan_;
   int packed_ = -1;
+  std::optional<CodedOperand> coded_;
 };
 
 }  // namespace plait::codegen

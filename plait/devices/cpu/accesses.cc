@@ -116,6 +116,15 @@ Value* Accesses::atomic(const Instruction& atomic, Value* operand, Value* mask) 
   return arithmetic_.cast(old, stored(dtype), dtype);
 }
 
+Value* Accesses::exchange(const Instruction& atomic, Value* expected, Value* value, Value* mask) {
+  Value* address = address_of(buffers_[atomic.buffer], atomic.index);
+  if (mask != nullptr) address = divert(address, mask, 1);
+  Value* outcome = builder_.CreateAtomicCmpXchg(
+      address, expected, value, llvm::Align(atomic.result.dtype.bytes()),
+      llvm::AtomicOrdering::SequentiallyConsistent, llvm::AtomicOrdering::SequentiallyConsistent);
+  return builder_.CreateExtractValue(outcome, 0);
+}
+
 // No address is `inbounds`, since a masked access may start outside its buffer.
 Value* Accesses::emit(const Instruction& access, Register data, Value* source, Value* mask,
                       Value* indices) {

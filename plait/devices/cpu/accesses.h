@@ -34,6 +34,7 @@ class Accesses {
               Value* indices);
   // Takes and gives registers of the operand's dtype, which is as wide as the buffer's.
   Value* atomic(const loops::Instruction& atomic, Value* operand, Value* mask);
+  Value* exchange(const loops::Instruction& atomic, Value* expected, Value* value, Value* mask);
   void prefetch(const loops::Instruction& prefetch);
 
  private:

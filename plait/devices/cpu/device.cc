@@ -4,6 +4,7 @@
 #include <cpuid.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -56,7 +57,9 @@ class CpuDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
 
   Claim claim(const Graph& region) const override {
-    if (libraries_ == Libraries::kNone) return {.kind = Claim::Kind::kGenerated};
+    const auto is_packed = [](const Value& value) { return value.dtype().is_packed(); };
+    if (libraries_ == Libraries::kNone || std::ranges::any_of(region.values(), is_packed))
+      return {.kind = Claim::Kind::kGenerated};
     Claim claim = claim_native(region);
     if (claim.kind != Claim::Kind::kNone) return claim;
     const Choice choice =

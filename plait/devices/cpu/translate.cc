@@ -262,6 +262,10 @@ class Translator {
       case Opcode::kWithin:
         return emit_within(instruction);
       case Opcode::kAtomic:
+        if (is_exchange(instruction)) {
+          return accesses_.exchange(instruction, value(operands[1]), value(operands[0]),
+                                    mask_of(instruction));
+        }
         return accesses_.atomic(instruction, value(operands[0]), mask_of(instruction));
       case Opcode::kCall:
         emit_call(instruction);

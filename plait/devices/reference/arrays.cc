@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "plait/core/codes.h"
 #include "plait/devices/reference/arithmetic.h"
 
 namespace plait::reference {
@@ -32,6 +33,19 @@ Layout broadcast_layout(const Ints& shape, size_t rank) {
   }
   layout.strides.insert(layout.strides.begin(), rank - shape.size(), 0);
   return layout;
+}
+
+LooseCodes::LooseCodes(DType dtype, std::byte* words, int64_t count)
+    : dtype_(dtype), words_(words), given_(count), loose_(count * dtype.bytes()) {
+  load_codes(dtype, words, 0, 1, given_);
+  for (int64_t i = 0; i < count; ++i) store(dtype, loose_.data(), i, given_[i]);
+}
+
+void LooseCodes::write_back() const {
+  for (int64_t i = 0; i < std::ssize(given_); ++i) {
+    const auto code = static_cast<uint32_t>(load(dtype_, loose_.data(), i));
+    if (code != given_[i]) store_codes(dtype_, words_, i, 1, {&code, 1});
+  }
 }
 
 void copy_elements(const Ints& shape, const Array& to, Layout to_layout, const Array& from,

@@ -39,6 +39,22 @@ struct Array {
   std::byte* data = nullptr;
 };
 
+// Stands in for memory whose elements share words, with a code in each `bytes()` as in any array.
+class LooseCodes {
+ public:
+  LooseCodes(DType dtype, std::byte* words, int64_t count);
+
+  std::byte* data() { return loose_.data(); }
+  // Stores the elements that have changed, and no others, which may be another thread's.
+  void write_back() const;
+
+ private:
+  DType dtype_;
+  std::byte* words_;
+  std::vector<uint32_t> given_;
+  std::vector<std::byte> loose_;
+};
+
 // A line of elements: in layout `k`, element `i` lies at `offsets[k] + i * strides[k]`.
 template <size_t kCount>
 struct Row {

@@ -153,7 +153,9 @@ class Machine {
       case Opcode::kFail:
         words_.clear();
         for (const int operand : operands) words_.push_back(word_of(operand));
-        return report(instruction, instruction.opcode == Opcode::kFail);
+        return report(instruction, instruction.opcode == Opcode::kFail ||
+                                       (code_.strict && code_.sites[instruction.site].kind ==
+                                                            lang::Site::Kind::kRange));
     }
   }
 
@@ -192,16 +194,21 @@ class Machine {
     if (instruction.opcode == Opcode::kStore)
       return store(dtype, data, position, bits(instruction.operands.back()));
     Bits old = load(dtype, data, position);
-    if (dtype.is_bool()) old = old != 0 ? 1 : 0;
+    old = dtype.is_bool() ? Bits{old != 0} : old & dtype.code_mask();
     if (!instruction.results.empty()) bits(instruction.results[0]) = old;
     if (instruction.opcode != Opcode::kAtomic) return;
+    if (is_exchange(instruction)) {
+      if (old == bits(instruction.operands.end()[-2]))
+        store(dtype, data, position, bits(instruction.operands.back()));
+      return;
+    }
     store(dtype, data, position,
           apply(instruction.op, dtype, dtype, old, bits(instruction.operands.back())));
   }
 
   void miss(const Instruction& access, std::span<const int> indices) {
     if (!access.results.empty()) bits(access.results[0]) = 0;
-    if (code_.arrays[access.array].unchecked) return;
+    if (code_.arrays[access.array].unchecked || access.site < 0) return;
     if (!code_.strict && std::atomic_ref(signals_.warned).load() != 0) return;
     const Ints& extents = arrays_[access.array].extents;
     words_.assign(1, access.array);
@@ -225,29 +232,32 @@ class Machine {
     }
   }
 
+  // Only those at the top level give their turns draws of their own.
   void start_for(const Instruction& loop) {
-    if (loop.parallel) ++stream_;
+    const bool has_turns = loop.parallel && open_.size() == 1;
+    if (has_turns) ++stream_;
     for (size_t axis = 0; axis < loop.results.size(); ++axis) {
       if (integer(loop.operands[2 * axis]) >= integer(loop.operands[2 * axis + 1])) return;
       bits(loop.results[axis]) = bits(loop.operands[2 * axis]);
     }
-    if (loop.parallel) start_turn(0);
+    if (has_turns) start_turn(0);
     enter(&loop, loop.body);
   }
 
   // Gives false after the last turn.
   bool advance(const Instruction& loop) {
+    const bool has_turns = loop.parallel && open_.size() == 2;
     for (size_t axis = loop.results.size(); axis-- > 0;) {
       const int variable = loop.results[axis];
       const int64_t next = integer(variable) + 1;
       if (next < integer(loop.operands[2 * axis + 1])) {
         bits(variable) = bits_of(next, code_.values[variable]);
-        if (loop.parallel) start_turn(turn_ + 1);
+        if (has_turns) start_turn(turn_ + 1);
         return true;
       }
       bits(variable) = bits(loop.operands[2 * axis]);
     }
-    if (loop.parallel) in_turn_ = false;
+    if (has_turns) in_turn_ = false;
     return false;
   }
 

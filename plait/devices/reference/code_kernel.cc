@@ -1,8 +1,10 @@
 // Binds the arrays of a kernel's code to its region's constants and a launch's buffers.
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <vector>
 
+#include "plait/devices/reference/arrays.h"
 #include "plait/devices/reference/code_interpreter.h"
 #include "plait/graph/lang/binding.h"
 #include "plait/graph/op.h"
@@ -32,8 +34,10 @@ class PreparedCode final : public PreparedKernel {
         arrays_(bound.code->arrays.size()),
         offsets_(bound.bindings.size()) {
     const Node& node = region.nodes().front();
-    for (const Value* operand : node.inputs)
+    for (const Value* operand : node.inputs) {
       bytes_.push_back(operand->type.nbytes().evaluate(sizes));
+      counts_.push_back(operand->shape().numel().evaluate(sizes));
+    }
     for (size_t i = 0; i < bound.bindings.size(); ++i) {
       const lang::Binding& binding = bound.bindings[i];
       const lang::Array& array = bound.code->arrays[i];
@@ -43,8 +47,8 @@ class PreparedCode final : public PreparedKernel {
       }
       arrays_[i] = {nullptr, binding.shape.evaluate(sizes), binding.strides.evaluate(sizes)};
       const int64_t offset = binding.offset.evaluate(sizes);
-      PLAIT_CHECK(lies_within(arrays_[i], offset, bytes_[binding.operand] / array.dtype.bytes()),
-                  "the array ", array.name, " is bound outside its operand");
+      PLAIT_CHECK(lies_within(arrays_[i], offset, counts_[binding.operand]), "the array ",
+                  array.name, " is bound outside its operand");
       offsets_[i] = offset * array.dtype.bytes();
     }
   }
@@ -69,19 +73,25 @@ class PreparedCode final : public PreparedKernel {
         std::memcpy(output, operands[operand], bytes_[operand]);
       operands[operand] = output;
     }
+    std::deque<LooseCodes> loose;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (const DType dtype = region_.nodes().front().inputs[i]->dtype(); dtype.shares_words())
+        operands[i] = loose.emplace_back(dtype, operands[i], counts_[i]).data();
+    }
     std::vector<Elements> arrays = arrays_;
     for (size_t i = 0; i < offsets_.size(); ++i) {
       const int operand = bound_.bindings[i].operand;
       if (operand >= 0) arrays[i].data = operands[operand] + offsets_[i];
     }
     interpret(*bound_.code, arrays, *launch.signals);
+    for (const LooseCodes& codes : loose) codes.write_back();
   }
 
  private:
   const Graph& region_;
   const lang::BoundCode& bound_;
   std::vector<size_t> written_;
-  std::vector<int64_t> bytes_;  // By operand.
+  std::vector<int64_t> bytes_, counts_;  // By operand.
   std::vector<Elements> arrays_;
   std::vector<int64_t> offsets_;  // In bytes.
 };

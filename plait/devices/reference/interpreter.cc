@@ -233,8 +233,11 @@ class Machine {
     if (result.defined()) registers_[result.id] = load(dtype, data, index);
     if (loads) return;
     Bits value = registers_[instruction.operands[0].id];
-    if (instruction.opcode == Opcode::kAtomic)
+    if (is_exchange(instruction)) {
+      if (registers_[result.id] != registers_[instruction.operands[1].id]) return;
+    } else if (instruction.opcode == Opcode::kAtomic) {
       value = apply(instruction.op, dtype, dtype, load(dtype, data, index), value);
+    }
     store(dtype, data, index, value);
   }
 

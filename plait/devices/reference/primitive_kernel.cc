@@ -1,5 +1,6 @@
 // Binds the operands of one primitive to its region's constants and a launch's buffers.
 #include <algorithm>
+#include <deque>
 
 #include "plait/devices/reference/primitives.h"
 #include "plait/graph/region.h"
@@ -43,7 +44,18 @@ class PreparedPrimitive final : public PreparedKernel {
     step.further_results = further_results_;
     for (size_t k = 0; k < further_results_.size(); ++k)
       step.further_results[k].data = address_of(launch.buffers[result_buffer_ + 1 + k]);
+    std::deque<LooseCodes> loose;
+    const auto loosen = [&](Array& array) {
+      if (array.dtype.shares_words())
+        array.data = loose.emplace_back(array.dtype, array.data, array.size()).data();
+    };
+    // A result that lies in its operand's memory does so when loose too.
+    const bool in_place = node_.op->is_overwriting() && step.result.data == step.operands[0].data;
+    loosen(step.result);
+    for (Array& array : std::span(step.operands).subspan(in_place ? 1 : 0)) loosen(array);
+    if (in_place) step.operands[0].data = step.result.data;
     primitive_(step);
+    if (step.result.dtype.shares_words()) loose.front().write_back();
   }
 
  private:

@@ -280,6 +280,7 @@ Primitive find_primitive(const OpDef& op) {
       {"Copysign", run_copysign},
       {"Cumprod", [](const Step& step) { run_scan(step, ScalarOp::kMul); }},
       {"Cumsum", [](const Step& step) { run_scan(step, ScalarOp::kAdd); }},
+      {"Dequantize", run_dequantize},
       {"DrawEntries", run_draw_entries},
       {"DynamicSlice", run_dynamic_slice},
       {"FollowSeeds", run_follow_seeds},

@@ -37,6 +37,7 @@ using Primitive = void (*)(const Step&);
 Primitive find_primitive(const OpDef& op);
 
 void run_matmul(const Step& step);
+void run_dequantize(const Step& step);
 void run_scan(const Step& step, loops::ScalarOp op);
 void run_argsort(const Step& step);
 void run_searchsorted(const Step& step);

@@ -79,6 +79,7 @@ void Checker::add(const Instruction& instruction) {
     ++inner.depth;
     inner.loop_depth += loops_in(instruction);
     if (opcode != Opcode::kIf) inner.loop = instruction.parallel ? Loop::kParallel : Loop::kSerial;
+    if (instruction.parallel) inner.parallel_depth = inner.depth;
     open(inner);
   }
   for (const int result : instruction.results)
@@ -143,7 +144,7 @@ void Checker::check(const Instruction& instruction) {
   std::optional<DType> chosen;
   if (instruction.results.size() == 1) chosen = code_.values[instruction.results[0]];
   const std::vector<DType> results = infer(code_, instruction, chosen);
-  if (opcode != Opcode::kAtomic || !instruction.results.empty())
+  if (opcode != Opcode::kAtomic || is_exchange(instruction) || !instruction.results.empty())
     expect_dtypes(code_, instruction.results, results, "the results");
   check_placement(instruction);
 
@@ -158,6 +159,12 @@ void Checker::check(const Instruction& instruction) {
         fail(ErrorKind::kValue, abbreviate(array.name),
              " is used outside the block that declares it");
       }
+      if (const Scope& home = scopes_[name.scope];
+          (opcode == Opcode::kStore || opcode == Opcode::kAtomic) && home.depth > 0 &&
+          home.parallel_depth < present().parallel_depth) {
+        fail(ErrorKind::kValue, "a parallel loop within another writes ", abbreviate(array.name),
+             ", which the outer one declares");
+      }
       if (is_access(opcode)) note_indexing(instruction);
     }
   }
@@ -170,8 +177,15 @@ void Checker::check_placement(const Instruction& instruction) const {
          " deep, counting each axis, but these nest deeper");
   const Opcode opcode = instruction.opcode;
   const Scope& scope = present();
-  if (instruction.parallel && (opcode != Opcode::kFor || scope.function >= 0 || scope.depth > 0))
+  const bool at_top = scope.function < 0 && scope.depth == 0;
+  if (instruction.parallel && (opcode != Opcode::kFor || (!at_top && scope.parallel_depth == 0)))
     fail(ErrorKind::kValue, "only a for at the top level of the kernel may be parallel");
+  if (opcode == Opcode::kRandom && scope.parallel_depth > 1)
+    fail(ErrorKind::kValue, "a parallel loop within another cannot draw");
+  if (opcode == Opcode::kCall && scope.parallel_depth > 1 && code_.seed >= 0)
+    fail(ErrorKind::kValue, "in a kernel that draws, a parallel loop within another cannot call");
+  if (instruction.in_words && !instruction.parallel)
+    fail(ErrorKind::kValue, "only a parallel loop may ask for whole words");
   if (has_body(opcode) && scope.depth == kMostDepth)
     fail(ErrorKind::kValue, "blocks may nest ", kMostDepth, " deep, but these nest deeper");
   if ((opcode == Opcode::kBreak || opcode == Opcode::kContinue) && scope.loop == Loop::kNone)

@@ -49,7 +49,18 @@ struct Array {
 
 // Where an instruction was written, and what it has to say.
 struct Site {
-  enum class Kind : uint8_t { kAccess, kPrint, kAssert, kCall };
+  enum class Kind : uint8_t {
+    kAccess,
+    kPrint,
+    kAssert,
+    kCall,
+    kExhaustion,  // Of a `kFail` that is for want of memory.
+    kRange,       // Of a `kPrint` that words an index out of range, and counts as one.
+    // Of a `kPrint` that prints nothing. Its three `int64` values hint that its top-level statement
+    // leaves zeros from the first row up to the second, in reserved arrays of so many rows as the
+    // third says. The host may then take back their pages.
+    kRelease,
+  };
   // A value in a message, and the text after it. `format` is empty, or as in printf but without the
   // `%` or a length: ".3f", "08x".
   struct Field {
@@ -73,12 +84,15 @@ enum class Opcode : uint8_t {
   kRandom,  // result = the next `uint32` of the turn: see `Code::seed`
 
   // An access has an index for each axis, of any integer dtype. If one is out of range, a read
-  // gives 0, a write is dropped, and `site` is reported.
+  // gives 0, a write is dropped, and `site` is reported, unless it is -1.
   kDeclare,  // The local `array` starts, as zeros.
   kLoad,     // result = array[operands]
   kStore,    // array[all operands but the last] = the last
   // The same element = op(itself, the last operand) in one step: add, mul, max, min, and, or, xor.
-  // It has the old element as its result, or has no result.
+  // It has the old element as its result, or has no result. With equal, it is an *exchange*: the
+  // element, an integer or a packed one of no local, becomes the last operand if it has the bits of
+  // the one before that.
+  // An exchange has a result, and orders the accesses round it.
   kAtomic,
 
   // For each of its results, the first outermost, the operands hold a begin and an end of that
@@ -118,10 +132,16 @@ struct Instruction {
   int function = -1;
   int site = -1;  // Of an access, a call, a print or a failure.
   // Of a `kFor` that stands in `Code::body` itself: its turns may run in any order or at once. No
-  // `kBreak` leaves it. They share the locals from outside it, as they do the operands.
+  // `kBreak` leaves it. They share the locals from outside it, as they do the operands. A loop
+  // within such a one may be parallel too, if it writes no local from between the two.
   bool parallel = false;
+  bool in_words = false;  // Of such a loop: it is an error unless it becomes logic on whole words.
   Block body{}, otherwise{};
 };
+
+inline bool is_exchange(const Instruction& instruction) {
+  return instruction.opcode == Opcode::kAtomic && instruction.op == ScalarOp::kEqual;
+}
 
 // It sees the code's operands and results, but no value or local of its caller. If it ends without
 // a `kReturn`, its results are zeros.

@@ -1,6 +1,7 @@
 // What each instruction takes and gives. checker.cc has where it may stand.
 #include "plait/graph/lang/rules.h"
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <utility>
@@ -60,9 +61,9 @@ class Inference {
           fail(ErrorKind::kValue, "only a local is declared, and ", array_name(), " is none");
         return {};
       case Opcode::kLoad:
-        return {access(false)};
+        return {access(0)};
       case Opcode::kStore:
-        access(true);
+        access(1);
         return {};
       case Opcode::kAtomic:
         return {atomic()};
@@ -81,10 +82,10 @@ class Inference {
       case Opcode::kReturn:  // It takes what its function gives.
         return {};
       case Opcode::kPrint:
-        message(site(Site::Kind::kPrint));
+        message(site({Site::Kind::kPrint, Site::Kind::kRange, Site::Kind::kRelease}));
         return {};
       case Opcode::kFail:
-        message(site(Site::Kind::kAssert));
+        message(site({Site::Kind::kAssert, Site::Kind::kExhaustion}));
         return {};
     }
     fail(ErrorKind::kValue, "there is no opcode ", static_cast<int>(instruction_.opcode));
@@ -105,9 +106,10 @@ class Inference {
     return named;
   }
 
-  const Site& site(Site::Kind kind) const {
+  const Site& site(std::initializer_list<Site::Kind> kinds) const {
     const Site& named = entry(code_.sites, instruction_.site, "site");
-    if (named.kind != kind) fail(ErrorKind::kValue, name(), " has a site of another kind");
+    if (std::ranges::count(kinds, named.kind) == 0)
+      fail(ErrorKind::kValue, name(), " has a site of another kind");
     return named;
   }
 
@@ -164,15 +166,17 @@ class Inference {
     const DType dtype = operand(op == kSelect ? 1 : 0);
     if (!is_defined_for(op, dtype)) refuse(dtype);
     if (dtype != dtype.arithmetic())
-      fail(ErrorKind::kType, name(), " on ", dtype.short_name(), " needs a cast to f32");
+      fail(ErrorKind::kType, name(), " on ", dtype.short_name(), " needs a cast to ",
+           dtype.arithmetic().short_name());
     for (size_t i = 0; i < operands_.size(); ++i)
       expect(i, op == kSelect && i == 0 ? DType::kBool : dtype);
     return loops::is_comparison(op) ? DType::kBool : dtype;
   }
 
-  DType access(bool has_value) const {
+  // `values` follow the indices.
+  DType access(int values) const {
     const Array& named = array();
-    const int64_t indices = std::ssize(operands_) - has_value;
+    const int64_t indices = std::ssize(operands_) - values;
     if (indices != named.rank()) {
       fail(ErrorKind::kValue, array_name(), " has rank ", named.rank(), ", but is given ", indices,
            indices == 1 ? " index" : " indices");
@@ -182,20 +186,30 @@ class Inference {
       fail(ErrorKind::kType, "expected an integer for an index of ", array_name(), ", got ",
            operand(axis).short_name());
     }
-    if (has_value && operand(indices) != named.dtype) {
+    for (size_t i = indices; i < operands_.size(); ++i) {
+      if (operand(i) == named.dtype) continue;
       fail(ErrorKind::kType, array_name(), " holds ", named.dtype.short_name(), ", but is given ",
-           operand(indices).short_name());
+           operand(i).short_name());
     }
-    // With no index there is nothing to report.
-    if (named.rank() > 0 || instruction_.site != -1) site(Site::Kind::kAccess);
+    if (instruction_.site != -1) site({Site::Kind::kAccess});
     return named.dtype;
   }
 
+  DType exchange() const {
+    const DType dtype = access(2);
+    if (!dtype.is_integer() && !dtype.is_packed())
+      fail(ErrorKind::kType, "an exchange is not defined for ", dtype.short_name());
+    if (array().kind == Array::Kind::kLocal)
+      fail(ErrorKind::kValue, "an exchange is not for a local, and ", array_name(), " is one");
+    return dtype;
+  }
+
   DType atomic() const {
-    const DType dtype = access(true);
+    if (is_exchange(instruction_)) return exchange();
+    const DType dtype = access(1);
     const ScalarOp op = instruction_.op;
     if (!is_combining(op))
-      fail(ErrorKind::kValue, "an atomic is one of add, mul, max, min, and, or and xor");
+      fail(ErrorKind::kValue, "an atomic is one of add, mul, max, min, and, or and xor, or equal");
     if (!is_defined_for(op, dtype)) {
       fail(ErrorKind::kType, "atomic ", loops::name_of(op), " is not defined for ",
            dtype.short_name());
@@ -222,7 +236,7 @@ class Inference {
 
   std::vector<DType> call() const {
     const Function& function = entry(code_.functions, instruction_.function, "function");
-    site(Site::Kind::kCall);
+    site({Site::Kind::kCall});
     expect_count(function.parameters.size());
     for (size_t i = 0; i < operands_.size(); ++i)
       expect(i, dtype_of(code_, function.parameters[i]));
@@ -231,6 +245,8 @@ class Inference {
 
   void message(const Site& said) const {
     expect_count(said.fields.size());
+    if (said.kind == Site::Kind::kRelease)
+      expect_all(std::array{DType::kInt64, DType::kInt64, DType::kInt64});
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Site::Field& field = said.fields[i];
       expect(i, field.dtype);

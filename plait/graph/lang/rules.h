@@ -65,6 +65,7 @@ class Checker {
     int function = -1;
     int depth = 0, loop_depth = 0;
     Loop loop = Loop::kNone;  // The innermost around it.
+    int parallel_depth = 0;   // That of the body of the innermost parallel loop around it.
     bool open = true;
     int64_t indexed_bytes = 0;  // Kept in the outermost.
   };

@@ -224,7 +224,8 @@ class Reader {
       lexer_.expect("=", "and an instruction after the result");
     }
     const Token first = lexer_.peek();
-    Instruction instruction{.parallel = lexer_.accept("parallel")};
+    Instruction instruction{.parallel = lexer_.accept("parallel"),
+                            .in_words = lexer_.accept("in_words")};
     std::tie(instruction.opcode, instruction.op) =
         read_verb(results.empty() ? "an instruction or '}'" : "an instruction");
     read_rest(first, instruction, results);
@@ -293,10 +294,7 @@ class Reader {
   Scalar read_constant(DType dtype) {
     if (!dtype.is_float() || !lexer_.accept("bits"))
       return text::read_number(lexer_, dtype).cast(dtype);
-    const DType word = dtype.bits() == 64   ? DType::kUInt64
-                       : dtype.bits() == 32 ? DType::kUInt32
-                                            : DType::kUInt16;
-    const int64_t bits = read_integer(word);
+    const int64_t bits = read_integer(dtype.code());
     return Scalar::load(dtype, &bits);
   }
 
@@ -304,10 +302,12 @@ class Reader {
     instruction.array = read_use(arrays_, "an array");
     lexer_.list("[", "]", "the indices", [&] { read_operand(instruction); });
     const bool indexed = !instruction.operands.empty();
-    if (instruction.opcode != Opcode::kLoad) {
+    const int values = is_exchange(instruction) ? 2 : instruction.opcode == Opcode::kLoad ? 0 : 1;
+    for (int i = 0; i < values; ++i) {
       lexer_.expect(",", "and a value after the indices");
       read_operand(instruction);
     }
+    if (lexer_.accept("quietly")) return;
     if (indexed || lexer_.peek().is("@")) add_site(first, instruction, {});
   }
 
@@ -325,6 +325,13 @@ class Reader {
   }
 
   Site read_message(Site::Kind kind, Instruction& instruction) {
+    if (kind == Site::Kind::kAssert) {
+      if (lexer_.accept("memory")) kind = Site::Kind::kExhaustion;
+    } else if (lexer_.accept("range")) {
+      kind = Site::Kind::kRange;
+    } else if (lexer_.accept("release")) {
+      kind = Site::Kind::kRelease;
+    }
     Site site{.kind = kind};
     lexer_.list("(", ")", "the message", [&] {
       if (lexer_.peek().kind == Token::Kind::kString) {

@@ -100,7 +100,8 @@ class Writer {
         put_values(instruction.results, true);
         put(" = ");
       }
-      put(instruction.parallel ? "parallel " : "", name_of(instruction.opcode));
+      put(instruction.parallel ? "parallel " : "", instruction.in_words ? "in_words " : "",
+          name_of(instruction.opcode));
       write_rest(instruction, depth);
       put("\n");
     }
@@ -161,12 +162,15 @@ class Writer {
     put(" ", arrays_[instruction.array], "[");
     put_values(std::span(instruction.operands).first(rank));
     put("]");
-    if (instruction.opcode != Opcode::kLoad) put(", ", label(instruction.operands.back()));
-    if (rank > 0) write_origin(instruction);
+    for (const int value : std::span(instruction.operands).subspan(rank)) put(", ", label(value));
+    if (rank > 0) instruction.site < 0 ? put(" quietly") : write_origin(instruction);
   }
 
   void write_message(const Instruction& instruction) {
     const Site& site = code_.sites[instruction.site];
+    if (site.kind == Site::Kind::kRange) put(" range");
+    if (site.kind == Site::Kind::kRelease) put(" release");
+    if (site.kind == Site::Kind::kExhaustion) put(" memory");
     put("(", quote(site.text));
     for (size_t i = 0; i < site.fields.size(); ++i) {
       const Site::Field& field = site.fields[i];

@@ -150,6 +150,8 @@ Bits apply(ScalarOp op, DType operand, DType result, Bits a, Bits b, Bits c) {
     const int64_t y = to_signed(operand, b);
     return compares ? compare(op, x, y) : apply_signed(op, operand, x, y) & mask;
   }
+  a &= mask;
+  b &= mask;
   return compares ? compare(op, a, b) : apply_unsigned(op, operand, a, b) & mask;
 }
 

@@ -24,6 +24,7 @@ inline Bits bits_of(const Scalar& value, DType dtype) {
 inline double to_double(DType dtype, Bits bits) {
   if (dtype == DType::kFloat32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
   if (dtype == DType::kFloat64) return std::bit_cast<double>(bits);
+  if (dtype.is_packed()) return Scalar::load(dtype, &bits).as<double>();
   const auto half = static_cast<uint16_t>(bits);
   return dtype == DType::kFloat16 ? from_float16_bits(half) : from_bfloat16_bits(half);
 }
@@ -31,6 +32,7 @@ inline double to_double(DType dtype, Bits bits) {
 inline Bits from_double(DType dtype, double value) {
   if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
   if (dtype == DType::kFloat64) return std::bit_cast<Bits>(value);
+  if (dtype.is_packed()) return bits_of(value, dtype);
   return dtype == DType::kFloat16 ? to_float16_bits(value) : to_bfloat16_bits(value);
 }
 

@@ -80,6 +80,15 @@ Register Emitter::fetch_atomic(ScalarOp op, int buffer, const Dim& index, Regist
                .mask = mask});
 }
 
+Register Emitter::exchange(int buffer, const Dim& index, Register expected, Register value) {
+  return emit({.opcode = Opcode::kAtomic,
+               .result = new_register(value.dtype),
+               .operands = {value, expected},
+               .op = ScalarOp::kEqual,
+               .buffer = buffer,
+               .index = index});
+}
+
 void Emitter::report(Report kind, int site, std::vector<Register> words, Register mask) {
   emit({.opcode = Opcode::kReport,
         .operands = std::move(words),

@@ -45,6 +45,8 @@ class Emitter {
   Register fetch_atomic(ScalarOp op, int buffer, const Dim& index, Register value,
                         Register mask = {});
 
+  // Stores `value` if the element is `expected`, and gives the old element.
+  Register exchange(int buffer, const Dim& index, Register expected, Register value);
   void report(Report kind, int site, std::vector<Register> words, Register mask = {});
   // `results` are locals.
   void call(int function, int site, std::vector<Register> arguments,

@@ -106,8 +106,10 @@ class Printer {
       declare(instruction.result);
       out_ << " = ";
     }
-    out_ << (instruction.compact ? "compact " : "") << (instruction.exclusive ? "exclusive " : "")
-         << (instruction.parallel ? "parallel " : "") << (instruction.streaming ? "streaming " : "")
+    out_ << (instruction.in_words ? "in_words " : "") << (instruction.compact ? "compact " : "")
+         << (instruction.exclusive ? "exclusive " : "") << (instruction.parallel ? "parallel " : "")
+         << (instruction.streaming ? "streaming " : "")
+         << (instruction.around_lanes ? "around_lanes " : "")
          << kOpcodeNames[static_cast<size_t>(opcode)];
     if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes ||
         opcode == Opcode::kAtomic)

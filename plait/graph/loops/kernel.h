@@ -45,7 +45,9 @@ enum class Opcode : uint8_t {
                 // all three have one lane, and the kernel carries on
   kWithin,      // result = whether 0 <= index < end
   // buffer[index] = op(itself, operands[0]) in one step, with add, mul, max, min, and, or or xor.
-  // Its result, if it has one, is the old element.
+  // Its result, if it has one, is the old element. With equal, it is an *exchange*: an integer
+  // or a code becomes operands[0] if it is operands[1]. That has a result, and orders the accesses
+  // round it.
   kAtomic,
   kWhile,   // while (the `bool` local operands[0]) body
   kCall,    // Runs functions[function]. The operands are its arguments, and then a local for each
@@ -99,8 +101,10 @@ struct Instruction {
   int64_t step = 1;
   std::optional<Dim> typical{};  // About how many turns a loop takes, if its bounds come from data.
   bool parallel = false;  // The iterations are independent, so may run in any order or at once.
+  bool in_words = false;  // Its author wants an error unless it becomes logic on whole words.
   // Of a loop at the scheduled level: it takes few of the turns, so its code should be small.
   bool compact = false;
+  bool around_lanes = false;  // A loop within it is meant to take lanes, so it takes none itself.
   Block body{};
 
   int site = 0;  // Of a fault: the id of the node, within the region, that checks the index.
@@ -111,7 +115,8 @@ struct Instruction {
 
 // No element that a launch writes is also reached through another buffer. A buffer may span
 // elements that are not the kernel's, as between those of a strided argument, so only what the
-// kernel stores may be written. Each is aligned to its element size.
+// kernel stores may be written. Each is aligned to its element size. A packed dtype, here or in a
+// register, gives way to plain ones before a device sees the kernel: see codegen/packed.
 struct Buffer {
   enum class Role : uint8_t {
     kInput,
@@ -211,6 +216,10 @@ void walk(Kernel& kernel, const std::function<void(Instruction&)>& visit);
 
 constexpr bool has_body(Opcode opcode) {
   return opcode == Opcode::kFor || opcode == Opcode::kIf || opcode == Opcode::kWhile;
+}
+
+inline bool is_exchange(const Instruction& instruction) {
+  return instruction.opcode == Opcode::kAtomic && instruction.op == ScalarOp::kEqual;
 }
 
 // The value that `op`, one of add, mul, max, min, and, or and xor, leaves any operand unchanged

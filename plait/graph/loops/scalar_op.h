@@ -7,8 +7,8 @@
 
 namespace plait::loops {
 
-// Operands and result share one dtype, except where noted. Integers wrap. 16-bit floats are only
-// ever loaded, stored and cast: arithmetic on them is done in `float32`.
+// Operands and result share one dtype, except where noted. Integers wrap. 16-bit floats and packed
+// dtypes are only ever loaded, stored and cast: arithmetic is done in their `arithmetic()`.
 enum class ScalarOp : uint8_t {
   // One operand.
   kCast,     // To the result's dtype, as `Scalar::cast`.

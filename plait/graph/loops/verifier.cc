@@ -145,11 +145,14 @@ class Verifier {
   void check_atomic(const Instruction& atomic) {
     const Register value = atomic.operands.at(0);
     const ScalarOp op = atomic.op;
-    const bool bitwise = op == ScalarOp::kAnd || op == ScalarOp::kOr || op == ScalarOp::kXor;
-    expect(bitwise ? !value.dtype.is_float()
-                   : op == ScalarOp::kAdd || op == ScalarOp::kMul || op == ScalarOp::kMax ||
-                         op == ScalarOp::kMin,
-           "an atomic has the wrong operation");
+    if (is_exchange(atomic)) {
+      expect((value.dtype.is_integer() || value.dtype.is_packed()) && atomic.result.defined() &&
+                 same_type(atomic.operands.at(1), value),
+             "an exchange has the wrong type");
+    } else {
+      expect(is_combining(op) && !(is_bitwise(op) && value.dtype.is_float()),
+             "an atomic has the wrong operation");
+    }
     expect(value.lanes == 1 && (!atomic.result.defined() || same_type(atomic.result, value)),
            "an atomic has the wrong type");
     check_access(atomic, value, true);
@@ -170,7 +173,7 @@ class Verifier {
     if (op == ScalarOp::kCast) return;
     if (op == ScalarOp::kBitcast)
       return expect(dtype.bits() == result.dtype.bits(), "widths differ");
-    expect(dtype == dtype.arithmetic(), "arithmetic on a 16-bit float");
+    expect(dtype == dtype.arithmetic(), "arithmetic on a dtype that is only stored");
     expect(result.dtype == (is_comparison(op) ? DType::kBool : dtype),
            "a result has the wrong dtype");
     for (size_t i = 0; i < operands.size(); ++i) {

@@ -13,8 +13,8 @@ from . import _arithmetic
 from ._compilation import current
 from ._errors import KernelTypeError
 from ._matrix import Matrix
-from ._places import Place, describe, load, writable
-from ._scalars import Expr, is_scalar
+from ._places import Indices, Place, describe, load, writable
+from ._scalars import Expr, cast, is_scalar
 
 Atomic = Callable[[Any, Any], Any]
 
@@ -29,7 +29,7 @@ def _atomic(name: str, op: ScalarOp, compute: Callable[[Expr, Expr], Expr]) -> A
     bitwise = op in (ScalarOp.and_, ScalarOp.or_, ScalarOp.xor)
 
     def atomic(x: Any, y: Any) -> Any:
-        compilation = current(f"`ti.{name}`")
+        current(f"`ti.{name}`")
         place, value = writable(x, name), load(y)
         if (
             not isinstance(place, Place)
@@ -40,17 +40,27 @@ def _atomic(name: str, op: ScalarOp, compute: Callable[[Expr, Expr], Expr]) -> A
                 f"unsupported operand type(s) for '{name}': "
                 f"'{describe(place)}' and '{describe(value)}'"
             )
-        builder, array = compilation.builder, place.array
+        array = place.array
         place.prepare_to_write()
         done = _ON_BITS.get(op, op) if array.dtype.is_bool else op
-        olds = []
-        for indices, scalar in zip(place.entries(), place.scalars_for(value), strict=True):
-            if array.is_shared:
-                operand = _arithmetic.negate(scalar) if name == "atomic_sub" else scalar
-                olds.append(builder.atomic(done, array.id, indices, operand.id))
-            else:
-                olds.append(builder.load(array.id, indices))
-                builder.store(array.id, indices, compute(Expr(olds[-1], array.dtype), scalar).id)
+        # A packed float need not hold a term's negative, nor one that would still change a sum.
+        exact = array.dtype.is_packed and array.dtype.is_float and not array.dtype.is_fixed
+
+        def update(indices: Indices, scalar: Expr) -> Expr:
+            if array.dtype.is_packed:
+                scalar = cast(scalar if exact else cast(scalar, array.dtype), array.value_dtype)
+            if not array.is_shared:
+                old = array.load(indices)
+                array.store(indices, compute(old, scalar))
+                return old
+            if exact:
+                if array.is_local:
+                    array.publish()
+                return array.update(indices, lambda old: compute(old, scalar))
+            operand = _arithmetic.negate(scalar) if name == "atomic_sub" else scalar
+            return array.atomic(done, indices, operand)
+
+        olds = list(map(update, place.entries(), place.scalars_for(value)))
         return place.value_from(olds)
 
     atomic.__name__ = atomic.__qualname__ = name

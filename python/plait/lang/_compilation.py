@@ -22,6 +22,7 @@ class Position:
     depth: int = 0  # Of run-time blocks. A `for` at depth 0 is parallel.
     parallel: bool = False  # It is within a parallel loop.
     serialize: bool = False  # `loop_config` asked it of the next loop.
+    in_words: bool = False  # Likewise, for `bit_vectorize`.
     # The conditions of the `and`, `or` and `if` expressions that are being evaluated. Arithmetic
     # may be done whatever they are, so only the first `opened` of them have a branch.
     guards: list[Expr] = field(default_factory=list)

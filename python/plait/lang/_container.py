@@ -10,7 +10,7 @@ import functools
 import importlib
 import math
 import operator
-from collections.abc import Iterator, MutableSequence
+from collections.abc import Callable, Iterator, MutableSequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -29,7 +29,7 @@ from ._matrix import Matrix, as_matrix
 from ._positions import Shape
 from ._scalars import as_number, is_scalar
 from ._tracing import in_kernel
-from ._types import matrix_type, split_type, type_name
+from ._types import chosen_compute, matrix_type, split_type, type_name
 
 MOST_EXTENT = 2**31 - 1
 
@@ -111,30 +111,33 @@ def _converted(entries: Any, dtype: DType) -> NDArray[Any]:
     else:
         matrix: Any = as_matrix(entries)
         shape, numbers = matrix.shape, [as_number(entry) for entry in matrix.scalars()]
-    if not dtype.is_float:
+    if dtype.is_packed or not dtype.is_float:
         numbers = [stored_as(number, dtype) for number in numbers]
     with np.errstate(over="ignore"):
         return np.array(numbers, dtype.dtype).reshape(shape)
 
 
-class _Entries(MutableSequence[Any]):
+class Entries(MutableSequence[Any]):
     """The entries of one vector or matrix element, in its container's memory."""
 
-    def __init__(self, element: NDArray[Any], dtype: DType) -> None:
-        self._element = element
+    def __init__(
+        self, read: Callable[[], list[Any]], write: Callable[[int, Any], None], dtype: DType
+    ) -> None:
+        self._read = read
+        self._write = write
         self._dtype = dtype
 
     def __len__(self) -> int:
-        return self._element.size
+        return len(self._read())
 
     def __iter__(self) -> Iterator[Any]:
-        return map(_reported, self._element.ravel().tolist())
+        return map(_reported, self._read())
 
     def __getitem__(self, position: Any) -> Any:
         return list(self)[position]
 
     def __setitem__(self, position: Any, number: Any) -> None:
-        self._element.flat[position] = stored_as(as_number(number), self._dtype)
+        self._write(position, stored_as(as_number(number), self._dtype))
 
     def __delitem__(self, position: Any) -> NoReturn:
         raise InvalidTypeError("an element has a fixed number of entries")
@@ -158,6 +161,7 @@ class Container(TensorOwner):
     def __init__(self, element_type: Any) -> None:
         self.element_shape, self.dtype = split_type(element_type)
         self.element_type = matrix_type(self.element_shape, self.dtype)
+        self._compute = chosen_compute(element_type)
 
     @property
     def total_shape(self) -> Shape:
@@ -174,8 +178,13 @@ class Container(TensorOwner):
         return math.prod(self.element_shape) * self.dtype.itemsize
 
     @functools.cached_property
-    def _array(self) -> NDArray[Any]:
+    def _shared(self) -> NDArray[Any]:
         return self.tensor.numpy()
+
+    @property
+    def _array(self) -> NDArray[Any]:
+        """The memory itself, or if that is packed, a read-only copy."""
+        return self.tensor.numpy() if self.dtype.is_packed else self._shared
 
     def _recorded(self) -> Tensor:
         return _plait.capture(self.tensor)
@@ -190,9 +199,23 @@ class Container(TensorOwner):
         if is_recording():
             element = self._recorded()[index]
             return element if self.element_shape else ops.clone(element)
+        if self.dtype.is_packed:
+            return self._packed_element(self.tensor[(*index, ...)])
         if not self.element_shape:
             return _reported(self._array.item(index))
-        return Matrix.of(self.element_shape, _Entries(self._array[index], self.dtype), self.dtype)
+        shared = self._array[index]
+        entries = Entries(lambda: shared.ravel().tolist(), shared.flat.__setitem__, self.dtype)
+        return Matrix.of(self.element_shape, entries, self.dtype)
+
+    def _packed_element(self, element: Tensor) -> Any:
+        if not self.element_shape:
+            return element.item()
+
+        def write(position: int, number: Any) -> None:
+            element.flatten_()[position] = number
+
+        entries = Entries(lambda: element.numpy().ravel().tolist(), write, self.dtype)
+        return Matrix.of(self.element_shape, entries, self.dtype)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._write(self._index(key), self._element(value))
@@ -224,6 +247,8 @@ class Container(TensorOwner):
             raise KernelSyntaxError(f"this writes a {self._kind} from Python, so no kernel may")
         if _plait.is_recording():
             self._recorded()[(*index, ...)] = data
+        elif self.dtype.is_packed:
+            self.tensor[(*index, ...)] = data
         else:
             self._array[index] = data
 
@@ -238,6 +263,8 @@ class Container(TensorOwner):
                 f"to_numpy would give the {self._kind} as it was when the function was traced: "
                 "use ops.clone, which gives its value at that point of each call"
             )
+        if self.dtype.is_packed and dtype is None:
+            return self.tensor.to_numpy()
         return np.array(self._array, dtype, order="C")
 
     def from_numpy(self, arr: Any) -> None:
@@ -252,7 +279,7 @@ class Container(TensorOwner):
                 f"Mismatch shape: ti.{self._kind} shape {self.total_shape} does not match "
                 f"the array's shape {shape}"
             )
-        if is_recording():
+        if is_recording() or self.dtype.is_packed:
             self._write((), ops.cast(source, self.dtype).reshape(self.total_shape))
             return
         # NumPy leaves it open what a float beyond an integer's range becomes.
@@ -286,10 +313,13 @@ class Container(TensorOwner):
         return np.array(self._array, dtype) if copy else self._array.view()
 
     def __dlpack__(self, **options: Any) -> Any:
-        return _plait.share(self._array).__dlpack__(**options)
+        return self._exported().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _plait.share(self._array).__dlpack_device__()
+        return self._exported().__dlpack_device__()
+
+    def _exported(self) -> Tensor:
+        return self.tensor if self.dtype.is_packed else _plait.share(self._array)
 
 
 def to_torch(array: NDArray[Any], device: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,14 @@ _BY_NAME = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class Computed:
+    """A packed dtype, with the type that its author wants it loaded as."""
+
+    dtype: DType
+    compute: DType
+
+
 def default_fp() -> DType:
     return _config.config().default_fp
 
@@ -35,13 +44,17 @@ def default_ip() -> DType:
 
 def is_dtype(candidate: Any) -> bool:
     """Whether it names a scalar type in an annotation."""
-    return isinstance(candidate, DType) or any(candidate is kind for kind in (float, int, bool))
+    return isinstance(candidate, DType | Computed) or any(
+        candidate is kind for kind in (float, int, bool)
+    )
 
 
 def resolve_dtype(dtype: Any) -> DType:
     """The dtype for one of Plait's or NumPy's, or for `float`, `int` or `bool`."""
     if isinstance(dtype, DType):
         return dtype
+    if isinstance(dtype, Computed):
+        return dtype.dtype
     if dtype is float:
         return default_fp()
     if dtype is int:
@@ -55,10 +68,24 @@ def resolve_dtype(dtype: Any) -> DType:
     raise KernelTypeError(f"Invalid data type {dtype}")
 
 
+def compute_dtype(given: Any) -> DType:
+    """What a kernel loads a scalar type as. No value of a kernel is packed."""
+    if isinstance(given, Computed):
+        return given.compute
+    dtype = resolve_dtype(given)
+    if not dtype.is_packed:
+        return dtype
+    if dtype.is_float:
+        return f64 if default_fp() is f64 else f32
+    return (SIGNED if dtype.is_signed else UNSIGNED)[max(default_ip().bits, 32)]
+
+
 def short_name(dtype: DType) -> str:
     """As messages spell it: "f32", "u1"."""
     if dtype.is_bool:
         return "u1"
+    if dtype.is_packed:
+        return dtype.to_string()
     if dtype.is_float:
         return "bf16" if dtype is _plait.bfloat16 else f"f{dtype.bits}"
     return f"{'i' if dtype.is_signed else 'u'}{dtype.bits}"
@@ -88,6 +115,8 @@ def stored_as(number: bool | int | float, dtype: DType) -> bool | int | float:
     """The Python number that a variable of `dtype` holds once it is given `number`."""
     if dtype.is_bool:
         return bool(number)
+    if dtype.is_packed and (dtype.is_float or isinstance(number, float)):
+        return _plait.stored_as(float(number), dtype)
     if dtype.is_float:
         if dtype is f64:
             return float(number)

@@ -2,13 +2,10 @@
 
 from typing import Any, NoReturn
 
-from .._errors import Error, UnsupportedError
+from .._errors import CompilationError as CompilationError
 from .._errors import KernelAssertionError as KernelAssertionError
 from .._errors import KernelRuntimeError as KernelRuntimeError
-
-
-class CompilationError(Error):
-    """A kernel cannot be compiled. The message quotes the line."""
+from .._errors import UnsupportedError
 
 
 class KernelSyntaxError(CompilationError, SyntaxError):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn
 
 from plait._errors import InvalidTypeError, InvalidValueError
+from plait._plait import DType
 from plait._tensor import Tensor
 
 from . import _snode
@@ -56,7 +57,7 @@ class StructField(Field):
         super().__init__(name)
         self.field_dict: dict[str, Any] = {
             member: _unplaced(kind, name and f"{name}.{member}")
-            for member, kind in element_type.members.items()
+            for member, kind in element_type._members.items()
         }
         members = {member: part.element_type for member, part in self.field_dict.items()}
         self.element_type = StructType(members, element_type.methods, element_type.__name__)
@@ -81,6 +82,9 @@ class StructField(Field):
 
     def _tensors(self) -> list[Tensor]:
         return [tensor for part in self.field_dict.values() for tensor in part._tensors()]
+
+    def _scalar_dtypes(self) -> list[DType]:
+        return [dtype for part in self.field_dict.values() for dtype in part._scalar_dtypes()]
 
     def _place(self, parent: SNode, offset: Shape) -> None:
         super()._place(parent, offset)

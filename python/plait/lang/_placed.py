@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from plait import _plait
+from plait._plait import DType
 from plait._tensor import Tensor
 
 from . import _runtime, _snode
@@ -39,6 +41,8 @@ class Memory(NamedTuple):
             return self.whole
         if is_recording():
             return _plait.capture(self.whole)[(..., *self.entry)]
+        if self.whole.dtype.is_packed:
+            return self.whole[(..., *self.entry)]
         return _plait.share(self.array())
 
 
@@ -137,8 +141,11 @@ class _DenseField(Field, Container):
         return self._memory.tensor()
 
     @functools.cached_property
-    def _array(self) -> NDArray[Any]:
+    def _shared(self) -> NDArray[Any]:
         return self._memory.array()
+
+    def _scalar_dtypes(self) -> list[DType]:
+        return [self.dtype] * math.prod(self.element_shape)
 
     def _place(self, parent: SNode, offset: Shape) -> None:
         super()._place(parent, offset)
@@ -150,7 +157,7 @@ class _DenseField(Field, Container):
         if self._held is not None:
             _runtime.forget_users_of(self._held.whole)
         self._held = None
-        vars(self).pop("_array", None)
+        vars(self).pop("_shared", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         placed = None if self._node is None else (self.parent(), self.offset, self._array)
@@ -172,6 +179,7 @@ class _Component(ScalarField):
 
     def __init__(self, owner: MatrixField, entry: Shape) -> None:
         super().__init__(owner.dtype, owner.name and f"{owner.name}{list(entry)}")
+        self._compute = owner._compute
         self._owner = weakref.ref(owner)  # It holds its components.
         self._node, self._offset = owner._node, owner._offset
 

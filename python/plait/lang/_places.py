@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from plait._plait import DType
+from plait._plait import DType, ScalarOp, qint
 
 from ._compilation import Compilation, current
-from ._dtypes import i32, integer_range
+from ._dtypes import compute_dtype, i32, i64, integer_range
 from ._errors import KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix
 from ._positions import Shape
-from ._scalars import Expr, as_expr, cast, is_scalar
+from ._scalars import Expr, as_expr, cast, dtype_of, is_scalar, packed, unpacked
 from ._struct import Struct, members_of
 from ._types import StructType, matrix_type, split_type, type_name
 from ._values import convert, flatten, type_of
@@ -41,10 +41,42 @@ class Array:
     name: str = ""  # Of a local.
     is_private: bool = False  # Each turn of a parallel loop has its own.
     clamps: bool = False
+    compute: DType | None = None  # What a packed element is loaded as, if not the default.
 
     @functools.cached_property
     def id(self) -> int:
         return self.add()
+
+    @property
+    def value_dtype(self) -> DType:
+        return self.compute or compute_dtype(self.dtype)
+
+    def load(self, indices: Indices) -> Expr:
+        return self.value_of(self.compilation.builder.load(self.id, indices))
+
+    def store(self, indices: Indices, scalar: Expr) -> None:
+        self.compilation.builder.store(self.id, indices, self.element_for(scalar))
+
+    def atomic(self, op: ScalarOp, indices: Indices, scalar: Expr) -> Expr:
+        """Gives the old element."""
+        builder = self.compilation.builder
+        return self.value_of(builder.atomic(op, self.id, indices, self.element_for(scalar)))
+
+    def update(self, indices: Indices, change: Callable[[Expr], Expr]) -> Expr:
+        """As `atomic`, for any change to a packed element."""
+        return self.value_of(
+            exchange_until_done(
+                self, indices, lambda old: self.element_for(change(self.value_of(old)))
+            )
+        )
+
+    def value_of(self, element: int) -> Expr:
+        if self.dtype.is_packed:
+            return unpacked(element, self.value_dtype)
+        return Expr(element, self.dtype)
+
+    def element_for(self, scalar: Expr) -> int:
+        return packed(scalar, self.dtype) if self.dtype.is_packed else scalar.id
 
     @property
     def is_shared(self) -> bool:
@@ -60,6 +92,30 @@ class Array:
         self.id = compilation.builder.add_result(self.name, self.dtype, self.element_shape)
         self.is_local = False
         compilation.published[local] = self.id
+
+
+def exchange_until_done(array: Array, indices: Indices, change: Callable[[int], int]) -> int:
+    """Replaces an element with `change` of it, in one step, and gives what it was."""
+    builder = array.compilation.builder
+    bits = qint(array.dtype.bits, False) if array.dtype.is_packed else array.dtype
+    seen = builder.declare(array.dtype, (), "seen")
+    builder.store(seen, (), builder.load(array.id, indices))
+    builder.begin_loop()
+    old = builder.load(seen, ())
+    found = builder.exchange(array.id, indices, old, change(old))
+    builder.store(seen, (), found)
+    builder.begin_if(
+        builder.apply(ScalarOp.equal, [builder.bitcast(x, bits) for x in (old, found)])
+    )
+    builder.emit_break()
+    builder.end()
+    builder.end()
+    return builder.load(seen, ())
+
+
+def _whole(scalar: Any) -> DType:
+    """A type for an integer that loses none of a literal's low bits."""
+    return scalar.dtype if isinstance(scalar, Expr) else i64
 
 
 class Place:
@@ -87,7 +143,7 @@ class Place:
 
     @property
     def type(self) -> Any:
-        return matrix_type(self.shape, self.array.dtype)
+        return matrix_type(self.shape, self.array.value_dtype)
 
     def entries(self) -> Sequence[Indices]:
         """Row by row."""
@@ -103,15 +159,16 @@ class Place:
         entries = self.entries()
         return Place(self.array, (), shape, self.in_range, [entries[at] for at in positions])
 
-    def value_from(self, scalars: list[int]) -> Any:
-        dtype = self.array.dtype
-        if not self.shape:
-            return Expr(scalars[0], dtype)
-        return Matrix.of(self.shape, [Expr(scalar, dtype) for scalar in scalars])
+    def value_from(self, scalars: list[Expr]) -> Any:
+        return Matrix.of(self.shape, scalars) if self.shape else scalars[0]
 
     def scalars_for(self, value: Any) -> list[Expr]:
-        """One for each entry, of the array's dtype."""
+        """One for each entry, of the array's dtype, or if that is packed, of any."""
         dtype = self.array.dtype
+        if dtype.is_packed:
+            converted = flatten(convert(value, self.type))  # It checks the shape.
+            given = [value] * len(converted) if is_scalar(value) else flatten(value)
+            return [as_expr(x) if dtype_of(x).is_float else cast(x, _whole(x)) for x in given]
         if isinstance(value, int) and dtype.is_integer and int(value) not in integer_range(dtype):
             value = as_expr(value)  # A literal must fit one of the two types.
         if isinstance(value, Expr) and not self.shape:
@@ -119,12 +176,11 @@ class Place:
         return flatten(convert(value, self.type))
 
     def load(self) -> Any:
-        compilation, array = self.array.compilation, self.array.id
+        compilation, array = self.array.compilation, self.array
         if not self.in_range:
             compilation.open_guards()
             compilation.set_origin(self.origin)
-        load = compilation.builder.load
-        return self.value_from([load(array, indices) for indices in self.entries()])
+        return self.value_from([array.load(indices) for indices in self.entries()])
 
     def prepare_to_write(self) -> None:
         self.array.compilation.open_guards()
@@ -132,10 +188,9 @@ class Place:
             self.array.compilation.set_origin(self.origin)
 
     def store(self, value: Any) -> None:
-        compilation, array = self.array.compilation, self.array.id
         self.prepare_to_write()
         for indices, scalar in zip(self.entries(), self.scalars_for(value), strict=True):
-            compilation.builder.store(array, indices, scalar.id)
+            self.array.store(indices, scalar)
 
 
 class StructPlace:

@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from plait._errors import UnsupportedError
-
 from ._compilation import current
 from ._dtypes import i32, integer_range
-from ._errors import KernelSyntaxError, KernelTypeError
+from ._errors import CompilationError, KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix
 from ._scalars import Expr, as_number, cast, dtype_of, is_scalar, is_unknown, known
 
@@ -81,14 +79,14 @@ def loop_config(
 ) -> None:
     """Applies to the next `for`. `serialize` and `parallelize=1` run its turns in order.
 
+    With `bit_vectorize`, it is an error unless the loop becomes logic on whole words of bits.
     The other settings are hints, and the compiler makes its own choice.
     """
     position = current("`ti.loop_config`").position
     for name, size in (("block_dim", block_dim), ("parallelize", parallelize)):
         if size is not None and not isinstance(size, (int, np.integer)):
             raise KernelTypeError(f"`{name}` must be an integer that is known at compile time")
-    if bit_vectorize:
-        raise UnsupportedError("`bit_vectorize` needs quantised fields, which are not supported")
+    position.in_words = bool(bit_vectorize)
     position.serialize = bool(serialize) or parallelize == 1
 
 
@@ -109,8 +107,11 @@ def loop_over(bounds: Sequence[tuple[Any, Any]]) -> Iterator[list[Expr]]:
     compilation = current()
     compilation.open_guards()
     parallel = next_loop_is_parallel()
-    compilation.position.serialize = False
+    in_words = compilation.position.in_words
+    compilation.position.serialize = compilation.position.in_words = False
+    if in_words and not parallel:
+        raise CompilationError("`bit_vectorize` needs a loop at the top level, whose turns are parallel")
     ids = [_as_bound(bound) for pair in bounds or [(0, 1)] for bound in pair]
-    variables = compilation.builder.begin_for(ids, parallel)
+    variables = compilation.builder.begin_for(ids, parallel, in_words)
     with compilation.block(parallel):
         yield [Expr(variable, i32) for variable in variables[: len(bounds)]]

@@ -15,6 +15,7 @@ import numpy as np
 from plait._plait import DType, ScalarOp
 
 from ._dtypes import (
+    compute_dtype,
     default_fp,
     default_ip,
     f16,
@@ -108,6 +109,8 @@ def dtype_of(scalar: Any) -> DType:
 def constant(number: Number, dtype: DType) -> Expr:
     """Rounds or wraps `number` to `dtype`."""
     number = stored_as(number, dtype)
+    if dtype.is_packed:
+        return constant(number, compute_dtype(dtype))
     return Expr(builder().constant(number, dtype), dtype, number)
 
 
@@ -144,7 +147,21 @@ def cast(value: Any, dtype: Any) -> Expr:
         return scalar
     if scalar.constant is not None:
         return constant(scalar.constant, dtype)
+    if dtype.is_packed:
+        return unpacked(packed(scalar, dtype), compute_dtype(dtype))
     return Expr(builder().cast(scalar.id, dtype), dtype)
+
+
+def packed(value: Any, dtype: DType) -> int:
+    """The id of a scalar as a packed dtype, which is only for storing."""
+    if not isinstance(value, Expr) or value.constant is not None:
+        return builder().constant(stored_as(as_number(known(value)), dtype), dtype)
+    return builder().cast(value.id, dtype)
+
+
+def unpacked(id: int, compute: DType) -> Expr:
+    """The reverse, for computing with."""
+    return Expr(builder().cast(id, compute), compute)
 
 
 def typed(scalar: Any, dtype: DType) -> Any:

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import math
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, Self
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._plait import DType
 
 from ._container import MOST_EXTENT
 from ._errors import KernelRuntimeError, refuse_differentiation
 from ._matrix import Matrix, Vector
 from ._positions import Shape
+from ._quant import Word
 
 _MOST_AXES = 12
 
@@ -54,6 +57,10 @@ class Placeable(abc.ABC):
     def _place(self, parent: SNode, offset: Shape) -> None: ...
 
     @abc.abstractmethod
+    def _scalar_dtypes(self) -> list[DType]:
+        """Of each scalar of one element."""
+
+    @abc.abstractmethod
     def _destroy(self) -> None: ...
 
 
@@ -74,6 +81,7 @@ class SNode:
         self._parent = parent
         self._kind = kind
         self._extents = extents  # By the axis's number, with the levels above multiplied in.
+        self._word: Word | None = None  # Of a `quant_array`.
         self._tree: SNodeTree | None = None if parent is None else parent._tree
         self.shape: Shape = tuple(extent for _, extent in sorted(extents.items()))
 
@@ -86,6 +94,8 @@ class SNode:
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
         """A level below this one. One extent serves for all of `axes`."""
         self._check_open()
+        if self._word is not None:
+            raise KernelRuntimeError("a quant_array holds fields, and no further level")
         if not isinstance(axes, list | tuple) or not all(isinstance(a, Axis) for a in axes):
             raise InvalidTypeError(f"axes must be such as ti.i or ti.ij, but are {axes!r}")
         sizes = integers(dimensions, "a field's shape")
@@ -116,7 +126,14 @@ class SNode:
         for start, extent in zip(first, self.shape, strict=True):
             if not -MOST_EXTENT <= start <= MOST_EXTENT - extent:
                 raise KernelRuntimeError(f"the offset {start} takes indices beyond 32 bits")
-        for field in list(_placeables(args)):
+        fields = list(_placeables(args))
+        if self._word is not None and self._parent is not None:
+            dtypes = [dtype for field in fields for dtype in field._scalar_dtypes()]
+            for dtype in dtypes:
+                self._word.check_holds(dtype)
+            cells = math.prod(self.shape) // math.prod(self._parent.shape)
+            self._word.take([dtype.bits for dtype in dtypes], cells)
+        for field in fields:
             field._place(self, first)
             self._adopt(field)
         return self
@@ -141,8 +158,12 @@ class SNode:
     def dynamic(self, *arguments: Any, **options: Any) -> NoReturn:
         refuse_sparse("dynamic")
 
-    def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse_sparse("quant_array")
+    def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> SNode:
+        """A last level, whose quantised elements must fit a word of `max_num_bits` together."""
+        word = Word("quant_array", max_num_bits)
+        level = self.dense(axes, dimensions)
+        level._kind, level._word = "quant_array", word
+        return level
 
     lazy_grad = lazy_dual = refuse_differentiation
 

@@ -15,7 +15,7 @@ from typing import Any
 from plait._errors import InvalidValueError
 from plait._plait import DType
 
-from ._dtypes import resolve_dtype, short_name
+from ._dtypes import Computed, resolve_dtype, short_name
 from ._errors import ArgumentTypeError, KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix, as_matrix
 from ._positions import Shape
@@ -235,6 +235,12 @@ def split_type(element_type: Any) -> tuple[Shape, DType]:
     if isinstance(element_type, MatrixType):
         return resolve_type(element_type).get_shape(), element_type.dtype
     return (), resolve_dtype(element_type)
+
+
+def chosen_compute(element_type: Any) -> DType | None:
+    """The `compute` that a quantised scalar, vector or matrix type was given."""
+    scalar = element_type._dtype if isinstance(element_type, MatrixType) else element_type
+    return scalar.compute if isinstance(scalar, Computed) else None
 
 
 def type_name(element_type: Any) -> str:

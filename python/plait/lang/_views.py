@@ -134,6 +134,7 @@ class FieldView(View):
             current().builder.add_operand, name, dtype, (*self._shape, *shape), self._offset
         )
         array = _operand(FieldOperand(field), dtype, shape, add)
+        array.compute = getattr(field, "_compute", None)
         super().__init__(Place(array, (), shape, in_range=True), len(self._shape))
 
     def bounds(self) -> list[tuple[Any, Any]]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from plait._errors import UnsupportedError
 from plait._plait import DType
 
 from ._dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from ._quant import quant
 from ._types import MatrixType, NdarrayType, RefType, StructType, Template, VectorType
 
 __all__ = [
@@ -61,13 +61,3 @@ def is_signed(dtype: Any) -> bool:
 
 def is_tensor(dtype: Any) -> bool:
     return isinstance(dtype, MatrixType)
-
-
-class quant:
-    """The types of packed fields, which are not supported."""
-
-    @staticmethod
-    def _refuse(*arguments: Any, **options: Any) -> Any:
-        raise UnsupportedError("quantised types are not supported")
-
-    int = fixed = float = _refuse

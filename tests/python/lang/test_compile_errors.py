@@ -153,10 +153,10 @@ MISTAKES = [
     ("b = x.nothing", "x.nothing", OTHER, "AttributeError"),
     ("endless(n)", "endless(n)", OTHER, "`ti.real_func` recurses at run time"),
     (
-        "ti.loop_config(bit_vectorize=True)",
-        "ti.loop_config(bit_vectorize=True)",
-        plait.UnsupportedError,
-        "not supported",
+        "ti.loop_config(bit_vectorize=True, serialize=True)\nfor i in a:\n    pass",
+        "for i in a:",
+        OTHER,
+        "`bit_vectorize` needs a loop at the top level",
     ),
 ]
 

@@ -97,7 +97,7 @@ def test_invalid_layouts():
         ti.root.dense(ti.ij, (1, 2, 3))
     with raises(RuntimeError, r"below 2\*\*31"):
         ti.root.dense(ti.i, 2**16).dense(ti.i, 2**15)
-    for level in ("pointer", "bitmasked", "dynamic", "quant_array"):
+    for level in ("pointer", "bitmasked", "dynamic"):
         with raises(NotImplementedError, f"`{level}` is not supported"):
             getattr(ti.root, level)(ti.i, 4)
 

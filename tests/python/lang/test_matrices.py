@@ -240,7 +240,6 @@ def test_kinds_of_type():
         (lambda: ti.types.vector(0, float), ti.KernelTypeError, "at least 1"),
         (lambda: ti.types.vector()(1), ti.KernelTypeError, "give it sizes and a dtype"),
         (lambda: ti.types.ndarray(boundary="wrap"), ValueError, "boundary must be"),
-        (lambda: ti.types.quant.int(5), NotImplementedError, "not supported"),
     ],
 )
 def test_mistakes(mistake, error, message):

@@ -11,6 +11,7 @@ from tests.python.oracle import (
     library,
     networks,
     ordering,
+    quantization,
     reductions,
     resampling,
     segments,
@@ -23,7 +24,7 @@ from tests.python.support import BOOL, DTYPES, raises
 
 CASES = elementwise.CASES | structural.CASES | reductions.CASES | networks.CASES
 CASES |= writes.CASES | ordering.CASES | library.CASES | resampling.CASES | training.CASES
-CASES |= segments.CASES
+CASES |= segments.CASES | quantization.CASES
 VIEWS = structural.VIEWS | writes.VIEWS | library.VIEWS
 TWINS = [name + "_" for name in CASES if hasattr(ops, name + "_")]
 DEVICE = "reference"
@@ -103,6 +104,8 @@ class Checks:
 
         with self.ir.main_graph:
             x, results = self.apply(arguments, keywords)
+            if isinstance(results, plait.Quantized):
+                results = [part for part in results[:3] if part is not None]
             results = results if isinstance(results, list | tuple) else [results]
             for result, value in zip(results, expected, strict=True):
                 assert self.writes or result.is_aliased == self.name.endswith("_")

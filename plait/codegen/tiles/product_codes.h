@@ -1,0 +1,63 @@
+// The right operand of a product, where it is fixed and made of integer codes of up to 8 bits.
+//
+// The codes are packed, not their values. A block of a panel is some *segments*, each of terms that
+// share their scales: first those, then any zero points, and then a stream of codes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "plait/codegen/tiles/code_stream.h"
+#include "plait/codegen/tiles/panels.h"
+#include "plait/codegen/tiles/product_plan.h"
+
+namespace plait::codegen {
+
+class CodedOperand {
+ public:
+  using Register = loops::Register;
+
+  // It comes between the kernel's inputs and its outputs, since it adds a packing to `result`.
+  CodedOperand(TileEmitter& out, const Anchored& anchored, const ProductPlan& plan,
+               TiledKernel& result);
+
+  int buffer() const { return buffer_; }
+  // Where a block of a panel starts. The next panel's follows it.
+  Dim start_of(const Dim& batch, const Dim& block, const Dim& panel) const;
+
+  // Stores the values of the block at `start`.
+  void decode(const Dim& start, const DepthBlock& block, const Rows& to);
+  // Adds the products of a few rows with it to `sums`, and stores no value. `left` gives an element
+  // in every lane, and counts terms from the block's first.
+  using Left = std::function<Register(int row, const Dim& term)>;
+  void multiply(const Dim& start, const DepthBlock& block, int rows, const Left& left,
+                const Rows& sums);
+
+ private:
+  struct Segment {
+    Dim start;
+    Dim first;  // Among the block's terms.
+    int64_t terms;
+  };
+  // Gives a code less its zero point. Terms count from the cycle's first.
+  using Steps = std::function<Register(int term, int vector)>;
+  using Cycle = std::function<void(const Dim& first, int terms, const Steps& steps)>;
+
+  Packing pack(const Anchored& anchored) const;
+  void for_each_segment(const Dim& start, const DepthBlock& block,
+                        const std::function<void(const Segment&)>& visit);
+  void for_each_cycle(const Segment& segment, int least_fields, const Cycle& cycle);
+  Register scale(const Segment& segment, int vector);
+
+  TileEmitter& out_;
+  const ProductPlan& plan_;
+  const Codes& codes_;
+  CodeStream stream_;
+  // Zero points like the codes are a word of fields, and any others are floats.
+  bool has_coded_zeros_, has_float_zeros_;
+  int64_t header_size_, segment_size_;
+  int buffer_;
+};
+
+}  // namespace plait::codegen

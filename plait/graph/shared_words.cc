@@ -1,0 +1,116 @@
+// Tensors with data whose elements share words, so have no addresses of their own.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "plait/core/codes.h"
+#include "plait/core/error.h"
+#include "plait/graph/layout.h"
+
+namespace plait {
+namespace {
+
+// Calls `move(words, first, stride, codes)` for runs that cover the elements from `position` on.
+template <typename Code, typename Move>
+void for_each_run(const TensorData& data, int64_t position, std::span<Code> codes, Move move) {
+  const DType dtype = data.type.dtype;
+  if (data.joint != nullptr) {
+    for (size_t i = 0; i < codes.size(); ++i) {
+      const Cell cell = cell_of(data, position + static_cast<int64_t>(i));
+      move(dtype, cell.word, cell.slot, 1, codes.subspan(i, 1));
+    }
+    return;
+  }
+  if (data.layout.is_row_major()) return move(dtype, data.origin, data.first + position, 1, codes);
+  const Shape& shape = data.type.shape;
+  const int64_t row = shape.back().value(), stride = data.layout.strides(shape).back();
+  while (!codes.empty()) {
+    const auto length = std::min(codes.size(), static_cast<size_t>(row - position % row));
+    move(dtype, data.origin, data.first + data.layout.offset(shape, position), stride,
+         codes.first(length));
+    codes = codes.subspan(length);
+    position += static_cast<int64_t>(length);
+  }
+}
+
+// Clears the bits that are in no code, so that equal tensors have equal bytes.
+void copy_whole_words(const TensorData& from, const TensorData& to) {
+  const DType dtype = to.type.dtype;
+  const auto ones = [&](int64_t codes) { return ~uint32_t{0} >> (32 - codes * dtype.bits()); };
+  const int64_t count = to.type.shape.numel().value();
+  const int64_t whole = count / dtype.per_word(), rest = count % dtype.per_word();
+  const auto* source = reinterpret_cast<const uint32_t*>(from.origin);
+  auto* target = reinterpret_cast<uint32_t*>(to.origin);
+  const uint32_t used = ones(dtype.per_word());
+  for (int64_t i = 0; i < whole; ++i) target[i] = source[i] & used;
+  if (rest > 0) target[whole] = source[whole] & ones(rest);
+}
+
+}  // namespace
+
+bool fills_words(const TensorData& data) {
+  return data.joint == nullptr && data.layout.is_row_major() && data.first == 0 &&
+         !data.shares_last_word;
+}
+
+void read_codes(const TensorData& data, int64_t position, std::span<uint32_t> codes) {
+  for_each_run(data, position, codes, load_codes);
+}
+
+void write_codes(const TensorData& data, int64_t position, std::span<const uint32_t> codes) {
+  for_each_run(data, position, codes, store_codes);
+}
+
+void copy_codes(const TensorData& from, const TensorData& to) {
+  if (fills_words(from) && fills_words(to)) return copy_whole_words(from, to);
+  std::array<uint32_t, kCodesAtOnce> room;  // NOLINT(*-member-init)
+  const int64_t count = to.type.shape.numel().value();
+  for (int64_t done = 0; done < count; done += kCodesAtOnce) {
+    const auto codes = std::span(room).first(std::min(kCodesAtOnce, count - done));
+    read_codes(from, done, codes);
+    write_codes(to, done, codes);
+  }
+}
+
+Tensor Tensor::codes() const {
+  const DType held_as = dtype().code();
+  if (!dtype().shares_words()) {
+    const Tensor whole = contiguous();
+    return Tensor(std::make_shared<const TensorData>(TensorType{held_as, shape()}, whole.storage(),
+                                                     Layout(), whole.raw_data()));
+  }
+  Tensor result = empty({held_as, shape()});
+  std::array<uint32_t, kCodesAtOnce> room;  // NOLINT(*-member-init)
+  const int64_t count = numel().value();
+  for (int64_t done = 0; done < count; done += kCodesAtOnce) {
+    const auto some = std::span(room).first(std::min(kCodesAtOnce, count - done));
+    read_codes(held(), done, some);
+    held_as.bytes() == 1 ? (void)std::ranges::copy(some, result.data<uint8_t>() + done)
+                         : (void)std::ranges::copy(some, result.data<uint16_t>() + done);
+  }
+  return result;
+}
+
+Tensor tensor_from_codes(const Tensor& codes, DType dtype) {
+  if (codes.dtype() != dtype.code()) {
+    fail(ErrorKind::kType, "the codes of ", dtype, " are ", dtype.code(), ", but these are ",
+         codes.dtype());
+  }
+  const Tensor source = codes.contiguous();
+  if (!dtype.shares_words()) {
+    return Tensor(std::make_shared<const TensorData>(
+        TensorType{dtype, codes.shape()}, source.storage(), Layout(), source.raw_data()));
+  }
+  Tensor result = Tensor::empty({dtype, codes.shape()});
+  std::array<uint32_t, kCodesAtOnce> room;  // NOLINT(*-member-init)
+  const int64_t count = codes.numel().value();
+  for (int64_t done = 0; done < count; done += kCodesAtOnce) {
+    const int64_t some = std::min(kCodesAtOnce, count - done);
+    dtype.bytes() == 1 ? std::copy_n(source.data<const uint8_t>() + done, some, room.begin())
+                       : std::copy_n(source.data<const uint16_t>() + done, some, room.begin());
+    write_codes(result.held(), done, std::span(room).first(some));
+  }
+  return result;
+}
+
+}  // namespace plait

@@ -1,0 +1,379 @@
+// The loop becomes `tiles { rows { cells { body } } }`, all parallel. Before it come, where they
+// are needed, a stage that copies the masks which it changes, and one that activates the blocks
+// which it is sure to write and reports what it is sure to miss. All three see the same count.
+#include "plait/lang/levels/loops.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace plait::lang::levels {
+namespace {
+
+using Access = Tiling::Access;
+
+int64_t floor_remainder(int64_t a, int64_t b) { return (a % b + b) % b; }
+
+class TiledLoop {
+ public:
+  TiledLoop(Accesses& lowering, Instruction& loop, const Node& node)
+      : lowering_(lowering),
+        addressing_(lowering.addressing()),
+        pen_(addressing_.pen()),
+        loop_(loop),
+        node_(node),
+        tiling_(lowering, loop, node),
+        tile_(tiling_.tile),
+        last_(node.rank() - 1) {}
+
+  void write() {
+    if (node_.pointer != nullptr) count_ = addressing_.count_of(*node_.pointer);
+    for (const Node* level : {tiling_.tile_mask, tiling_.cell_mask}) {
+      if (level != nullptr) masks_[level] = &mask_to_visit(*level);
+    }
+    write_preparations();
+    for_tiles(loop_.in_words, [&] { write_cells(); });
+  }
+
+ private:
+  // Where an access goes along one axis, for some or all of the tile's cells.
+  struct Reach {
+    Integer index;                 // Of a cell of the block that it reaches.
+    std::optional<Integer> valid;  // Whether that is in range, unless it must be.
+  };
+
+  std::vector<Pen::Turns> slots() {
+    if (!count_) return {};
+    return {{pen_.constant(0), *count_}};
+  }
+
+  // As in Taichi, a loop does not visit the cells that it activates.
+  const Store& mask_to_visit(const Node& level) {
+    if (!tiling_.grows(level)) return *level.entries;
+    pen_.for_each(slots(), true, [&](const Integers& turn) {
+      const Slot slot = turn.empty() ? Slot() : turn[0] + 1;
+      pen_.for_each(pen_.turns_of(level.entries->block()), true, [&](const Integers& at) {
+        const Integer active = pen_.load(addressing_.array_of(*level.entries), with_slot(slot, at));
+        pen_.store(addressing_.array_of(*level.visits), with_slot(slot, at), active);
+      });
+    });
+    return *level.visits;
+  }
+
+  // `at` counts within the block.
+  void if_visited(const Node* level, const Integers& at, const Pen::Statements& body) {
+    if (level == nullptr) return body();
+    pen_.when(addressing_.is_marked(Cell{&node_, at}.above(*level), slot_, *masks_.at(level)), body);
+  }
+
+  // A loop over those of `extents` that are above 1, after `axes`.
+  void for_box(std::vector<Pen::Turns> axes, const Ints& extents, bool in_words,
+               const std::function<void(const Integers&)>& body) {
+    const size_t given = axes.size();
+    for (const int64_t extent : extents) {
+      if (extent > 1) axes.push_back({pen_.constant(0), pen_.constant(extent)});
+    }
+    const auto with_zeros = [&](Integers at) {
+      for (size_t i = 0; i < extents.size(); ++i) {
+        if (extents[i] == 1) at.insert(at.begin() + std::ptrdiff_t(given + i), pen_.constant(0));
+      }
+      body(at);
+    };
+    pen_.for_each(axes, true, with_zeros, in_words);
+  }
+
+  void for_tiles(bool in_words, const Pen::Statements& body) {
+    const Node* pointer = node_.pointer;
+    Ints tiles = node_.cells_in(pointer);
+    for (int i = 0; i <= last_; ++i) tiles[i] /= tile_[i];
+    std::vector<Pen::Turns> outer = slots();
+    // The body may continue, so there must be a loop.
+    if (outer.empty() && std::ranges::max(tiles) == 1) outer = pen_.turns_of({1});
+    for_box(outer, tiles, in_words, [&](const Integers& at) {
+      number_.assign(at.end() - node_.rank(), at.end());
+      corner_.clear();
+      for (int i = 0; i <= last_; ++i) corner_.push_back(number_[i] * tile_[i]);
+      if (pointer != nullptr) slot_ = at[0] + 1;
+      if_visited(tiling_.tile_mask, corner_, [&] {
+        if (pointer == nullptr) return body();
+        const Integer owner = pen_.load(addressing_.array_of(*pointer->owners), {*slot_});
+        const Integers block = addressing_.cell_of(*pointer, owner).index;
+        for (int i = 0, own = 0; i <= last_; ++i) {
+          if (pointer->axes.contains(node_.axes[i]))
+            number_[i] = block[own++] * tiles[i] + number_[i];
+        }
+        body();
+      });
+    });
+  }
+
+  bool may_leave(const Access& access, int axis) const {
+    const auto [by, wraps] = (*access.shifts)[axis];
+    return !wraps && (by < 0 || by + node_.shape[axis] > access.node().shape[axis]);
+  }
+
+  // An access whose offset is no multiple of the tile spans two tiles along that axis.
+  int64_t excess(const Access& access, int axis) const {
+    return floor_remainder((*access.shifts)[axis].by, tile_[axis]);
+  }
+  int sides(const Access& access, int axis) const { return excess(access, axis) == 0 ? 1 : 2; }
+
+  Integer tile_reached(const Access& access, int axis, int side) {
+    const auto [by, wraps] = (*access.shifts)[axis];
+    const Integer number = number_[axis] + ((by - excess(access, axis)) / tile_[axis] + side);
+    return wraps ? number % (node_.shape[axis] / tile_[axis]) : number;
+  }
+
+  Reach reach(const Access& access, int axis, Integer index) const {
+    if (!may_leave(access, axis)) return {index, std::nullopt};
+    return {index, index.within(access.node().shape[axis])};
+  }
+  Reach reach_by_tile(const Access& access, int axis, int side) {
+    return reach(access, axis, tile_reached(access, axis, side) * tile_[axis]);
+  }
+
+  // Within the block of its first side.
+  Integer index_in_block(const Access& access, int axis) {
+    const int64_t tiles = access.node().cells_in(access.node().pointer)[axis] / tile_[axis];
+    return tile_reached(access, axis, 0) % tiles * tile_[axis] + excess(access, axis) + cell_[axis];
+  }
+
+  // The block that an access reaches, with `activates`, for writing.
+  Integer slot_for(const Access& access, const std::vector<Reach>& axes, bool activates,
+                   std::optional<Integer> wanted = std::nullopt) {
+    const Node& pointer = *access.node().pointer;
+    Cell cell{&access.node(), {}};
+    for (const Reach& axis : axes) cell.index.push_back(axis.index);
+    const bool is_own = &pointer == node_.pointer && tiling_.is_covered(access, pointer);
+    Integer slot = is_own ? *slot_ : *addressing_.slot_of(cell, &pointer);
+    for (const Reach& axis : axes) {
+      if (axis.valid) slot = pen_.select(*axis.valid, slot, slot.like(access.activates() ? -1 : 0));
+    }
+    if (!activates) return slot;
+    const std::string origin = pen_.code().sites[access.instruction->site].origin;
+    return addressing_.activated(cell, slot, wanted, origin);
+  }
+
+  void activate_corners(const Access& access, std::vector<Reach> axes) {
+    const auto axis = static_cast<int>(axes.size());
+    if (axis > last_) return void(slot_for(access, axes, true));
+    for (int side = 0; side < sides(access, axis); ++side) {
+      axes.push_back(reach_by_tile(access, axis, side));
+      activate_corners(access, axes);
+      axes.pop_back();
+    }
+  }
+
+  bool may_leave(const Access& access) const {
+    return std::ranges::any_of(Ints::range(0, node_.rank()), [&](int64_t axis) {
+      return may_leave(access, static_cast<int>(axis));
+    });
+  }
+
+  // For the whole tile.
+  void report_misses(const Access& access) {
+    Integer misses = pen_.truth(false);
+    Integers indices;
+    for (int axis = 0; axis <= last_; ++axis) {
+      const auto [by, wraps] = (*access.shifts)[axis];
+      const int64_t extent = access.node().shape[axis];
+      const Integer first = number_[axis] * tile_[axis] + by, last = first + (tile_[axis] - 1);
+      if (!wraps) misses = misses | (first < 0) | last.at_least(extent);
+      indices.push_back(wraps ? first % extent : pen_.select(last < extent, first, last));
+    }
+    pen_.when(misses, [&] {
+      for (const size_t entry : Ints::range(0, std::ssize(access.stand_in->field->element)))
+        indices.push_back(pen_.constant(lowering_.entry_of(*access.instruction, entry)));
+      lowering_.report(*access.instruction, indices);
+    });
+  }
+
+  void write_preparations() {
+    using Key = std::pair<const Node*, Shifts>;
+    std::set<Key> activated, checked;
+    std::vector<const Access*> writes, misses;
+    for (const Access& access : tiling_.accesses) {
+      if (!access.tiled) continue;
+      const Key key(&access.node(), *access.shifts);
+      if (access.early && activated.insert(key).second) writes.push_back(&access);
+      if (access.always && may_leave(access) && checked.insert(key).second)
+        misses.push_back(&access);
+    }
+    if (writes.empty() && misses.empty()) return;
+    for_tiles(false, [&] {
+      for (const Access* access : misses) report_misses(*access);
+      for (const Access* access : writes) activate_corners(*access, {});
+    });
+  }
+
+  // What the body adds to the start of a tile or a row comes before the loops within it.
+  void write_cells() {
+    pen_.append(with_start(tile_start_, [&] {
+      for_box({}, std::vector(tile_.begin(), tile_.end() - 1), loop_.in_words, [&](Integers row) {
+        pen_.append(with_start(row_start_, [&] {
+          cell_ = std::move(row);
+          write_row();
+        }));
+      });
+    }));
+  }
+
+  void write_row() {
+    cell_.push_back(pen_.constant(0));
+    const auto write_cell = [&](const Integers& column) {
+      cell_.back() = column[0];
+      write_body();
+    };
+    if (node_.kind != Node::Kind::kDynamic)
+      return for_box({}, {tile_[last_]}, loop_.in_words, write_cell);
+    // Most of a list's cells are usually beyond its end.
+    const Integer length = addressing_.length_of({&node_, in_block()}, slot_, *masks_.at(&node_));
+    pen_.for_each({{pen_.constant(0), (length - corner_.back()).clamped(0, tile_.back())}}, true,
+                  write_cell, loop_.in_words);
+  }
+
+  Integers in_block() const {
+    Integers index;
+    for (int i = 0; i <= last_; ++i) index.push_back(corner_[i] + cell_[i]);
+    return index;
+  }
+
+  Block with_start(Block& start, const Pen::Statements& rest) {
+    std::ranges::move(pen_.collect(rest), std::back_inserter(start));
+    return std::move(start);
+  }
+
+  void write_body() {
+    for (int i = 0; i <= last_; ++i)
+      pen_.writer().rename((number_[i] * tile_[i] + cell_[i]).id, loop_.results[i]);
+    if_visited(node_.kind == Node::Kind::kDynamic ? nullptr : tiling_.cell_mask, in_block(), [&] {
+      lowering_.lower(loop_.body, [&](Instruction& instruction) {
+        const Access* access = tiling_.find(instruction);
+        if (access == nullptr) return false;
+        if (access->tiled) {
+          write_access(*access);
+        } else {
+          lowering_.lower_access(
+              instruction, [&](const Node& level) { return tiling_.is_covered(*access, level); });
+        }
+        return true;
+      });
+    });
+  }
+
+  void report_miss(const Access& access) {
+    const Instruction& original = *access.instruction;
+    Integers indices;
+    Integer in_range = pen_.truth(true);
+    for (int axis = 0; axis < pen_.code().arrays[original.array].rank(); ++axis) {
+      indices.push_back(pen_.value(original.operands[axis]));
+      if (axis <= last_ && may_leave(access, axis))
+        in_range = in_range & indices.back().within(access.node().shape[axis]);
+    }
+    pen_.when(!in_range, [&] { lowering_.report(original, indices); });
+  }
+
+  // Along the last axis, each side is an access that is out of range for the other's cells.
+  void write_access(const Access& access) {
+    const Node& target = access.node();
+    const Ints block = target.cells_in(target.pointer);
+    const bool is_unsettled = tiling_.is_unsettled(access);
+    if (!access.always && may_leave(access)) report_miss(access);
+    std::vector<int> results;
+    const Integer column = index_in_block(access, last_);
+    for (int side = 0; side < sides(access, last_); ++side) {
+      const Integer own_column = column - side * block[last_];
+      std::optional<Integer> on_side;
+      if (sides(access, last_) > 1) on_side = own_column.within(block[last_]);
+      Integers at;
+      Slot slot;
+      const auto find_block = [&] {
+        std::vector<Reach> axes;
+        for (int axis = 0; axis < last_; ++axis) {
+          axes.push_back(sides(access, axis) == 1 ? reach_by_tile(access, axis, 0)
+                                                  : reach(access, axis, row_reached(access, axis)));
+        }
+        axes.push_back(reach_by_tile(access, last_, side));
+        slot = slot_for(access, axes, is_unsettled && access.activates(), on_side);
+      };
+      const bool by_row = std::ranges::any_of(Ints::range(0, last_), [&](int64_t axis) {
+        return sides(access, static_cast<int>(axis)) > 1;
+      });
+      is_unsettled ? find_block() : pen_.into(by_row ? row_start_ : tile_start_, true, find_block);
+      for (int axis = 0; axis < last_; ++axis) {
+        at.push_back(sides(access, axis) == 1 ? index_in_block(access, axis)
+                                              : row_reached(access, axis) % block[axis]);
+      }
+      at.push_back(own_column);
+      if (access.activates()) on_side ? pen_.when(*on_side, [&] { mark(access, *slot, at); })
+                                      : mark(access, *slot, at);
+      results.push_back(write_side(access, with_slot(slot, at)));
+    }
+    if (!access.instruction->results.empty())
+      pen_.writer().rename(merged(results, column, block[last_]), access.instruction->results[0]);
+  }
+
+  Integer row_reached(const Access& access, int axis) {
+    const auto [by, wraps] = (*access.shifts)[axis];
+    const Integer row = number_[axis] * tile_[axis] + cell_[axis] + by;
+    return wraps ? row % node_.shape[axis] : row;
+  }
+
+  void mark(const Access& access, Integer slot, const Integers& at) {
+    for (const Node* level : access.node().masks()) {
+      if (!tiling_.is_covered(access, *level))
+        addressing_.mark(Cell{&access.node(), at}.above(*level), slot);
+    }
+  }
+
+  // Gives its result, if it has one.
+  int write_side(const Access& access, const Integers& place) {
+    Instruction side = *access.instruction;
+    side.operands = ids_of(place);
+    side.operands.insert(side.operands.end(), access.instruction->operands.begin() + node_.rank(),
+                         access.instruction->operands.end());
+    side.array = addressing_.array_of(*access.stand_in->field);
+    side.site = -1;
+    if (!side.results.empty())
+      return pen_.writer().define(std::move(side), access.stand_in->field->dtype);
+    pen_.emit(std::move(side));
+    return -1;
+  }
+
+  // The side that is out of range has given 0.
+  int merged(const std::vector<int>& results, Integer column, int64_t extent) {
+    if (results.size() == 1) return results[0];
+    Writer out = pen_.writer();
+    const DType dtype = pen_.code().values[results[0]], wide = dtype.arithmetic();
+    const int first = out.cast(results[0], wide), second = out.cast(results[1], wide);
+    return out.cast(dtype.is_float()
+                        ? out.apply(ScalarOp::kSelect, {(column < extent).id, first, second})
+                        : out.apply(ScalarOp::kOr, {first, second}),
+                    dtype);
+  }
+
+  Accesses& lowering_;
+  Addressing& addressing_;
+  Pen& pen_;
+  Instruction& loop_;
+  const Node& node_;
+  const Tiling tiling_;
+  const Ints& tile_;
+  const int last_;  // Of the axes.
+  std::optional<Integer> count_;
+  std::map<const Node*, const Store*> masks_;
+
+  // Of the tile that is being written: its block's slot, its first cell within that block, its
+  // number along each axis of the field, and the present cell within it.
+  Slot slot_;
+  Integers corner_, number_, cell_;
+  Block tile_start_, row_start_;
+};
+
+}  // namespace
+
+void lower_parallel_loop(Accesses& lowering, Instruction& loop, const Node& node) {
+  TiledLoop(lowering, loop, node).write();
+}
+
+}  // namespace plait::lang::levels

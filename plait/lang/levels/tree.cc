@@ -1,0 +1,143 @@
+#include "plait/lang/levels/tree.h"
+
+#include <algorithm>
+
+#include "plait/core/error.h"
+#include "plait/graph/builder.h"
+#include "plait/graph/inference.h"
+#include "plait/graph/lang/code.h"
+#include "plait/graph/reserved.h"
+
+namespace plait::lang::levels {
+namespace {
+
+// What one pool reserves at most, unless its level is given a capacity. A process has address space
+// for some two thousand such.
+constexpr double kMostPoolBytes = 0x1p36;
+
+double count_of(const Ints& extents) {
+  double count = 1;
+  for (const int64_t extent : extents) count *= static_cast<double>(extent);
+  return count;
+}
+
+Tensor variable_for(const Store& store, const Graph& graph) {
+  std::erase_if(store.variables, [](const auto& known) { return known.first.expired(); });
+  for (const auto& [owner, value] : store.variables) {
+    if (owner.lock().get() == &graph) return Tensor(value);
+  }
+  Tensor made = variable(store.tensor(), store.name());
+  store.variables.emplace_back(graph.shared_from_this(), made.value());
+  return made;
+}
+
+}  // namespace
+
+int64_t Node::extent(int64_t axis) const {
+  const auto found = std::ranges::find(axes, axis);
+  return found == axes.end() ? 1 : shape[found - axes.begin()];
+}
+
+Ints Node::cells_in(const Node* above) const {
+  Ints cells = shape;
+  for (int i = 0; above != nullptr && i < rank(); ++i) cells[i] /= above->extent(axes[i]);
+  return cells;
+}
+
+bool Node::lies_within(const Node& other) const {
+  return this == &other || (parent != nullptr && parent->lies_within(other));
+}
+
+const Node* Node::sparse() const {
+  return kind != Kind::kDense ? this : parent == nullptr ? nullptr : parent->sparse();
+}
+
+std::vector<const Node*> Node::masks() const {
+  std::vector<const Node*> found;
+  for (const Node* node = this; node != pointer; node = node->parent) {
+    if (node->kind != Kind::kDense) found.push_back(node);
+  }
+  return found;
+}
+
+std::string Node::name() const {
+  const auto first = std::ranges::find_if(tree->stores, [&](const Store& store) {
+    return store.kind == Store::Kind::kField && store.node->lies_within(*this);
+  });
+  int depth = 0;
+  for (const Node* above = parent; above != nullptr; above = above->parent)
+    depth += above->kind == kind ? 1 : 0;
+  return cat(first == tree->stores.end() ? "" : first->field_name + ".",
+             kind == Kind::kPointer     ? "pointer"
+             : kind == Kind::kBitmasked ? "bitmasked"
+             : kind == Kind::kDynamic   ? "dynamic"
+                                        : "dense",
+             depth > 0 ? cat(depth + 1) : "");
+}
+
+const Node* Store::pointer() const {
+  return kind == Kind::kCount ? nullptr : (kind == Kind::kTable ? node->parent : node)->pointer;
+}
+
+Ints Store::block() const {
+  if (kind == Kind::kCount) return {2};
+  if (kind == Kind::kOwners) return {};
+  Ints extents = node->cells_in(pointer());
+  extents.insert(extents.end(), element.begin(), element.end());
+  return extents;
+}
+
+TensorType Store::type() const {
+  Ints extents = block();
+  if (pointer() != nullptr) extents.insert(extents.begin(), capacity_of(*pointer()) + 1);
+  TensorType type{dtype, Shape(extents)};
+  check_type(type, name());
+  return type;
+}
+
+std::string Store::name() const {
+  if (kind == Kind::kField) return field_name;
+  const auto is_user = [&](const Node& user) { return user.entries == this || user.visits == this; };
+  const auto user = std::ranges::find_if(node->tree->nodes, is_user);
+  return (user == node->tree->nodes.end() ? *node : *user).name() +
+         (kind == Kind::kTable    ? ".slots"
+                         : kind == Kind::kLengths   ? ".lengths"
+                         : kind == Kind::kMask   ? ".mask"
+                         : kind == Kind::kVisits ? ".visits"
+                         : kind == Kind::kOwners ? ".owners"
+                                                 : ".count");
+}
+
+const Tensor& Store::tensor() const {
+  const std::lock_guard lock(node->tree->mutex);
+  if (!held.defined()) held = reserved_zeros(type());
+  return held;
+}
+
+int64_t capacity_of(const Node& pointer) {
+  const std::lock_guard lock(pointer.tree->mutex);
+  if (pointer.capacity > 0) return pointer.capacity;
+  const Node* above = pointer.parent->pointer;
+  double most = count_of(pointer.cells_in(above));
+  if (above != nullptr) most *= static_cast<double>(capacity_of(*above));
+  for (const Store& store : pointer.tree->stores) {
+    if (store.pointer() != &pointer) continue;
+    const double bytes =
+        count_of(store.block()) * store.dtype.word_bytes() / store.dtype.per_word();
+    most = std::min(most, kMostPoolBytes / bytes);
+  }
+  return pointer.capacity = static_cast<int64_t>(std::clamp<double>(most, 1, kMostExtent - 1));
+}
+
+Tensor operand_for(const Store& store) {
+  const Graph* graph = GraphScope::outermost();
+  if (graph == nullptr) return store.tensor();
+  const std::lock_guard lock(store.node->tree->mutex);
+  // With all of the tree, a session can read and write the field whatever its kernels do.
+  for (const Store& other : store.node->tree->stores) {
+    if (other.kind != Store::Kind::kVisits) variable_for(other, *graph);
+  }
+  return variable_for(store, *graph);
+}
+
+}  // namespace plait::lang::levels

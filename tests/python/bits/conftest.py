@@ -1,0 +1,17 @@
+import pytest
+
+import plait.lang as ti
+from tests.python.bits.support import DEVICES
+
+
+@pytest.fixture(autouse=True)
+def default_settings(monkeypatch):
+    monkeypatch.setenv("PLAIT_VERIFY", "1")
+    ti.reset()
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, default_settings):
+    """Calls `ti.init` for the device, and gives its name."""
+    ti.init(arch=request.param, enable_fallback=False)
+    return request.param
