@@ -42,6 +42,7 @@ struct Encoder {
   std::unordered_map<const Graph*, uint64_t> subgraphs;
   SequenceNumbers sequences;
   Codes codes;
+  std::vector<Tensor> copies;  // That the writer is to read.
 };
 
 void encode(const Attribute& value, wire::Attribute& out, const Encoder& encoder) {
@@ -70,7 +71,8 @@ void encode(const Attribute& value, wire::Attribute& out, const Encoder& encoder
   }
 }
 
-void encode(const Value& value, wire::Statement& out, container::Writer& writer) {
+void encode(const Value& value, wire::Statement& out, Encoder& encoder) {
+  container::Writer& writer = encoder.writer;
   if (value.kind == Value::Kind::kInput) {
     out.mutable_input()->set_name(value.name);
     return encode(value.type, *out.mutable_input()->mutable_type());
@@ -88,7 +90,10 @@ void encode(const Value& value, wire::Statement& out, container::Writer& writer)
     }
     return;
   }
-  const std::string_view bytes(reinterpret_cast<const char*>(value.data.raw_data()),
+  // A copy clears the bits that are in no code, so equal graphs give equal bytes.
+  const Tensor& tensor =
+      value.dtype().shares_words() ? encoder.copies.emplace_back(value.data.copy()) : value.data;
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.raw_data()),
                                value.type.nbytes().value());
   data.set_blob(writer.add(bytes, /*shareable=*/value.is_constant()));
 }
@@ -118,7 +123,7 @@ void encode(const Graph& graph, wire::Graph& out, Encoder& encoder) {
   for (const Statement& statement : statements(graph)) {
     wire::Statement& encoded = *out.add_statements();
     if (const auto* value = std::get_if<const Value*>(&statement)) {
-      encode(**value, encoded, encoder.writer);
+      encode(**value, encoded, encoder);
     } else if (const auto* node = std::get_if<const Node*>(&statement)) {
       encode(**node, *encoded.mutable_node(), encoder);
     } else {

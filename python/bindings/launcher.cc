@@ -50,7 +50,7 @@ class PythonLauncher {
       source.name = code.arrays[array].name;
       source.description = cat(code.name, ": argument ", source.name);
       if (const Tensor* tensor = if_tensor(given)) {
-        source.kind = array == code.seed ? Source::Kind::kSeed : Source::Kind::kFixed;
+        source.kind = array == handle.seed ? Source::Kind::kSeed : Source::Kind::kFixed;
         source.tensor = *tensor;
       } else {
         source.kind = numbers.contains(given) ? Source::Kind::kNumber : Source::Kind::kArray;
@@ -74,7 +74,7 @@ class PythonLauncher {
     if (results.empty()) return nb::none();
     nb::object tuple = checked(PyTuple_New(std::ssize(results)));
     for (Py_ssize_t position = 0; const Tensor& result : results) {
-      nb::object item = result.rank() == 0 ? to_python(result.item()) : to_numpy(result);
+      nb::object item = result.rank() == 0 ? to_python(result.item()) : give_to_numpy(result);
       PyTuple_SET_ITEM(tuple.ptr(), position++, item.release().ptr());
     }
     return tuple;

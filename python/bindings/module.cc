@@ -84,6 +84,7 @@ void bind(nb::module_& module) {
   bind_code(module);
   bind_launcher(module);
   bind_lasting(module);
+  bind_levels(module);
   module.def("device_statuses", device_statuses);
 }
 

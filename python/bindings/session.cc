@@ -187,7 +187,8 @@ class PythonSession {
       if (!targets.empty() && targets[i].is_valid()) {
         results[outputs_.keys[i]] = targets[i];
       } else {
-        results[outputs_.keys[i]] = keep_on_device ? to_python(outputs[i]) : give_to_numpy(outputs[i]);
+        results[outputs_.keys[i]] =
+            keep_on_device ? to_python(outputs[i]) : give_to_numpy(outputs[i]);
       }
     }
     return results;
@@ -213,6 +214,8 @@ class PythonSession {
       for (const auto& [member, field] : *members) values[member] = read(field);
       return values;
     }
+    if (const nb::object cells = nb::getattr(key, "_cells", nb::none()); !cells.is_none())
+      return give_to_numpy(*if_tensor(cells.attr("read_from")(reader())));
     const std::string name = name_of_variable(key);
     return give_to_numpy(without_gil([&] { return session_.read(name); }));
   }
@@ -220,6 +223,16 @@ class PythonSession {
   void write(nb::handle key, nb::handle data) {
     if (if_struct_field(key)) {
       fail(ErrorKind::kType, "a field of structs has a variable for each member: write those");
+    }
+    if (const nb::object cells = nb::getattr(key, "_cells", nb::none()); !cells.is_none()) {
+      const auto write = [this](nb::handle variable, const TensorHandle& copy) {
+        const std::string name = name_of_variable(variable);
+        without_gil([&] { session_.write(name, copy.tensor); });
+      };
+      const auto dtype = nb::cast<DType>(cells.attr("dtype"));
+      cells.attr("write_to")(to_python(to_data(data, dtype, Access::kRead, "a sparse field")),
+                             reader(), nb::cpp_function(write));
+      return;
     }
     const std::string name = name_of_variable(key);
     const std::vector<Port>& variables = session_.variables();
@@ -231,6 +244,14 @@ class PythonSession {
   }
 
  private:
+  // For a sparse field, which is several variables: gives a copy of one, as a tensor.
+  nb::object reader() {
+    return nb::cpp_function([this](nb::handle variable) {
+      const std::string name = name_of_variable(variable);
+      return to_python(without_gil([&] { return session_.read(name); }));
+    });
+  }
+
   // A field or an ndarray stands for the variable that it became.
   std::string name_of_variable(nb::handle key) const {
     const std::optional<Tensor> owned = if_owned(key);
@@ -272,7 +293,8 @@ class PythonSession {
     return dtypes;
   }
 
-  void set_input(std::vector<Tensor>& inputs, nb::handle key, nb::handle value, StandIns& stand_ins) const {
+  void set_input(std::vector<Tensor>& inputs, nb::handle key, nb::handle value,
+                 StandIns& stand_ins) const {
     const size_t position = input_position(key);
     check_unset(inputs[position], inputs_.descriptions[position]);
     inputs[position] = to_input(position, value, stand_ins);

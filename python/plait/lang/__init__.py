@@ -6,6 +6,15 @@ A kernel runs at once when it is called, or becomes a node of the graph that is 
 from typing import TYPE_CHECKING
 
 from . import algorithms, extension, math, types
+from ._activity import (
+    activate,
+    append,
+    deactivate,
+    deactivate_all_snodes,
+    is_active,
+    length,
+    no_activate,
+)
 from ._atomics import (
     atomic_add,
     atomic_and,
@@ -73,16 +82,9 @@ from ._hints import (
     TRACE,
     WARN,
     BitpackedFields,
-    activate,
-    append,
     assume_in_range,
     block_local,
     cache_read_only,
-    deactivate,
-    deactivate_all_snodes,
-    is_active,
-    length,
-    no_activate,
     set_logging_level,
     stop_grad,
 )  # fmt: skip

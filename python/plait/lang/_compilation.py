@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from plait._plait import CodeBuilder
+from plait._plait import CodeBuilder, StandIns
 
 from . import _tracing
 from ._scalars import Expr
@@ -32,10 +32,11 @@ class Position:
 class Compilation:
     def __init__(self, builder: CodeBuilder) -> None:
         self.builder = builder
+        self.stand_ins = StandIns()
         self.position = Position()
         self.origin = ""
         self.operands: dict[int, Operand] = {}  # By array.
-        self.fields: dict[Any, None] = {}  # All that the source names, in order.
+        self.fields: dict[Any, None] = {}  # All that the source names, in order, and layouts.
         self.views: dict[Any, Any] = {}  # By field.
         self.published: dict[int, int] = {}  # The result that takes the place of each such local.
         self.functions: dict[Any, int] = {}  # Each specialization of a real function.

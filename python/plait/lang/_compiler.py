@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from plait._plait import CodeBuilder, DType
+from plait._plait import CodeBuilder, DType, Store
 
 from . import _config
 from ._compilation import Compilation, compiling, current
 from ._errors import CompilationError
 from ._frames import Frame
+from ._layout import Layout
 from ._places import Array, as_variables, place_of_type
 from ._positions import Shape
 from ._scalars import Expr
@@ -21,6 +22,7 @@ from ._specialization import (
     Parameter,
     SeedOperand,
     Specialization,
+    StoreOperand,
     TemplateParameter,
     ValueOperand,
 )
@@ -84,7 +86,17 @@ def compile_kernel(definition: Definition, parameters: Sequence[Parameter]) -> S
     if code.seed is not None:
         compilation.operands[code.seed] = SeedOperand()
     returns = Returns.of(definition)
-    operands = tuple(compilation.operands[array] for array in code.operands)
+    code, arrays, stores, pointers = compilation.stand_ins.lower(code)
+    layouts = [thing for thing in compilation.fields if isinstance(thing, Layout)]
+
+    def layout_of(store: Store) -> Layout:
+        return next(layout for layout in layouts if layout.owns(store))
+
+    operands = (
+        *(compilation.operands[array] for array in arrays),
+        *(StoreOperand(layout_of(store).tensor_of(store)) for store in stores),
+    )
+    deactivated = tuple({layout_of(level.stores()[0]) for level in pointers})
     return Specialization(
-        code, operands, tuple(compilation.fields), returns.types(), returns.is_tuple
+        code, operands, tuple(compilation.fields), returns.types(), returns.is_tuple, deactivated
     )

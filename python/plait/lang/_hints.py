@@ -1,11 +1,10 @@
-"""Taichi's names that change no result here, and those of its sparse fields, which are refused."""
+"""Taichi's names that change no result here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ._snode import refuse_sparse
+from plait._errors import UnsupportedError
 
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
 
@@ -14,8 +13,7 @@ def _ignored(*arguments: Any) -> None:
     """A hint to Taichi's compiler or its log, which does nothing."""
 
 
-block_local = cache_read_only = no_activate = stop_grad = set_logging_level = _ignored
-deactivate_all_snodes = _ignored
+block_local = cache_read_only = stop_grad = set_logging_level = _ignored
 
 
 def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
@@ -23,10 +21,5 @@ def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
     return val
 
 
-def _sparse(name: str) -> Callable[..., NoReturn]:
-    return lambda *arguments, **options: refuse_sparse(name)
-
-
-activate, append, deactivate = _sparse("activate"), _sparse("append"), _sparse("deactivate")
-is_active, length = _sparse("is_active"), _sparse("length")
-BitpackedFields = _sparse("BitpackedFields")
+def BitpackedFields(*arguments: Any, **options: Any) -> NoReturn:
+    raise UnsupportedError("`BitpackedFields` is not supported")

@@ -23,6 +23,7 @@ from ._specialization import (
     Parameter,
     SeedOperand,
     Specialization,
+    StoreOperand,
     ValueOperand,
     ValueParameter,
 )
@@ -73,11 +74,14 @@ class Launch:
             isinstance(kind, DType) and not kind.is_bool for kind in compiled.returns
         )
         self._names = names
+        self._deactivated = compiled.deactivated
         self._settings = _config.config()
         self._fields = [tensor for field in compiled.fields for tensor in field._tensors()]
         self._operands = [
             operand.field._memory
             if isinstance(operand, FieldOperand)
+            else Memory(operand.tensor)
+            if isinstance(operand, StoreOperand)
             else Memory(_runtime.seed())
             if isinstance(operand, SeedOperand)
             else operand
@@ -120,12 +124,22 @@ class Launch:
 
     def runner(self) -> Any:
         """A function of the tuple of arguments. Where it can be, it is the launcher's own."""
+        if self._deactivated:
+            return self._run_and_tidy
         return self._run if self._compounds or self._code.has_results else self._launcher.run
 
     def _run(self, arguments: tuple[Any, ...]) -> Any:
         for position, kind, name in self._compounds:
             arguments += tuple(scalars_of(arguments[position], kind, name))
         return self._result(self._launcher.run(arguments) or ())
+
+    def _run_and_tidy(self, arguments: tuple[Any, ...]) -> Any:
+        try:
+            return self._run(arguments)
+        except BaseException:
+            for layout in self._deactivated:
+                layout.tidy()
+            raise
 
     def _result(self, results: tuple[Any, ...]) -> Any:
         if self._returns_number:

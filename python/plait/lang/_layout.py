@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import _plait, ops
-from plait._errors import UnsupportedError
+from plait._errors import InvalidValueError, UnsupportedError
 from plait._plait import Code, DType, Level, Store, Task
 from plait._symbolic import tracing
 from plait._tensor import Tensor
@@ -56,9 +56,14 @@ class Layout:
         # Those that copy from another layout, which they must not outlive.
         self.copies: weakref.WeakKeyDictionary[Layout, dict[Any, Transfer]]
         self.copies = weakref.WeakKeyDictionary()
+        _runtime.note_layout(self)
+
+    @property
+    def is_destroyed(self) -> bool:
+        return not self._parts
 
     def part(self, number: int) -> Any:
-        if not self._parts:
+        if self.is_destroyed:
             raise KernelRuntimeError("a sparse level is gone: its SNode tree has been destroyed")
         return self._parts[number]
 
@@ -96,7 +101,7 @@ class Layout:
 
     def _tensors(self) -> list[Tensor]:
         """A graph that uses a part takes all of these, so a session can read and write each field."""
-        stores = self.part(0).stores() if self._parts else []
+        stores = [] if self.is_destroyed else self.part(0).stores()
         return [self.tensor_of(store) for store in stores if not store.is_scratch]
 
     def capture(self) -> None:
@@ -234,6 +239,10 @@ class Cells(NamedTuple):
         write: Callable[[Tensor, Tensor], None],
     ) -> None:
         """As `assign`, in a session."""
+        if tuple(dense.shape) != self.shape + self.element:
+            raise InvalidValueError(
+                f"the field has shape {self.shape + self.element}, but the data has {dense.shape}"
+            )
         for own, copy in self._run_on(Task.write_all, dense, read):
             write(own, copy)
 

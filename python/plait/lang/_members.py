@@ -8,6 +8,7 @@ import types
 from typing import Any
 
 from . import _positions
+from ._activity import if_list
 from ._compilation import current
 from ._dtypes import i32
 from ._errors import KernelSyntaxError, KernelTypeError
@@ -94,6 +95,8 @@ def _from_the_start(key: Any) -> list[Any]:
 
 def subscript(base: Any, key: Any, name: str) -> Any:
     """`base[key]`, where `key` holds no place. `name` is what messages call `base`."""
+    if isinstance(base, Field) and (found := if_list(base, key, name)):
+        return found
     if isinstance(base, Field):
         base = view_of(base, name)
     if isinstance(base, View):

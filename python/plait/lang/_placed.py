@@ -1,4 +1,4 @@
-"""What every field has once it is placed, and the fields that are one tensor."""
+"""What every field has once it is placed, and the fields of scalars, vectors and matrices."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ from plait._tensor import Tensor
 from . import _runtime, _snode
 from ._container import Container, is_recording, refuse_loop, to_torch, zeros
 from ._errors import KernelIndexError, KernelRuntimeError
+from ._layout import Cells
 from ._positions import Shape
 from ._snode import SNode
-from ._types import MatrixType
+from ._sparse import MaybeSparse
+from ._types import MatrixType, type_name
 
 
 class Memory(NamedTuple):
@@ -65,8 +67,9 @@ class Field(_snode.Placeable):
     def _check_usable(self) -> SNode:
         if self._node is None:
             raise KernelRuntimeError(
-                f"These field(s) are not placed: {self._label()} has not been placed; give it a "
-                "shape, or a place such as `ti.root.dense(ti.i, n).place(x)`"
+                f"These field(s) are not placed: {self._label()} has not been placed, so its "
+                f"{type_name(self.element_type)} elements are nowhere; give it a shape, "
+                "or a place such as `ti.root.dense(ti.i, n).place(x)`"
             )
         if self._node._tree is not None and self._node._tree.destroyed:
             raise KernelRuntimeError(f"{self._label()} is gone: its SNode tree has been destroyed")
@@ -99,7 +102,10 @@ class Field(_snode.Placeable):
 
     def _place(self, parent: SNode, offset: Shape) -> None:
         if self._node is not None:
-            raise KernelRuntimeError(f"{self._label()} has been placed already")
+            raise KernelRuntimeError(
+                f"{self._label()} has been placed already, with shape {self._node.shape}, "
+                f"so cannot be placed again with shape {parent.shape}"
+            )
         self._node = SNode(parent, "place", parent._extents)
         self._offset = offset
 
@@ -116,7 +122,7 @@ def common_node(parts: list[Any]) -> SNode:
     return first.snode
 
 
-class _DenseField(Field, Container):
+class _DenseField(Field, MaybeSparse):
     def __init__(self, element_type: Any, name: str = "") -> None:
         Field.__init__(self, name)
         Container.__init__(self, element_type)
@@ -134,11 +140,13 @@ class _DenseField(Field, Container):
         return self._held
 
     def _tensors(self) -> list[Tensor]:
+        if self._cells is not None:
+            return self._cells.layout._tensors()
         return [] if self._held is None else [self._held.whole]
 
     @property
     def tensor(self) -> Tensor:
-        return self._memory.tensor()
+        return self._memory.tensor() if self._cells is None else self._dense_copy(self._cells)
 
     @functools.cached_property
     def _shared(self) -> NDArray[Any]:
@@ -149,18 +157,21 @@ class _DenseField(Field, Container):
 
     def _place(self, parent: SNode, offset: Shape) -> None:
         super()._place(parent, offset)
-        self._held = Memory(
-            zeros(self.total_shape, self.dtype, self.name or _runtime.fresh_name("field"))
-        )
+        name = self.name or _runtime.fresh_name("field")
+        if (layout := parent._layout) is None:
+            self._held = Memory(zeros(self.total_shape, self.dtype, name))
+            return
+        number = layout.add(parent._level, "place", name, self.dtype, self.element_shape, offset)
+        self._cells = Cells(layout, number, self.dtype, parent.shape, self.element_shape)
 
     def _destroy(self) -> None:
         if self._held is not None:
             _runtime.forget_users_of(self._held.whole)
-        self._held = None
+        self._held = self._cells = None
         vars(self).pop("_shared", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        placed = None if self._node is None else (self.parent(), self.offset, self._array)
+        placed = self._node and (self.parent(), self.offset, self._cells or self._array)
         return _restored, (self.element_type, self.name, placed), {"grad": self.grad}
 
     def __str__(self) -> str:
@@ -230,10 +241,14 @@ class MatrixField(_DenseField):
 
     def _share(self) -> None:
         """Gives each component its part of the memory, which it keeps if this field is dropped."""
-        if self._held is not None:
-            for entry, component in self._components.items():
+        for entry, component in self._components.items():
+            if self._held is not None:
                 component._held = Memory(self._held.whole, entry)
-                component._check_usable()._adopt(component)
+            elif self._cells is not None:
+                component._cells = self._cells._replace(element=(), entry=entry)
+            else:
+                continue
+            component._check_usable()._adopt(component)
 
     def _destroy(self) -> None:
         super()._destroy()
@@ -254,7 +269,10 @@ class MatrixField(_DenseField):
 
 def _restored(element_type: Any, name: str, placed: tuple[SNode, Shape, Any] | None) -> Field:
     made = (MatrixField if element_type.shape() else ScalarField)(element_type, name)
-    if placed is not None:
+    if placed is not None and isinstance(placed[2], Cells):
+        Field._place(made, *placed[:2])
+        made._cells = placed[2]
+    elif placed is not None:
         made._place(*placed[:2])
         made.from_numpy(placed[2])
     return made

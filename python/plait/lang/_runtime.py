@@ -58,6 +58,7 @@ class _State:
     def __init__(self) -> None:
         self.compiled = 0
         self.serials = itertools.count()
+        self.layouts: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
         self.seed = _plait.lasting_zeros((), _plait.uint64, "random_seed")
         # Multiples of 2**64 over the golden ratio lie far apart, so no two seeds' calls meet.
         self.seed.numpy()[()] = _config.config().random_seed * 0x9E3779B97F4A7C15 % 2**64
@@ -75,6 +76,15 @@ def fresh_name(stem: str) -> str:
 def seed() -> Tensor:
     """Seeds the draws of every kernel. Each call of one that draws adds 1 to it."""
     return _state.seed
+
+
+def note_layout(layout: Any) -> None:
+    _state.layouts[layout] = None
+
+
+def layouts() -> list[Any]:
+    """The sparse ones that have been made since `init`, and still have their memory, in order."""
+    return [layout for layout in _state.layouts if not layout.is_destroyed]
 
 
 def count_compilation() -> None:

@@ -1,7 +1,8 @@
 """The tree of layouts under `root`, which gives fields their shapes.
 
 Extents multiply down the levels. Whatever the levels, a dense field is one row-major tensor, so a
-node knows only its parent and its extents, and keeps no field alive.
+node knows only its parent and its extents, and keeps no field alive. The first sparse level on the
+way down starts a `Layout`, which holds the memory of all that lies beneath it.
 """
 
 from __future__ import annotations
@@ -12,16 +13,19 @@ import math
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
-from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._errors import InvalidTypeError, InvalidValueError
 from plait._plait import DType
 
+from . import _runtime
 from ._container import MOST_EXTENT
-from ._errors import KernelRuntimeError, refuse_differentiation
+from ._errors import KernelRuntimeError, KernelSyntaxError, refuse_differentiation
+from ._layout import Layout
 from ._matrix import Matrix, Vector
 from ._positions import Shape
 from ._quant import Word
+from ._tracing import in_kernel
 
 _MOST_AXES = 12
 
@@ -44,10 +48,6 @@ def integers(given: Any, what: str) -> Shape:
         return tuple(map(operator.index, given if hasattr(given, "__len__") else (given,)))
     except TypeError:
         raise InvalidTypeError(f"{what} must be an integer or several, but is {given!r}") from None
-
-
-def refuse_sparse(name: str) -> NoReturn:
-    raise UnsupportedError(f"`{name}` is not supported: fields are dense, and of whole dtypes")
 
 
 class Placeable(abc.ABC):
@@ -83,6 +83,9 @@ class SNode:
         self._extents = extents  # By the axis's number, with the levels above multiplied in.
         self._word: Word | None = None  # Of a `quant_array`.
         self._tree: SNodeTree | None = None if parent is None else parent._tree
+        self._layout: Layout | None = None if parent is None else parent._layout
+        self._level: int = 0 if parent is None else parent._level  # A part of that.
+        self._listed: list[weakref.ref[Placeable]] = []  # The fields of a dynamic level.
         self.shape: Shape = tuple(extent for _, extent in sorted(extents.items()))
 
     def _check_open(self) -> None:
@@ -93,6 +96,38 @@ class SNode:
 
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
         """A level below this one. One extent serves for all of `axes`."""
+        return self._add("dense", axes, dimensions)
+
+    def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> SNode:
+        """A level whose cells are each active or not, and have their memory either way."""
+        return self._add("bitmasked", axes, dimensions)
+
+    def pointer(self, axes: Sequence[Axis], dimensions: Any, capacity: int | None = None) -> SNode:
+        """A level whose cells have memory only while they are active.
+
+        To have more than `capacity` of them active raises `MemoryError`. By default all can be.
+        """
+        if capacity is not None and not 0 < operator.index(capacity) < MOST_EXTENT:
+            raise KernelRuntimeError(
+                f"a pointer's capacity must be from 1 to {MOST_EXTENT - 1} blocks, got {capacity}"
+            )
+        return self._add("pointer", axes, dimensions, capacity or 0)
+
+    def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
+        """A list of up to `dimension` cells in each of this level's, along an axis of its own.
+
+        `chunk_size` is a hint to Taichi. Here a list takes memory by the page, as it grows.
+        """
+        if isinstance(axis, list | tuple) and all(isinstance(a, Axis) for a in axis):
+            numbers = [a.number for a in axis]
+            if len(numbers) != 1 or numbers[0] <= max(self._extents, default=-1):
+                raise KernelRuntimeError(
+                    "a dynamic level has one axis, which comes after those above it, "
+                    f"{sorted(self._extents)}, but it was given {numbers}"
+                )
+        return self._add("dynamic", axis, dimension)
+
+    def _add(self, kind: str, axes: Sequence[Axis], dimensions: Any, *options: int) -> SNode:
         self._check_open()
         if self._word is not None:
             raise KernelRuntimeError("a quant_array holds fields, and no further level")
@@ -112,7 +147,22 @@ class SNode:
                     "Every dimension of a field should be positive and below 2**31, "
                     f"got {extent if size > 0 else size} in dimension {axis.number}"
                 )
-        return SNode(self, "dense", extents)
+        node = SNode(self, kind, extents)
+        if kind != "dense" and self._layout is None:
+            node._start_layout(self)
+        if node._layout is not None:
+            numbers = [axis.number for axis in axes]
+            node._level = node._layout.add(node._level, kind, sizes, numbers, *options)
+        return node
+
+    def _start_layout(self, parent: SNode) -> None:
+        self._layout = layout = Layout()
+        self._level = layout.add(0, "dense", parent.shape, sorted(parent._extents))
+        above: SNode | None = parent
+        while above is not None:
+            layout.above += (above,)
+            above = above._parent
+        self._adopt(layout)
 
     def place(self, *args: Any, offset: Any = None) -> Self:
         """Gives fields this node's shape. `offset` is the first index of each axis."""
@@ -136,9 +186,11 @@ class SNode:
         for field in fields:
             field._place(self, first)
             self._adopt(field)
+            if self._kind == "dynamic":
+                self._listed.append(weakref.ref(field))
         return self
 
-    def _adopt(self, field: Placeable) -> None:
+    def _adopt(self, field: Placeable | Layout) -> None:
         if self._tree is not None:
             self._tree.fields.add(field)
 
@@ -148,15 +200,6 @@ class SNode:
         for _ in range(n):
             node = node and node._parent
         return node
-
-    def pointer(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse_sparse("pointer")
-
-    def bitmasked(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse_sparse("bitmasked")
-
-    def dynamic(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse_sparse("dynamic")
 
     def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> SNode:
         """A last level, whose quantised elements must fit a word of `max_num_bits` together."""
@@ -168,11 +211,25 @@ class SNode:
     lazy_grad = lazy_dual = refuse_differentiation
 
     def deactivate_all(self) -> None:
-        """Does nothing, since the cells of a dense level are always active."""
+        """Deactivates every cell of this level and of those beneath it, and frees their memory."""
+        if in_kernel():
+            raise KernelSyntaxError(
+                "`deactivate_all` cannot be called in a kernel: there, loop over the node and call "
+                "`ti.deactivate`"
+            )
+        if self._layout is None:
+            for layout in _runtime.layouts():
+                if self in layout.above:
+                    layout.deactivate_all(0)
+        elif self._kind != "place":
+            self._layout.deactivate_all(self._level)
 
     def __reduce__(self) -> Any:
         """A copy belongs to no `FieldsBuilder`."""
-        return "root" if self is root else (SNode, (self._parent, self._kind, self._extents))
+        if self is root:
+            return "root"
+        state = {"_layout": self._layout, "_level": self._level}
+        return SNode, (self._parent, self._kind, self._extents), state
 
     def __repr__(self) -> str:
         return "ti.root" if self._parent is None else f"<ti.SNode of type {self._kind}>"
@@ -198,7 +255,7 @@ class SNodeTree:
     """The fields of one `FieldsBuilder`."""
 
     def __init__(self) -> None:
-        self.fields: weakref.WeakSet[Placeable] = weakref.WeakSet()
+        self.fields: weakref.WeakSet[Placeable | Layout] = weakref.WeakSet()
         self.finalized = False
         self.destroyed = False
 

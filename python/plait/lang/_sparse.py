@@ -78,7 +78,11 @@ class MaybeSparse(Container):
     def copy_from(self, other: Container) -> None:
         """Copies the elements of another of the same shape, converting their dtype."""
         cells, source = self._cells_to_write(), getattr(other, "_cells", None)
-        if cells is None or source is None or (cells.shape, cells.element) != (source.shape, source.element):
+        if (
+            cells is None
+            or source is None
+            or (cells.shape, cells.element) != (source.shape, source.element)
+        ):
             super().copy_from(other)
         else:
             cells.copy_from(source)

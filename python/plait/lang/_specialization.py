@@ -66,11 +66,18 @@ class FieldOperand:
 
 
 @dataclass(frozen=True, slots=True)
+class StoreOperand:
+    """One of the tensors of a sparse layout."""
+
+    tensor: Any
+
+
+@dataclass(frozen=True, slots=True)
 class SeedOperand:
     """The `uint64` of rank 0 that seeds `random`."""
 
 
-Operand = ValueOperand | ArrayOperand | FieldOperand | SeedOperand
+Operand = ValueOperand | ArrayOperand | FieldOperand | StoreOperand | SeedOperand
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,3 +98,4 @@ class Specialization:
     fields: tuple[Any, ...]
     returns: tuple[Any, ...]
     returns_tuple: bool
+    deactivated: tuple[Any, ...] = ()  # The layouts that need tidying if a run fails.

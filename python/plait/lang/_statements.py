@@ -6,6 +6,7 @@ import ast
 import enum
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from plait._errors import InternalError
@@ -32,11 +33,11 @@ from ._matrix import Matrix
 from ._ndarray import Ndarray
 from ._places import Place, StructPlace, as_variables, declare, describe, load, writable
 from ._ranges import Grouped, Ndrange, grouped, loop_over, next_loop_is_parallel
-from ._scalars import cast, dtype_of, is_scalar
+from ._scalars import Expr, cast, dtype_of, is_scalar
 from ._snode import SNode
 from ._static import static
 from ._types import resolve_type
-from ._views import View, view_of
+from ._views import View, loop_over_cells, view_of
 
 
 class Jump(enum.Enum):
@@ -252,6 +253,12 @@ def _bounds(over: Any, name: str) -> list[tuple[Any, Any]]:
     raise KernelTypeError(f"Cannot loop over the object {describe(over)}: {hint}")
 
 
+def _loop(over: Any, bounds: Any, name: str) -> AbstractContextManager[list[Expr]]:
+    if isinstance(over, SNode):
+        return loop_over_cells(over, (0,) * len(bounds))
+    return view_of(over, name).loop() if isinstance(over, Field) else loop_over(bounds)
+
+
 def _check_indices(names: list[str], over: Any, axes: int, is_grouped: bool) -> None:
     if is_grouped:
         if len(names) != 1:
@@ -299,7 +306,7 @@ def _for(frame: Frame, node: ast.For) -> Jump | None:
 
     kind = Loop.PARALLEL if next_loop_is_parallel() else Loop.SERIAL
     frame.mark(node)
-    with loop_over(bounds) as indices, frame.loop(kind) as scope:
+    with _loop(over, bounds, spelling(source)) as indices, frame.loop(kind) as scope:
         if not is_grouped:
             scope.update((n, as_variables(i, n)) for n, i in zip(names, indices, strict=True))
         else:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from plait._plait import DType
+from plait._plait import DType, Level
 
 from . import _arithmetic
 from ._compilation import current
@@ -20,6 +21,7 @@ from ._places import Array, Place, StructPlace, describe
 from ._positions import Shape
 from ._ranges import loop_over
 from ._scalars import Expr, as_expr, cast, is_scalar
+from ._snode import SNode
 from ._specialization import ArrayOperand, ArrayParameter, FieldOperand, Operand
 from ._types import split_type
 
@@ -77,10 +79,35 @@ def _operand(operand: Operand, dtype: DType, shape: Shape, add: Callable[[], int
     return Array(compilation, add_and_note, dtype, shape)
 
 
+def level_in_kernel(node: SNode) -> Level | None:
+    """Nothing unless it is a sparse level, or lies beneath one."""
+    if node._layout is None:
+        return None
+    current().fields[node._layout] = None
+    level: Level = node._layout.part(node._level)
+    return level
+
+
+@contextlib.contextmanager
+def loop_over_cells(node: SNode, offset: Shape) -> Iterator[list[Expr]]:
+    """The body of a loop over those that are active, whose indices start at `offset`."""
+    if (level := level_in_kernel(node)) is None:
+        bounds = [(first, first + n) for first, n in zip(offset, node.shape, strict=True)]
+        with loop_over(bounds) as indices:
+            yield indices
+        return
+    compilation = current()
+    compilation.open_guards()
+    ends = [Expr(end, i32) for end in compilation.stand_ins.bounds(compilation.builder, level)]
+    with loop_over(list(zip(ends[::2], ends[1::2], strict=True))) as indices:
+        yield [index + cast(first, i32) for index, first in zip(indices, offset, strict=True)]
+
+
 class View:
     """`layout` is an element as it would be if there were no axes before the element's own."""
 
     kind = "Array"
+    entry: Shape = ()  # Indices that follow those given, for a component of a sparse field.
 
     def __init__(self, layout: Place | StructPlace, ndim: int) -> None:
         self.layout = layout
@@ -89,6 +116,10 @@ class View:
     def bounds(self) -> list[tuple[Any, Any]]:
         """The first index of each axis, and the one after its last."""
         raise NotImplementedError
+
+    def loop(self) -> contextlib.AbstractContextManager[list[Expr]]:
+        """The body of a loop over its elements."""
+        return loop_over(self.bounds())
 
     def _from_zero(self, index: Expr, axis: int) -> Expr:
         raise NotImplementedError
@@ -102,10 +133,10 @@ class View:
                 f"{self.kind} with dim {self.ndim} accessed with indices of dim {len(indices)}"
             )
         ids = [self._from_zero(as_index(i, axis), axis).id for axis, i in enumerate(indices)]
-        return _under(self.layout, ids)
+        return _under(self.layout, ids + [cast(i, i32).id for i in self.entry])
 
     def fill(self, val: Any) -> None:
-        with loop_over(self.bounds()) as indices:
+        with self.loop() as indices:
             _fill(self.element(indices), val)
 
 
@@ -121,7 +152,7 @@ class FieldView(View):
     kind = "Field"
 
     def __init__(self, field: Field, name: str) -> None:
-        self._shape, self._offset = field.shape, field.offset
+        self._node, self._shape, self._offset = field.snode, field.shape, field.offset
         if isinstance(field, StructField):
             members = {
                 member: view_of(part, f"{name}.{member}").layout
@@ -130,15 +161,24 @@ class FieldView(View):
             super().__init__(StructPlace(field.element_type, members), len(self._shape))
             return
         shape, dtype = split_type(field.element_type)
-        add = functools.partial(
-            current().builder.add_operand, name, dtype, (*self._shape, *shape), self._offset
-        )
-        array = _operand(FieldOperand(field), dtype, shape, add)
+        compilation = current()
+        if (cells := getattr(field, "_cells", None)) is None:
+            add = functools.partial(
+                compilation.builder.add_operand, name, dtype, (*self._shape, *shape), self._offset
+            )
+            array = _operand(FieldOperand(field), dtype, shape, add)
+        else:
+            compilation.fields[cells.layout], self.entry = None, cells.entry
+            stand_in = compilation.stand_ins.field(compilation.builder, cells.store, name)
+            array = Array(compilation, lambda: stand_in, dtype, shape)
         array.compute = getattr(field, "_compute", None)
         super().__init__(Place(array, (), shape, in_range=True), len(self._shape))
 
     def bounds(self) -> list[tuple[Any, Any]]:
         return [(first, first + n) for first, n in zip(self._offset, self._shape, strict=True)]
+
+    def loop(self) -> contextlib.AbstractContextManager[list[Expr]]:
+        return loop_over_cells(self._node, self._offset)
 
     def _from_zero(self, index: Expr, axis: int) -> Expr:
         return signed(index) - cast(self._offset[axis], i32) if self._offset[axis] else index

@@ -23,4 +23,4 @@ adstack, assertion, bls, data64, extfunc, mesh, quant, quant_basic, sparse = Ext
 
 def is_extension_supported(arch: Any, extension: Extension) -> bool:
     """Whether `arch` is there, and kernels may use the feature on it."""
-    return is_arch_supported(arch) and extension in (assertion, data64, quant, quant_basic)
+    return is_arch_supported(arch) and extension in (assertion, data64, quant, quant_basic, sparse)

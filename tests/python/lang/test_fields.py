@@ -97,9 +97,6 @@ def test_invalid_layouts():
         ti.root.dense(ti.ij, (1, 2, 3))
     with raises(RuntimeError, r"below 2\*\*31"):
         ti.root.dense(ti.i, 2**16).dense(ti.i, 2**15)
-    for level in ("pointer", "bitmasked", "dynamic"):
-        with raises(NotImplementedError, f"`{level}` is not supported"):
-            getattr(ti.root, level)(ti.i, 4)
 
 
 def test_a_builders_fields_can_be_destroyed(device):
