@@ -75,6 +75,9 @@ class Expander {
   Number lane_numbers(DType dtype, int lanes) {
     return number(lanes == 1 ? out_.constant(0, dtype) : lane_ids(out_, dtype, lanes));
   }
+  uint32_t full_word() const {
+    return ~uint32_t{0} >> (32 - held_.per_word * held_.element.bits());
+  }
   // Where the code of an element starts in its word.
   Number shift_of(const Dim& position) {
     return index(position % held_.per_word * held_.element.bits()).cast(kWord);
@@ -173,7 +176,7 @@ class Expander {
       emit_if(out_, (!equal(shift, 0)).reg, [&] {
         const Number by = spread(shift, count);
         const Number later = load_words(access.buffer, first + 1, count, true);
-        const Number own = words & (~uint32_t{0} >> (32 - per_word * bits));
+        const Number own = words & full_word();
         out_.assign(aligned, (right(own, by) | left(later, by.like(per_word * bits) - by)).reg);
       });
       words = number(out_.read(aligned));
@@ -240,27 +243,69 @@ class Expander {
     });
   }
 
-  // Neighbours join in pairs, in lanes as narrow as will hold them, until each lane is a word.
-  Number whole_words(Number codes) {
-    int width = held_.element.bits();
-    for (; width < 32; width *= 2) {
-      const int half = codes.reg.lanes / 2;
+  // The first `count` words' worth of `codes`, as they would lie from the start of a word.
+  Number joined(Number codes, int count) {
+    const int per_word = held_.per_word, bits = held_.element.bits();
+    if (per_word * bits != 32) {
+      Number words = pick(codes, 0, per_word, count).cast(kWord);
+      for (int slot = 1; slot < per_word; ++slot)
+        words = words | (pick(codes, slot, per_word, count).cast(kWord) << slot * bits);
+      return words;
+    }
+    // Neighbours join in pairs, in lanes as narrow as will hold them.
+    for (int width = bits, lanes = count * per_word / 2; width < 32; width *= 2, lanes /= 2) {
       const DType holder = DType::integer(std::max(width / 4, 1), false);
       codes =
-          pick(codes, 0, 2, half).cast(holder) | (pick(codes, 1, 2, half).cast(holder) << width);
+          pick(codes, 0, 2, lanes).cast(holder) | (pick(codes, 1, 2, lanes).cast(holder) << width);
     }
     return codes;
   }
 
+  // Stores the bits of one word that `mask` has, if any.
+  void put(int buffer, const Dim& word, Number mask, Number contents) {
+    const Number all = equal(mask, full_word());
+    emit_if(out_, all.reg, [&] { out_.store(buffer, word, contents.reg); });
+    emit_if(out_, (!(all | equal(mask, 0))).reg,
+            [&] { store_bits(out_, buffer, word, mask.reg, contents.reg); });
+  }
+
   void store_run(int buffer, const Dim& start, Number codes, Register mask) {
-    const int per_word = held_.per_word;
-    if (mask.defined() || codes.reg.lanes % per_word != 0 || per_word * held_.element.bits() != 32)
-      return store_word_by_word(buffer, start, codes, mask);
+    const int per_word = held_.per_word, count = codes.reg.lanes / per_word;
+    if (mask.defined() || count == 0) return store_word_by_word(buffer, start, codes, mask);
+    const Number words = joined(codes, count);
+    if (codes.reg.lanes % per_word != 0) return store_shifted(buffer, start, words, codes);
     const Number aligned = equal(shift_of(start), 0);
-    emit_if(out_, aligned.reg,
-            [&] { out_.store(buffer, start / per_word, whole_words(codes).reg); });
+    emit_if(out_, aligned.reg, [&] { out_.store(buffer, start / per_word, words.reg); });
     if (start % per_word != 0)
-      emit_if(out_, (!aligned).reg, [&] { store_word_by_word(buffer, start, codes, {}); });
+      emit_if(out_, (!aligned).reg, [&] { store_shifted(buffer, start, words, codes); });
+  }
+
+  // `words` has all but the last few of `codes`. Only the words at the ends are shared.
+  void store_shifted(int buffer, const Dim& start, Number words, Number codes) {
+    const int per_word = held_.per_word, bits = held_.element.bits(), used = per_word * bits;
+    const int count = words.reg.lanes, rest = codes.reg.lanes % per_word;
+    const Dim first = start / per_word;
+    const Number shift = shift_of(start), back = shift.like(used) - shift;
+    put(buffer, first, left(shift.like(full_word()), shift) & full_word(),
+        left(pick(words, 0, 1, 1), shift) & full_word());
+    if (const int inner = count - 1; inner > 0) {
+      const Number high = left(pick(words, 1, 1, inner), spread(shift, inner)) & full_word();
+      out_.store(buffer, first + 1,
+                 (high | right(pick(words, 0, 1, inner), spread(back, inner))).reg);
+    }
+    Number tail = right(pick(words, count - 1, 1, 1), back).cast(DType::kUInt64);
+    const Number wide_shift = shift.cast(DType::kUInt64);
+    for (int slot = 0; slot < rest; ++slot) {
+      const Number code = pick(codes, count * per_word + slot, 1, 1).cast(DType::kUInt64);
+      tail = tail | left(code, wide_shift + slot * bits);
+    }
+    const Number covered = left(tail.like(1), wide_shift + rest * bits) - 1;
+    for (int word = 0; word < (rest > 1 ? 2 : 1); ++word) {
+      const auto part = [&](Number whole) {
+        return (whole >> word * used).cast(kWord) & full_word();
+      };
+      put(buffer, first + count + word, part(covered), part(tail));
+    }
   }
 
   void store_word_by_word(int buffer, const Dim& start, Number codes, Register mask) {
@@ -274,17 +319,12 @@ class Expander {
     const Number placed = left(codes.cast(kWord), shift) & covered;
     repeat((lanes + 2 * per_word - 2) / per_word, [&](const Dim& turn) {
       const Number mine = equal(word, spread(index(turn).cast(kWord), lanes));
-      const auto joined = [&](Number parts) {
+      const auto own = [&](Number parts) {
         return number(reduce_lanes(out_, ScalarOp::kOr, select(mine, parts, parts.like(0)).reg));
       };
-      const Number some = joined(covered);
-      const Dim at = start / per_word + turn;
-      const Number all = equal(some, ~uint32_t{0} >> (32 - per_word * bits));
-      emit_if(out_, (!equal(some, 0)).reg, [&] {
-        const Number contents = joined(placed);
-        emit_if(out_, all.reg, [&] { out_.store(buffer, at, contents.reg); });
-        emit_if(out_, (!all).reg, [&] { store_bits(out_, buffer, at, some.reg, contents.reg); });
-      });
+      const Number some = own(covered);
+      emit_if(out_, (!equal(some, 0)).reg,
+              [&] { put(buffer, start / per_word + turn, some, own(placed)); });
     });
   }
 

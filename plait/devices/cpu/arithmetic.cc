@@ -128,16 +128,10 @@ Value* Arithmetic::apply(ScalarOp op, DType dtype, const Values& operands) {
 Value* Arithmetic::reduce_lanes(ScalarOp op, DType dtype, Value* value) {
   if (lanes_of(value) == 1) return value;
   if (dtype.is_bool() && op == ScalarOp::kOr) return builder_.CreateOrReduce(value);
-  for (int half = lanes_of(value) / 2; half > 1; half /= 2) {
-    std::vector<int> low(half), high(half);
-    std::iota(low.begin(), low.end(), 0);
-    std::iota(high.begin(), high.end(), half);
-    value = apply(
-        op, dtype,
-        {builder_.CreateShuffleVector(value, low), builder_.CreateShuffleVector(value, high)});
-  }
-  Value* first = builder_.CreateExtractElement(value, uint64_t{0});
-  return apply(op, dtype, {first, builder_.CreateExtractElement(value, 1)});
+  const int lanes = lanes_of(value), half = lanes / 2;
+  Value* halves = apply(op, dtype, {every_nth(value, 0, 1, half), every_nth(value, half, 1, half)});
+  Value* total = reduce_lanes(op, dtype, halves);
+  return lanes % 2 == 0 ? total : apply(op, dtype, {total, every_nth(value, lanes - 1, 1, 1)});
 }
 
 Value* Arithmetic::interleave(const Values& vectors) {
@@ -147,6 +141,7 @@ Value* Arithmetic::interleave(const Values& vectors) {
 }
 
 Value* Arithmetic::every_nth(Value* vector, int64_t first, int64_t step, int lanes) {
+  if (lanes == 1) return builder_.CreateExtractElement(vector, first);
   return builder_.CreateShuffleVector(vector, llvm::createStrideMask(first, step, lanes));
 }
 
