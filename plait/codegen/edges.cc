@@ -22,6 +22,17 @@ bool may_take_lanes(const Instruction& loop) {
   return is_loop(loop) && loop.parallel && !is_short(loop);
 }
 
+// Whether a loop is a vector or two that reports nothing, as a row of a sparse field's block is.
+// Its masks are then constants, and cost far less than scalar edges would.
+bool is_row_of_block(const Instruction& loop) {
+  constexpr int64_t kLongestRow = 32;
+  const auto is_costly = [](const Instruction& step) {
+    return step.opcode == Opcode::kReport || step.opcode == Opcode::kAtomic || has_loop(step);
+  };
+  return loop.parallel && loop.begin == 0 && loop.end.is_static() && loop.end <= kLongestRow &&
+         !any_within(loop.body, is_costly);
+}
+
 // The masks of a block's accesses and reports, and the branches that each is under.
 int count_guards(const Block& block, int branches = 0) {
   int guards = 0;
@@ -74,6 +85,10 @@ class Splitter {
   Block split_within(Block block, const Names& barred) {
     return out_.collect([&] {
       for (Instruction& instruction : block) {
+        if (is_loop(instruction) && instruction.compact) {
+          out_.emit(std::move(instruction));
+          continue;
+        }
         if (is_loop(instruction)) {
           split(std::move(instruction), barred);
           continue;
@@ -103,7 +118,8 @@ class Splitter {
     Interior interior(loop, around_, barred);
     Block folded;
     const int guards = count_guards(loop.body);
-    if (!holds_lanes && !is_short(loop) && !holds_any(loop.end, barred) && guards > 0) {
+    if (!holds_lanes && !is_short(loop) && !is_row_of_block(loop) && !holds_any(loop.end, barred) &&
+        guards > 0) {
       folded = fold_tests(
           kernel_, loop.body, definitions_,
           [&](const Instruction& test, auto inner) { return interior.assume(test, inner); });

@@ -128,6 +128,8 @@ std::map<int, ElementFormula> formulas_of(const BoundCode& stage, const OwnTurns
 
 bool record_as_elements(const BoundCode& stage, std::vector<Tensor>& memory) {
   if (uses_of(*stage.code).speaks) return false;
+  // An element rule has no loop to carry that demand.
+  if (std::ranges::any_of(stage.code->body, &Instruction::in_words)) return false;
   const std::optional<OwnTurns> turns = find_own_turns(stage, memory);
   if (!turns) return false;
   const std::map<int, ElementFormula> formulas = formulas_of(stage, *turns, memory);

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "plait/core/error.h"
 #include "plait/lang/simplify.h"
 
 namespace plait::lang {
@@ -147,7 +148,13 @@ class Splitter {
     // A parallel loop is as simple as it was, and has to stay the last instruction.
     if (!part.parallel) code = simplify(std::move(code), bindings);
     if (part.parallel && turns_meet_through_overlap(code, bindings))
-      walk(code.body, [](Instruction& loop) { loop.parallel = loop.in_words = false; });
+      walk(code.body, [&](Instruction& loop) {
+        if (loop.in_words)
+          fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
+               ": a loop with `bit_vectorize` cannot run in whole words, because its arguments "
+               "overlap");
+        loop.parallel = false;
+      });
     BoundCode stage{std::make_shared<const Code>(std::move(code)), std::move(bindings)};
     stage.bindings.resize(stage.code->arrays.size());
     if (!stage.written().empty() || must_run(*stage.code))

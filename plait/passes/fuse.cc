@@ -43,6 +43,7 @@ class Fuser {
         demands_(graph.values().size()),
         stored_(graph.values().size()),
         lineages_(trace_lineages(graph)),
+        logic_(find_logic(graph)),
         library_(grow_library_groups(graph, targets, versions_)) {
     for (const Node& node : graph.nodes()) {
       if (node.op->is_measuring()) store(node.output(), "the host reads it");
@@ -148,7 +149,7 @@ class Fuser {
         reason = check_count(node, demand, kernels_[demand.kernel].row_axes);
         if (!reason.empty()) return reason;
       }
-    } else if (cost_of(node) != Cost::kFree) {
+    } else if (cost_of(node) != Cost::kFree && !is_free_as_logic(node, demands)) {
       if (std::ranges::any_of(demands, is_elsewhere)) return "several kernels use it";
       if (demands.size() > (cost_of(node) == Cost::kCheap ? kMostCheapDemands : 1)) {
         if (try_staging(node, demands)) return "";
@@ -165,6 +166,11 @@ class Fuser {
     }
     for (const Demand& demand : demands) join(node, demand);
     return "";
+  }
+
+  bool is_free_as_logic(const Node& node, const std::vector<Demand>& demands) const {
+    const auto slices = [&](const Demand& one) { return is_for_bits(one, kernels_[one.kernel]); };
+    return logic_[node.output()->id] && std::ranges::all_of(demands, slices);
   }
 
   // A row for each entry of a sparse structure is far larger than what it is made from or reduced
@@ -387,6 +393,7 @@ class Fuser {
   std::vector<std::vector<Demand>> demands_;
   std::vector<std::string> stored_;  // Why it must be stored, if it must.
   std::vector<Lineage> lineages_;
+  std::vector<bool> logic_;
   std::vector<Group> library_;
   std::vector<Kernel> kernels_;  // The last to run comes first.
 };

@@ -59,4 +59,10 @@ bool is_picked_unknown_times(const Kernel& kernel, const Demand& demand);
 // the loops that pick one together reach each entry about once.
 double share_of_segments(const Kernel& kernel, const Demand& demand, const Access& access);
 
+// By value: whether it is an integer, wider than a bit, that light work makes from bits, positions
+// and scalars alone.
+std::vector<bool> find_logic(const Graph& graph);
+// Whether the demand is for one element of a result of bits.
+bool is_for_bits(const Demand& demand, const Kernel& kernel);
+
 }  // namespace plait::passes::fusion

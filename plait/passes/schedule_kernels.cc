@@ -5,10 +5,12 @@
 #include <utility>
 #include <vector>
 
+#include "plait/codegen/bits/bits.h"
 #include "plait/codegen/hazards.h"
 #include "plait/codegen/packed/packed.h"
 #include "plait/codegen/schedule.h"
 #include "plait/codegen/tiles/templates.h"
+#include "plait/graph/lang/code.h"
 
 namespace plait::passes {
 namespace {
@@ -52,6 +54,16 @@ bool tile(Step& step, loops::Kernel& kernel, const std::vector<bool>& fixed,
   return true;
 }
 
+void slice(Step& step, loops::Kernel& kernel) {
+  const codegen::Slicing slicing = codegen::slice_bits(kernel);
+  step.in_words = slicing.outcome();
+  if (!slicing.demanded) return;
+  // Only a stage that is lowered whole has such a loop.
+  const lang::Code& code = *step.region->nodes().back().attributes.get<lang::CodePtr>("code");
+  fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
+       ": a loop with `bit_vectorize` cannot run in whole words, because ", slicing.obstacle);
+}
+
 class KernelScheduler {
  public:
   KernelScheduler(Targets targets, bool verifying) : targets_(targets), verifying_(verifying) {}
@@ -77,11 +89,16 @@ class KernelScheduler {
       if (!added) {
         step.loops = known->second->loops;
         step.packing = known->second->packing;
+        step.in_words = known->second->in_words;
         if (!known->second->anchor) step.anchor.reset();
         return;
       }
-      if (!tile(step, kernel, fixed, processor))
+      if (!tile(step, kernel, fixed, processor)) {
+        slice(step, kernel);
         codegen::schedule_for_vectors(kernel, processor.vector_bytes);
+      }
+    } else {
+      slice(step, kernel);
     }
     codegen::expand_packed(kernel);
     if (step.packing) codegen::expand_packed(step.packing->loops);

@@ -21,8 +21,8 @@ def session_of(function, device, *shapes, dtype=U1):
 
 
 def run(session, *arrays, dtype=U1):
-    inputs = {f"x{i}": ops.cast(plait.asarray(array), dtype) for i, array in enumerate(arrays)}
-    return session.run(inputs)["y"].to_numpy()
+    inputs = {f"x{i}": plait.tensor(array, dtype) for i, array in enumerate(arrays)}
+    return session.run(inputs)["y"]
 
 
 def check(function, oracle, device, count=1):
@@ -48,7 +48,7 @@ NEIGHBOURS = [(i, j) for i, j in np.ndindex(3, 3) if (i, j) != (1, 1)]
 def test_life_by_padding_and_slicing(device, dtype):
     def step(x):
         n, m = x.shape
-        padded = ops.pad(ops.cast(x, dtype), [(1, 1), (1, 1)])
+        padded = ops.pad(ops.cast(x, dtype), [1, 1], [1, 1])
         return rule(x, sum(padded[i : i + n, j : j + m] for i, j in NEIGHBOURS))
 
     check(step, life_of, device)
@@ -124,17 +124,19 @@ def test_explain_gives_the_obstacle(device):
 
 def test_the_demand_is_saved_with_the_graph(tmp_path):
     loop = "ti.loop_config(bit_vectorize=True)\nfor i, j in x:\n    "
-    for line, works in [("x[i, j] = ~x[i, j]", True), ("x[i, j] = ti.sin(j) > 0", False)]:
+    for line, works in [("x[i, j] = ~x[i, j]", True), ("x[i, j] = ti.sin(j * 0.1) > 0", False)]:
         kernel = kernel_of(loop + line, "x: ti.types.ndarray(BIT)", BIT=BIT)
         ir = plait.Ir()
         with ir.main_graph:
             x = ops.clone(plait.input(("n", "m"), U1, name="x0"))
             kernel(x)
             plait.output(x, "y")
-        plait.save(ir, tmp_path / "bits.plait")
+        ir.save(tmp_path / "bits.plait")
         loaded = plait.load(tmp_path / "bits.plait")
         if works:
-            np.testing.assert_array_equal(run(plait.Session(loaded), noise(5, 99)), 1 - noise(5, 99))
+            np.testing.assert_array_equal(
+                run(plait.Session(loaded), noise(5, 99)), 1 - noise(5, 99)
+            )
         else:
             with pytest.raises(ti.CompilationError, match="subject.*computes in float32"):
                 plait.Session(loaded)

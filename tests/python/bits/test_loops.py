@@ -73,8 +73,10 @@ def test_one_compilation_serves_ndarrays_of_every_size(device, border):
 @pytest.mark.parametrize("dj", [-65, -32, -1, 0, 1, 31, 64, 700])
 def test_a_copy_at_an_offset_reads_zeros_beyond_the_edges_and_warns(device, dj):
     cells = noise(*SHAPE)
-    with pytest.warns(plait.OutOfRangeWarning, match=r"subject.*\[11, "):
-        copy = after(["for i, j in x:", f"    y[i, j] = x[ti.max(i, 1) + 1, j] ^ x[i + 1, j + {dj}]"], cells)
+    with pytest.warns(plait.OutOfRangeWarning, match="subject: Out of bound access"):
+        copy = after(
+            ["for i, j in x:", f"    y[i, j] = x[ti.max(i, 1) + 1, j] ^ x[i + 1, j + {dj}]"], cells
+        )
     rows = shifted(cells, 1, 0)[np.maximum(np.arange(11), 1)]
     np.testing.assert_array_equal(copy, rows ^ shifted(cells, 1, dj))
 
@@ -136,7 +138,15 @@ def test_a_random_rule_of_radius_two(device, form):
     # Every count occurs.
     cells = (np.random.default_rng(0).random(SHAPE) < np.linspace(0, 1, SHAPE[1])).astype(int)
     names = {"table": holding(rule, ti.i32), "entries": rule.ravel().tolist()}
-    result = after(RADIUS_TWO + RULES[form], cells, ti.field, born, stays, parameters=", born: int, stays: int", **names)
+    result = after(
+        RADIUS_TWO + RULES[form],
+        cells,
+        ti.field,
+        born,
+        stays,
+        parameters=", born: int, stays: int",
+        **names,
+    )
     np.testing.assert_array_equal(result, rule[cells, count_around(cells, 2, "wrap")])
 
 
@@ -256,7 +266,11 @@ OBSTACLES = {
 
 @pytest.mark.parametrize("line", OBSTACLES)
 def test_an_obstacle_is_an_error_that_names_it(line):
-    x, y, f = holding(noise(2048, 2048)), ti.field(BIT, (2048, 2048)), ti.field(ti.f32, (2048, 2048))
+    x, y, f = (
+        holding(noise(2048, 2048)),
+        ti.field(BIT, (2048, 2048)),
+        ti.field(ti.f32, (2048, 2048)),
+    )
     kernel = sliced(["for i, j in x:", "    " + line], f=f)
     for _ in range(2):
         with pytest.raises(ti.CompilationError, match="subject.*bit_vectorize") as caught:
@@ -274,7 +288,10 @@ def test_without_the_demand_an_obstacle_leaves_the_plain_loop(device):
 
 def test_the_demand_needs_a_parallel_loop():
     x = ti.field(BIT, 64)
-    for head in ["ti.loop_config(bit_vectorize=True, serialize=True)", "if x[0]:\n  ti.loop_config(bit_vectorize=True)"]:
+    for head in [
+        "ti.loop_config(bit_vectorize=True, serialize=True)",
+        "if x[0]:\n  ti.loop_config(bit_vectorize=True)",
+    ]:
         loop = ("\n  " if "if" in head else "\n") + "for i in x: x[i] = 1"
         with pytest.raises(ti.CompilationError, match="needs a loop at the top level"):
             kernel_of(head + loop, x=x)()
