@@ -96,6 +96,7 @@ Cases kernel_cases();
 Cases reduction_cases();
 Cases network_cases();
 Cases tile_cases();
+Cases packed_cases();
 Cases library_cases();
 Cases known_answers();
 Cases random_graphs();

@@ -103,6 +103,7 @@ TEST_P(Conformance, Control) { expect_conforms(control_cases(), GetParam()); }
 TEST_P(Conformance, Kernels) { expect_conforms(kernel_cases(), GetParam()); }
 TEST_P(Conformance, Reductions) { expect_conforms(reduction_cases(), GetParam()); }
 TEST_P(Conformance, Networks) { expect_conforms(network_cases(), GetParam()); }
+TEST_P(Conformance, Packed) { expect_conforms(packed_cases(), GetParam()); }
 TEST_P(Conformance, Library) { expect_conforms(library_cases(), GetParam()); }
 TEST_P(Conformance, RandomGraphs) { expect_conforms(random_graphs(), GetParam()); }
 

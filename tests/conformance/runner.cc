@@ -36,8 +36,9 @@ std::optional<int64_t> first_difference(const Tensor& actual, const Tensor& expe
   const DType dtype = expected.dtype();
   const int64_t count = expected.numel();
   const int width = dtype.bytes();
-  const std::byte* a = actual.raw_data();
-  const std::byte* b = expected.raw_data();
+  const Tensor actual_codes = actual.codes(), expected_codes = expected.codes();
+  const std::byte* a = actual_codes.raw_data();
+  const std::byte* b = expected_codes.raw_data();
   if (count == 0 || std::memcmp(a, b, count * width) == 0) return std::nullopt;
   for (int64_t i = 0; i < count; ++i, a += width, b += width) {
     if (std::memcmp(a, b, width) == 0) continue;

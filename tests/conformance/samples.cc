@@ -12,10 +12,12 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 void fill(const Tensor& tensor, const std::function<Scalar(int64_t)>& element) {
   const DType dtype = tensor.dtype();
-  std::byte* address = tensor.raw_data();
+  const Tensor codes = tensor.codes();
+  std::byte* address = codes.raw_data();
   for (int64_t i = 0, count = tensor.numel(); i < count; ++i, address += dtype.bytes()) {
     element(i).store(dtype, address);
   }
+  if (dtype.shares_words()) tensor.assign(tensor_from_codes(codes, dtype));
 }
 
 Scalar any_integer(DType dtype, Random& random) {

@@ -23,10 +23,10 @@ std::vector<Ints> random_shapes(Dice& dice) {
 }
 
 Tensor random_tensor(Dice& dice, DType dtype, const Ints& shape) {
-  Tensor made = Tensor::empty({dtype, Shape(shape)});
+  const Tensor made = Tensor::empty({dtype.code(), Shape(shape)});
   for (int64_t i = 0; i < made.numel().value(); ++i)
     dice.number(dtype).store(dtype, made.raw_data() + i * dtype.bytes());
-  return made;
+  return tensor_from_codes(made, dtype);
 }
 
 // Gives a view of this shape a tensor of its own.
@@ -73,6 +73,10 @@ View overlapping(Dice& dice, View view, int rank) {
 }  // namespace
 
 DType Dice::dtype() {
+  if (packs_ && !one_in(3)) {
+    if (one_in(6)) return pick<DType>({qfixed(9, 256), qfixed(12, 512), qfloat(5, 9)});
+    return one_in(3) ? qint(1, false) : qint(between(1, one_in(4) ? 32 : 10), one_in(2));
+  }
   if (one_in(2)) return one_in(2) ? DType::kInt32 : DType::kFloat32;
   return DType::all()[between(0, std::ssize(DType::all()) - 1)];
 }

@@ -16,10 +16,13 @@
 
 namespace plait::lang::fuzz {
 
+// From this seed on, many dtypes are packed.
+inline constexpr uint32_t kFirstPackedSeed = 1'000'000;
+
 // Gives the same numbers with every standard library.
 class Dice {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  explicit Dice(uint64_t seed) : engine_(seed), packs_(seed >= kFirstPackedSeed) {}
 
   uint64_t bits() { return engine_(); }
   // Both ends are included.
@@ -38,6 +41,7 @@ class Dice {
 
  private:
   std::mt19937_64 engine_;
+  bool packs_;
 };
 
 // Every dtype of floats holds the whole numbers up to this.

@@ -54,6 +54,8 @@ TEST(RandomKernels, Loops) { agrees("reference:loops", 1000, 150); }
 TEST(RandomKernels, Cpu) { agrees("cpu", 3000, 40); }
 TEST(RandomKernels, Sse2) { agrees("cpu:sse2", 4000, 15); }
 TEST(RandomKernels, Wide) { agrees("cpu:wide", 5000, 15); }
+TEST(RandomKernels, PackedLoops) { agrees("reference:loops", kFirstPackedSeed, 80); }
+TEST(RandomKernels, PackedCpu) { agrees("cpu", kFirstPackedSeed + 1000, 25); }
 
 TEST(GeneratedKernels, HaveEveryOpcodeAndDType) {
   std::set<Opcode> opcodes;
