@@ -66,11 +66,15 @@ def products(
         expected = inputs["x"] @ values
         ours = plait_timer(title, session, inputs, expected)
         check_one_kernel(title, session)
-        exact = onnxruntime_timer(title, peer_model(inputs["x"], weights, 0), inputs, expected, threads)
+        exact = onnxruntime_timer(
+            title, peer_model(inputs["x"], weights, 0), inputs, expected, threads
+        )
         rounding = onnxruntime_session(peer_model(inputs["x"], weights, 4), threads)
         check_close(f"{title}, {ROUNDING_PEER}", rounding.run(None, inputs)[0], expected, 0.1)
         peers = {PEER: exact, ROUNDING_PEER: timer(partial(rounding.run, None, inputs))}
-        yield Case(title, ours, peers, {PEER: goal} if goal else None, turn_seconds=BRIEF_TURN_SECONDS)
+        yield Case(
+            title, ours, peers, {PEER: goal} if goal else None, turn_seconds=BRIEF_TURN_SECONDS
+        )
 
 
 def quantized(threads: int) -> Iterator[Case]:

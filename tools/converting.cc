@@ -22,7 +22,7 @@ OutputErrors measure_outputs(const Ir& original, const Ir& changed, Options opti
   constexpr int64_t kDrawnSize = 4;
   const bool is_asked = !options.inputs.empty() || options.random || !options.dims.empty();
   const bool is_given = !options.inputs.empty();
-  const char* source = !is_given ? "random inputs"
+  const char* source = !is_given        ? "random inputs"
                        : options.random ? "the given inputs, and random others"
                                         : "the given inputs";
   if (!is_given) {
@@ -34,7 +34,8 @@ OutputErrors measure_outputs(const Ir& original, const Ir& changed, Options opti
     const TensorMap inputs = gather_inputs(original.main_graph(), options);
     return {compare_outputs(original, changed, inputs, options.devices, options.session), source};
   } catch (const Error& error) {
-    if (is_asked || error.kind() == ErrorKind::kInternal || error.kind() == ErrorKind::kDevice) throw;
+    if (is_asked || error.kind() == ErrorKind::kInternal || error.kind() == ErrorKind::kDevice)
+      throw;
     return {{}, cat("the graph refused random inputs, so give -i or --dim: ", error.what())};
   }
 }
@@ -64,7 +65,8 @@ Json report_json(const QuantizedIr& result, const QuantizeOptions& options,
     members.emplace_back("reason", reason);
     kept.push_back(Json::object(members));
   }
-  for (const Deviation& output : errors.outputs) outputs.push_back(Json::object(members_of(output)));
+  for (const Deviation& output : errors.outputs)
+    outputs.push_back(Json::object(members_of(output)));
   return Json::object({{"bits", options.bits},
                        {"group_size", options.group_size},
                        {"symmetric", options.symmetric},

@@ -21,8 +21,8 @@ class Granularity {
     }
     axis_ = c.axis(1);
     if (block_size_ == 0 && scales.rank() != 1) {
-      fail(ErrorKind::kValue, "without a block_size, the scale must be a number or a vector, but is ",
-           scales.type());
+      fail(ErrorKind::kValue,
+           "without a block_size, the scale must be a number or a vector, but is ", scales.type());
     }
   }
 
@@ -65,9 +65,9 @@ Results dequantize_linear(Context& c) {
   const Tensor& scales = c.input(1);
   const DType dtype = dtype_attribute(c, "output_dtype").value_or(scales.dtype());
   const DType exact = scales.dtype() == dtype ? dtype : DType::kFloat32;
-  return as_dtype(Granularity(c, scales).dequantize(c.input(0), as_dtype(scales, exact),
-                                                    zero_points_of(c, 2)),
-                  dtype);
+  return as_dtype(
+      Granularity(c, scales).dequantize(c.input(0), as_dtype(scales, exact), zero_points_of(c, 2)),
+      dtype);
 }
 
 Results quantize_linear(Context& c) {
@@ -75,7 +75,8 @@ Results quantize_linear(Context& c) {
   const DType dtype = dtype_attribute(c, "output_dtype")
                           .value_or(zero_points.defined() ? zero_points.dtype() : DType::kUInt8);
   if (zero_points.defined() && zero_points.dtype() != dtype)
-    fail(ErrorKind::kType, "output_dtype is ", dtype, ", but the zero point is ", zero_points.type());
+    fail(ErrorKind::kType, "output_dtype is ", dtype, ", but the zero point is ",
+         zero_points.type());
   const bool is_plain = scales.dtype().is_float() && !scales.dtype().is_packed();
   const DType precision =
       dtype_attribute(c, "precision").value_or(is_plain ? scales.dtype() : DType::kFloat32);
@@ -127,7 +128,8 @@ Results matmul_n_bits(Context& c) {
   const auto extent = [&](std::string_view name) {
     const auto value = c.get<int64_t>(name);
     if (value < 1 || value > kLargest)
-      fail(ErrorKind::kValue, "attribute ", quote(name), " must be from 1 to ", kLargest, ", but is ", value);
+      fail(ErrorKind::kValue, "attribute ", quote(name), " must be from 1 to ", kLargest,
+           ", but is ", value);
     return value;
   };
   const int64_t depth = extent("K"), columns = extent("N"), block_size = extent("block_size");

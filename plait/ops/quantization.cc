@@ -2,6 +2,7 @@
 #include "plait/ops/quantization.h"
 
 #include <limits>
+#include <utility>
 
 #include "plait/graph/element.h"
 #include "plait/graph/quantized.h"
@@ -16,9 +17,8 @@ constexpr int64_t kLargestGroup = std::numeric_limits<int32_t>::max();
 // The shape of one element for each group of `shape`.
 Shape groups_of(const Call& call, const Shape& shape, int64_t axis) {
   const int64_t size = call.get<int64_t>("group_size");
-  call.check(size >= 0 && size <= kLargestGroup,
-             cat("group_size must be from 1 to ", kLargestGroup,
-                 ", or 0 for the whole axis, but is ", size));
+  call.check(size >= 0 && size <= kLargestGroup, cat("group_size must be from 1 to ", kLargestGroup,
+                                                     ", or 0 for the whole axis, but is ", size));
   return shape.with(axis, size == 0 ? Dim(1) : ceil_div(shape[axis], size));
 }
 
@@ -59,23 +59,30 @@ std::vector<Tensor> decompose_quantize(const Application& in) {
 
   Tensor x = Operand(in[0]).to_tensor(exact);
   if (whole != shape) x = pad(x, none, none.with(axis, whole[axis] - shape[axis]));
-  x = reshape(x, groups.slice(0, axis + 1).append({size}).append(shape.slice(axis + 1, shape.rank())));
+  x = reshape(x,
+              groups.slice(0, axis + 1).append({size}).append(shape.slice(axis + 1, shape.rank())));
   const Tensor above = maximum(max(x, axis + 1, true), 0);
   const Tensor below = abs(minimum(min(x, axis + 1, true), 0));
 
-  const auto lowest = Scalar::lowest(dtype).as<double>(), highest = Scalar::highest(dtype).as<double>();
+  const auto lowest = Scalar::lowest(dtype).as<double>(),
+             highest = Scalar::highest(dtype).as<double>();
   const bool symmetric = in.get<bool>("symmetric");
   const Tensor scales = narrowed(
       symmetric ? maximum(above / highest, below / -lowest) : above / highest + below / highest,
       in[0].dtype());
   const Tensor step = Operand(scales).to_tensor(exact);
-  const auto steps_in = [&](const Tensor& value) { return round(value / where(step == 0, 1, step)); };
-  const auto codes_of = [&](const Tensor& steps) { return cast(clip(steps, lowest, highest), dtype); };
+  const auto steps_in = [&](const Tensor& value) {
+    return round(value / where(step == 0, 1, step));
+  };
+  const auto codes_of = [&](const Tensor& steps) {
+    return cast(clip(steps, lowest, highest), dtype);
+  };
 
   Tensor codes = reshape(codes_of(symmetric ? steps_in(x) : steps_in(x) + steps_in(below)), whole);
   if (whole != shape)
-    codes = apply_op(op_named("Slice"), {codes},
-                     {{"starts", none}, {"sizes", shape}, {"steps", Ints::filled(shape.size(), 1)}});
+    codes =
+        apply_op(op_named("Slice"), {codes},
+                 {{"starts", none}, {"sizes", shape}, {"steps", Ints::filled(shape.size(), 1)}});
   std::vector<Tensor> results = {codes, reshape(scales, groups)};
   if (!symmetric) results.push_back(reshape(codes_of(steps_in(below)), groups));
   return results;
@@ -116,8 +123,10 @@ loops::Register dequantized_element(Element& e) {
 
 TensorType infer_product(Call& call) {
   const TensorType weights = dequantized_type(call, 1);
-  const Shape &x = call.shape(0), &w = weights.shape;
+  const Shape& x = call.shape(0);
+  Shape w = weights.shape;
   call.check(x.rank() >= 2 && w.rank() >= 2, "an operand has too few axes");
+  if (call.get<bool>("transposed")) std::swap(w[w.size() - 2], w.back());
   check_plain(call, 0, "x");
   call.require_equal(x.back(), w[w.size() - 2], "the inner sizes differ");
   return {plait::promote(call.dtype(0), weights.dtype).value(),
@@ -140,14 +149,15 @@ int64_t axis_of(std::string_view function, std::optional<int64_t> axis, const Op
 }
 
 // Records `op` on `operands` and then the parts of `weights`.
-Tensor apply_to_weights(const OpDef& op, Operands operands, const Quantized& weights) {
+Tensor apply_to_weights(const OpDef& op, Operands operands, const Quantized& weights,
+                        Attributes attributes = {}) {
   if (!weights.codes.defined() || !weights.scales.defined())
     fail(ErrorKind::kValue, op.function_name(), ": the weights need both codes and scales");
   operands.insert(operands.end(), {weights.codes, weights.scales});
   if (weights.zero_points.defined()) operands.emplace_back(weights.zero_points);
-  return apply_op(op, operands,
-                  {{"group_size", weights.group_size},
-                   {"axis", axis_of(op.function_name(), weights.axis, weights.codes)}});
+  attributes.set("group_size", weights.group_size);
+  attributes.set("axis", axis_of(op.function_name(), weights.axis, weights.codes));
+  return apply_op(op, operands, std::move(attributes));
 }
 
 const OpDef& quantize_op = define(
@@ -179,11 +189,34 @@ const OpDef& product_op = define(
                                  "even when it runs at once. It takes what `quantize` gives.")
                                .called("quantized_matmul")
                                .operand("x", DTypes::kFloats)))
+        .attribute("transposed", false)
         .infer(infer_product)
         .decompose([](const Application& in) {
           const Operands weights(in.operands.begin() + 1, in.operands.end());
-          return matmul(in[0], apply_op(dequantize_op, weights, in.attributes));
+          const Tensor w = apply_op(
+              dequantize_op, weights,
+              {{"group_size", in.get<int64_t>("group_size")}, {"axis", in.get<int64_t>("axis")}});
+          return matmul(in[0], in.get<bool>("transposed") ? matrix_transpose(w) : w);
         }));
+
+// An op that runs at once would copy codes that are a transposed alias, so it is given their
+// source.
+Tensor multiply_matrices(const Operand& x, Quantized weights) {
+  const auto can_turn = [&](const Tensor& part) {
+    return part.has_data() && part.rank() >= 2 && part.rank() == weights.codes.rank();
+  };
+  if (GraphScope::current() != nullptr || !can_turn(weights.codes) || !can_turn(weights.scales) ||
+      (weights.zero_points.defined() && !can_turn(weights.zero_points)) ||
+      weights.codes.is_contiguous() || !matrix_transpose_(weights.codes).is_contiguous())
+    return apply_to_weights(product_op, {x}, weights);
+  const int64_t last = weights.codes.rank() - 1;
+  const int64_t axis = axis_of(product_op.function_name(), weights.axis, weights.codes);
+  weights.axis = axis < last - 1 ? axis : 2 * last - 1 - axis;
+  for (Tensor* part : {&weights.codes, &weights.scales, &weights.zero_points}) {
+    if (part->defined()) *part = matrix_transpose_(*part);
+  }
+  return apply_to_weights(product_op, {x}, weights, {{"transposed", true}});
+}
 
 }  // namespace
 
@@ -209,8 +242,8 @@ Tensor quantized_matmul(const Operand& x, const Quantized& weights) {
   if (weights.codes.defined() && weights.codes.rank() == 1) return matmul(x, dequantize(weights));
   const bool is_cast = (!x.dtype().is_float() || x.dtype().is_packed()) && weights.scales.defined();
   const Operand floats = is_cast ? with_dtype(x, weights.scales.dtype()) : x;
-  if (x.rank() != 1) return apply_to_weights(product_op, {floats}, weights);
-  return squeeze(apply_to_weights(product_op, {unsqueeze(floats, 0)}, weights), -2);
+  if (x.rank() != 1) return multiply_matrices(floats, weights);
+  return squeeze(multiply_matrices(unsqueeze(floats, 0), weights), -2);
 }
 
 namespace {
@@ -248,12 +281,19 @@ const Function& quantize_function = expose("quantize", quantize_to_parts, quanti
                                             {"group_size", kDefaultGroupSize},
                                             {"axis", kNone},
                                             {"symmetric", true}});
-const Function& dequantize_function =
-    expose("dequantize", dequantize_parts, dequantize_op.doc(),
-           {"codes", "scales", {"zero_points", kNone}, {"group_size", kDefaultGroupSize}, {"axis", kNone}});
-const Function& product_function = expose(
-    "quantized_matmul", multiply_by_parts, product_op.doc(),
-    {"x", "codes", "scales", {"zero_points", kNone}, {"group_size", kDefaultGroupSize}, {"axis", kNone}});
+const Function& dequantize_function = expose("dequantize", dequantize_parts, dequantize_op.doc(),
+                                             {"codes",
+                                              "scales",
+                                              {"zero_points", kNone},
+                                              {"group_size", kDefaultGroupSize},
+                                              {"axis", kNone}});
+const Function& product_function = expose("quantized_matmul", multiply_by_parts, product_op.doc(),
+                                          {"x",
+                                           "codes",
+                                           "scales",
+                                           {"zero_points", kNone},
+                                           {"group_size", kDefaultGroupSize},
+                                           {"axis", kNone}});
 
 }  // namespace
 }  // namespace plait::ops

@@ -62,7 +62,8 @@ class Finder {
       }
     }
     for (const Value& value : graph.values()) {
-      if (const auto axis = axes[value.id]; axis && value.data.defined() && is_plain_float(value.dtype()))
+      if (const auto axis = axes[value.id];
+          axis && value.data.defined() && is_plain_float(value.dtype()))
         found_.push_back({&value, *axis});
     }
     return known_[&graph] = std::move(axes);

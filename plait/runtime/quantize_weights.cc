@@ -56,9 +56,9 @@ class Meter {
       return {result.name, result.type, kInfinity, kInfinity, kInfinity};
     const int64_t count = original.numel();
     if (count == 0) return result;
-    const TensorMap sums = session_for(original.dtype())
-                               .run({{"original", ops::flatten_(original)},
-                                     {"changed", ops::flatten_(changed)}});
+    const TensorMap sums =
+        session_for(original.dtype())
+            .run({{"original", ops::flatten_(original)}, {"changed", ops::flatten_(changed)}});
     const auto error = sums.at("error").item<double>();
     result.max_error = sums.at("most").item<double>();
     result.rms_error = std::sqrt(error / static_cast<double>(count));
@@ -75,7 +75,9 @@ class Meter {
       const GraphScope scope(ir.main_graph());
       const Tensor a = ops::cast(input({"n"}, dtype, "original"), DType::kFloat64);
       const Tensor b = ops::cast(input({"n"}, dtype, "changed"), DType::kFloat64);
-      const auto error = [&] { return ops::where((a == b) | (ops::isnan(a) & ops::isnan(b)), 0, ops::abs(a - b)); };
+      const auto error = [&] {
+        return ops::where((a == b) | (ops::isnan(a) & ops::isnan(b)), 0, ops::abs(a - b));
+      };
       output(ops::max(error()), "most");
       output(ops::sumsquare(error()), "error");
       output(ops::sumsquare(ops::where(ops::isfinite(a), a, 0)), "norm");
@@ -167,7 +169,8 @@ class Copier {
     for (auto& [name, attribute] : attributes) {
       if (auto* body = std::get_if<Body>(&attribute)) *body = body_for(**body, arguments);
     }
-    const Node& added = graph_->add_node(*node.op, std::move(operands), std::move(attributes), node);
+    const Node& added =
+        graph_->add_node(*node.op, std::move(operands), std::move(attributes), node);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       mapped_[node.outputs[i]->id] = added.outputs[i];
       graph_->set_name(added.outputs[i], node.outputs[i]->name);
@@ -196,7 +199,8 @@ class Copier {
   // Null unless the value is made of a quantised weight.
   const Recipe* recipe_for(const Value* value) {
     if (const auto known = recipes_.find(value); known != recipes_.end()) return &known->second;
-    const auto found = value->data.defined() ? replacements_.find(identity_of(*value)) : replacements_.end();
+    const auto found =
+        value->data.defined() ? replacements_.find(identity_of(*value)) : replacements_.end();
     if (found == replacements_.end()) return nullptr;
     const ops::Quantized& weights = found->second;
     Recipe& recipe = recipes_[value] = {
@@ -215,9 +219,11 @@ class Copier {
     if (mapped != nullptr) return mapped;
     const Recipe* recipe = recipe_for(value);
     if (recipe == nullptr) return mapped = graph_->add_constant(value->data, value->name);
-    mapped = graph_->add_node(op_named("Dequantize"), recipe->parts, recipe->grouping, {origin}).output();
+    mapped = graph_->add_node(op_named("Dequantize"), recipe->parts, recipe->grouping, {origin})
+                 .output();
     for (const Node* step : recipe->steps)
-      mapped = graph_->add_node(step->op->pure(), {mapped}, step->attributes, {step->origin}).output();
+      mapped =
+          graph_->add_node(step->op->pure(), {mapped}, step->attributes, {step->origin}).output();
     graph_->set_name(mapped, value->name);
     return mapped;
   }
@@ -267,9 +273,11 @@ QuantizedIr quantize_weights(const Ir& ir, const QuantizeOptions& options) {
       continue;
     }
     const ops::Quantized weights = quantize(value->data, axis);
-    QuantizedIr::Weight weight{meter.measure(name_of(*value), value->data, ops::dequantize(weights)),
-                               axis, value->type.nbytes()};
-    for (const auto& [suffix, data] : parts_of(weights)) weight.bytes_after += data.nbytes().value();
+    QuantizedIr::Weight weight{
+        meter.measure(name_of(*value), value->data, ops::dequantize(weights)), axis,
+        value->type.nbytes()};
+    for (const auto& [suffix, data] : parts_of(weights))
+      weight.bytes_after += data.nbytes().value();
     if (weight.bytes_after < weight.bytes_before) {
       result.weights.push_back(std::move(weight));
       replacements.emplace(identity_of(*value), weights);

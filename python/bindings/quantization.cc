@@ -18,8 +18,8 @@ nb::tuple quantize(const Ir& ir, nb::handle bits, nb::handle group_size, nb::han
   const QuantizedIr result = quantize_weights(ir, options);
   nb::list weights, kept;
   for (const QuantizedIr::Weight& weight : result.weights) {
-    weights.append(nb::make_tuple(members_of(weight), weight.axis, weight.bytes_before,
-                                  weight.bytes_after));
+    weights.append(
+        nb::make_tuple(members_of(weight), weight.axis, weight.bytes_before, weight.bytes_after));
   }
   for (const auto& [name, type, reason] : result.kept)
     kept.append(nb::make_tuple(to_python(name), to_python(reason)));

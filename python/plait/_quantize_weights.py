@@ -71,7 +71,9 @@ def quantize_weights(
             name = key.name if isinstance(key, Tensor) else key
             # As in a session's run, only data without a dtype of its own takes the input's.
             is_typed = hasattr(value, "dtype") or name not in declared
-            named.append((name, _plait.read_data(value, None if is_typed else declared[name].dtype)))
+            named.append(
+                (name, _plait.read_data(value, None if is_typed else declared[name].dtype))
+            )
         outputs = [Deviation(*one) for one in _plait.compare_outputs(ir, changed, named, device)]
     return QuantizedIr(
         changed,

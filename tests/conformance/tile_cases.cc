@@ -59,12 +59,13 @@ void add_quantized_products(Cases& cases) {
                           bits % 3 == 0 ? Tensor() : drawn(groups)};
   };
   for (int bits = 2; bits <= 8; ++bits) {
-    cases.push_back({cat("matmul by constants of ", bits, " bits"),
-                     [=](Builder& b) {
-                       const Tensor x = b.input({b.dimension({1, 15, 0, 3}), 300}, DType::kFloat32, small());
-                       b.check(ops::quantized_matmul(x, weights(b, true, bits, x.dtype(), {300, 70})), kExact);
-                     },
-                     bits == 4 ? 1 : kRarely});
+    cases.push_back(
+        {cat("matmul by constants of ", bits, " bits"),
+         [=](Builder& b) {
+           const Tensor x = b.input({b.dimension({1, 15, 0, 3}), 300}, DType::kFloat32, small());
+           b.check(ops::quantized_matmul(x, weights(b, true, bits, x.dtype(), {300, 70})), kExact);
+         },
+         bits == 4 ? 1 : kRarely});
   }
   for_dtypes(cases, "quantized_matmul", kFloats, kRarely, [=](Builder& b, DType dtype) {
     const Dim depth = b.dimension({300, 32, 5, 0});

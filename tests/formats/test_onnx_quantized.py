@@ -72,7 +72,7 @@ def test_matmul_n_bits(bits, extras):
 
 def test_matmul_n_bits_with_weights_that_are_inputs_or_reordered():
     check(*n_bits(extras=["zeros"], given=["b", "scales", "zeros"]))
-    check(*n_bits(depth=96, extras=["zeros", "order"]))
+    check(*n_bits(depth=128, extras=["zeros", "order"]))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,8 @@ def test_a_bad_matmul_n_bits(attributes, words):
 
 @pytest.mark.parametrize("element", [TensorProto.INT4, TensorProto.UINT4, TensorProto.INT8])
 @pytest.mark.parametrize(
-    ("groups", "attributes"), [((), {}), ((40,), {"axis": 1}), ((3, 40), {"axis": 0, "block_size": 32})]
+    ("groups", "attributes"),
+    [((), {}), ((40,), {"axis": 1}), ((3, 40), {"axis": 0, "block_size": 32})],
 )
 def test_a_product_with_dequantized_weights(element, groups, attributes):
     random, dtype = np.random.default_rng(element), helper.tensor_dtype_to_np_dtype(element)

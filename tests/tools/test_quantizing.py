@@ -36,7 +36,12 @@ def test_the_reported_error_is_that_of_the_file(tool, source, target, flags, bit
         assert tool(f"convert model.onnx {source}") == ""
     report = tool.json(f"convert {source} {target} -i x.npy --quantize {flags}")
     (weight,), (output,) = report["weights"], report["outputs"]
-    assert (report["bits"], weight["name"], weight["shape"], weight["axis"]) == (bits, "w", [24, 96], 1)
+    assert (report["bits"], weight["name"], weight["shape"], weight["axis"]) == (
+        bits,
+        "w",
+        [24, 96],
+        1,
+    )
     zero_points = 24 * groups * bits // 8 * (not report["symmetric"])
     assert weight["bytes_after"] == W.size * bits // 8 + 24 * groups * 4 + zero_points
     assert report["bytes_before"] - report["bytes_after"] == W.nbytes - weight["bytes_after"]

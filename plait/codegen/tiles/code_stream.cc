@@ -46,8 +46,9 @@ void CodeStream::write(int buffer, const Dim& start, int count,
   std::vector<Number> words((count * bits_ + kWordBits - 1) / kWordBits, zero);
   for (int i = 0; i < count; ++i) {
     // What pads a panel may be any float.
-    const Number code = (Number{&out_, field(i)} + std::ldexp(1.0, kFractionBits)).bitcast(DType::kUInt32) &
-                        ((1 << bits_) - 1);
+    const Number code =
+        (Number{&out_, field(i)} + std::ldexp(1.0, kFractionBits)).bitcast(DType::kUInt32) &
+        ((1 << bits_) - 1);
     const int word = i * bits_ / kWordBits, shift = i * bits_ % kWordBits;
     words[word] = words[word] | (code << shift);
     if (shift + bits_ > kWordBits) words[word + 1] = code >> (kWordBits - shift);
@@ -60,6 +61,13 @@ double CodeStream::bias(int field) const {
   return std::ldexp(1.0, kFractionBits - field % window_ * bits_);
 }
 
+CodeStream::Reader::Reader(const CodeStream& stream, int buffer, const Dim& start, int count)
+    : stream_(stream), count_(count) {
+  source_ = [&out = stream.out_, buffer, start](int number) {
+    return out.bitcast(out.load_vector(buffer, start + number * out.lanes()), DType::kUInt32);
+  };
+}
+
 Register CodeStream::Reader::biased(int field) {
   const int place = field % stream_.window_, first = field - place;
   const auto [known, added] = windows_.try_emplace(first);
@@ -70,12 +78,8 @@ Register CodeStream::Reader::biased(int field) {
 }
 
 Register CodeStream::Reader::word(int number) {
-  TileEmitter& out = stream_.out_;
   const auto [known, added] = words_.try_emplace(number);
-  if (added) {
-    known->second =
-        out.bitcast(out.load_vector(buffer_, start_ + number * out.lanes()), DType::kUInt32);
-  }
+  if (added) known->second = source_(number);
   return known->second;
 }
 

@@ -10,7 +10,7 @@
 
 #include <functional>
 #include <map>
-#include <vector>
+#include <utility>
 
 #include "plait/codegen/tiles/tile_emitter.h"
 
@@ -39,8 +39,11 @@ class CodeStream {
   // Gives fields from the start of a word, each plus its `bias`. It serves one block of code.
   class Reader {
    public:
-    Reader(const CodeStream& stream, int buffer, Dim start, int count)
-        : stream_(stream), buffer_(buffer), start_(std::move(start)), count_(count) {}
+    // `words` gives each word by its number, and there are `count` fields.
+    Reader(const CodeStream& stream, std::function<Register(int)> words, int count)
+        : stream_(stream), source_(std::move(words)), count_(count) {}
+    // For words that `write` has stored.
+    Reader(const CodeStream& stream, int buffer, const Dim& start, int count);
 
     Register biased(int field);
 
@@ -50,8 +53,7 @@ class CodeStream {
     Register window(int first, int fields);
 
     const CodeStream& stream_;
-    int buffer_;
-    Dim start_;
+    std::function<Register(int)> source_;
     int count_;
     std::map<int, Register> words_, windows_;
   };

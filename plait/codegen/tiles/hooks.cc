@@ -100,8 +100,8 @@ std::optional<Index> follow_result(const Node& anchor, std::span<const Node* con
   return turn;
 }
 
-std::optional<Anchored::Place> Anchored::place_of(size_t operand, Index index) const {
-  const Value* value = anchor_.inputs[operand];
+std::optional<Anchored::Place> Anchored::place_of(const Value& shown, Index index) {
+  const Value* value = &shown;
   while (const Node* view = value->producer) {
     if (!view->op->view_map()) return std::nullopt;
     const Value* source = view->inputs.front();

@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "plait/codegen/lowering.h"
@@ -37,7 +38,10 @@ class Anchored {
   const Node& anchor() const { return anchor_; }
 
   // Nothing unless only views lie between an input and the operand.
-  std::optional<Place> place_of(size_t operand, Index index) const;
+  std::optional<Place> place_of(size_t operand, Index index) const {
+    return place_of(*anchor_.inputs[operand], std::move(index));
+  }
+  static std::optional<Place> place_of(const Value& shown, Index index);
   // What the operand's address gains with `variable` in the largest input that it is made from, as
   // far as views and elementwise ops show. It decides which loop should take lanes.
   std::optional<Dim> stride_of(size_t operand, const Index& index, const Dim& variable) const;

@@ -1,7 +1,6 @@
 // The template for products and convolutions. A convolution is a product whose left operand has a
 // window in each row, and that matrix exists only a block at a time.
 #include <algorithm>
-#include <climits>
 #include <utility>
 
 #include "plait/codegen/loop_facts.h"
@@ -90,6 +89,22 @@ class Product {
     const Interval rows = {
         task.cells[0].begin * height,
         out_.let("end", min(task.cells[0].end * height, plan_.rows), plan_.rows)};
+    if (!plan_.codes || plan_.right == Source::kCoded) return multiply_blocks(rows);
+    StreamedOperand streamed(out_, anchored_, buffers_, plan_);
+    const Dim obstacle = out_.let(
+        "obstacle",
+        min(max(plan_.rows - plan_.streamed_rows, 0) + streamed.misalignment(batch_), 1), 1);
+    out_.if_less(0, obstacle, [&] { multiply_blocks(rows); });
+    out_.if_equal(obstacle, 0, [&] {
+      const Interval columns = {
+          panels_.begin * plan_.width,
+          out_.let("end", min(panels_.end * plan_.width, plan_.columns), plan_.columns)};
+      store_results({0, plan_.rows}, columns, streamed.multiply(batch_, columns));
+    });
+  }
+
+  void multiply_blocks(const Interval& rows) {
+    const int height = plan_.tile.rows;
     // A sum of no terms still takes a block, which stores its zeros.
     out_.loop("block", max(plan_.blocks(), 1), [&](const Dim& number) {
       const DepthBlock block = block_at(number);
@@ -124,12 +139,11 @@ class Product {
     if (plan_.left != Source::kInPlace)
       out_.if_less(0, block.length(), [&] { copy_left(block, rows); });
     // All the product's rows decide, and not the task's, since the two ways round differently.
-    constexpr int kFewNamedRows = 4;
-    const int few = std::min(plan_.tile.rows, plan_.rows.is_static() ? INT_MAX : kFewNamedRows);
+    const int few = 2 * plan_.tile.rows;
     out_.loop("panel", panels_, plan_.panels, 1, [&](const Dim& panel) {
       const Interval columns = out_.part_of(plan_.columns, panel * plan_.width, plan_.width);
       if (right_.coded() == nullptr) return multiply_panel(block, rows, panel, columns);
-      out_.if_at_most(plan_.rows, few, [&] { multiply_codes({block, rows, panel, {}}, columns, few); });
+      out_.if_at_most(plan_.rows, few, [&] { multiply_codes({block, rows, panel, {}}, columns); });
       out_.if_less(few, plan_.rows, [&] { multiply_panel(block, rows, panel, columns); });
     });
   }
@@ -145,27 +159,42 @@ class Product {
                [&](const Interval& cell) { finish(sweep, cell, columns); });
   }
 
-  // The rows are one tile of up to `most`, which is all that reads each code.
-  void multiply_codes(const Sweep& sweep, const Interval& columns, int most) {
-    const DepthBlock& block = sweep.block;
-    const Rows sums = sums_at(sweep, sweep.rows, sweep.rows.begin);
-    out_.if_equal(block.number, 0, [&] {
-      BlockFiller(out_, anchored_, buffers_).clear(sums.buffer, sums.start, plan_.rows * plan_.width);
-    });
-    CodedOperand& right = *right_.coded();
-    for (int height = 1; height <= most; ++height) {
-      out_.if_equal(plan_.rows, height, [&] {
-        std::optional<InPlace> left;
-        if (plan_.left == Source::kInPlace) left = left_in_place(0, height);
-        const auto element = [&](int row, const Dim& k) {
-          if (!left) return out_.load_splat(left_.buffer, left_.at(row, k));
-          return out_.load_splat(
-              left->buffer, left->starts[row] + (block.inner.begin + k) * left->strides.back());
-        };
-        right.multiply(right.start_of(batch_, block.number, sweep.panel), block, height, element, sums);
+  // Each tile unpacks the codes for itself.
+  void multiply_codes(const Sweep& sweep, const Interval& columns) {
+    // Each height is more code, so a named count of rows that needs more takes halves of cells.
+    constexpr int kHighestForNamed = 4;
+    const Dim& all = plan_.rows;
+    const int most = all.is_static() ? plan_.tile.rows : kHighestForNamed;
+    const Dim step = all.is_static()
+                         ? Dim(most)
+                         : most - (most - plan_.tile.rows / 2) * min(max(all - most, 0), 1);
+    out_.loop("part", {0, ceil_div(sweep.rows.size(), step)}, all, 1, [&](const Dim& part) {
+      const Dim first = out_.let("first", sweep.rows.begin + part * step, all - 1);
+      const Dim count = out_.let("count", min(all - first, step), most);
+      const Interval cell{first, first + count};
+      const Rows sums = sums_at(sweep, cell, first);
+      out_.if_equal(sweep.block.number, 0, [&] {
+        BlockFiller(out_, anchored_, buffers_).clear(sums.buffer, sums.start, count * plan_.width);
       });
-    }
-    finish(sweep, sweep.rows, columns);
+      for (int height = 1; height <= most; ++height) {
+        if (all.is_static() && height != min(all, most) && height != all % most) continue;
+        out_.if_equal(count, height, [&] { emit_coded_tile(sweep, first, height, sums); });
+      }
+      finish(sweep, cell, columns);
+    });
+  }
+
+  void emit_coded_tile(const Sweep& sweep, const Dim& first, int height, const Rows& sums) {
+    const DepthBlock& block = sweep.block;
+    std::optional<InPlace> left;
+    if (plan_.left == Source::kInPlace) left = left_in_place(first, height);
+    const auto element = [&](int row, const Dim& k) {
+      if (!left) return out_.load_splat(left_.buffer, left_.at(first - sweep.rows.begin + row, k));
+      return out_.load_splat(left->buffer,
+                             left->starts[row] + (block.inner.begin + k) * left->strides.back());
+    };
+    CodedOperand& right = *right_.coded();
+    right.multiply(right.start_of(batch_, block.number, sweep.panel), block, height, element, sums);
   }
 
   void finish(const Sweep& sweep, const Interval& cell, const Interval& columns) {

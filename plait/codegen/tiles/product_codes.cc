@@ -27,7 +27,9 @@ CodedOperand::CodedOperand(TileEmitter& out, const Anchored& anchored, const Pro
       has_coded_zeros_(codes_.zero_points != nullptr &&
                        codes_.zero_points->dtype() == codes_.codes->dtype()),
       has_float_zeros_(codes_.zero_points != nullptr && !has_coded_zeros_),
-      header_size_(plan.width + (has_float_zeros_ ? plan.width : has_coded_zeros_ ? out.lanes() : 0)),
+      header_size_(plan.width + (has_float_zeros_   ? plan.width
+                                 : has_coded_zeros_ ? out.lanes()
+                                                    : 0)),
       segment_size_(header_size_ + stream_.size_of(plan.segment)),
       buffer_(add_packing(result, pack(anchored))) {}
 
@@ -154,7 +156,8 @@ void CodedOperand::for_each_cycle(const Segment& segment, int least_fields, cons
           const int field = term * vectors + vector;
           const Register steps =
               out_.apply(ScalarOp::kSub, {reader.biased(field), offsets[field % period]});
-          return has_float_zeros_ ? out_.apply(ScalarOp::kSub, {steps, float_zeros[vector]}) : steps;
+          return has_float_zeros_ ? out_.apply(ScalarOp::kSub, {steps, float_zeros[vector]})
+                                  : steps;
         });
       });
 }

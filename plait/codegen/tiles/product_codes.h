@@ -1,7 +1,4 @@
-// The right operand of a product, where it is fixed and made of integer codes of up to 8 bits.
-//
-// The codes are packed, not their values. A block of a panel is some *segments*, each of terms that
-// share their scales: first those, then any zero points, and then a stream of codes.
+// The right operand of a product, where it is made of integer codes of up to 8 bits.
 #pragma once
 
 #include <functional>
@@ -14,6 +11,8 @@
 
 namespace plait::codegen {
 
+// Fixed codes, which are packed. A block of a panel is some *segments*, each of terms that share
+// their scales: first those, then any zero points, and then a stream of codes.
 class CodedOperand {
  public:
   using Register = loops::Register;
@@ -58,6 +57,51 @@ class CodedOperand {
   bool has_coded_zeros_, has_float_zeros_;
   int64_t header_size_, segment_size_;
   int buffer_;
+};
+
+// Codes that a few rows read in their own buffer, a *unit* at a time: a vector of words, or of
+// bytes where each code has one. So a lane has neighbouring codes, and a field has every nth.
+class StreamedOperand {
+ public:
+  using Register = loops::Register;
+
+  StreamedOperand(TileEmitter& out, const Anchored& anchored, const std::vector<int>& buffers,
+                  const ProductPlan& plan);
+
+  // It serves only if this is 0, as each line of codes then starts a word.
+  Dim misalignment(const Dim& batch) const;
+  // Gives the sums of all the product's rows, from the first of `columns`.
+  Rows multiply(const Dim& batch, const Interval& columns);
+
+ private:
+  // Lanes run along whichever axis the codes do.
+  void multiply_along_columns(const Dim& batch, const Interval& columns, int units,
+                              const Rows& left, const Rows& sums);
+  void multiply_along_terms(const Dim& batch, const Interval& columns, const Rows& left,
+                            const Rows& sums);
+  // Stores the scale and the zero point of some terms, as floats.
+  void fill_groups(int scales, int zeros, const Stretch& along,
+                   const std::function<Position(const Dim&)>& position);
+
+  Dim address(const Dim& batch, const Dim& term, const Dim& column) const;
+  // For the lanes that hold a unit's first `count` codes.
+  Register mask_for(const Dim& count);
+  // The fields of a unit. Each is its code less the zero point, once `offset` is taken off.
+  std::vector<Register> load_unit(const Dim& address, Register mask);
+  Register offset(int field, Register zero_point);
+  // As many floats as a unit has codes, in the same order as those.
+  std::vector<Register> load_fields(int buffer, const Dim& start);
+
+  TileEmitter& out_;
+  const Anchored& anchored_;
+  const std::vector<int>& buffers_;
+  const ProductPlan& plan_;
+  const Codes& codes_;
+  DType dtype_;
+  CodeStream stream_;
+  int unit_;  // In codes.
+  int buffer_ = -1;
+  Dim down_, across_;
 };
 
 }  // namespace plait::codegen

@@ -1,6 +1,7 @@
 #include "plait/codegen/tiles/product_plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "plait/codegen/loop_facts.h"
@@ -109,7 +110,7 @@ std::optional<Codes> find_codes(const Anchored& anchored, const Contraction& con
   }
   if (node == nullptr || !(node->is("Dequantize") || node->is("Cast"))) return std::nullopt;
   const Dim term = contraction.depth.back();
-  Codes found{.codes = node->inputs.front(), .index = index, .run = extent_of_variable(term).value()};
+  Codes found{.codes = node->inputs.front(), .index = index};
   const DType dtype = found.codes->dtype();
   if (!dtype.is_integer() || dtype.bits() > kMostBits) return std::nullopt;
   if (node->is("Cast")) return found;
@@ -124,16 +125,32 @@ std::optional<Codes> find_codes(const Anchored& anchored, const Contraction& con
   const int64_t size = node->attributes.get<int64_t>("group_size");
   if (size < 2) return std::nullopt;
   const Dim within = Dim::index("within", size);
-  const Dim start = Dim::index("group", ceil_div(Dim(found.run), size)) * size;
+  const Dim start = Dim::index("group", ceil_div(extent_of_variable(term), size)) * size;
   if (changes_with(substituted(found.group, {term}, {start + within}), within)) return std::nullopt;
-  found.run = std::min(found.run, size);
+  found.run = size;
   return found;
+}
+
+// Whether vectors can load the codes from an input, in lanes that each have one scale.
+bool can_stream(const Codes& codes, const Contraction& contraction, int64_t width) {
+  const DType dtype = codes.codes->dtype();
+  const auto place = Anchored::place_of(*codes.codes, codes.index);
+  const auto strides =
+      place ? affine_strides(place->address, {contraction.depth.back(), contraction.column})
+            : std::nullopt;
+  const DType zero = codes.zero_points != nullptr ? codes.zero_points->dtype() : dtype;
+  if (!strides || std::ranges::any_of(*strides, has_variable) || !zero.is_integer() ||
+      zero.bytes() > 1 || (dtype.shares_words() && dtype.bits() != 2 && dtype.bits() != 4))
+    return false;
+  if (strides->back() == 1) return width % dtype.per_word() == 0;
+  return strides->front() == 1 && codes.run % dtype.per_word() == 0 &&
+         (codes.run == 0 || std::has_single_bit(static_cast<uint64_t>(codes.run)));
 }
 
 // The longest part of a run that fits a block, and that no later run starts within.
 int64_t segment_for(int64_t run, const Dim& depth, int64_t longest) {
   constexpr int64_t kCycle = 32, kShortest = 16;
-  if (run == depth) return even_part(depth, longest, kCycle);
+  if (run == 0) return std::max<int64_t>(even_part(depth, longest, kCycle), 1);
   for (int64_t length = std::min(run, longest); length >= kShortest; --length) {
     if (run % length == 0) return length;
   }
@@ -184,12 +201,11 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   columns = extent_of_variable(contraction.column);
   tile = choose_tile(out, columns);
   if (contraction.depth.rank() == 1 && anchored.anchor().is("MatMul")) {
-    if (!packed_inputs.empty() && out.dtype() == DType::kFloat32)
-      codes = find_codes(anchored, contraction);
+    if (out.dtype() == DType::kFloat32) codes = find_codes(anchored, contraction);
     // Weights are quantised to save memory, so their floats are never kept.
     if (!codes && dequantizer_of(*anchored.anchor().inputs[1]) != nullptr) packed_inputs.clear();
   }
-  if (codes) {
+  if (codes && !packed_inputs.empty()) {
     right = Source::kCoded;
     if (tile.vectors == 3) tile = choose_tile(out, 2 * out.lanes());
   } else if (!packed_inputs.empty()) {
@@ -199,6 +215,10 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   }
   width = int64_t{tile.vectors} * out.lanes();
   panels = ceil_div(columns, width);
+  streamed_rows = std::min(streamed_rows, tile.rows);
+  if (codes && right != Source::kCoded &&
+      (provably_at_most(streamed_rows + 1, rows) || !can_stream(*codes, contraction, width)))
+    codes.reset();
 
   // The second cache holds a block of the left operand, a panel's block and the next one, and the
   // sums so far.
@@ -211,9 +231,12 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   if (panels == 1 && tile.vectors == 1) longest = std::clamp<int64_t>(room / 8 / width, 64, 2048);
   // Each row of the operand is then a stream, and the processor follows only a few.
   if (right == Source::kInPlace && !provably_at_most(panels, 2)) longest = rows == 1 ? 8 : 16;
-  if (codes) segment = segment_for(codes->run, inner, longest);
-  chunk = codes ? segment * even_part(ceil_div(inner, segment), std::max<int64_t>(longest / segment, 1))
-                : even_part(inner, longest, out.lanes());
+  constexpr int64_t kMostStreams = 64;
+  if (codes)
+    segment = segment_for(codes->run, inner, right == Source::kCoded ? longest : kMostStreams);
+  chunk = right == Source::kCoded ? segment * even_part(ceil_div(inner, segment),
+                                                        std::max<int64_t>(longest / segment, 1))
+                                  : even_part(inner, longest, out.lanes());
   chunks = max(ceil_div(inner, chunk), 1);
   if (chunks == 1) block_taps = even_part(taps, std::max<int64_t>(longest / chunk, 1));
   most_depth = block_taps * chunk;
@@ -226,6 +249,9 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   if (rows.is_static())
     most_rows = std::min(most_rows, ceil_div(rows, tile.rows).value() * tile.rows);
   most_panels = blocks() == 1 ? panels : Dim(std::max<int64_t>(room / 2 / most_rows / width, 1));
+  // Streams of codes should be long, and few rows leave room for that.
+  if (codes)
+    most_panels += (1 - min(max(rows - streamed_rows, 0), 1)) * (room / 8 / streamed_rows / width);
 }
 
 }  // namespace plait::codegen

@@ -44,7 +44,7 @@ struct Codes {
   const Value* scales = nullptr;  // Either of these may be missing.
   const Value* zero_points = nullptr;
   Index index, group;  // Of the code, and of those two, in the contraction's variables.
-  int64_t run;         // The terms share them in runs of this many, from the first.
+  int64_t run = 0;     // The terms share them in runs of this many, or if it is 0, all.
 };
 
 struct ProductPlan {
@@ -81,9 +81,11 @@ struct ProductPlan {
   Source left = Source::kCopied, right = Source::kCopied;
   std::vector<int> packed_inputs;
 
-  // If the right operand is coded. A chunk is whole segments, whose terms share their scales.
+  // If the right operand is coded, or is not and a few rows stream its codes. A chunk of the first
+  // is whole segments, whose terms share their scales.
   std::optional<Codes> codes;
   int64_t segment = 1;
+  int streamed_rows = 6;  // The most that count as few for that.
 };
 
 }  // namespace plait::codegen

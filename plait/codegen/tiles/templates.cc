@@ -5,6 +5,7 @@
 #include "plait/codegen/math.h"
 #include "plait/codegen/tiles/forms.h"
 #include "plait/graph/op.h"
+#include "plait/graph/quantized.h"
 
 namespace plait::codegen {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 // matrix once and in order, whereas a tile would have to turn it round.
 bool is_dot_products(const Anchored& anchored, const Contraction& contraction) {
   return contraction.rows.is_static() && contraction.depth.rank() == 1 &&
+         dequantizer_of(*anchored.anchor().inputs[1]) == nullptr &&
          anchored.place_of(0, contraction.left) && anchored.fixed_inputs_of(1).empty() &&
          anchored.stride_of(1, contraction.right, contraction.depth.back()).value_or(0) == 1;
 }

@@ -24,7 +24,8 @@ void run_dequantize(const Step& step) {
     for (int64_t i = 0; i < row.length; ++i) {
       const int64_t group = row.at(1, i) + (size == 0 ? 0 : row.at(2, i) / size * stride);
       Bits steps = value(0, row.at(0, i));
-      if (step.operands.size() > 2) steps = apply(ScalarOp::kSub, exact, exact, steps, value(2, group));
+      if (step.operands.size() > 2)
+        steps = apply(ScalarOp::kSub, exact, exact, steps, value(2, group));
       const Bits scaled = apply(ScalarOp::kMul, exact, exact, steps, value(1, group));
       store(result.dtype, result.data, row.at(0, i),
             apply(ScalarOp::kCast, exact, result.dtype, scaled));

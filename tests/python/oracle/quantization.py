@@ -31,7 +31,9 @@ def quantize(x, bits=4, group_size=32, axis=None, symmetric=True):
         else:
             exact = above / highest + below / highest
         nearest = np.asarray(exact).astype(dtype)
-        scales[i] = np.where(nearest < exact, np.nextafter(nearest, np.array(np.inf, dtype)), nearest)
+        scales[i] = np.where(
+            nearest < exact, np.nextafter(nearest, np.array(np.inf, dtype)), nearest
+        )
         step = np.where(scales[i] == 0, 1, scales[i].astype(x.dtype))
         zero_points[i] = 0 if symmetric else np.round(below / step)
         codes[part] = np.clip(np.round(x[part] / step) + zero_points[i], lowest, highest)

@@ -21,7 +21,9 @@ def quantized(function, expected, **options):
     """Checks the graph of `function` once it is quantised, and as its text parses back."""
     result = plait.quantize_weights(build(function, x=(X.shape, np.float32)), **options)
     for ir, device in [(result.ir, "cpu"), (plait.parse(str(result.ir)), "reference")]:
-        np.testing.assert_allclose(plait.Session(ir, device).run({"x": X})["y"], expected, atol=1e-5)
+        np.testing.assert_allclose(
+            plait.Session(ir, device).run({"x": X})["y"], expected, atol=1e-5
+        )
     return result
 
 
@@ -31,7 +33,12 @@ def test_the_report():
 
     result = quantized(model, X @ rounded(A) + B[0], inputs={"x": X})
     (weight,), (output,) = result.weights, result.outputs
-    assert (weight.name, weight.shape, weight.dtype, weight.axis) == ("a", A.shape, plait.float32, 0)
+    assert (weight.name, weight.shape, weight.dtype, weight.axis) == (
+        "a",
+        A.shape,
+        plait.float32,
+        0,
+    )
     assert (weight.bytes_before, weight.bytes_after) == (64 * 64 * 4, 64 * 32 + 2 * 64 * 4)
     assert result.bytes_after == weight.bytes_after + 256
     assert result.bytes_before == weight.bytes_before + 256
@@ -96,7 +103,9 @@ def test_layers_still_share_their_body():
 
 def test_a_weight_that_a_loop_carries():
     def model(x):
-        return ops.repeat(lambda x, a, b: (x @ a @ b, a, b / 2), 2, x, *map(plait.constant, (A, B)))[0]
+        return ops.repeat(
+            lambda x, a, b: (x @ a @ b, a, b / 2), 2, x, *map(plait.constant, (A, B))
+        )[0]
 
     result = quantized(model, X @ rounded(A) @ B @ rounded(A) @ (B / 2))
     assert len(result.weights) == 1

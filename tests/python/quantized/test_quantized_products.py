@@ -21,7 +21,9 @@ def draw(random, shape, bits, size, zeros=False, axis=-2, dtype=np.float32):
     groups[axis] = -(-shape[axis] // size) if size else 1
 
     def codes(shape):
-        return plait.tensor(random.integers(low, low + (1 << bits), shape), plait.qint(bits, signed))
+        return plait.tensor(
+            random.integers(low, low + (1 << bits), shape), plait.qint(bits, signed)
+        )
 
     scales = plait.tensor(random.choice([-1, 0.5, 1, 2], groups).astype(dtype))
     return plait.Quantized(codes(shape), scales, codes(groups) if zeros else None, size, axis)
@@ -68,8 +70,24 @@ def test_every_width(bits, device):
     for zeros in (False, True) if FULL else [(bits + WIDTHS.index(device)) % 2 == 0]:
         weights = draw(np.random.default_rng(bits), (555, 131), bits, 32, zeros)
         product = Product(weights, device, ("n", 555))
-        for rows in (1, 2, 3, 4, 5, 13, 0):
+        for rows in (1, 2, 3, 4, 5, 11, 19, 0):
             product.check(rows, 555)
+        product.check_stores_no_floats()
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("device", WIDTHS)
+@pytest.mark.parametrize("bits", [2, 4, 7, 8])
+def test_codes_that_are_inputs(bits, device, transposed):
+    """Their lines are whole words, but end within a vector of those."""
+    random = np.random.default_rng([bits, WIDTHS.index(device), transposed])
+    for size in (0, 16, 32, 512) if FULL else [random.choice([0, 16, 32, 512])]:
+        shape = (336, 592) if transposed else (592, 336)
+        weights = draw(random, shape, bits, size, random.random() < 0.5, int(transposed))
+        function = (lambda x, w: x @ w.T) if transposed else np.matmul
+        product = Product(weights, device, ("n", 592), "input", function)
+        for rows in (1, 4, 7):
+            product.check(rows, 592)
         product.check_stores_no_floats()
 
 
@@ -137,7 +155,9 @@ def test_scales_and_activations_may_differ_in_dtype():
     ],
 )
 def test_batches_views_and_neighbours(left, right, function, kind):
-    product = Product(draw(np.random.default_rng(3), right, 4, 32, True), "cpu", left, kind, function)
+    product = Product(
+        draw(np.random.default_rng(3), right, 4, 32, True), "cpu", left, kind, function
+    )
     product.check(*left)
     product.check_stores_no_floats()
 
@@ -223,9 +243,11 @@ def test_at_once(bits):
     random = np.random.default_rng(bits)
     for depth, columns in [(100, 37), (288, 256)]:
         weights = draw(random, (depth, columns), bits, 32, zeros=bits > 3)
+        turned = draw(random, (columns, depth), bits, 32, axis=1)
         for rows in (1, 3, 10):
             x = whole(random, (rows, depth))
             assert_same(x @ weights, (x @ values(*weights)).astype(np.float32))
+            assert_same(x @ turned.T, (x @ values(*turned).T).astype(np.float32))
 
 
 def test_a_lookup_and_a_convolution():
