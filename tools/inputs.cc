@@ -43,7 +43,8 @@ std::pair<std::optional<std::string>, std::string> split_argument(
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
-NamedTensors read_argument(const std::string& argument, const Graph& graph, const std::vector<std::string>& names) {
+NamedTensors read_argument(const std::string& argument, const Graph& graph,
+                           const std::vector<std::string>& names) {
   const auto [name, path] = split_argument(argument, names);
   const auto expected = [&](std::string_view member) -> std::optional<DType> {
     for (const Value* input : graph.inputs()) {
@@ -210,8 +211,7 @@ Tensor random_input(const Graph& graph, const Value* input, const Sizes& sizes, 
   const uint64_t mask = dtype.is_integer() && indexes_single_row(graph, input, sizes) ? 0 : 1;
   std::byte* element = tensor.raw_data();
   for (int64_t left = count; left > 0; --left, element += dtype.bytes()) {
-    const Scalar value =
-        dtype.is_float() ? random_float(engine(), dtype) : Scalar(engine() & mask);
+    const Scalar value = dtype.is_float() ? random_float(engine(), dtype) : Scalar(engine() & mask);
     value.store(dtype, element);
   }
   return tensor_from_codes(tensor, dtype);

@@ -133,7 +133,7 @@ NamedTensors read_npz(const InputFile& file, const ExpectedDTypes& expected) {
     }
     tensors.emplace_back(name, read_array({file, member.name, member.size,
                                            std::bind_front(&zip::MemberReader::read, &reader)},
- expected ? expected(name) : std::nullopt));
+                                          expected ? expected(name) : std::nullopt));
     reader.finish();
   }
   return tensors;
@@ -193,7 +193,8 @@ NamedTensors load_npz(const std::string& path, const ExpectedDTypes& expected) {
   return read_npz(file, expected);
 }
 
-std::variant<Tensor, NamedTensors> load_numpy(const std::string& path, const ExpectedDTypes& expected) {
+std::variant<Tensor, NamedTensors> load_numpy(const std::string& path,
+                                              const ExpectedDTypes& expected) {
   const InputFile file(path);
   const Content content = content_of(file);
   if (content == Content::kNpy) return read_npy(file, expected ? expected("") : std::nullopt);

@@ -17,8 +17,14 @@ Tensor cast_to_power(const Tensor& x, bool saturate, std::string_view round_mode
   const bool up = round_mode == "up";
   const Tensor near = ops::cast(ops::cast(ops::minimum(size, greatest), dtype), DType::kFloat64);
   if (up) return ops::cast(ops::where(near < size, near * 2.0, near), dtype);
-  return ops::cast(ops::where(size >= 2 * greatest, size, ops::where(near > size, near * 0.5, near)),
-                   dtype);
+  return ops::cast(
+      ops::where(size >= 2 * greatest, size, ops::where(near > size, near * 0.5, near)), dtype);
+}
+
+// ONNX leaves a float that is out of range undefined, but its node tests expect 0.
+Tensor cast_to_small_integer(const Tensor& x, DType dtype) {
+  const Tensor whole = ops::cast(x, DType::kInt32), wrapped = ops::cast(whole, dtype);
+  return ops::where(ops::equal(wrapped, whole), wrapped, 0);
 }
 
 }  // namespace
@@ -35,6 +41,8 @@ Tensor import_cast(Context& context, DType dtype) {
   const std::string round_mode = context.choice("round_mode", {"up", "down", "nearest"});
   const Tensor& x = context.input(0);
   if (dtype == DType::kFloat8E8M0Fnu) return cast_to_power(x, saturate, round_mode);
+  if (dtype.is_packed() && dtype.is_integer() && x.dtype().is_float())
+    return cast_to_small_integer(x, dtype);
   Tensor result = cast_saturating(x, dtype, saturate);
   // Until then, an infinity did not saturate in a dtype with one zero.
   constexpr int64_t kAllSaturate = 24;

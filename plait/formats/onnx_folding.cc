@@ -101,7 +101,8 @@ std::optional<Dim> compute(ScalarOp op, DType dtype, const Elements& x) {
 std::optional<Dim> narrow(const Dim& number, DType dtype) {
   if (number.is_static()) return whole_number(Scalar(number.value()).cast(dtype));
   if (dtype.is_bool()) return differ(number, 0);
-  if (dtype.is_packed() || dtype.bits() < 32 || (dtype.is_unsigned() && !provably_at_most(0, number))) {
+  if (dtype.is_packed() || dtype.bits() < 32 ||
+      (dtype.is_unsigned() && !provably_at_most(0, number))) {
     return std::nullopt;
   }
   return number;

@@ -20,8 +20,7 @@ bool fits(double value, DType dtype) {
     return !std::isnan(Scalar(value).cast(dtype).as<double>());
   // This dtype saturates, so allow only what is within half a step of its greatest number.
   const double greatest = Scalar::highest(dtype).as<double>();
-  return std::fabs(value) <
-         greatest + std::ldexp(0.5, std::ilogb(greatest) - format.fraction_bits);
+  return std::fabs(value) < greatest + std::ldexp(0.5, std::ilogb(greatest) - format.fraction_bits);
 }
 
 }  // namespace

@@ -46,6 +46,41 @@ void copy_whole_words(const TensorData& from, const TensorData& to) {
   if (rest > 0) target[whole] = source[whole] & ones(rest);
 }
 
+// Copies `count` neighbours, from and to any slots. The target's whole words take two shifts each.
+void copy_run(DType dtype, const std::byte* from, int64_t first, std::byte* to, int64_t place,
+              int64_t count) {
+  const int per_word = dtype.per_word(), bits = dtype.bits();
+  const auto copy_few = [&](int64_t some) {
+    std::array<uint32_t, 32> room;  // NOLINT(*-member-init)
+    load_codes(dtype, from, first, 1, std::span(room).first(some));
+    store_codes(dtype, to, place, 1, std::span(room).first(some));
+    first += some, place += some, count -= some;
+  };
+  copy_few(std::min(count, (word_of(dtype, place - 1) + 1) * per_word - place));
+  const int64_t words = count / per_word;
+  const auto* source = reinterpret_cast<const uint32_t*>(from) + word_of(dtype, first);
+  auto* target = reinterpret_cast<uint32_t*>(to) + word_of(dtype, place);
+  const auto shift = static_cast<int>(first - word_of(dtype, first) * per_word) * bits;
+  const int width = per_word * bits;
+  const uint32_t used = ~uint32_t{0} >> (32 - width);
+  for (int64_t i = 0; i < words; ++i) {
+    const uint32_t above = shift == 0 ? 0 : source[i + 1] << (width - shift);
+    target[i] = ((source[i] & used) >> shift | above) & used;
+  }
+  first += words * per_word, place += words * per_word;
+  copy_few(count - words * per_word);
+}
+
+// The length of the runs of neighbours in which both lie, or 1.
+int64_t common_run(const TensorData& from, const TensorData& to) {
+  if (from.joint != nullptr || to.joint != nullptr) return 1;
+  const Shape& shape = to.type.shape;
+  if (from.layout.is_row_major() && to.layout.is_row_major()) return shape.numel().value();
+  const bool in_order =
+      from.layout.strides(shape).back() == 1 && to.layout.strides(shape).back() == 1;
+  return in_order ? shape.back().value() : 1;
+}
+
 }  // namespace
 
 bool fills_words(const TensorData& data) {
@@ -63,8 +98,16 @@ void write_codes(const TensorData& data, int64_t position, std::span<const uint3
 
 void copy_codes(const TensorData& from, const TensorData& to) {
   if (fills_words(from) && fills_words(to)) return copy_whole_words(from, to);
+  const Shape& shape = to.type.shape;
+  const int64_t count = shape.numel().value();
+  if (const int64_t run = common_run(from, to); run > to.type.dtype.per_word()) {
+    for (int64_t done = 0; done < count; done += run) {
+      copy_run(to.type.dtype, from.origin, from.first + from.layout.offset(shape, done), to.origin,
+               to.first + to.layout.offset(shape, done), run);
+    }
+    return;
+  }
   std::array<uint32_t, kCodesAtOnce> room;  // NOLINT(*-member-init)
-  const int64_t count = to.type.shape.numel().value();
   for (int64_t done = 0; done < count; done += kCodesAtOnce) {
     const auto codes = std::span(room).first(std::min(kCodesAtOnce, count - done));
     read_codes(from, done, codes);

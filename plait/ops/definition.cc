@@ -68,9 +68,21 @@ bool overflows(const Operand& operand, DType dtype) {
   return number != nullptr && !number->is_float() && dtype.is_integer() && !number->fits(dtype);
 }
 
-// A number may lie far outside a fixed-point dtype's range, as the 2 of `x / 2` does.
+bool is_packed_float(DType dtype) { return dtype.is_packed() && dtype.is_float(); }
+
+// Whether a cast would wrap or saturate the number, or make NaN of it.
+bool is_beyond(const Operand& operand, DType dtype) {
+  if (operand.if_tensor() != nullptr) return false;
+  if (dtype.is_fixed() || operand.if_scalar() == nullptr) return true;
+  const auto number = operand.if_scalar()->as<double>();
+  return !(number >= Scalar::lowest(dtype).as<double>() &&
+           number <= Scalar::highest(dtype).as<double>());
+}
+
+// A number may lie far outside a packed dtype's range, as the 2 of `x / 2` does for fixed point.
 bool meets_number(DType dtype, const Operands& operands) {
-  return dtype.is_fixed() && !std::ranges::all_of(operands, &Operand::if_tensor);
+  return is_packed_float(dtype) &&
+         std::ranges::any_of(operands, [&](const Operand& one) { return is_beyond(one, dtype); });
 }
 
 // Of an elementwise op on `count` operands of `dtype`. Inference costs more than a small eager op,
@@ -176,8 +188,7 @@ Operands promote(std::string_view function, Operands operands, Promotion promoti
 
 Tensor apply_elementwise(const OpDef& op, Promotion promotion, Operands operands,
                          Attributes attributes) {
-  const auto is_fixed = [](const Operand& operand) { return operand.dtype().is_fixed(); };
-  const DType common = std::ranges::any_of(operands, is_fixed)
+  const DType common = std::ranges::any_of(operands, is_packed_float, &Operand::dtype)
                            ? promoted_dtype(op.function_name(), operands, promotion)
                            : DType();
   if (meets_number(common, operands)) {

@@ -165,7 +165,7 @@ std::vector<TensorType> infer_relabel(Call& call) {
 Tensors relabel_by_factorizing(const Application& in) {
   const DType dtype = in[0].dtype();
   const Dim& size = in.get<Dim>("size");
-  const bool narrow = dtype.bits() < 32;
+  const bool narrow = dtype.bits() < 32 || dtype.is_packed();
   Tensors parts;
   for (const Tensor& array : in.operands) parts.push_back(as_vector(array));
   const Tensor ids = parts.size() == 1 ? parts.front() : concat(parts);
@@ -198,6 +198,7 @@ const OpDef& relabel_op = define(
           "in turn. Gives the labels for each array, and the old id of each label.")
         .operand("arrays", DTypes::kIntegers, OperandDef::Count::kVariadic)
         .finds_size("size")
+        .takes_packed()
         .infer_list(infer_relabel)
         .decompose_list(relabel_by_factorizing));
 

@@ -101,6 +101,17 @@ Tensor leading(const Tensor& bits, DType dtype) {
   return cast(cast(shift_right(bits, bits.dtype().bits() - digits(dtype)), whole), dtype);
 }
 
+// The greatest value of a packed dtype that is below `high`, by bisection from `low`.
+Scalar greatest_below(double high, double low, DType dtype) {
+  constexpr int kSteps = 64;
+  double end = std::min(high, Scalar::highest(dtype).as<double>());
+  for (int step = 0; step < kSteps; ++step) {
+    const double middle = low / 2 + end / 2;
+    (Scalar(middle).cast(dtype).as<double>() < high ? low : end) = middle;
+  }
+  return Scalar(low).cast(dtype);
+}
+
 Tensor uniform_numbers(const Application& in) {
   const DType dtype = in.result.dtype;
   const DType wide = dtype.arithmetic();
@@ -112,6 +123,8 @@ Tensor uniform_numbers(const Application& in) {
   const Tensor whole = leading(wide == DType::kFloat64 ? block : low_word(block), wide);
   // The only product that is added to is exact, so a device that fuses the two rounds alike.
   const Tensor halves = whole * std::ldexp(1.0, 1 - digits(wide)) + low / half;
+  if (dtype.is_packed())
+    return cast(clip(halves * half, low, greatest_below(high, low, dtype)), dtype);
   const Tensor numbers = cast(halves * half, dtype);
   const Tensor least = Operand(low).to_tensor(dtype);
   return clip(numbers, least, nextafter(Operand(high).to_tensor(dtype), least));
@@ -179,6 +192,7 @@ const OpDef& uniform_op =
                  call.check(low <= high, cat("low is ", low, ", which is above high, ", high));
                  return type;
                })
+               .takes_packed()
                .decompose(uniform_numbers));
 
 const OpDef& normal_op =

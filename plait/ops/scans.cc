@@ -74,7 +74,8 @@ Tensor scan(std::string_view function, const OpDef& op, const Operand& x,
   const CallSite site(x);
   if (!axis && x.rank() > 1) refuse(ErrorKind::kValue, function, "needs an axis", x);
   const DType wide = x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64;
-  const DType result = dtype.value_or(x.dtype().is_float() ? x.dtype() : wide);
+  const DType real = x.dtype().is_packed() ? x.dtype().arithmetic() : x.dtype();
+  const DType result = dtype.value_or(x.dtype().is_float() ? real : wide);
   const Tensor terms = x.rank() == 0 ? flatten(x.to_tensor(result)) : x.to_tensor();
   const int64_t along = normalize_axis(function, axis.value_or(0), x, terms.rank());
   if (&op != &cumsum_op || (terms.dtype() == result && !initial))

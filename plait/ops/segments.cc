@@ -73,7 +73,9 @@ const OpDef& segment_reduce_op = define(
 
 // In the dtype that `sum`, `prod`, `mean`, `max` or `min` would give.
 Operand terms_of(const Operand& x, std::string_view reduction) {
-  if (x.dtype().is_float() || compares(reduction)) return x;
+  if (compares(reduction)) return x;
+  if (x.dtype().is_float())
+    return x.dtype().is_packed() ? with_dtype(x, x.dtype().arithmetic()) : x;
   if (reduction == "mean") return with_dtype(x, DType::kFloat32);
   return with_dtype(x, x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64);
 }

@@ -34,7 +34,7 @@ def as_ids(item: Any, dtype: _plait.DType | None) -> Any:
         return item
     array, _ = literal_array(item, dtype, "a list of ids")
     if array.size == 0:
-        array = array.astype(dtype.name if dtype else np.int32)
+        array = array.astype(dtype.dtype if dtype else np.int32)
     if array.dtype.kind not in "iu":
         return item
     data = _plait.read_data(array, None)

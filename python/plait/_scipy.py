@@ -58,8 +58,8 @@ def from_matrix(matrix: Matrix) -> Any:
     if values is None:
         data = np.ones(len(second), np.float32)
     else:
-        is_half = values.dtype.is_float and values.dtype.bits == 16
-        data = _plait.read_data(values, _plait.float32 if is_half else None).numpy()
+        is_narrow = values.dtype.is_float and values.dtype.bits <= 16
+        data = _plait.read_data(values, _plait.float32 if is_narrow else None).numpy()
     # SciPy's kernels trust their input.
     with on_behalf_of("to_scipy"):
         _plait.sparse_validate(matrix.with_values(None))

@@ -59,6 +59,15 @@ TEST_F(NumpyFile, SavesAViewByItsElements) {
   EXPECT_THAT(load_npy(path()).to_vector<int>(), ElementsAre(0, 3, 1, 4, 2, 5));
 }
 
+TEST_F(NumpyFile, PacksAnArrayWhereThatIsExpected) {
+  save_npy(tensor<int32_t>({2, -1, -8}).convert(qint(4)), path());
+  EXPECT_EQ(load_npy(path()).dtype(), DType::kInt8);
+  const Tensor packed = load_npy(path(), qint(4));
+  EXPECT_THAT(packed.to_vector<int>(), ElementsAre(2, -1, -8));
+  EXPECT_THAT(packed.codes().to_vector<int>(), ElementsAre(2, 15, 8));
+  EXPECT_THAT(refusal([&] { load_npy(path(), qint(3)); }), HasSubstr("holds -8"));
+}
+
 TEST_F(NumpyFile, ReadsHeadersThatOtherWritersSpell) {
   for (const char* header : {R"({"shape":(1,2),"fortran_order":False,"descr":"u1"})",
                              "{'descr': '<u1', 'fortran_order': True, 'shape': (1L, 2L, ), }\n"}) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_map>
 
 #include "plait/codegen/formula.h"
 #include "plait/codegen/packed/packed.h"
@@ -126,8 +127,11 @@ Register as_code(Register value) {
   return value.dtype.is_packed() ? labelled(value, value.dtype.code()) : value;
 }
 
+// By a register that holds a float's value, the one that holds its code.
+using Decoded = std::unordered_map<int, Register>;
+
 // A result keeps its packed dtype as a label, until all its uses have been seen.
-Register expand(Emitter& out, const loops::Instruction& instruction) {
+Register expand(Emitter& out, const loops::Instruction& instruction, Decoded& decoded) {
   const Register result = instruction.result;
   if (instruction.opcode == loops::Opcode::kConstant && result.dtype.is_packed()) {
     uint64_t code = 0;
@@ -142,7 +146,12 @@ Register expand(Emitter& out, const loops::Instruction& instruction) {
   if (const DType to = as_code(result).dtype;
       instruction.op == ScalarOp::kBitcast || source.dtype == result.dtype)
     return labelled(value.dtype == to ? value : out.bitcast(value, to), result.dtype);
+  // An op that only moves elements gives back the code that it loaded.
+  if (const auto found = decoded.find(source.id);
+      found != decoded.end() && found->second.dtype == result.dtype)
+    return found->second;
   if (source.dtype.is_packed()) value = decode(out, value, source.dtype);
+  if (source.dtype.is_packed() && source.dtype.is_float()) decoded.emplace(value.id, source);
   return result.dtype.is_packed() ? labelled(encode(out, value, result.dtype), result.dtype)
                                   : out.cast(value, result.dtype);
 }
@@ -168,7 +177,10 @@ Register encode(Emitter& out, Register value, DType dtype) {
 }
 
 void expand_codes(loops::Kernel& kernel) {
-  loops::replace_instructions(kernel, expand);
+  Decoded decoded;
+  loops::replace_instructions(kernel, [&](Emitter& out, const loops::Instruction& instruction) {
+    return expand(out, instruction, decoded);
+  });
   const auto relabel = [](std::vector<Register>& registers) {
     std::ranges::transform(registers, registers.begin(), as_code);
   };

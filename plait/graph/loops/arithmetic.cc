@@ -139,7 +139,10 @@ Bits apply(ScalarOp op, DType operand, DType result, Bits a, Bits b, Bits c) {
     const double x = to_double(operand, a);
     const double y = to_double(operand, b);
     if (compares) return compare(op, x, y);
-    return from_double(result, apply_float(op, operand, x, y, to_double(operand, c)));
+    const double exact = apply_float(op, operand, x, y, to_double(operand, c));
+    // Kernels round to `arithmetic()` first, which may make a tie.
+    return result.is_packed() ? bits_of(Scalar(exact).cast(result.arithmetic()), result)
+                              : from_double(result, exact);
   }
   if (operand.is_bool()) {
     return compares ? compare<int>(op, a != 0, b != 0) : apply_bool(op, a != 0, b != 0);

@@ -10,11 +10,18 @@ import plait
 from plait import ops, qfixed, qfloat, qint
 from tests.python.oracle.test_against_numpy import CASES, TWINS, VIEWS
 from tests.python.packed.oracle import FULL, stored, unpacked
-from tests.python.support import bfloat16
+from tests.python.support import bfloat16, raises
 
-# Each with the dtype whose calls it takes over.
-STAND_INS = {qint(6): np.dtype("int8"), qfloat(5, 5): bfloat16, qfixed(10, 64): bfloat16}
-REFUSED = {"nextafter": "must not be packed", "nextafter_": "must not be packed"}
+# The floats are wide enough for the calls' scatters, which round after each update, to be exact.
+STAND_INS = [qint(6), qfloat(6, 14), qfixed(20, 64)]
+REFUSE_PACKED_FLOATS = ["nextafter", "nextafter_", "quantize", "dequantize", "quantized_matmul"]
+# These calls hold what only a byte can, or give the ends of a dtype's range.
+NEED_A_BYTE = ["searchsorted", "segment_lengths", "segment_ids", "max", "min"]
+
+
+def replaced_by(dtype):
+    """The plain dtype whose calls it takes over."""
+    return bfloat16 if dtype.is_float else np.dtype("int8")
 
 
 class Calls:
@@ -30,7 +37,7 @@ class Calls:
         if not isinstance(argument, np.ndarray):
             return argument
         name = f"x{len(self.inputs)}"
-        if argument.dtype == STAND_INS[dtype]:
+        if argument.dtype == replaced_by(dtype):
             data = plait.tensor(stored(argument, dtype), dtype if self.packed else None)
         else:
             data = plait.tensor(argument)
@@ -54,9 +61,9 @@ class Calls:
 
 def calls_of(name, dtype):
     case = CASES.get(name) or CASES[name[:-1]]
-    if STAND_INS[dtype] not in case.accepts:
+    if replaced_by(dtype) not in case.accepts:
         return
-    for arguments, keywords in case.calls(STAND_INS[dtype]):
+    for arguments, keywords in case.calls(replaced_by(dtype)):
         if name in TWINS and name[:-1] not in VIEWS:
             with np.errstate(all="ignore"):
                 result = np.asarray(case.oracle(*arguments, **keywords))
@@ -66,6 +73,13 @@ def calls_of(name, dtype):
             arguments = list(arguments)  # noqa: PLW2901
             arguments[target] = np.broadcast_to(arguments[target], result.shape)
         yield arguments, keywords
+
+
+def stand_ins_for(name):
+    if name in NEED_A_BYTE:
+        return [qint(8), STAND_INS[1]]
+    # It casts numbers that are far out of range, which the others would wrap.
+    return [STAND_INS[1]] if name == "copy_" else STAND_INS
 
 
 def assert_alike(actual, plain, label):
@@ -78,8 +92,12 @@ def assert_alike(actual, plain, label):
 @pytest.mark.parametrize("name", [*CASES, *TWINS])
 def test_packed_operands(name):
     packed, plain = Calls(name, packed=True), Calls(name, packed=False)
-    for dtype in STAND_INS:
+    for dtype in stand_ins_for(name):
         for arguments, keywords in calls_of(name, dtype):
+            if dtype.is_float and name in REFUSE_PACKED_FLOATS:
+                with raises(TypeError, "packed"):
+                    Calls(name, packed=True).add(dtype, arguments, keywords)
+                continue
             packed.add(dtype, arguments, keywords)
             plain.add(dtype, arguments, keywords)
     expected = plain.run("reference")

@@ -74,6 +74,18 @@ def test_views_of_data_at_every_offset(dtype):
         assert_holds(x, expected)
 
 
+@pytest.mark.parametrize("bits", [1, 2, 3, 4, 5, 6, 9, 10])
+def test_long_rows_are_copied_between_any_slots(bits):
+    dtype, random = qint(bits), np.random.default_rng(bits)
+    a, b = sample(dtype, 4, 151, seed=1), sample(dtype, 4, 151, seed=2)
+    for source, target, count in random.integers([0, 0, 33], [40, 40, 111], (30, 3)).tolist():
+        for rows in (1, slice(None, None, -1)):
+            x, expected = plait.tensor(a, dtype), a.copy()
+            x[rows, target : target + count] = plait.tensor(b, dtype)[rows, source : source + count]
+            expected[rows, target : target + count] = b[rows, source : source + count]
+            assert_holds(x, expected)
+
+
 @pytest.mark.parametrize("dtype", TYPICAL, ids=str)
 def test_chains_of_views_of_data(dtype):
     random = np.random.default_rng(dtype.bits)

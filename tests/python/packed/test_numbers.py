@@ -49,7 +49,6 @@ def hard_floats(dtype):
     if dtype is plait.float8_e8m0fnu:
         # ml_dtypes rounds every subnormal above the least power up, and not to the nearest.
         positive = positive[(positive <= 2.0**-127) | (positive >= 1.5 * 2.0**-127)]
-    # It also gives a dtype without NaN a zero of either sign for that.
     return np.concatenate([positive, -positive, [np.nan]], dtype=np.float32)
 
 
@@ -171,6 +170,12 @@ def test_numbers_take_the_dtype():
     fixed = plait.tensor([-0.5, 0.75], qfixed(8, 1))
     assert_holds(fixed / 2, np.float32([-0.25, 0.375]), qfixed(8, 1))
     assert (fixed < 5).tolist() == [True, True]
+    assert ops.clip(fixed, -3, 3).tolist() == [-0.5, 0.75]
+    narrow = plait.tensor([0.3, 448], plait.float8_e4m3fn)
+    assert (narrow == 0.3).tolist() == [True, False]
+    assert (narrow < 1000).tolist() == [True, True]
+    assert (narrow / 896).tolist() == [0, 0.5]
+    assert (plait.tensor([3.0], qfloat(4, 4, False)) + -1).tolist() == [2]
 
 
 @on_each_device
@@ -280,3 +285,29 @@ def test_sizes_from_packed_data(dtype):
     assert_holds(x[x > 0], a[a > 0], dtype)
     assert_holds(ops.nonzero(x)[0], a.nonzero()[0])
     assert_holds(ops.unique_values(x), np.unique(a), dtype)
+
+
+def test_relabelling_needs_a_label_for_each_id():
+    x = plait.tensor([7, 5, 3, 5, -1, 3], qint(4))
+    assert_holds(ops.relabel_([x[1:]]), np.int8([5, 3, -1]), qint(4))
+    assert x.tolist() == [7, 0, 1, 0, 2, 1]
+    x = plait.tensor([0, 1, -1, -2], qint(2))
+    with raises(Exception, "4 distinct ids, but their dtype holds only 2"):
+        ops.relabel_([x])
+    assert x.tolist() == [0, 1, -1, -2]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "greatest"),
+    [(qfixed(3, 1), 0.75), (qfixed(4, 2), 0.75), (plait.float8_e4m3fn, 0.9375)],
+    ids=str,
+)
+def test_uniform_numbers_stay_below_high(dtype, greatest):
+    numbers = ops.random_uniform(np.uint32([1, 2]), (999,), 0.25, 1, dtype)
+    assert (numbers.dtype, numbers.min().item(), numbers.max().item()) == (dtype, 0.25, greatest)
+
+
+def test_scans_and_segments_sum_in_plain_floats():
+    x = plait.tensor([0.75] * 3, qfixed(3, 1))
+    assert_holds(ops.cumsum(x), np.float32([0.75, 1.5, 2.25]), plait.float32)
+    assert_holds(ops.segment_sum(x, [0, 3]), np.float32([2.25]), plait.float32)
