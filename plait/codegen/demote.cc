@@ -23,7 +23,7 @@ bool is_parallel(const Instruction& loop) { return loop.parallel; }
 void emit_plainly(loops::BlockEmitter& out, Instruction atomic) {
   const Register term = atomic.operands[0];
   // The device knows how to compute in any other dtype.
-  if (is_exchange(atomic)) return void(out.emit(std::move(atomic)));
+  if (is_exchange(atomic) && term.dtype.is_packed()) return void(out.emit(std::move(atomic)));
   if (term.dtype != out.kernel().buffers[atomic.buffer].dtype ||
       term.dtype != term.dtype.arithmetic()) {
     atomic.exclusive = true;
@@ -36,7 +36,10 @@ void emit_plainly(loops::BlockEmitter& out, Instruction atomic) {
                 .buffer = atomic.buffer,
                 .index = atomic.index,
                 .mask = atomic.mask});
-  out.store(atomic.buffer, atomic.index, out.apply(atomic.op, {old, term}), atomic.mask);
+  const Register next = is_exchange(atomic)
+                            ? out.select(out.apply(atomic.op, {old, atomic.operands[1]}), term, old)
+                            : out.apply(atomic.op, {old, term});
+  out.store(atomic.buffer, atomic.index, next, atomic.mask);
 }
 
 // The outputs whose atomics need no lock.

@@ -76,6 +76,24 @@ class Settlement {
     return op == atomic.op;
   }
 
+  // What the atomic makes of the element `old`.
+  static int updated(Writer& out, const Instruction& atomic, int old, DType dtype) {
+    const DType wide = dtype.arithmetic();
+    const int before = out.cast(old, wide), operand = out.cast(atomic.operands.back(), wide);
+    if (!is_exchange(atomic)) return out.cast(out.apply(atomic.op, {before, operand}), dtype);
+    const auto bits = [&](int value) {
+      if (!dtype.is_packed()) return value;
+      const int code = out.new_value(qint(dtype.bits(), false));
+      out.emit({.opcode = Opcode::kScalar,
+                .results = {code},
+                .operands = {value},
+                .op = ScalarOp::kBitcast});
+      return out.cast(code, dtype.code());
+    };
+    const int same = out.apply(ScalarOp::kEqual, {bits(old), bits(atomic.operands.end()[-2])});
+    return out.cast(out.apply(ScalarOp::kSelect, {same, operand, before}), dtype);
+  }
+
   void settle(Block& body) {
     // An instruction keeps its address until it has been offered.
     rewrite(code_, body, [&](Instruction& atomic, Writer& out) {
@@ -83,14 +101,13 @@ class Settlement {
       const DType dtype = code_.arrays[atomic.array].dtype;
       Instruction load = atomic;
       load.opcode = Opcode::kLoad;
-      load.operands.pop_back();
+      load.operands.resize(code_.arrays[atomic.array].rank());
       if (load.results.empty()) load.results = {out.new_value(dtype)};
       const int old = load.results[0];
       out.emit(std::move(load));
-      int& operand = atomic.operands.back();
-      const DType wide = dtype.arithmetic();
-      operand =
-          out.cast(out.apply(atomic.op, {out.cast(old, wide), out.cast(operand, wide)}), dtype);
+      const int next = updated(out, atomic, old, dtype);
+      atomic.operands.resize(code_.arrays[atomic.array].rank());
+      atomic.operands.push_back(next);
       atomic.opcode = Opcode::kStore;
       atomic.results.clear();
       return false;

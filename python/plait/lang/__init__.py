@@ -25,6 +25,7 @@ from ._atomics import (
     atomic_sub,
     atomic_xor,
 )  # fmt: skip
+from ._bitpacked import BitpackedFields
 from ._calls import func, pyfunc, real_func
 from ._config import Arch, config
 from ._container import Layout
@@ -81,7 +82,6 @@ from ._hints import (
     INFO,
     TRACE,
     WARN,
-    BitpackedFields,
     assume_in_range,
     block_local,
     cache_read_only,

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
-
-from plait._errors import UnsupportedError
+from typing import Any
 
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
 
@@ -19,7 +17,3 @@ block_local = cache_read_only = stop_grad = set_logging_level = _ignored
 def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
     """Gives `val`. Nothing is assumed, so an index that is made from it is still checked."""
     return val
-
-
-def BitpackedFields(*arguments: Any, **options: Any) -> NoReturn:
-    raise UnsupportedError("`BitpackedFields` is not supported")

@@ -52,8 +52,9 @@ class _Entry:
 class Kernel:
     """A function's specialisations. Nothing about it is checked until it is called."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], counted: bool = True) -> None:
         self.definition = Definition(function)
+        self._counted = counted  # By `compiled_count`, as Plait's own kernels are not.
         # What `call` needs. The first call matches no count, and so reads the signature.
         self.count = -1
         self.keyed: list[tuple[int, Callable[[Any], Hashable]]] = []
@@ -141,8 +142,13 @@ class Kernel:
                     except TypeError:
                         entry.watched.append(value)
                 self._entries[key] = entry
-                _runtime.count_compilation()
+                if self._counted:
+                    _runtime.count_compilation()
             return entry
+
+    def run(self, arguments: _Arguments) -> Any:
+        """At once, even while a graph is open."""
+        return self._entry(arguments).launch.runner()(arguments)
 
     def record(self, arguments: _Arguments) -> Any:
         return self._entry(arguments).launch.record(arguments)

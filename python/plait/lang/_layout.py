@@ -161,6 +161,9 @@ class Cells(NamedTuple):
         store: Store = self.layout.part(self.number)
         return store
 
+    def tensors(self) -> list[Tensor]:
+        return self.layout._tensors()
+
     def _transfer(self, task: Task) -> Transfer:
         return self.layout.transfer(
             (self.number, self.entry, task), lambda: self.store.transfer(self.entry, task)
@@ -179,8 +182,10 @@ class Cells(NamedTuple):
             return ops.clone(ops.zeros(shape, self.dtype))
         return _plait.lasting_zeros(shape, self.dtype, "")
 
-    def _tensor(self, data: Any, shape: Shape) -> Tensor:
+    def _argument(self, data: Any, shape: Shape) -> Any:
         """`data` is a number, an array or a tensor, whose values are of this dtype already."""
+        if not (is_recording() or self.dtype.is_packed or isinstance(data, Tensor)):
+            return np.full(shape, data, self.dtype.dtype)
         made = self._zeros(shape)
         made[...] = data
         return made
@@ -188,7 +193,7 @@ class Cells(NamedTuple):
     def _index(self, index: Sequence[Any]) -> Any:
         if not is_recording():
             return np.array(index, np.int32)
-        return ops.stack([_as_index(i) for i in index])
+        return ops.stack([as_index(i) for i in index])
 
     def dense(self, at_once: bool = False) -> Tensor:
         """A copy, with 0 in the inactive cells."""
@@ -200,7 +205,7 @@ class Cells(NamedTuple):
         self._do(Task.write_all, dense)
 
     def fill(self, element: Any) -> None:
-        self._do(Task.fill, self._tensor(element, self.element))
+        self._do(Task.fill, self._argument(element, self.element))
 
     def read(self, index: Sequence[Any]) -> Tensor:
         element = self._zeros(self.element)
@@ -208,7 +213,7 @@ class Cells(NamedTuple):
         return element
 
     def write(self, index: Sequence[Any], element: Any) -> None:
-        self._do(Task.write, self._index(index), self._tensor(element, self.element))
+        self._do(Task.write, self._index(index), self._argument(element, self.element))
 
     def copy_from(self, other: Cells) -> None:
         def source(store: Store) -> Tensor:
@@ -256,7 +261,7 @@ class Cells(NamedTuple):
         return pairs
 
 
-def _as_index(index: Any) -> Tensor:
+def as_index(index: Any) -> Tensor:
     if isinstance(index, int):
         return ops.full((), index, _plait.int32)
     # One that is beyond 32 bits stays out of range.

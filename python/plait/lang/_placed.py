@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from plait import _plait
@@ -141,7 +142,7 @@ class _DenseField(Field, MaybeSparse):
 
     def _tensors(self) -> list[Tensor]:
         if self._cells is not None:
-            return self._cells.layout._tensors()
+            return self._cells.tensors()
         return [] if self._held is None else [self._held.whole]
 
     @property
@@ -200,6 +201,10 @@ class _Component(ScalarField):
             return
         Field._place(self, parent, offset)
         parts = list(owner._components.values())
+        if any(part._cells is not None for part in parts):
+            raise KernelRuntimeError(
+                f"{owner._label()} has components in a BitpackedFields, so all must be in one"
+            )
         if all(part._node is not None for part in parts):
             common_node(parts)
             _DenseField._place(owner, parent, offset)
@@ -269,7 +274,7 @@ class MatrixField(_DenseField):
 
 def _restored(element_type: Any, name: str, placed: tuple[SNode, Shape, Any] | None) -> Field:
     made = (MatrixField if element_type.shape() else ScalarField)(element_type, name)
-    if placed is not None and isinstance(placed[2], Cells):
+    if placed is not None and not isinstance(placed[2], np.ndarray):
         Field._place(made, *placed[:2])
         made._cells = placed[2]
     elif placed is not None:

@@ -57,6 +57,10 @@ class Array:
     def store(self, indices: Indices, scalar: Expr) -> None:
         self.compilation.builder.store(self.id, indices, self.element_for(scalar))
 
+    def store_all(self, entries: Sequence[Indices], scalars: Sequence[Expr]) -> None:
+        for indices, scalar in zip(entries, scalars, strict=True):
+            self.store(indices, scalar)
+
     def atomic(self, op: ScalarOp, indices: Indices, scalar: Expr) -> Expr:
         """Gives the old element."""
         builder = self.compilation.builder
@@ -189,8 +193,7 @@ class Place:
 
     def store(self, value: Any) -> None:
         self.prepare_to_write()
-        for indices, scalar in zip(self.entries(), self.scalars_for(value), strict=True):
-            self.array.store(indices, scalar)
+        self.array.store_all(self.entries(), self.scalars_for(value))
 
 
 class StructPlace:

@@ -1,4 +1,4 @@
-"""How Python reaches a field that has turned out to lie beneath a sparse level."""
+"""How Python reaches a field that has turned out to lie beneath a sparse level, or in shared words."""
 
 from __future__ import annotations
 
@@ -79,8 +79,8 @@ class MaybeSparse(Container):
         """Copies the elements of another of the same shape, converting their dtype."""
         cells, source = self._cells_to_write(), getattr(other, "_cells", None)
         if (
-            cells is None
-            or source is None
+            not isinstance(cells, Cells)
+            or not isinstance(source, Cells)
             or (cells.shape, cells.element) != (source.shape, source.element)
         ):
             super().copy_from(other)

@@ -16,6 +16,7 @@ from ._compilation import current
 from ._dtypes import i32, i64
 from ._errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from ._field import Field, StructField
+from ._layout import Cells
 from ._matrix import Matrix
 from ._places import Array, Place, StructPlace, describe
 from ._positions import Shape
@@ -167,6 +168,8 @@ class FieldView(View):
                 compilation.builder.add_operand, name, dtype, (*self._shape, *shape), self._offset
             )
             array = _operand(FieldOperand(field), dtype, shape, add)
+        elif not isinstance(cells, Cells):
+            array = cells.array(name)
         else:
             compilation.fields[cells.layout], self.entry = None, cells.entry
             stand_in = compilation.stand_ins.field(compilation.builder, cells.store, name)
