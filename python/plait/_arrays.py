@@ -53,8 +53,9 @@ def numpy_dtype_for(dtype: DType) -> np.dtype[Any]:
     if not is_from_ml_dtypes(dtype):
         return np.dtype(dtype.arithmetic.name if dtype.is_packed else dtype.name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.name))
-    except (ImportError, AttributeError):
+        importlib.import_module("ml_dtypes")
+        return np.dtype(dtype.name)
+    except (ImportError, TypeError):
         raise UnsupportedError(
             f"NumPy has no {dtype}: install ml_dtypes, or cast the tensor to float32"
         ) from None

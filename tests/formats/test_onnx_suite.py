@@ -21,8 +21,8 @@ DOCUMENTED = dict(re.findall(r"`(\w+)`(?: \((\d+)\))?", TABLE))
 
 INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 FLOATS = ["FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"]
-PACKED = """INT4 UINT4 INT2 UINT2 FLOAT4E2M1 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ
-    FLOAT8E8M0""".split()
+PACKED = ["INT4", "UINT4", "INT2", "UINT2", "FLOAT4E2M1"]
+PACKED += [name for name in TensorProto.DataType.DESCRIPTOR.values_by_name if "FLOAT8" in name]
 ELEMENT_TYPES = {getattr(TensorProto, name) for name in ["BOOL", *INTEGERS, *FLOATS, *PACKED]}
 
 # The suite gives these inputs at run time. They decide a shape, so real models make them constant.

@@ -12,7 +12,8 @@ from plait import qfixed, qfloat, qint
 QINTS = [qint(bits, signed) for bits in range(1, 33) for signed in (True, False)]
 FIXED = [
     qfixed(1, 1.0, False), qfixed(3, 4.0), qfixed(5, 0.7, False), qfixed(8, 1.5), qfixed(10, 100.0),
-    qfixed(13, 2.0, False), qfixed(22, 3.3), qfixed(23, 1e6), qfixed(32, 1.0), qfixed(32, 9.0, False),
+    qfixed(13, 2.0, False), qfixed(22, 3.3), qfixed(23, 1e6), qfixed(32, 1.0),
+    qfixed(32, 9.0, False),
 ]  # fmt: skip
 QFLOATS = [
     qfloat(2, 1, False), qfloat(3, 3), qfloat(4, 5, False), qfloat(5, 5), qfloat(6, 13),

@@ -70,7 +70,7 @@ def calls_of(name, dtype):
             if dtype.is_integer and result.dtype.kind not in "biu":
                 continue
             target = int(name == "where_")
-            arguments = list(arguments)  # noqa: PLW2901
+            arguments = list(arguments)
             arguments[target] = np.broadcast_to(arguments[target], result.shape)
         yield arguments, keywords
 

@@ -85,7 +85,7 @@ def test_a_number_as_it_is_stored():
     assert _plait.stored_as(0.3, qfixed(3, 1)) == 0.25
 
 
-@pytest.mark.parametrize("dtype", TYPICAL + [plait.float4_e2m1fn], ids=str)
+@pytest.mark.parametrize("dtype", [*TYPICAL, plait.float4_e2m1fn], ids=str)
 @pytest.mark.parametrize("shape", [(), (0, 3), (7, 9), (301, 259)], ids=str)
 def test_to_and_from_numpy(dtype, shape):
     a = sample(dtype, *shape)
