@@ -49,6 +49,20 @@ int most_steps_to_repeat(const Tiling& tiling, int operand) {
   return std::get<Contraction>(tiling.form).is_depthwise() ? 0 : kInWindows;
 }
 
+// Whether the node is a `Dequantize`, or makes the scales or zero points of one in the kernel.
+bool leads_to_scales(const Node& node, const Kernel& kernel) {
+  if (node.is("Dequantize")) return true;
+  for (const Node* user : kernel.group.nodes) {
+    for (size_t i = 1; user->is("Dequantize") && i < user->inputs.size(); ++i) {
+      const Node* maker = user->inputs[i]->producer;
+      while (maker != nullptr && maker->id > node.id && !maker->inputs.empty())
+        maker = maker->inputs.front()->producer;
+      if (maker == &node) return true;
+    }
+  }
+  return false;
+}
+
 std::string check_load_hook(const Node& node, const Demand& demand, const Kernel& kernel,
                             const Lineage& lineage) {
   const Node& anchor = *kernel.group.anchor;
@@ -66,8 +80,8 @@ std::string check_load_hook(const Node& node, const Demand& demand, const Kernel
     return atom->kind == Atom::Kind::kDivide &&
            std::ranges::any_of(kernel.terms, [&](const Dim& k) { return atom->left.contains(k); });
   };
-  // Its scales are found by dividing, but it is never worth storing.
-  if (node.is("Dequantize") && !rereads) return "";
+  // Scales are found by dividing, but a template does so once for a group.
+  if (!rereads && leads_to_scales(node, kernel)) return "";
   for (const Access& access : accesses_of(node, demand.index)) {
     const Dim address = flatten_index(access.index, node.inputs[access.operand]->shape());
     if (address.any_atom(divides)) return "its user would divide to find each element, many times";

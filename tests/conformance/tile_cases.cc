@@ -62,7 +62,7 @@ void add_quantized_products(Cases& cases) {
     cases.push_back(
         {cat("matmul by constants of ", bits, " bits"),
          [=](Builder& b) {
-           const Tensor x = b.input({b.dimension({1, 15, 0, 3}), 300}, DType::kFloat32, small());
+           const Tensor x = b.input({b.dimension({1, 27, 0, 8}), 300}, DType::kFloat32, small());
            b.check(ops::quantized_matmul(x, weights(b, true, bits, x.dtype(), {300, 70})), kExact);
          },
          bits == 4 ? 1 : kRarely});

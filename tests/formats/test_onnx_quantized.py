@@ -72,7 +72,8 @@ def test_matmul_n_bits(bits, extras):
 
 def test_matmul_n_bits_with_weights_that_are_inputs_or_reordered():
     check(*n_bits(extras=["zeros"], given=["b", "scales", "zeros"]))
-    check(*n_bits(depth=128, extras=["zeros", "order"]))
+    # ONNX Runtime ignores packed zero points beside `g_idx`, so cannot judge the two together.
+    check(*n_bits(depth=96, extras=["", "order"]))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "plait/codegen/formula.h"
+#include "plait/codegen/lane_values.h"
 
 namespace plait::codegen {
 namespace {
@@ -25,6 +26,15 @@ CodeStream::CodeStream(TileEmitter& out, int bits, int vectors)
       vectors_(vectors),
       window_(4 * bits <= kFractionBits ? 4 : 2),
       period_(std::max(window_, vectors)) {}
+
+void CodeStream::start_reading(const Dim& position) {
+  const Number unknown{&out_, out_.index(position + out_.kernel().task)};
+  zero_ = (unknown >> 63).cast(DType::kUInt32).reg;
+}
+
+Register CodeStream::constant(uint32_t bits) const {
+  return splat(out_, (Number{&out_, zero_} ^ bits).reg, out_.lanes());
+}
 
 int64_t CodeStream::size_of(int64_t terms) const {
   return (terms * vectors_ * bits_ + kWordBits - 1) / kWordBits * out_.lanes();
@@ -57,8 +67,13 @@ void CodeStream::write(int buffer, const Dim& start, int count,
     out_.store_vector(buffer, start + i * out_.lanes(), words[i].bitcast(out_.dtype()).reg);
 }
 
-double CodeStream::bias(int field) const {
-  return std::ldexp(1.0, kFractionBits - field % window_ * bits_);
+float CodeStream::bias(int field) const {
+  return std::ldexp(1.0F, kFractionBits - field % window_ * bits_);
+}
+
+Register CodeStream::offset(int field, double lowest) const {
+  return out_.bitcast(constant(std::bit_cast<uint32_t>(bias(field) - static_cast<float>(lowest))),
+                      out_.dtype());
 }
 
 CodeStream::Reader::Reader(const CodeStream& stream, int buffer, const Dim& start, int count)
@@ -72,9 +87,11 @@ Register CodeStream::Reader::biased(int field) {
   const int place = field % stream_.window_, first = field - place;
   const auto [known, added] = windows_.try_emplace(first);
   if (added) known->second = window(first, std::min(stream_.window_, count_ - first));
-  const uint32_t kept = std::bit_cast<uint32_t>(static_cast<float>(stream_.bias(field))) |
+  const uint32_t kept = std::bit_cast<uint32_t>(stream_.bias(field)) |
                         ((1U << stream_.bits_) - 1) << (place * stream_.bits_);
-  return (Number{&stream_.out_, known->second} & kept).bitcast(stream_.out_.dtype()).reg;
+  TileEmitter& out = stream_.out_;
+  return out.bitcast(out.apply(loops::ScalarOp::kAnd, {known->second, stream_.constant(kept)}),
+                     out.dtype());
 }
 
 Register CodeStream::Reader::word(int number) {
@@ -89,7 +106,7 @@ Register CodeStream::Reader::window(int first, int fields) {
   if (shift != 0) bits = bits >> shift;
   if (shift + fields * stream_.bits_ > kWordBits)
     bits = bits | (Number{&stream_.out_, word(number + 1)} << (kWordBits - shift));
-  return (bits | kExponent).reg;
+  return (bits | Number{bits.out, stream_.constant(kExponent)}).reg;
 }
 
 }  // namespace plait::codegen

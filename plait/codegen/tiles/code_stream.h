@@ -23,6 +23,12 @@ class CodeStream {
   // `vectors` is a power of two, and `out` computes in `float32`.
   CodeStream(TileEmitter& out, int bits, int vectors);
 
+  // Reading takes many constants, which a compiler would keep in registers throughout the kernel,
+  // where a whole tile needs them all. So from here on they seem to depend on `position`, which is
+  // not negative.
+  void start_reading(const Dim& position);
+  Register constant(uint32_t bits) const;
+
   // Fields this far apart have the same column and the same place in their floats. They fit a word.
   int period() const { return period_; }
   // How many elements of a buffer the words for `terms` take.
@@ -36,7 +42,7 @@ class CodeStream {
   void write(int buffer, const Dim& start, int count,
              const std::function<Register(int)>& field) const;
 
-  // Gives fields from the start of a word, each plus its `bias`. It serves one block of code.
+  // Gives fields from the start of a word, each plus a power of two. It serves one block of code.
   class Reader {
    public:
     // `words` gives each word by its number, and there are `count` fields.
@@ -57,13 +63,17 @@ class CodeStream {
     int count_;
     std::map<int, Register> words_, windows_;
   };
-  double bias(int field) const;
+  // What a field's float is for the code 0, where a field is its code less `lowest`.
+  Register offset(int field, double lowest) const;
 
  private:
+  float bias(int field) const;
+
   TileEmitter& out_;
   int bits_, vectors_;
   int window_;  // How many fields are moved into a float's fraction at once.
   int period_;
+  Register zero_;
 };
 
 }  // namespace plait::codegen

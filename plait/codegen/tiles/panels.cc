@@ -10,9 +10,20 @@ namespace plait::codegen {
 void BlockFiller::fill(const Stretch& rows, const Stretch& columns, const Rows& to,
                        const Element& element) {
   const DType dtype = out_.kernel().buffers[to.buffer].dtype;
+  // With a loop over runs, the quotient is the same in all lanes.
+  const auto for_each_column = [&](Hook& hook, const TileEmitter::Turn& turn) {
+    const int64_t run = columns.run;
+    if (run == 0) return hook.loop(columns.part, columns.extent, turn);
+    hook.loop({columns.part.begin / run, ceil_div(columns.part.end, run)},
+              ceil_div(columns.extent, run), [&](const Dim& number) {
+                const Dim size =
+                    columns.extent % run == 0 ? Dim(run) : min(columns.extent - number * run, run);
+                hook.loop({0, size}, run, [&](const Dim& i) { turn(number * run + i); });
+              });
+  };
   emit_hook(out_, anchored_, buffers_, [&](Hook& hook) {
     hook.loop(rows.part, rows.extent, [&](const Dim& row) {
-      hook.loop(columns.part, columns.extent, [&](const Dim& column) {
+      for_each_column(hook, [&](const Dim& column) {
         hook.out().store(to.buffer, to.at(row - rows.part.begin, column - columns.part.begin),
                          hook.out().cast(element(hook, row, column), dtype));
       });

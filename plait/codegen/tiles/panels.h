@@ -15,6 +15,8 @@ struct Stretch {
   Interval part;
   Dim extent;    // Of the axis.
   int64_t most;  // Of the part's size.
+  // Unless it is 0, elements divide their position by this, which the part starts at a multiple of.
+  int64_t run = 0;
 };
 
 class BlockFiller {

@@ -89,7 +89,14 @@ class Product {
     const Interval rows = {
         task.cells[0].begin * height,
         out_.let("end", min(task.cells[0].end * height, plan_.rows), plan_.rows)};
-    if (!plan_.codes || plan_.right == Source::kCoded) return multiply_blocks(rows);
+    if (!plan_.codes) return multiply_blocks(rows);
+    if (plan_.right == Source::kCoded) {
+      // All the product's rows decide, and not the task's, since the two ways round differently.
+      // Beyond this, storing a block's values costs less than having each tile unpack them.
+      const int few = out_.processor().vector_registers * 3 / 4;
+      out_.if_at_most(plan_.rows, few, [&] { multiply_blocks(rows, /*unpacks=*/true); });
+      return out_.if_less(few, plan_.rows, [&] { multiply_blocks(rows); });
+    }
     StreamedOperand streamed(out_, anchored_, buffers_, plan_);
     const Dim obstacle = out_.let(
         "obstacle",
@@ -99,18 +106,20 @@ class Product {
       const Interval columns = {
           panels_.begin * plan_.width,
           out_.let("end", min(panels_.end * plan_.width, plan_.columns), plan_.columns)};
-      store_results({0, plan_.rows}, columns, streamed.multiply(batch_, columns));
+      store_results(rows, columns, streamed.multiply(batch_, rows, columns));
     });
   }
 
-  void multiply_blocks(const Interval& rows) {
+  // With `unpacks`, tiles read the codes of the right operand, and not a block of its values.
+  void multiply_blocks(const Interval& rows, bool unpacks = false) {
     const int height = plan_.tile.rows;
     // A sum of no terms still takes a block, which stores its zeros.
     out_.loop("block", max(plan_.blocks(), 1), [&](const Dim& number) {
       const DepthBlock block = block_at(number);
-      if (!plan_.rows_outside) return multiply(block, rows);
-      out_.loop("top", rows, plan_.rows, height,
-                [&](const Dim& top) { multiply(block, out_.part_of(plan_.rows, top, height)); });
+      if (!plan_.rows_outside) return multiply(block, rows, unpacks);
+      out_.loop("top", rows, plan_.rows, height, [&](const Dim& top) {
+        multiply(block, out_.part_of(plan_.rows, top, height), unpacks);
+      });
     });
   }
 
@@ -135,28 +144,20 @@ class Product {
     return index_at(plan_.contraction, index, position);
   }
 
-  void multiply(const DepthBlock& block, const Interval& rows) {
+  void multiply(const DepthBlock& block, const Interval& rows, bool unpacks) {
     if (plan_.left != Source::kInPlace)
       out_.if_less(0, block.length(), [&] { copy_left(block, rows); });
-    // All the product's rows decide, and not the task's, since the two ways round differently.
-    const int few = 2 * plan_.tile.rows;
     out_.loop("panel", panels_, plan_.panels, 1, [&](const Dim& panel) {
       const Interval columns = out_.part_of(plan_.columns, panel * plan_.width, plan_.width);
-      if (right_.coded() == nullptr) return multiply_panel(block, rows, panel, columns);
-      out_.if_at_most(plan_.rows, few, [&] { multiply_codes({block, rows, panel, {}}, columns); });
-      out_.if_less(few, plan_.rows, [&] { multiply_panel(block, rows, panel, columns); });
+      if (unpacks) return multiply_codes({block, rows, panel, {}}, columns);
+      const Sweep sweep{block, rows, panel, right_.open(batch_, block, panel, columns)};
+      const auto tile = [&](const Interval& cell, const Dim& first, int height) {
+        for_each_width(columns.size(),
+                       [&](int vectors) { emit_tile(sweep, cell, first, {height, vectors}); });
+      };
+      cover_rows(out_, rows, plan_.rows, plan_.tile.rows, tile,
+                 [&](const Interval& cell) { finish(sweep, cell, columns); });
     });
-  }
-
-  void multiply_panel(const DepthBlock& block, const Interval& rows, const Dim& panel,
-                      const Interval& columns) {
-    const Sweep sweep{block, rows, panel, right_.open(batch_, block, panel, columns)};
-    const auto tile = [&](const Interval& cell, const Dim& first, int height) {
-      for_each_width(columns.size(),
-                     [&](int vectors) { emit_tile(sweep, cell, first, {height, vectors}); });
-    };
-    cover_rows(out_, rows, plan_.rows, plan_.tile.rows, tile,
-               [&](const Interval& cell) { finish(sweep, cell, columns); });
   }
 
   // Each tile unpacks the codes for itself.

@@ -120,6 +120,7 @@ void CodedOperand::for_each_segment(const Dim& start, const DepthBlock& block,
   const int64_t length = plan_.segment, in_block = plan_.chunk / length;
   const int64_t whole = plan_.inner.value() / length, rest = plan_.inner.value() % length;
   const Dim base = out_.let("codes", start, kMaxBytes);
+  stream_.start_reading(base);
   const auto segment = [&](const Dim& number, int64_t terms) {
     visit({base + number * segment_size_, number * length, terms});
   };
@@ -136,7 +137,7 @@ void CodedOperand::for_each_cycle(const Segment& segment, int least_fields, cons
   std::vector<Register> offsets, float_zeros;
   for (int field = 0; field < period; ++field) {
     offsets.push_back(has_coded_zeros_ ? coded_zeros.biased(field)
-                                       : out_.vector_of(stream_.bias(field) - lowest_code(codes_)));
+                                       : stream_.offset(field, lowest_code(codes_)));
   }
   for (int vector = 0; has_float_zeros_ && vector < vectors; ++vector)
     float_zeros.push_back(out_.load_vector(buffer_, zeros + vector * out_.lanes()));

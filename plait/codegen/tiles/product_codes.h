@@ -70,15 +70,15 @@ class StreamedOperand {
 
   // It serves only if this is 0, as each line of codes then starts a word.
   Dim misalignment(const Dim& batch) const;
-  // Gives the sums of all the product's rows, from the first of `columns`.
-  Rows multiply(const Dim& batch, const Interval& columns);
+  // Gives the sums, from the first of `rows` and of `columns`.
+  Rows multiply(const Dim& batch, const Interval& rows, const Interval& columns);
 
  private:
   // Lanes run along whichever axis the codes do.
-  void multiply_along_columns(const Dim& batch, const Interval& columns, int units,
-                              const Rows& left, const Rows& sums);
-  void multiply_along_terms(const Dim& batch, const Interval& columns, const Rows& left,
-                            const Rows& sums);
+  void multiply_along_columns(const Dim& batch, const Interval& rows, const Interval& columns,
+                              int units, const Rows& left, const Rows& sums);
+  void multiply_along_terms(const Dim& batch, const Interval& rows, const Interval& columns,
+                            const Rows& left, const Rows& sums);
   // Stores the scale and the zero point of some terms, as floats.
   void fill_groups(int scales, int zeros, const Stretch& along,
                    const std::function<Position(const Dim&)>& position);

@@ -215,7 +215,9 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   }
   width = int64_t{tile.vectors} * out.lanes();
   panels = ceil_div(columns, width);
-  streamed_rows = std::min(streamed_rows, tile.rows);
+  if (codes && right == Source::kTransposed) run = codes->run;
+  // Each streamed row unpacks the codes again, but a copy that turns them round costs many rows.
+  streamed_rows = right == Source::kTransposed ? 16 : 8;
   if (codes && right != Source::kCoded &&
       (provably_at_most(streamed_rows + 1, rows) || !can_stream(*codes, contraction, width)))
     codes.reset();
@@ -237,6 +239,8 @@ ProductPlan::ProductPlan(const Anchored& anchored, Contraction given, const Tile
   chunk = right == Source::kCoded ? segment * even_part(ceil_div(inner, segment),
                                                         std::max<int64_t>(longest / segment, 1))
                                   : even_part(inner, longest, out.lanes());
+  if (run > longest) run = 0;
+  if (run > 0 && chunk != inner) chunk = std::max<int64_t>(chunk / run, 1) * run;
   chunks = max(ceil_div(inner, chunk), 1);
   if (chunks == 1) block_taps = even_part(taps, std::max<int64_t>(longest / chunk, 1));
   most_depth = block_taps * chunk;

@@ -85,7 +85,8 @@ struct ProductPlan {
   // is whole segments, whose terms share their scales.
   std::optional<Codes> codes;
   int64_t segment = 1;
-  int streamed_rows = 6;  // The most that count as few for that.
+  int64_t run = 0;        // Of codes that are copied, as for a `Stretch`.
+  int streamed_rows = 1;  // The most that count as few for that.
 };
 
 }  // namespace plait::codegen

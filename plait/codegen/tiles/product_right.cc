@@ -143,7 +143,7 @@ void RightOperand::copy(const Dim& batch, const DepthBlock& block, const Interva
   });
   out_.loop("tap", block.taps, plan_.taps, 1, [&](const Dim& tap) {
     (filler.*(transposes ? &BlockFiller::fill_transposing : &BlockFiller::fill))(
-        {block.inner, plan_.inner, plan_.chunk}, {columns, plan_.columns, plan_.width},
+        {block.inner, plan_.inner, plan_.chunk, plan_.run}, {columns, plan_.columns, plan_.width},
         to.from((tap - block.taps.begin) * plan_.chunk, 0),
         [&](Hook& hook, const Dim& k, const Dim& column) {
           return hook.load(

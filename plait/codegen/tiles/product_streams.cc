@@ -14,7 +14,7 @@ using loops::Register;
 using loops::ScalarOp;
 using Registers = std::vector<Register>;
 
-// Of elements. A task asks for this far ahead along the terms, or for the next segment.
+// How many codes ahead a task asks for, along the terms.
 constexpr int kAhead = 4096;
 
 }  // namespace
@@ -48,7 +48,7 @@ Dim StreamedOperand::misalignment(const Dim& batch) const {
   return address(batch, 0, 0) % per_word + (across_ == 1 ? down_ : across_) % per_word;
 }
 
-Rows StreamedOperand::multiply(const Dim& batch, const Interval& columns) {
+Rows StreamedOperand::multiply(const Dim& batch, const Interval& rows, const Interval& columns) {
   const Dim few = min(plan_.rows, plan_.streamed_rows);
   // A strip of bytes is a cache line.
   const int units = across_ == 1 && !dtype_.shares_words() ? kLineBytes / unit_ : 1;
@@ -56,28 +56,30 @@ Rows StreamedOperand::multiply(const Dim& batch, const Interval& columns) {
   const Dim width = rounded_up(min(plan_.panels, plan_.most_panels) * plan_.width, units * unit_);
   const Rows left{out_.scratch(few * length), 0, length}, sums{out_.scratch(few * width), 0, width};
   BlockFiller filler(out_, anchored_, buffers_);
-  filler.clear(left.buffer, 0, plan_.rows * length);
+  filler.clear(left.buffer, 0, rows.size() * length);
   out_.if_less(0, plan_.inner, [&] {
-    filler.fill({{0, plan_.rows}, plan_.rows, 0}, {{0, plan_.inner}, plan_.inner, 0}, left,
+    filler.fill({rows, plan_.rows, 0}, {{0, plan_.inner}, plan_.inner, 0}, left,
                 [&](Hook& hook, const Dim& row, const Dim& k) {
                   return hook.load(
                       0, index_at(plan_.contraction, plan_.contraction.left, {batch, row, 0, k}));
                 });
   });
+  stream_.start_reading(0);
   if (across_ == 1) {
-    multiply_along_columns(batch, columns, units, left, sums);
+    multiply_along_columns(batch, rows, columns, units, left, sums);
   } else {
-    multiply_along_terms(batch, columns, left, sums);
+    multiply_along_terms(batch, rows, columns, left, sums);
   }
   return sums;
 }
 
-void StreamedOperand::multiply_along_columns(const Dim& batch, const Interval& columns, int units,
-                                             const Rows& left, const Rows& sums) {
+void StreamedOperand::multiply_along_columns(const Dim& batch, const Interval& rows,
+                                             const Interval& columns, int units, const Rows& left,
+                                             const Rows& sums) {
   const int strip = units * unit_, fields = dtype_.per_word();
   const int scales = out_.scratch(sums.stride), zeros = out_.scratch(sums.stride);
   BlockFiller filler(out_, anchored_, buffers_);
-  filler.clear(sums.buffer, 0, plan_.rows * sums.stride);
+  filler.clear(sums.buffer, 0, rows.size() * sums.stride);
   for (const int buffer : {scales, zeros}) filler.clear(buffer, 0, sums.stride);
 
   const auto add_strip = [&](const Interval& terms, const Dim& row, const Dim& first,
@@ -119,7 +121,7 @@ void StreamedOperand::multiply_along_columns(const Dim& batch, const Interval& c
     fill_groups(scales, zeros, {columns, plan_.columns, 0},
                 [&](const Dim& column) { return Position{batch, 0, 0, terms.begin, column}; });
     out_.loop("strip", {0, columns.size()}, plan_.columns, strip, [&](const Dim& first) {
-      out_.loop("row", plan_.rows, [&](const Dim& row) {
+      out_.loop("row", {0, rows.size()}, plan_.rows, 1, [&](const Dim& row) {
         out_.if_at_most(first + strip, columns.size(), [&] { add_strip(terms, row, first, true); });
         out_.if_less(columns.size(), first + strip, [&] { add_strip(terms, row, first, false); });
       });
@@ -128,11 +130,13 @@ void StreamedOperand::multiply_along_columns(const Dim& batch, const Interval& c
 }
 
 // The rows are first put in the order of the fields. All of a lane's fields then share a scale.
-void StreamedOperand::multiply_along_terms(const Dim& batch, const Interval& columns,
-                                           const Rows& left, const Rows& sums) {
+void StreamedOperand::multiply_along_terms(const Dim& batch, const Interval& rows,
+                                           const Interval& columns, const Rows& left,
+                                           const Rows& sums) {
   const int lanes = out_.lanes(), fields = dtype_.per_word();
   if (fields > 1) {
-    out_.loop("unit", plan_.rows * (left.stride / unit_), [&](const Dim& unit) {
+    const Dim in_row = left.stride / unit_;
+    out_.loop("unit", {0, rows.size() * in_row}, plan_.rows * in_row, 1, [&](const Dim& unit) {
       const Registers parts = load_fields(left.buffer, unit * unit_);
       for (int field = 0; field < fields; ++field)
         out_.store(left.buffer, unit * unit_ + field * lanes, parts[field]);
@@ -158,7 +162,7 @@ void StreamedOperand::multiply_along_terms(const Dim& batch, const Interval& col
                   [&](const Dim& group) { return Position{batch, 0, 0, group * run, column}; });
     });
     const Dim start = out_.let("start", address(batch, 0, column), kMaxBytes);
-    out_.loop("row", plan_.rows, [&](const Dim& row) {
+    out_.loop("row", {0, rows.size()}, plan_.rows, 1, [&](const Dim& row) {
       const Register total = out_.local(out_.vector_of(0));
       const auto add_unit = [&](const Dim& unit, Register mask) {
         out_.prefetch(buffer_, start + unit * unit_ + kAhead, /*later=*/false);
@@ -211,7 +215,9 @@ Registers StreamedOperand::load_unit(const Dim& address, Register mask) {
                                 .index = address / dtype_.per_word(),
                                 .mask = mask})};
   // Each code's highest bit flips, so that it counts from the lowest.
-  if (dtype_.is_signed()) word = word ^ (UINT32_MAX / dtype_.code_mask() << (dtype_.bits() - 1));
+  if (dtype_.is_signed())
+    word = word ^
+           Number{&out_, stream_.constant(UINT32_MAX / dtype_.code_mask() << (dtype_.bits() - 1))};
   CodeStream::Reader reader(stream_, [&](int /*number*/) { return word.reg; }, dtype_.per_word());
   Registers fields(dtype_.per_word());
   for (int field = 0; field < dtype_.per_word(); ++field) fields[field] = reader.biased(field);
@@ -220,7 +226,7 @@ Registers StreamedOperand::load_unit(const Dim& address, Register mask) {
 
 Register StreamedOperand::offset(int field, Register zero_point) {
   const double lowest = Scalar::lowest(dtype_).as<double>();
-  const Register bias = out_.vector_of(dtype_.shares_words() ? stream_.bias(field) - lowest : 0);
+  const Register bias = dtype_.shares_words() ? stream_.offset(field, lowest) : out_.vector_of(0);
   return zero_point.defined() ? out_.apply(ScalarOp::kAdd, {bias, zero_point}) : bias;
 }
 

@@ -32,7 +32,16 @@ def draw(random, shape, bits, size, zeros=False, axis=-2, dtype=np.float32):
 class Product:
     """A session for `function(x, weights)`, whose weights are of one `kind`."""
 
-    def __init__(self, weights, device, shape, kind="constant", function=np.matmul, dtype=None):
+    def __init__(
+        self,
+        weights,
+        device,
+        shape,
+        kind="constant",
+        function=np.matmul,
+        dtype=None,
+        whole_record=False,
+    ):
         self.weights, self.function, self.inputs = weights, function, {}
         self.dtype = dtype or weights.scales.numpy().dtype
         self.ir = plait.Ir()
@@ -42,7 +51,8 @@ class Product:
                 for name, part in weights._asdict().items()
                 if isinstance(part, plait.Tensor)
             }
-            w = ops.dequantize(weights._replace(**parts))
+            w = weights._replace(**parts)
+            w = w if whole_record else ops.dequantize(w)
             plait.output(function(plait.input(shape, self.dtype, "x"), w), "y")
         self.session = plait.Session(self.ir, device, threads=3)
 
@@ -70,7 +80,7 @@ def test_every_width(bits, device):
     for zeros in (False, True) if FULL else [(bits + WIDTHS.index(device)) % 2 == 0]:
         weights = draw(np.random.default_rng(bits), (555, 131), bits, 32, zeros)
         product = Product(weights, device, ("n", 555))
-        for rows in (1, 2, 3, 4, 5, 11, 19, 0):
+        for rows in (1, 2, 3, 4, 5, 11, 25, 0):
             product.check(rows, 555)
         product.check_stores_no_floats()
 
@@ -86,7 +96,7 @@ def test_codes_that_are_inputs(bits, device, transposed):
         weights = draw(random, shape, bits, size, random.random() < 0.5, int(transposed))
         function = (lambda x, w: x @ w.T) if transposed else np.matmul
         product = Product(weights, device, ("n", 592), "input", function)
-        for rows in (1, 4, 7):
+        for rows in (1, 8, 17):
             product.check(rows, 592)
         product.check_stores_no_floats()
 
@@ -96,7 +106,7 @@ def test_codes_that_are_inputs(bits, device, transposed):
 def test_every_device(device, kind):
     weights = draw(np.random.default_rng(0), (70, 37), 4, 32, zeros=True)
     product = Product(weights, device, ("n", 70), kind)
-    for rows in (1, 9):
+    for rows in (1, 26):
         product.check(rows, 70)
     if device not in REFERENCES:
         product.check_stores_no_floats()
@@ -107,7 +117,7 @@ def test_random_shapes(seed):
     random = np.random.default_rng(seed)
     depth = random.choice([2, 5, 31, 64, 257, 520, 1100])
     columns = random.choice([1, 2, 7, 16, 24, 48, 65, 200, 256])
-    rows = random.choice([1, 1, 2, 3, 5, 6, 7, 9, 20])
+    rows = random.choice([1, 1, 2, 3, 5, 6, 7, 13, 30])
     size = random.choice([0, 1, 2, 7, 16, 32, 48, 128, 263, 512])
     kind = random.choice(["constant", "variable", "input"])
     # A quarter have their groups along the columns.
@@ -126,7 +136,7 @@ def test_random_shapes(seed):
 def test_other_dtypes(dtype, kind):
     weights = draw(np.random.default_rng(1), (300, 70), 4, 64, dtype=dtype)
     product = Product(weights, "cpu", ("n", 300), kind)
-    for rows in (1, 11):
+    for rows in (1, 27):
         product.check(rows, 300)
     product.check_stores_no_floats()
 
@@ -159,6 +169,15 @@ def test_batches_views_and_neighbours(left, right, function, kind):
         draw(np.random.default_rng(3), right, 4, 32, True), "cpu", left, kind, function
     )
     product.check(*left)
+    product.check_stores_no_floats()
+
+
+@pytest.mark.parametrize("kind", ["constant", "variable", "input"])
+def test_parts_that_are_each_transposed(kind):
+    weights = draw(np.random.default_rng(3), (40, 600), 4, 32, zeros=True, axis=1)
+    product = Product(weights, "cpu", ("n", 600), kind, lambda x, w: x @ w.T, whole_record=True)
+    for rows in (2, 30):
+        product.check(rows, 600)
     product.check_stores_no_floats()
 
 
@@ -230,10 +249,10 @@ def test_accuracy_and_threads(kind):
 
 
 def test_what_is_not_finite_reaches_only_its_own_results():
-    w, x = np.ones((64, 20), np.float32), np.ones((9, 64), np.float32)
+    w, x = np.ones((64, 20), np.float32), np.ones((29, 64), np.float32)
     w[40, 3] = x[1, 5] = np.nan
     product = Product(ops.quantize(w), "cpu", ("n", 64))
-    for rows in (2, 9):
+    for rows in (2, 29):
         y = product.session.run({"x": x[:rows]})["y"]
         np.testing.assert_allclose(y, x[:rows] @ w, 1e-6)
 
