@@ -39,6 +39,16 @@ bool ends_in_parallel_loop(const loops::Kernel& kernel, const Block& block) {
   });
 }
 
+// A loop that takes few of the turns does not count.
+bool is_uneven(const Block& block) {
+  return std::ranges::any_of(block, [](const Instruction& instruction) {
+    return !instruction.compact && (is_open_ended(instruction) || is_uneven(instruction.body));
+  });
+}
+
+// The rows of a sliced loop are so quick that a task needs more of them.
+int64_t boost_of(const Instruction& loop) { return loop.around_lanes ? 8 : 1; }
+
 // One of a kernel's outer loops, and how many of its iterations a task takes.
 struct Level {
   Instruction* loop;
@@ -54,7 +64,7 @@ std::vector<Level> choose_tiles(loops::Kernel& kernel, int vector_bytes) {
     Instruction& loop = block->back();
     const Dim work = work_of(kernel, loop.body);
     const int64_t lanes = preferred_lanes(kernel, loop, vector_bytes);
-    levels.push_back({&loop, max(kTaskWork / lanes / work, 1) * lanes});
+    levels.push_back({&loop, max(kTaskWork * boost_of(loop) / lanes / work, 1) * lanes});
     if (lanes > 1 || Variation(loop).bounds_vary()) break;
     block = &loop.body;
   }
@@ -74,12 +84,13 @@ std::vector<Level> choose_handwritten_tiles(loops::Kernel& kernel, int vector_by
                                     levels.size() < kMostLevels && weight < kMostWeight;) {
     Instruction& loop = block->back();
     block = &loop.body;
-    const bool holds_lanes = !ends_in_parallel_loop(kernel, *block) || is_short(block->back());
+    const bool holds_lanes =
+        !loop.around_lanes && (!ends_in_parallel_loop(kernel, *block) || is_short(block->back()));
 
     const int64_t lanes = holds_lanes && !any_within(*block, calls) ? vector_bytes / 4 : 1;
     const Dim work = max(work_of(kernel, *block), 1);
     const Dim turns = outer_turns * saturated(loop.end);
-    const Dim enough = kHandwrittenTaskWork / work;
+    const Dim enough = kHandwrittenTaskWork * boost_of(loop) / work;
     // Several vectors may run side by side, and more if the turns are light.
     const int64_t unit = lanes == 1 ? 1 : lanes * (provably_at_most(64 * lanes, enough) ? 4 : 2);
     Dim size = max(enough / unit, 1) * unit;
@@ -118,7 +129,7 @@ void tile_transposes(std::vector<Level>& levels) {
 
 void distribute(loops::Kernel& kernel, int vector_bytes) {
   const bool handwritten = kernel.handwritten;
-  kernel.uneven = handwritten && any_within(kernel.body, is_open_ended);
+  kernel.uneven = handwritten && is_uneven(kernel.body);
   kernel.work = work_of(kernel, kernel.body);
   std::vector<Level> levels =
       (handwritten ? choose_handwritten_tiles : choose_tiles)(kernel, vector_bytes);

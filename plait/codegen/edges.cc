@@ -22,10 +22,10 @@ bool may_take_lanes(const Instruction& loop) {
   return is_loop(loop) && loop.parallel && !is_short(loop);
 }
 
-// Whether a loop is a vector or two that reports nothing, as a row of a sparse field's block is.
+// Whether a loop is about one vector and reports nothing, as a row of a sparse field's block is.
 // Its masks are then constants, and cost far less than scalar edges would.
 bool is_row_of_block(const Instruction& loop) {
-  constexpr int64_t kLongestRow = 32;
+  constexpr int64_t kLongestRow = 16;
   const auto is_costly = [](const Instruction& step) {
     return step.opcode == Opcode::kReport || step.opcode == Opcode::kAtomic || has_loop(step);
   };

@@ -35,13 +35,14 @@ constexpr int64_t kGuessedTurns = 64;
 
 // A user's loops may be of any length, whatever the tensors' sizes, so their counts `saturate`.
 Dim sum_over(const Block& block, bool saturate,
-             const std::function<int64_t(const Instruction&)>& cost) {
+             const std::function<int64_t(const Instruction&)>& cost, bool rare = false) {
   Dim sum = 0;
   for (const Instruction& instruction : block) {
     sum += cost(instruction);
-    const Dim inner = sum_over(instruction.body, saturate, cost);
+    const Dim inner = sum_over(instruction.body, saturate, cost, rare || instruction.compact);
     if (inner == 0) continue;
-    if (!is_loop(instruction) && instruction.opcode != Opcode::kWhile) {
+    // At the edge of a loop, a `while` is taken to run once.
+    if (!is_loop(instruction) && (instruction.opcode != Opcode::kWhile || rare)) {
       sum += inner;
     } else if (saturate) {
       const Dim turns = is_open_ended(instruction) ? Dim(kGuessedTurns) : turns_of(instruction);

@@ -135,6 +135,15 @@ class Vectorizer {
 
   int lanes_for(const Survey& survey) const { return vector_bytes_ / std::min(survey.widest, 4); }
 
+  // A parallel loop that would fill a narrower vector takes that, which spares it a mask.
+  int users_lanes(const Instruction& loop, const Survey& survey) const {
+    constexpr int kFewestLanes = 4;
+    int lanes = lanes_for(survey);
+    while (loop.parallel && lanes > kFewestLanes && provably_at_most(loop.end, lanes / 2))
+      lanes /= 2;
+    return lanes;
+  }
+
   // `instruction` as it is, but for its body.
   Choice around(const Instruction& instruction, Choice body) const {
     Choice whole{{instruction}, 1, costs_.of(instruction, body.cost)};
@@ -158,10 +167,11 @@ class Vectorizer {
   // under a mask unless the turns fill whole vectors. So has one that spends its time in an inner
   // loop, or in a function along a segment, whose end is a branch that cannot be foreseen.
   Choice users_loop(const Instruction& loop) {
-    constexpr int kLongBody = 96, kFunctionLength = 32;
+    constexpr int kLongBody = 96, kLongLogic = 768, kFunctionLength = 32;
     const Survey survey(out_.kernel(), loop);
-    const int lanes = lanes_for(survey);
-    const bool has_one_copy = survey.length + kFunctionLength * survey.functions > kLongBody ||
+    const int lanes = users_lanes(loop, survey);
+    const bool has_one_copy = survey.length + kFunctionLength * survey.functions >
+                                  (loop.in_words ? kLongLogic : kLongBody) ||
                               survey.inner_length > 0 || (is_ragged(loop) && survey.functions > 0);
     const bool few_turns =
         (is_ragged(loop) && has_one_copy) || provably_at_most(loop.variable.atom()->left, lanes);

@@ -24,8 +24,12 @@ int64_t key_of(int buffer, int64_t position) { return -1 - (int64_t{buffer} << 3
 void Slicer::bind(const Instruction& binding, const Reach& reach) {
   const std::string& name = name_of(binding.variable);
   const Value* value = value_of(binding.operands[0]);
-  uniform_.erase(name);
+  substitutes_.erase(name);
   varying_.erase(name);
+  if (value->form) {
+    substitutes_[name] = *value->form;
+    return;
+  }
   if (!value->is_uniform()) {
     varying_[name] = value;
     return;
@@ -36,14 +40,15 @@ void Slicer::bind(const Instruction& binding, const Reach& reach) {
   // It is in range only where the plain loop would have come here.
   if (gates_.of_lanes(reach.lanes) != kAll)
     held = apply(kMax, apply(kMin, held, out_.number(extent - 1)), 0);
-  uniform_[name] = out_.bind(held.reg, extent);
+  substitutes_[name] = out_.bind(held.reg, extent);
 }
 
 Dim Slicer::resolve(const Dim& dim) const {
-  if (uniform_.empty()) return dim;
+  if (substitutes_.empty()) return dim;
   return dim.substitute([&](const Dim& atom) {
-    const auto found = atom.atom()->is_symbol() ? uniform_.find(name_of(atom)) : uniform_.end();
-    return found != uniform_.end() ? std::optional(found->second) : std::nullopt;
+    const auto found =
+        atom.atom()->is_symbol() ? substitutes_.find(name_of(atom)) : substitutes_.end();
+    return found != substitutes_.end() ? std::optional(found->second) : std::nullopt;
   });
 }
 
@@ -139,7 +144,7 @@ std::optional<Place> Slicer::place_of(int buffer, const Dim& position) {
   const Value* index = position.any_atom(is_data) ? nullptr : value_of(position);
   if (index == nullptr || index->kind != Kind::kIndex || std::abs(index->slope) != 1)
     return std::nullopt;
-  if (turns_.interior && index->early)
+  if (turns_.interior != nullptr && index->early)
     return Place{buffer, out_.bind(straighten(turns_, index).reg), index->slope};
   return Place{buffer, 0, index->slope, index};
 }

@@ -1,4 +1,4 @@
-// Chooses the loops to slice, and lays out the words of each: an interior, for vectors, and edges.
+// Chooses the loops to slice, and checks that their turns may run side by side.
 #include "plait/codegen/bits/bits.h"
 
 #include <algorithm>
@@ -6,7 +6,6 @@
 
 #include "plait/codegen/bits/slicer.h"
 #include "plait/codegen/dependence.h"
-#include "plait/codegen/interior.h"
 #include "plait/codegen/packed/packed.h"
 #include "plait/codegen/schedule.h"
 #include "plait/core/error.h"
@@ -20,143 +19,9 @@ using enum ScalarOp;
 using loops::Buffer;
 using Loops = std::vector<Instruction*>;
 
-constexpr int64_t kTileWords = 1024;  // So that one long row is many tasks.
-constexpr int64_t kFewWords = 4;      // A row of no more is all edge.
-
-bool holds_bits(const Buffer& buffer) {
-  return is_bit(buffer.dtype) && buffer.role <= Buffer::Role::kOutput;
-}
-bool writes(const Instruction& step) { return step.buffer >= 0 && step.opcode != Opcode::kLoad; }
-
 Buffer in_words(const Buffer& buffer) {
   return {buffer.role, kWord, ceil_div(buffer.elements, kLanes)};
 }
-
-// Emits what stands for one loop.
-class Layout {
- public:
-  Layout(loops::Kernel& kernel, const Subject& subject, const Loops& around)
-      : kernel_(kernel), subject_(subject), loop_(subject.loop), out_(kernel) {
-    Interior interior(loop_, around, {});
-    folded_ = fold_tests(
-        kernel, loop_.body, subject.outer,
-        [&](const Instruction& test, auto inner) { return interior.assume(test, inner); });
-    limits_ = interior.limits();
-    phase_ = find_phase();
-    words_ = ceil_div(loop_.end + phase_, kLanes);
-    most_words_ = ceil_div(loop_.end + (phase_.is_static() ? phase_ : Dim(kLanes - 1)), kLanes);
-  }
-
-  bool is_all_edge() const { return provably_at_most(most_words_, kFewWords); }
-
-  Block emit() {
-    if (is_all_edge()) {
-      Block block;
-      block.push_back(edge(0, words_));
-      block.back().compact = true;
-      return block;
-    }
-    if (provably_at_most(most_words_, kTileWords)) {
-      emit_words(0, words_);
-      return out_.finish();
-    }
-    const Dim tile = out_.variable(ceil_div(most_words_, kTileWords));
-    emit_words(tile * kTileWords, min(words_, (tile + 1) * kTileWords));
-    Block block;
-    block.push_back({.opcode = Opcode::kFor,
-                     .variable = tile,
-                     .end = tile.atom()->left,
-                     .parallel = loop_.parallel,
-                     .around_lanes = true,
-                     .body = out_.finish()});
-    return block;
-  }
-
- private:
-  // The lane of turn 0, such that the words are those of the first store, or else the first load.
-  Dim find_phase() const {
-    const Names inner = variables_of(loop_);
-    std::optional<Dim> phase;
-    for (const bool stores : {true, false}) {
-      loops::walk(folded_, [&](const Instruction& access) {
-        if (phase || access.buffer < 0 || writes(access) != stores ||
-            !holds_bits(subject_.buffers[access.buffer]))
-          return;
-        for (const Dim& lane :
-             {access.index - loop_.variable, -1 - access.index - loop_.variable}) {
-          const bool moves =
-              access.index.contains(loop_.variable) && !lane.contains(loop_.variable);
-          if (moves && !holds_any(lane % kLanes, inner)) phase = lane % kLanes;
-        }
-      });
-    }
-    return phase.value_or(0);
-  }
-
-  Instruction edge(const Dim& begin, const Dim& end) {
-    const Dim word = out_.variable(max(most_words_, 2));
-    Nest out(kernel_);
-    Turns turns{out, loop_.variable, word * kLanes - phase_, false};
-    Number live = phase_ == 0 ? out.word(~uint32_t{0}) : lanes_from(out.number(-turns.first));
-    if ((loop_.end + phase_) % kLanes != 0)
-      live = live & !lanes_from(out.number(loop_.end - turns.first));
-    Slicer(subject_, turns, live).slice(loop_.body);
-    return {
-        .opcode = Opcode::kFor, .variable = word, .begin = begin, .end = end, .body = out.finish()};
-  }
-
-  void emit_words(const Dim& from, const Dim& to) {
-    const Dim word = out_.variable(max(most_words_, 2));
-    Turns turns{out_, loop_.variable,      word * kLanes - phase_,
-                true, out_.number(Dim(0)), out_.number(loop_.end)};
-    for (const Dim& lower : limits_.lower) turns.restrict_to(out_.number(lower), turns.end);
-    for (const Dim& upper : limits_.upper) turns.restrict_to(turns.begin, out_.number(upper));
-    for (const Dim& slack : limits_.provided) turns.require(!(out_.number(slack) < 0));
-    Instruction interior = {.opcode = Opcode::kFor, .variable = word, .begin = from, .end = to};
-    interior.body = out_.collect(
-        [&] { Slicer(subject_, turns, out_.word(~uint32_t{0})).slice(folded_); }, word);
-    // The turns of a serial loop that is sliced are independent too, but for its totals.
-    interior.parallel = loop_.parallel || has_effect(interior);
-    if (!turns.restricted && phase_ == 0 && loop_.end % kLanes == 0 &&
-        interior.parallel == loop_.parallel) {
-      out_.emit(std::move(interior));
-      return;
-    }
-
-    const Number first = out_.number(from), last = apply(kMax, out_.number(to), first),
-                 phase = out_.number(phase_);
-    const Number begin = apply(kMin, turns.begin, out_.number(loop_.end));
-    const Number low = apply(kMin, apply(kMax, (begin + phase + (kLanes - 1)) >> 5, first), last);
-    const Number high =
-        apply(kMin, apply(kMax, (apply(kMax, turns.end, 0) + phase) >> 5, low), last);
-    interior.begin += out_.bind((low - first).reg, kTileWords + 1);
-    interior.end -= out_.bind((last - high).reg, kTileWords + 1);
-    // One copy of the code serves both edges, and the order of the turns is kept.
-    const Dim side = out_.variable(2);
-    Block body = out_.collect(
-        [&] {
-          Instruction edges = edge(from + side * (interior.end - from),
-                                   interior.begin + side * (to - interior.begin));
-          edges.compact = true;
-          out_.emit(std::move(edges));
-          out_.when(equal(out_.number(side), 0).reg, [&] { out_.emit(std::move(interior)); });
-        },
-        side);
-    out_.emit({.opcode = Opcode::kFor,
-               .variable = side,
-               .end = 2,
-               .around_lanes = true,
-               .body = std::move(body)});
-  }
-
-  loops::Kernel& kernel_;
-  const Subject& subject_;
-  const Instruction& loop_;
-  Nest out_;
-  Block folded_;  // The body, where its tests have their usual outcomes.
-  Interior::Limits limits_;
-  Dim phase_, words_, most_words_;
-};
 
 class Pass {
  public:
@@ -301,11 +166,8 @@ class Pass {
       subject.owned = find_owned(loop, subject.parallel);
       for (Buffer& buffer : kernel_.buffers)
         buffer = holds_bits(buffer) ? in_words(buffer) : buffer;
-      Layout layout(kernel_, subject, around_);
-      Block block = layout.emit();
-      remove_dead_code(block);
-      replacements_.emplace_back(&loop, std::move(block));
-      for (Instruction* outer : around_) outer->around_lanes |= !layout.is_all_edge();
+      replacements_.emplace_back(&loop, lay_out(kernel_, subject, around_));
+      for (Instruction* outer : around_) outer->around_lanes |= !is_all_edge(loop);
     } catch (const Obstacle& found) {
       obstacle = found.reason;
     } catch (const Error& error) {
@@ -376,8 +238,9 @@ std::string Slicing::outcome() const {
 }
 
 Slicing slice_bits(loops::Kernel& kernel) {
-  const bool demands =
-      any_within(kernel.body, [](const loops::Instruction& loop) { return loop.in_words; });
+  const bool demands = any_within(kernel.body, [](const loops::Instruction& loop) {
+    return loop.in_words && has_effect(loop);
+  });
   Slicing result;
   if (std::ranges::any_of(kernel.buffers, bits::holds_bits)) {
     loops::Kernel copy = kernel;

@@ -18,6 +18,7 @@ Gate Gates::add(Node node) {
 Gate Gates::of_word(Number word) {
   const std::optional<loops::Bits> known = out_.constant_in(word.reg);
   if (known == 0U || known == ~uint32_t{0}) return known == 0U ? kNone : kAll;
+  if (known && *known % 2 != 0) return ~of_word(!word);  // So that complements are seen to be.
   return add({.a = static_cast<uint32_t>(word.reg.id), .uniform = false, .word = word.reg});
 }
 
@@ -30,7 +31,18 @@ Gate Gates::of_bit(Register value, int position) {
               .source = value});
 }
 
+std::optional<uint32_t> Gates::constant_in(Gate gate) const {
+  const Node& node = node_of(gate);
+  if (node.kind != Kind::kWord) return std::nullopt;
+  const std::optional<loops::Bits> bits = gate <= kAll ? 0 : out_.constant_in(node.word);
+  if (!bits) return std::nullopt;
+  return static_cast<uint32_t>(gate.is_complement() ? ~*bits : *bits);
+}
+
 Gate Gates::join(Kind kind, Gate a, Gate b) {
+  const std::optional<uint32_t> left = constant_in(a), right = constant_in(b);
+  if (left && right)
+    return of_word(out_.word(kind == Kind::kAnd ? *left & *right : *left ^ *right));
   return add(
       {kind, std::min(a, b).code, std::max(a, b).code, node_of(a).uniform && node_of(b).uniform});
 }

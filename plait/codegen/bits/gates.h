@@ -48,6 +48,7 @@ class Gates {
   // Whether it is set whatever the conditions given to `within` are. It may miss that.
   bool is_always(Gate gate) const;
 
+  std::optional<uint32_t> constant_in(Gate gate) const;
   Number word(Gate gate);
   // Whether it is set in some lane, as a `bool`.
   Number any(Gate gate);

@@ -54,9 +54,15 @@ Memory::Memory(const Subject& subject, Turns& turns, Gates& gates, Values& value
       out_(turns.out),
       gates_(gates),
       values_(values),
-      live_(live) {
-  loops::walk(subject.loop.body, [&](const Instruction& access) {
-    if (access.buffer >= 0 && access.opcode != Opcode::kLoad) stored_.insert(access.buffer);
+      live_(live),
+      may_be_plain_(!subject.loop.parallel || any_within(subject.loop.body, loops::is_exchange)) {
+  std::set<int> loaded;
+  loops::walk(subject.loop.body, [&](const Instruction& step) {
+    if (writes(step)) stored_.insert(step.buffer);
+    if (step.opcode == Opcode::kLoad && !loaded.insert(step.buffer).second)
+      stencils_.insert(step.buffer);
+    if (!is_loop(step) || !step.end.is_static()) return;
+    loops::walk(step.body, [&](const Instruction& inner) { stencils_.insert(inner.buffer); });
   });
 }
 
@@ -76,37 +82,78 @@ Gate Memory::where_same(const Place& a, const Place& b) {
 }
 
 // Has the interior keep to the turns in which `place` lies within its buffer, if it can.
-bool Memory::confine(const Place& place, Gate when) {
+bool Memory::confine(const Place& place, Gate when, int64_t margin) {
   const Number matters = gates_.any(when);
-  if (!turns_.interior || !out_.is_early(place.base) || !out_.is_early(matters.reg)) return false;
+  if (turns_.interior == nullptr || !out_.is_early(place.base) || !out_.is_early(matters.reg))
+    return false;
   const Dim& elements = subject_.buffers[place.buffer].elements;
   const Number low = out_.number(place.slope > 0 ? -place.base : place.base - elements + 1);
-  turns_.restrict_to(select(matters, low, turns_.begin),
-                     select(matters, low + out_.number(elements), turns_.end));
+  turns_.restrict_to(select(matters, low + margin, turns_.begin),
+                     select(matters, low + out_.number(elements - margin), turns_.end));
   return true;
 }
 
-// The 32 elements from `position` on. All are within the buffer `when` that is given and holds.
+// The word is within the buffer `when` that is given and holds.
+Number Memory::load_word(int buffer, const Dim& word, std::optional<Gate> when) {
+  const Register inside = (when ? gates_.any(*when) : out_.is_inside(buffer, word)).reg;
+  return out_.number(is_written(buffer) ? out_.load(buffer, word, inside)
+                                        : out_.steady_load(buffer, word, inside));
+}
+
+// The 32 elements from `position` on.
 Number Memory::funnel(int buffer, const Dim& position, std::optional<Gate> when) {
-  const auto word_at = [&](const Dim& word) {
-    const Register inside = (when ? gates_.any(*when) : out_.is_inside(buffer, word)).reg;
-    return out_.number(is_written(buffer) ? out_.load(buffer, word, inside)
-                                          : out_.steady_load(buffer, word, inside));
-  };
-  const Dim word = position / kLanes, shift = position % kLanes;
-  if (shift == 0) return word_at(word);
+  const Dim shift = position % kLanes;
+  const Number low = load_word(buffer, position / kLanes, when);
+  if (shift == 0) return low;
   // If the shift turns out to be 0, these are one word, and its two halves are equal.
-  const Number low = word_at(word), high = word_at((position + kLanes - 1) / kLanes);
+  const Number high = load_word(buffer, (position + kLanes - 1) / kLanes, when);
   const Number count = out_.number(shift).cast(kWord);
   return apply(kShiftRight, low, count & (kLanes - 1)) |
          apply(kShiftLeft, high, -count & (kLanes - 1));
 }
 
+// The same, where the shift is known only at run time. Neighbours in a row share the first step,
+// which brings 64 elements round them into line, and the second shift is a constant.
+Number Memory::funnel_in_two_steps(int buffer, const Dim& position, std::optional<Gate> when) {
+  const Term last = position.terms().back();
+  const auto offset =
+      static_cast<int>(((last.factors.empty() ? last.coefficient : 0) + kLanes / 2) & (kLanes - 1));
+  const Dim start = position - offset;
+  const Number count = out_.number(start % kLanes).cast(kWord) & (kLanes - 1);
+  const auto in_line = [&](const Dim& word) {
+    const Number low = load_word(buffer, word, when), high = load_word(buffer, word + 1, when);
+    return apply(kShiftRight, low, count) | apply(kShiftLeft, high << 1, count ^ (kLanes - 1));
+  };
+  const Number low = in_line(start / kLanes);
+  return offset == 0 ? low : (low >> offset) | (in_line(start / kLanes + 1) << (kLanes - offset));
+}
+
+// The same for a known shift, from only those words that hold the `wanted` elements.
+Number Memory::funnel_for(uint32_t wanted, int buffer, const Dim& position, Gate when) {
+  const auto shift = static_cast<int>((position % kLanes).value());
+  const uint64_t spread = uint64_t{wanted} << shift;
+  Number bits = out_.word(0);
+  if (static_cast<uint32_t>(spread) != 0)
+    bits = load_word(buffer, position / kLanes, when) >> shift;
+  if (spread >> kLanes != 0)
+    bits = bits | (load_word(buffer, position / kLanes + 1, when) << (kLanes - shift));
+  return bits;
+}
+
 Gate Memory::fetch(const Place& place, Lanes lanes) {
   if (place.bent == nullptr) {
-    const bool inside = turns_.interior && (lanes.which == kAll || confine(place, lanes.when));
-    const Number word =
-        funnel(place.buffer, position_of(place), inside ? std::optional(lanes.when) : std::nullopt);
+    const Dim position = position_of(place);
+    const std::optional<uint32_t> wanted = gates_.constant_in(gates_.both(lanes.which, live_));
+    if (wanted && place.slope > 0 && (position % kLanes).is_static() && !may_be_plain_)
+      return gates_.of_word(funnel_for(*wanted, place.buffer, position, lanes.when));
+    const bool shares = stencils_.contains(place.buffer) && !(position % kLanes).is_static() &&
+                        out_.is_early(place.base);
+    const bool inside =
+        turns_.interior != nullptr &&
+        ((lanes.which == kAll && !shares) || confine(place, lanes.when, shares ? 2 * kLanes : 0));
+    const std::optional<Gate> when = inside ? std::optional(lanes.when) : std::nullopt;
+    const Number word = shares ? funnel_in_two_steps(place.buffer, position, when)
+                               : funnel(place.buffer, position, when);
     return gates_.of_word(ordered(word, place.slope));
   }
   const Register found = out_.local(out_.word(0).reg);
@@ -203,8 +250,8 @@ void Memory::emit(const Write& write) {
   const Dim position = position_of(place), shift = position % kLanes, word = position / kLanes;
   const Number when = gates_.any(write.lanes.when);
   // Arrays whose extents have other names are most often alike.
-  const bool presumes =
-      turns_.interior && !shift.is_static() && out_.is_early(shift) && out_.is_early(when.reg);
+  const bool presumes = turns_.interior != nullptr && !shift.is_static() && out_.is_early(shift) &&
+                        out_.is_early(when.reg);
   if (presumes) turns_.require((!when) | equal(out_.number(shift), 0));
   if (shift != 0 && !presumes)
     return emit_unaligned(write, position, ordered(mask, place.slope), bits);
@@ -235,7 +282,7 @@ void Memory::emit_part(const Write& write, const Dim& word, Number mask, Number 
       out_.atomic(op, buffer, word, operand.reg, any_lane(changed).reg);
   };
   if (write.flips) return update(kXor, mask & bits, mask & bits);
-  if (turns_.interior) {
+  if (turns_.interior != nullptr) {
     // A loop of exchanges would take no vector lanes.
     const Number old = out_.number(out_.load(buffer, word, any_lane(mask).reg));
     const Number set = mask & bits & !old, cleared = mask & !bits & old;

@@ -15,6 +15,12 @@
 namespace plait::codegen::bits {
 
 inline bool is_bit(DType dtype) { return dtype.is_integer() && dtype.bits() == 1; }
+inline bool holds_bits(const loops::Buffer& buffer) {
+  return is_bit(buffer.dtype) && buffer.role <= loops::Buffer::Role::kOutput;
+}
+inline bool writes(const Instruction& step) {
+  return step.buffer >= 0 && step.opcode != Opcode::kLoad;
+}
 
 // A loop that is being sliced. Meanwhile the kernel's buffers of bits are buffers of words.
 struct Subject {
@@ -68,8 +74,11 @@ class Memory {
 
   Dim position_of(const Place& place) const;
   Gate where_same(const Place& a, const Place& b);
-  bool confine(const Place& place, Gate when);
+  bool confine(const Place& place, Gate when, int64_t margin = 0);
+  Number load_word(int buffer, const Dim& word, std::optional<Gate> when);
   Number funnel(int buffer, const Dim& position, std::optional<Gate> when);
+  Number funnel_in_two_steps(int buffer, const Dim& position, std::optional<Gate> when);
+  Number funnel_for(uint32_t wanted, int buffer, const Dim& position, Gate when);
   Gate fetch(const Place& place, Lanes lanes);
   void refuse_race(const Write& write) const;
   void emit(const Write& write);
@@ -82,7 +91,8 @@ class Memory {
   Gates& gates_;
   Values& values_;
   Gate live_;
-  std::set<int> stored_;  // Buffers.
+  bool may_be_plain_;  // Then a word's loads may come before their addresses are right.
+  std::set<int> stored_, stencils_;  // Buffers. The latter are loaded at several places.
   std::vector<Effect> effects_;
   std::vector<Place> loaded_;
 };

@@ -174,8 +174,8 @@ void Turns::require(Number condition) {
 
 Number lanes_from(Number lane) {
   if (lane.reg.dtype.is_signed()) lane = apply(kMax, lane, 0);
-  const Number count = apply(kMin, lane, kLanes).cast(kWord);
-  return apply(kShiftLeft, count.like(~uint32_t{0}), count);
+  const Number count = apply(kMin, lane, kLanes).cast(DType::kUInt64);
+  return apply(kShiftLeft, count.like(~uint64_t{0}), count).cast(kWord);
 }
 
 Number lowest_lane(Number word) {

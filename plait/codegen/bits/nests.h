@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plait/codegen/formula.h"
+#include "plait/codegen/interior.h"
 #include "plait/codegen/loop_facts.h"
 #include "plait/graph/loops/arithmetic.h"
 
@@ -94,11 +95,12 @@ struct Turns {
   void require(Number condition);
 
   Nest& out;
-  Dim counter;  // The plain loop's variable.
-  Dim first;    // Its value in lane 0, which may be negative.
-  bool interior;
-  Number begin{}, end{};  // Of the interior, as `int64` values of the counter.
+  Dim counter;                   // The plain loop's variable.
+  Dim first;                     // Its value in lane 0, which may be negative.
+  Interior* interior = nullptr;  // Set for the interior. It gathers the tests that are assumed.
+  Number begin{}, end{};         // Of the interior, as `int64` values of the counter.
   bool restricted = false;
+  bool is_bent = false;  // It keeps to a piece of some index, so only the run tells where it lies.
 };
 
 // The lanes from `lane` on. That is an integer of any value.

@@ -213,7 +213,7 @@ void Slicer::repeat(const Instruction& loop, const Reach& reach) {
   if (!count.is_static() || count > kMostUnrolled)
     return repeat_at_run_time(loop, begin, end, reach);
   for (int64_t turn = 0; turn < count; turn += loop.step) {
-    uniform_[name_of(loop.variable)] = begin + turn;
+    substitutes_[name_of(loop.variable)] = begin + turn;
     const Value* running =
         loop.operands.empty() ? values_.constant(1, DType::kBool) : locals_.at(loop.operands[0].id);
     branch(running, loop.body, {gates_.within(reach.lanes, values_.truth(running)), reach.tested});
@@ -240,7 +240,7 @@ void Slicer::repeat_at_run_time(const Instruction& loop, const Dim& begin, const
   if (any_within(loop.body, sees_writes)) flushed_ |= memory_.flush();
 
   const Locals before = locals_;
-  const Dim variable = uniform_[name_of(loop.variable)] = out_.variable(max(end, 2));
+  const Dim variable = substitutes_[name_of(loop.variable)] = out_.variable(max(end, 2));
   for (bool fits = false; !std::exchange(fits, true);) {
     std::map<int, std::vector<Register>> words;
     for (const auto& [local, width] : widths) {
@@ -296,7 +296,7 @@ void Slicer::report(const Instruction& instruction, const Reach& reach) {
   const Reach failing = under(reach, faults ? instruction.operands[0] : instruction.mask);
   if (failing.lanes.is_empty()) return;
   const Number may_fail = gates_.any(failing.lanes.when);
-  if (turns_.interior && failing.lanes.which == kAll && out_.is_early(may_fail.reg))
+  if (turns_.interior != nullptr && failing.lanes.which == kAll && out_.is_early(may_fail.reg))
     return turns_.require(!may_fail);
   const bool fatal = !faults && instruction.report == loops::Report::kFatal;
   // All the turns before the first failure have to run, and no other.
@@ -324,7 +324,7 @@ void Slicer::leave_to_plain_loop(const Reach& reach, const char* reason, bool fa
   const Number may_enter = gates_.any(reach.lanes.when);
   const bool activates = any_within(subject_.loop.body, loops::is_exchange);
   if (!fails && (!activates || reach.lanes.when == kAll)) throw Obstacle{reason};
-  if (!turns_.interior) {
+  if (turns_.interior == nullptr) {
     plain_ = gates_.either(plain_, live_in(reach));
   } else if (reach.lanes.when != kAll && out_.is_early(may_enter.reg)) {
     turns_.require(!may_enter);

@@ -11,6 +11,12 @@
 
 namespace plait::codegen::bits {
 
+// What stands for the loop, which lies within those `around` it. Throws `Obstacle`.
+Block lay_out(loops::Kernel& kernel, const Subject& subject,
+              std::span<const Instruction* const> around);
+// Whether it is too short for an interior, so that a loop around it should take the vector lanes.
+bool is_all_edge(const Instruction& loop);
+
 class Slicer {
  public:
   // `live` has the lanes that are turns of the loop.
@@ -71,7 +77,7 @@ class Slicer {
   std::set<int> tests_;  // Registers that are a varying `kWithin`, or an `and` with one.
   Locals locals_;
   // The body's variables, by name.
-  std::unordered_map<std::string, Dim> uniform_;
+  std::unordered_map<std::string, Dim> substitutes_;
   std::unordered_map<std::string, const Value*> varying_;
 
   std::set<int> read_once_, written_once_;  // Buffers with accesses that a word makes but once.

@@ -50,6 +50,19 @@ Number lanes_below(Number start, Number limit) {
 Number compare_line(Turns& turns, ScalarOp op, const Value* a, const Value* b) {
   Nest& out = turns.out;
   const Value* line = a->is_uniform() ? b : a;
+  if (a->form && b->form && (op == kLess || op == kLessEqual)) {
+    // The lanes in which `dim`, which moves by 1 or -1, is not negative. Nothing wraps.
+    const auto not_negative = [&](const Dim& dim, bool rises) {
+      const Dim start = dim.substitute(turns.counter, turns.first);
+      return rises ? lanes_from(out.number(-start)) : !lanes_from(out.number(start + 1));
+    };
+    const Number holds =
+        not_negative(*b->form - *a->form - (op == kLess ? 1 : 0), (line == b) == (line->slope > 0));
+    if (a->dtype.is_signed()) return holds;
+    if (line == a && provably_at_most(0, *b->form))
+      return provably_at_most(0, *a->form) ? holds
+                                           : holds & not_negative(*a->form, line->slope > 0);
+  }
   const DType dtype = DType::integer(line->dtype.bytes(), false);
   const uint64_t sign = line->dtype.is_signed() ? uint64_t{1} << (dtype.bits() - 1) : 0;
   // Turn 0 exists, so what was proved of the loop holds there.
@@ -251,6 +264,7 @@ Number straighten(Turns& turns, const Value* index) {
   Piece piece(turns.out, middle);
   const Piece::Line line = piece.follow(index);
   piece.expect_slope(line, index->slope);
+  turns.is_bent = true;
   turns.restrict_to(middle - piece.behind().cast(kLong), middle + piece.ahead().cast(kLong) + 1);
   return index->slope == 0 ? line.value : line.value - (middle * index->slope).cast(index->dtype);
 }
@@ -285,7 +299,7 @@ std::optional<Gate> compare_indices(Turns& turns, Gates& gates, const Value* com
 
 Gate truth_by_pieces(Turns& turns, Gates& gates, const Value* comparison) {
   Nest& out = turns.out;
-  if (turns.interior && comparison->early)
+  if (turns.interior != nullptr && comparison->early)
     return gates.of_bit(straighten(turns, comparison).reg, 0);
   const Register found = out.local(out.word(0).reg);
   for_each_piece(turns, comparison, lanes_from(out.number(-turns.first)),

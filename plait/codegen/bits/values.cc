@@ -52,6 +52,18 @@ Range unwrapped(ScalarOp op, const Operands& operands, DType dtype) {
   return range_of(op, dtype, ranges);
 }
 
+std::optional<Dim> form_of(ScalarOp op, const Operands& operands, DType dtype, Range range) {
+  constexpr int kMostWeight = 64;
+  const std::optional<Dim>&a = operands.front()->form, &b = operands.back()->form;
+  if (!a || !b || !dtype.is_integer() || dtype.bits() != 64 ||
+      a->weight() + b->weight() > kMostWeight)
+    return std::nullopt;
+  if (op == kCast) return a;
+  if (!dtype.is_signed() || !range.lies_within(Range::of(dtype))) return std::nullopt;
+  if (op == kAdd || op == kSub) return op == kAdd ? *a + *b : *a - *b;
+  return op == kMul && (a->is_static() || b->is_static()) ? std::optional(*a * *b) : std::nullopt;
+}
+
 std::optional<bool> outcome_of(ScalarOp op, Range a, Range b) {
   if (op == kLess || op == kLessEqual) {
     const Wide gap = op == kLess ? 1 : 0;
@@ -76,9 +88,10 @@ Values::Values(Turns& turns, Gates& gates)
       counter_(add({.kind = Kind::kIndex,
                     .dtype = DType::kInt64,
                     .range = range_of(turns.counter),
+                    .form = turns.counter,
                     .slope = 1})) {}
 
-const Value* Values::uniform(Register held, std::optional<Range> range) {
+Value* Values::add_uniform(Register held, std::optional<Range> range) {
   Value& value = values_.emplace_back();
   value.dtype = held.dtype;
   value.held = held;
@@ -90,11 +103,17 @@ const Value* Values::uniform(Register held, std::optional<Range> range) {
     const Wide number =
         held.dtype.is_signed() ? Wide{loops::to_signed(held.dtype, *known)} : *known;
     value.range = {number, number};
+    if (held.dtype.bits() == 64 && -kFarthest < number && number < kFarthest)
+      value.form = static_cast<int64_t>(number);
   }
   return &value;
 }
 
-const Value* Values::uniform(const Dim& dim) { return uniform(out_.index(dim), range_of(dim)); }
+const Value* Values::uniform(const Dim& dim) {
+  Value* value = add_uniform(out_.index(dim), range_of(dim));
+  value->form = dim;
+  return value;
+}
 
 const Value* Values::constant(Wide number, DType dtype) {
   return uniform(out_.constant(static_cast<int64_t>(number), dtype));
@@ -154,11 +173,15 @@ const Value* Values::apply(ScalarOp op, const Operands& operands, DType dtype) {
   const auto count_of = [&](Kind kind) {
     return static_cast<size_t>(std::ranges::count(operands, kind, &Value::kind));
   };
+  if (const std::optional<bool> outcome = assume(op, a, b))
+    return constant(*outcome ? 1 : 0, dtype);
   const Range range = is_whole(dtype) ? unwrapped(op, operands, dtype) : Range();
   if (count_of(Kind::kUniform) == operands.size()) {
     Instruction step = {.opcode = Opcode::kScalar, .result = out_.new_register(dtype), .op = op};
     for (const Value* operand : operands) step.operands.push_back(operand->held);
-    return uniform(out_.emit(std::move(step)), range);
+    Value* value = add_uniform(out_.emit(std::move(step)), range);
+    if (!value->form) value->form = form_of(op, operands, dtype, range);
+    return value;
   }
   if (loops::is_comparison(op) && is_whole(a->dtype)) {
     if (const std::optional<bool> outcome = outcome_of(op, a->range, b->range))
@@ -177,8 +200,21 @@ const Value* Values::apply(ScalarOp op, const Operands& operands, DType dtype) {
     return slice(op, operands, dtype);
   index.wraps = is_whole(dtype) && !range.lies_within(Range::of(dtype));
   if (index.wraps) index.range = Range::of(dtype);
+  index.form = form_of(op, operands, dtype, range);
   find_course(index, *counter_);
   return add(std::move(index));
+}
+
+// Ops test their indices by comparisons, where a user's loop has a `kWithin`.
+std::optional<bool> Values::assume(ScalarOp op, const Value* a, const Value* b) {
+  if (turns_.interior == nullptr || (op != kLess && op != kLessEqual) || !a->form || !b->form)
+    return std::nullopt;
+  const Dim limit = *b->form + (op == kLess ? 0 : 1), room = limit - 1 - *a->form;
+  if (room.is_static() || !out_.is_early(*a->form) || !out_.is_early(limit)) return std::nullopt;
+  if (a->dtype.is_signed())
+    return turns_.interior->assume({.opcode = Opcode::kWithin, .index = room, .end = room + 1}, {});
+  if (!provably_at_most(0, *b->form)) return std::nullopt;
+  return turns_.interior->assume({.opcode = Opcode::kWithin, .index = *a->form, .end = limit}, {});
 }
 
 // Applies `op` to each entry of the one operand that is a choice.

@@ -34,6 +34,7 @@ struct Value {
   DType dtype;
   Range range{};  // Unless it is a float.
   Register held{};
+  std::optional<Dim> form{};  // Of a 64-bit integer, if algebra has it. As a `uint64` it wraps.
   Operands operands{};
   Gate condition{};
   Sum sum{};
@@ -53,7 +54,9 @@ class Values {
   Values(Turns& turns, Gates& gates);
 
   const Value* counter() const { return counter_; }
-  const Value* uniform(Register held, std::optional<Range> range = std::nullopt);
+  const Value* uniform(Register held, std::optional<Range> range = std::nullopt) {
+    return add_uniform(held, range);
+  }
   const Value* constant(Wide number, DType dtype);
   // Of a `Dim` that is the same in all lanes.
   const Value* uniform(const Dim& dim);
@@ -82,7 +85,9 @@ class Values {
   Number total(ScalarOp op, const Value* term, Gate mask);
 
  private:
-  const Value* add(Value value) { return &values_.emplace_back(std::move(value)); }
+  Value* add(Value value) { return &values_.emplace_back(std::move(value)); }
+  Value* add_uniform(Register held, std::optional<Range> range);
+  std::optional<bool> assume(ScalarOp op, const Value* a, const Value* b);
   // `range` is that of the sum, which need only be right in the dtype's bits if it `wraps`.
   const Value* of_sum(Sum sum, Range range, DType dtype, bool wraps = false);
   // One that is right in the dtype's bits. It sets `wraps` unless it is the value itself.

@@ -35,10 +35,9 @@ def shifted(cells, di, dj):
 
 
 def count_around(cells, radius=1, mode="constant"):
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(cells, radius, mode), (2 * radius + 1,) * 2
-    )
-    return windows.sum(axis=(2, 3)) - cells
+    padded, (rows, columns) = np.pad(cells, radius, mode), cells.shape
+    corners = np.ndindex(2 * radius + 1, 2 * radius + 1)
+    return sum(padded[i : i + rows, j : j + columns] for i, j in corners) - cells
 
 
 def life_of(cells, mode="constant"):

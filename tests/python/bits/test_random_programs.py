@@ -32,7 +32,8 @@ class Program:
         }
         self.update = pick(["+=", "|=", "^=", "-=", "max", "min"])
         self.variables, self.counters = [], []
-        loop = pick(["a", "y", "ti.ndrange((1, n - 1), (1, m - 1))", "ti.ndrange(n, (k, m - 35))"])
+        loops = ["a", "y", "ti.ndrange((1, n - 1), (1, m - 1))", "ti.ndrange(n, (k, m - 35))"]
+        loop = pick(loops if self.shape[1] > 35 else loops[:2])
         self.lines = [
             "n, m = y.shape",
             "ti.loop_config(bit_vectorize=True)",
@@ -83,7 +84,7 @@ class Program:
                 lambda: f"int(ti.cast({a}, ti.{pick(['u8', 'i8', 'i64', 'u1'])}))",
                 lambda: f"({a} if {self.condition(depth - 1)} else {b()})",
                 lambda: f"int({self.condition(depth)})",
-                lambda: f"(({pick(['rule', '0x2D6B5A4C'])} >> {a}) & 1)",
+                lambda: f"(({pick(['rule', '0x2D6B5A4C'])} >> ti.abs({a})) & 1)",
                 lambda: f"(table[{a} & 7] & 3)",
             ]
         )()
