@@ -60,6 +60,9 @@ class Server:
         self.seconds(name)
         return self.programs[name].result()
 
+    def resident_bytes(self) -> int:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
     def process_time(self) -> float:
         return time.process_time()
 

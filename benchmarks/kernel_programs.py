@@ -7,6 +7,7 @@ Loops are over `range`, which Taichi runs much faster than `ndrange` or `for i i
 from collections.abc import Callable
 
 import numpy as np
+import sparse_programs
 from kernel_work import SAXPY_FACTOR, STENCIL_RATE, Program, small_numbers
 from life_programs import life, torus
 
@@ -108,3 +109,4 @@ PROGRAMS: dict[str, Callable[..., Program]] = {
     each.__name__: each for each in (fractal, heat, gravity, mpm, stencil, saxpy, reduction, launch)
 }
 PROGRAMS |= {"life": life, "torus": torus}
+PROGRAMS |= sparse_programs.PROGRAMS

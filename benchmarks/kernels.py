@@ -33,6 +33,7 @@ def side(name: str, threads: int) -> Iterator[PeerProcess]:
         env = os.environ | {
             "PLAIT_CACHE_DIR": cache,
             "TI_OFFLINE_CACHE": "0",
+            "TI_LOG_LEVEL": "error",
             "TI_SKIP_VERSION_CHECK": "ON",  # It would ask a server on the internet.
         }
         if name != "plait":

@@ -17,6 +17,7 @@ import memory
 import onnxruntime
 import quantized
 import scaling
+import sparse_grids
 from timing import Case, GeometricMean, Result, Size, Summary, measure
 
 BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = {
@@ -47,6 +48,7 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
         kernels.streams,
         kernels.first_call,
         kernels.launch,
+        sparse_grids.sparse,
         bits.life,
     )
 }

@@ -51,7 +51,8 @@ class Expr {
 };
 
 // A variable, or an element of an array. It is read each time that it is used as an `Expr`, so
-// `Expr old = x[i]` reads at once and `auto element = x[i]` does not.
+// `Expr old = x[i]` reads at once and `auto element = x[i]` does not. A packed element
+// is read as a 32-bit integer or a float.
 class Place {
  public:
   Place(const Place&) = default;
@@ -73,9 +74,27 @@ class Place {
   void operator^=(const Expr& value) const { atomic(ScalarOp::kXor, value); }
   // Those, `kMax` or `kMin`. Gives the old element.
   Expr atomic(ScalarOp op, const Expr& value) const;
+  // Replaces an integer or a packed element of an argument with `change` of it, in one step, and
+  // gives the old one. `change` may run several times.
+  Expr update(const std::function<Expr(Expr)>& change) const;
+
+  // The bits of this unsigned integer from `first` up, as an element of the packed `dtype`. Writes
+  // to other bits of the word, by other turns, are not lost.
+  Place bits(int first, DType dtype) const;
 
  private:
   friend class Grid;
+
+  struct Member {
+    int first;
+    DType dtype;
+  };
+
+  DType dtype() const;
+  // Between the array's element, as it is stored, and what this place shows of it.
+  Expr shown(int element) const;
+  Expr member_bits(const Expr& value) const;
+  Expr other_bits() const;
 
   Place(std::shared_ptr<CodeBuilder> builder, int array, std::vector<int> indices,
         std::string origin);
@@ -84,6 +103,7 @@ class Place {
   int array_;
   std::vector<int> indices_;
   std::string origin_;
+  std::optional<Member> member_;
 };
 
 // A `T`, and the line that gave it, for messages.

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 
 #include "plait/graph/lang/code.h"
+#include "plait/graph/reserved.h"
 #include "plait/graph/rewriter.h"
+#include "plait/graph/statements.h"
 #include "plait/runtime/executable.h"
 
 namespace plait {
@@ -19,9 +22,29 @@ Scalar element(const Tensor& contiguous, int64_t position) {
   return Scalar::load(dtype, contiguous.raw_data() + position * dtype.bytes());
 }
 
-double median_magnitude(const Tensor& contiguous) {
+using Positions = std::ranges::iota_view<int64_t, int64_t>;
+
+// Ascending, and outside them both tensors are zeros. A pool may be far too large to read whole.
+std::vector<Positions> positions_in_use(const Tensor& a, const Tensor& b) {
+  const int64_t count = a.numel(), word = a.dtype().word_bytes(), each = a.dtype().per_word();
+  if (!is_reserved(a) || !is_reserved(b)) return {Positions(0, count)};
+  std::vector<Stretch> stretches = stretches_of(a);
+  std::ranges::copy(stretches_of(b), std::back_inserter(stretches));
+  std::ranges::sort(stretches, {}, &Stretch::offset);
+  std::vector<Positions> used = {Positions(0, 1)};
+  int64_t done = 1;
+  for (const auto& [offset, bytes] : stretches) {
+    const auto first = static_cast<int64_t>(offset);
+    const int64_t end = std::min((first + std::ssize(bytes) + word - 1) / word * each, count);
+    if (end > done) used.emplace_back(std::max(first / word * each, done), end);
+    done = std::max(done, end);
+  }
+  return used;
+}
+
+double median_magnitude(const Tensor& contiguous, const std::vector<Positions>& used) {
   std::vector<double> magnitudes;
-  for (int64_t position = 0, count = contiguous.numel(); position < count; ++position) {
+  for (const int64_t position : std::views::join(used)) {
     const double magnitude = std::abs(element(contiguous, position).as<double>());
     if (std::isfinite(magnitude) && magnitude != 0) magnitudes.push_back(magnitude);
   }
@@ -41,9 +64,17 @@ double error_between(const Scalar& got, const Scalar& expected, double magnitude
   return std::abs(a / scale - b / scale) / (std::abs(b) / scale + magnitude / scale);
 }
 
+bool activates_blocks(const Ir& ir) {
+  return std::ranges::any_of(codes_of(ir.main_graph()).distinct, [](const lang::CodePtr& code) {
+    return std::ranges::count(code->sites, lang::Site::Kind::kExhaustion, &lang::Site::kind) > 0;
+  });
+}
+
 // Everything that one run leaves behind.
 NamedTensors observe(const Ir& ir, const TensorMap& inputs, const std::vector<std::string>& devices,
-                     const SessionOptions& options) {
+                     SessionOptions options) {
+  // Threads would give the same blocks other slots, and so other tensors.
+  if (activates_blocks(ir)) options.threads = 1;
   Session session(ir, devices, options);
   TensorMap own = inputs;
   for (const Port& port : session.inputs()) {
@@ -127,10 +158,11 @@ Difference compare_tensors(const Tensor& got, const Tensor& expected, double tol
             .shapes = Difference::Shapes{got.shape(), expected.shape()}};
   }
   const Tensor left = got.contiguous(), right = expected.contiguous();
-  const double magnitude = right.dtype().is_float() ? median_magnitude(right) : 1;
+  const std::vector<Positions> used = positions_in_use(left, right);
+  const double magnitude = right.dtype().is_float() ? median_magnitude(right, used) : 1;
   Difference difference{.dtype = right.dtype()};
   int64_t largest = -1;
-  for (int64_t position = 0, count = left.numel(); position < count; ++position) {
+  for (const int64_t position : std::views::join(used)) {
     const double error =
         error_between(element(left, position), element(right, position), magnitude);
     if (error > tolerance) ++difference.count;

@@ -20,6 +20,9 @@ from ._errors import UnsupportedError
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+# Each is called after a compiled function has failed, to mend captured arrays that it left half done.
+repairs: list[Callable[[], None]] = []
+
 
 class _Capture(NamedTuple):
     data: Tensor

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _plait, _trees
 from ._arrays import standing_for
-from ._captures import Captures, build_in
+from ._captures import Captures, build_in, repairs
 from ._errors import InvalidTypeError
 from ._graphs import output
 from ._symbolic import Dim, Float, Number, Trace, evaluate, trace_knowing, tracing
@@ -162,7 +162,12 @@ class _Program:
         return all(guard.holds(values) for guard in self.trace.guards)
 
     def run(self, session: _plait.Session, call: _Call) -> Any:
-        outputs = iter(session._run_in_order([*call.inputs, *self.captured.values()]))
+        try:
+            outputs = iter(session._run_in_order([*call.inputs, *self.captured.values()]))
+        except BaseException:
+            for repair in repairs:
+                repair()
+            raise
         values = self._values(call) if self._needs_values else {}
 
         def result(leaf: Any) -> Any:

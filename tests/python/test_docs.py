@@ -6,7 +6,9 @@ import re
 import pytest
 
 
-@pytest.mark.parametrize("page", ["python.md", "sparse.md", "lang.md", "packed.md", "quantization.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "sparse.md", "lang.md", "levels.md", "packed.md", "quantization.md"]
+)
 def test_the_examples_run(page, repository, tmp_path, monkeypatch):
     text = (repository / "docs" / page).read_text()
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

@@ -124,7 +124,7 @@ std::string word_report(const Code& code, int site, std::span<const uint64_t> wo
   const Site& said = code.sites[site];
   if (said.kind == Site::Kind::kPrint) return fill_in(said, words);
   const std::string start = heading(code, said.origin);
-    if (said.kind == Site::Kind::kAccess) return start + describe_access(code, words);
+  if (said.kind == Site::Kind::kAccess) return start + describe_access(code, words);
   if (said.kind != Site::Kind::kCall) return start + fill_in(said, words);
   return start + "the stack is used up: calls nest too deeply";
 }

@@ -48,7 +48,7 @@ class Inference {
       case Opcode::kFloorDivide:
       case Opcode::kFloorModulo:
         expect_count(2);
-        if (!operand(0).is_integer()) refuse(operand(0));
+        if (!operand(0).is_integer() || operand(0).is_packed()) refuse(operand(0));
         expect(1, operand(0));
         return {operand(0)};
       case Opcode::kRandom:

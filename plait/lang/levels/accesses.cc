@@ -66,7 +66,8 @@ void Accesses::lower(Block& block, const Special& special) {
 
 void Accesses::lower(Instruction& instruction, const Special& special) {
   if (special && special(instruction)) return;
-  if (const Node* node = level_of(instruction)) return lower_serial_loop(instruction, *node, special);
+  if (const Node* node = level_of(instruction))
+    return lower_serial_loop(instruction, *node, special);
   if (is_access(instruction) && stand_ins_.find(instruction.array) != nullptr)
     return lower_access(instruction);
   for (Block* inner : {&instruction.body, &instruction.otherwise}) {
@@ -137,7 +138,9 @@ Slot Accesses::prepare_write(const Instruction& access, const Cell& cell, Intege
   Visited own = visit_of(access, true);
   const bool may_share = !deactivates_ && has_fixed_entry(access);
   if (const Visited* earlier = may_share ? find(own) : nullptr) return earlier->slot;
-  const auto is_known = [&](const Node& level) { return is_known_active && is_known_active(level); };
+  const auto is_known = [&](const Node& level) {
+    return is_known_active && is_known_active(level);
+  };
   Slot slot = addressing_.slot_of(cell, node.pointer);
   if (slot) slot = pen_.select(in_range, *slot, slot->like(-1));
   if (slot && !is_known(*node.pointer)) {

@@ -47,8 +47,8 @@ Slot Addressing::slot_of(const Cell& cell, const Node* pointer, bool even_if_dea
   if (pointer == nullptr) return std::nullopt;
   const Store& table = *pointer->entries;
   const Cell own = cell.above(*pointer);
-  Integer entry = pen_.load(array_of(table),
-                            place_of(table, own, slot_of(own, table.pointer(), even_if_dead)));
+  Integer entry =
+      pen_.load(array_of(table), place_of(table, own, slot_of(own, table.pointer(), even_if_dead)));
   if (even_if_dead) entry = entry.with(ScalarOp::kMax, -entry);
   // The upper bound changes nothing, but proves that accesses to the pools are in range.
   return entry.clamped(0, capacity_of(*pointer));

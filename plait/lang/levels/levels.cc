@@ -110,7 +110,8 @@ Level Level::add(Kind kind, const Ints& extents, const Ints& axes, int64_t capac
 
 Field Level::place(std::string name, DType dtype, Ints element, Ints offset) const {
   if (std::ranges::any_of(element, [](int64_t n) { return n < 1 || n > kMostExtent; }))
-    fail(ErrorKind::kValue, "expected positive extents for an element of ", name, ", got ", element);
+    fail(ErrorKind::kValue, "expected positive extents for an element of ", name, ", got ",
+         element);
   if (!offset.empty() && offset.size() != shape().size()) {
     fail(ErrorKind::kValue, "expected an offset for each of the ", shape().size(), " axes of ",
          name, ", got ", offset.size());
@@ -118,9 +119,9 @@ Field Level::place(std::string name, DType dtype, Ints element, Ints offset) con
   levels::Tree& tree = *node_->tree;
   const std::lock_guard lock(tree.mutex);
   tree.transfers.clear();
-  return Field(tree.share(tree.stores.emplace_back(node_.get(), Store::Kind::kField, dtype,
-                                                   std::move(name), std::move(element),
-                                                   std::move(offset))));
+  return Field(
+      tree.share(tree.stores.emplace_back(node_.get(), Store::Kind::kField, dtype, std::move(name),
+                                          std::move(element), std::move(offset))));
 }
 
 void Level::deactivate_all() const {

@@ -38,8 +38,8 @@ class TiledLoop {
  private:
   // Where an access goes along one axis, for some or all of the tile's cells.
   struct Reach {
-    Integer index;                 // Of a cell of the block that it reaches.
-    std::optional<Integer> valid;  // Whether that is in range, unless it must be.
+    Integer index;                   // Of a cell of the block that it reaches.
+    std::optional<Integer> valid{};  // Whether that is in range, unless it must be.
   };
 
   std::vector<Pen::Turns> slots() {
@@ -63,7 +63,8 @@ class TiledLoop {
   // `at` counts within the block.
   void if_visited(const Node* level, const Integers& at, const Pen::Statements& body) {
     if (level == nullptr) return body();
-    pen_.when(addressing_.is_marked(Cell{&node_, at}.above(*level), slot_, *masks_.at(level)), body);
+    pen_.when(addressing_.is_marked(Cell{&node_, at}.above(*level), slot_, *masks_.at(level)),
+              body);
   }
 
   // A loop over those of `extents` that are above 1, after `axes`.
@@ -107,9 +108,12 @@ class TiledLoop {
     });
   }
 
+  bool may_leave(const Access& access, int axis, Shift shift) const {
+    return !shift.wraps &&
+           (shift.by < 0 || shift.by + node_.shape[axis] > access.node().shape[axis]);
+  }
   bool may_leave(const Access& access, int axis) const {
-    const auto [by, wraps] = (*access.shifts)[axis];
-    return !wraps && (by < 0 || by + node_.shape[axis] > access.node().shape[axis]);
+    return may_leave(access, axis, (*access.shifts)[axis]);
   }
 
   // An access whose offset is no multiple of the tile spans two tiles along that axis.
@@ -124,12 +128,12 @@ class TiledLoop {
     return wraps ? number % (node_.shape[axis] / tile_[axis]) : number;
   }
 
-  Reach reach(const Access& access, int axis, Integer index) const {
-    if (!may_leave(access, axis)) return {index, std::nullopt};
-    return {index, index.within(access.node().shape[axis])};
-  }
   Reach reach_by_tile(const Access& access, int axis, int side) {
-    return reach(access, axis, tile_reached(access, axis, side) * tile_[axis]);
+    const Integer index = tile_reached(access, axis, side) * tile_[axis];
+    const auto [by, wraps] = (*access.shifts)[axis];
+    if (!may_leave(access, axis, {by - excess(access, axis) + side * tile_[axis], wraps}))
+      return {index, std::nullopt};
+    return {index, index.within(access.node().shape[axis])};
   }
 
   // Within the block of its first side.
@@ -206,16 +210,16 @@ class TiledLoop {
     });
   }
 
-  // What the body adds to the start of a tile or a row comes before the loops within it.
+  // What the body adds to the start of the tile comes before its rows.
   void write_cells() {
-    pen_.append(with_start(tile_start_, [&] {
+    Block rows = pen_.collect([&] {
       for_box({}, std::vector(tile_.begin(), tile_.end() - 1), loop_.in_words, [&](Integers row) {
-        pen_.append(with_start(row_start_, [&] {
-          cell_ = std::move(row);
-          write_row();
-        }));
+        cell_ = std::move(row);
+        write_row();
       });
-    }));
+    });
+    pen_.append(std::move(tile_start_));
+    pen_.append(std::move(rows));
   }
 
   void write_row() {
@@ -236,11 +240,6 @@ class TiledLoop {
     Integers index;
     for (int i = 0; i <= last_; ++i) index.push_back(corner_[i] + cell_[i]);
     return index;
-  }
-
-  Block with_start(Block& start, const Pen::Statements& rest) {
-    std::ranges::move(pen_.collect(rest), std::back_inserter(start));
-    return std::move(start);
   }
 
   void write_body() {
@@ -273,6 +272,41 @@ class TiledLoop {
     pen_.when(!in_range, [&] { lowering_.report(original, indices); });
   }
 
+  // Finds the blocks once for the tile, and has each row pick one. `chosen` has the sides so far.
+  Integer slot_of_row(const Access& access, int last_side, const Ints& chosen = {}) {
+    const auto axis = static_cast<int>(chosen.size());
+    Integer slot{};
+    if (axis == last_) {
+      pen_.into(tile_start_, true, [&] {
+        std::vector<Reach> axes;
+        for (int i = 0; i <= last_; ++i)
+          axes.push_back(
+              reach_by_tile(access, i, i < last_ ? static_cast<int>(chosen[i]) : last_side));
+        slot = slot_for(access, axes, false);
+      });
+      return slot;
+    }
+    Ints longer = chosen;
+    longer.push_back(0);
+    slot = slot_of_row(access, last_side, longer);
+    if (sides(access, axis) == 1) return slot;
+    longer.back() = 1;
+    const int64_t extent = access.node().cells_in(access.node().pointer)[axis];
+    return pen_.select(index_in_block(access, axis) < extent, slot,
+                       slot_of_row(access, last_side, longer));
+  }
+
+  // For a block that the loop may activate or deactivate. The lookup is still the same along a row.
+  Integer slot_of_cell(const Access& access, int last_side, std::optional<Integer> on_side) {
+    std::vector<Reach> axes;
+    for (int axis = 0; axis < last_; ++axis) {
+      Reach& row = axes.emplace_back(row_reached(access, axis));
+      if (may_leave(access, axis)) row.valid = row.index.within(access.node().shape[axis]);
+    }
+    axes.push_back(reach_by_tile(access, last_, last_side));
+    return slot_for(access, axes, access.activates(), on_side);
+  }
+
   // Along the last axis, each side is an access that is out of range for the other's cells.
   void write_access(const Access& access) {
     const Node& target = access.node();
@@ -285,28 +319,16 @@ class TiledLoop {
       const Integer own_column = column - side * block[last_];
       std::optional<Integer> on_side;
       if (sides(access, last_) > 1) on_side = own_column.within(block[last_]);
+      const Slot slot =
+          is_unsettled ? slot_of_cell(access, side, on_side) : slot_of_row(access, side);
       Integers at;
-      Slot slot;
-      const auto find_block = [&] {
-        std::vector<Reach> axes;
-        for (int axis = 0; axis < last_; ++axis) {
-          axes.push_back(sides(access, axis) == 1 ? reach_by_tile(access, axis, 0)
-                                                  : reach(access, axis, row_reached(access, axis)));
-        }
-        axes.push_back(reach_by_tile(access, last_, side));
-        slot = slot_for(access, axes, is_unsettled && access.activates(), on_side);
-      };
-      const bool by_row = std::ranges::any_of(Ints::range(0, last_), [&](int64_t axis) {
-        return sides(access, static_cast<int>(axis)) > 1;
-      });
-      is_unsettled ? find_block() : pen_.into(by_row ? row_start_ : tile_start_, true, find_block);
       for (int axis = 0; axis < last_; ++axis) {
         at.push_back(sides(access, axis) == 1 ? index_in_block(access, axis)
                                               : row_reached(access, axis) % block[axis]);
       }
       at.push_back(own_column);
-      if (access.activates()) on_side ? pen_.when(*on_side, [&] { mark(access, *slot, at); })
-                                      : mark(access, *slot, at);
+      if (access.activates())
+        on_side ? pen_.when(*on_side, [&] { mark(access, *slot, at); }) : mark(access, *slot, at);
       results.push_back(write_side(access, with_slot(slot, at)));
     }
     if (!access.instruction->results.empty())
@@ -367,7 +389,7 @@ class TiledLoop {
   // number along each axis of the field, and the present cell within it.
   Slot slot_;
   Integers corner_, number_, cell_;
-  Block tile_start_, row_start_;
+  Block tile_start_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // A parallel loop over active cells goes by *tiles*: boxes of cells that each lie within one block
 // of every field that the loop reaches at a constant offset. Such a field's blocks are then found
-// once for a tile or a row, and the innermost loop walks memory with stride 1, so it takes lanes,
+// once for a tile, and the innermost loop walks memory with stride 1, so it takes lanes,
 // or whole words of bits.
 #pragma once
 
@@ -42,7 +42,8 @@ class Tiling {
   const Access* find(const Instruction& instruction) const;
 
   Ints tile;
-  // The bitmasked levels that say whether to visit a tile, and a cell within it. Either may be null.
+  // The bitmasked levels that say whether to visit a tile, and a cell within it. Either may be
+  // null.
   const Node *tile_mask = nullptr, *cell_mask = nullptr;
   std::vector<Access> accesses;
 

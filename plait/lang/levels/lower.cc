@@ -79,13 +79,14 @@ void lower_body(Accesses& lowering, Debts& debts, Block& body) {
     bool touches = lowering.level_of(step) != nullptr;
     lowering.visit({step}, [&](const Instruction&, const StandIn& stand_in) {
       touches = true;
-      if (stand_in.kind == StandIn::Kind::kDeactivation && stand_in.node->kind != Node::Kind::kDense)
+      if (stand_in.kind == StandIn::Kind::kDeactivation &&
+          stand_in.node->kind != Node::Kind::kDense)
         deactivated.push_back(stand_in.node);
     });
     if (touches && is_loop(step)) debts.settle();
     const Node* node = lowering.level_of(step);
-    node != nullptr && step.parallel ? lower_parallel_loop(lowering, step, *node)
-                                     : lowering.lower(step);
+    node != nullptr&& step.parallel ? lower_parallel_loop(lowering, step, *node)
+                                    : lowering.lower(step);
     for (const Node* level : deactivated) debts.add(*level);
   }
   debts.settle();

@@ -35,7 +35,8 @@ class Accesses {
   // The level whose active cells a loop visits, or null.
   const Node* level_of(const Instruction& loop) const;
   // Visits each access of a stand-in that `block` may make, in functions too.
-  void visit(const Block& block, const std::function<void(const Instruction&, const StandIn&)>& see);
+  void visit(const Block& block,
+             const std::function<void(const Instruction&, const StandIn&)>& see);
 
   Addressing& addressing() const { return addressing_; }
   const StandIns& stand_ins() const { return stand_ins_; }

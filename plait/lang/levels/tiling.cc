@@ -33,7 +33,8 @@ void demote_atomics(Accesses& lowering, Instruction& loop, const Neighbours& nei
   bool calls = false;
   walk(loop.body, [&](const Instruction& access) {
     calls = calls || access.opcode == Opcode::kCall;
-    if (is_shared_write(access)) writes[memory_of(access.array)].insert(neighbours.shifts_of(access));
+    if (is_shared_write(access))
+      writes[memory_of(access.array)].insert(neighbours.shifts_of(access));
   });
   if (calls) return;
   rewrite(code, loop.body, [&](Instruction& atomic, Writer& out) {
@@ -140,8 +141,8 @@ void Tiling::choose_early_writes(const Block& body) {
     if (!access.activates() || target.pointer == nullptr || is_covered(access, *target.pointer))
       continue;
     // A turn that asks what is active must not see its own write ahead of time.
-    access.early = access.tiled && sure.contains({&target, *access.shifts}) &&
-                   !queried_.contains(target.tree);
+    access.early =
+        access.tiled && sure.contains({&target, *access.shifts}) && !queried_.contains(target.tree);
     for (const Node* level = &target; !access.early && level != nullptr; level = level->parent)
       unsettled_.insert(level);
   }
@@ -150,7 +151,8 @@ void Tiling::choose_early_writes(const Block& body) {
 
 bool Tiling::is_covered(const Access& access, const Node& level) const {
   const Node& target = access.node();
-  if (!access.shifts || !node_.lies_within(level) || deactivated_.contains(level.tree)) return false;
+  if (!access.shifts || !node_.lies_within(level) || deactivated_.contains(level.tree))
+    return false;
   return std::ranges::all_of(level.axes, [&](int64_t axis) {
     const auto i = std::ranges::find(node_.axes, axis) - node_.axes.begin();
     return target.axes[i] == axis && target.shape[i] == node_.shape[i] &&

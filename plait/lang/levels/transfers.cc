@@ -39,14 +39,22 @@ Scalars scalars_of(Builder& b, const Part& part) {
   };
 }
 
-void activate_unless_zero(Builder& b, const Part& part, const Scalars& source, const Indices& cell) {
+// Takes a cell of `level`, which is the field's or one above it, and looks at all that lies in it.
+void activate_unless_zero(Builder& b, const Part& part, const Scalars& source, const Node& level,
+                          const Indices& cell) {
+  const Node& node = *part.field.node;
   const DType dtype = part.field.dtype;
-  const Place any = b.variable(b.constant(false, DType::kBool));
-  for_entries(b, part.element(), [&](const Indices& entry) {
-    const Expr value = cast(source(joined(cell, entry)), dtype);
-    any = any | cast(cast(value, dtype.arithmetic()), DType::kBool);
+  const Ints element = part.element();
+  Ints extents = node.cells_in(&level);
+  extents.insert(extents.end(), element.begin(), element.end());
+  const Place any = b.variable(b.constant(0, DType::kInt32));
+  for_entries(b, extents, [&](Indices at) {
+    for (int i = 0, own = 0; i < node.rank(); ++i) {
+      if (level.axes.contains(node.axes[i])) at[i] = cell[own++] * extents[i] + at[i];
+    }
+    any |= cast(cast(cast(source(at), dtype), dtype.arithmetic()), DType::kBool);
   });
-  b.if_then(any, [&] { b.activate(Level(*part.field.node), cell); });
+  b.if_then(any != 0, [&] { b.activate(Level(level), cell); });
 }
 
 void write_task(Builder& b, Task task, const Part& part) {
@@ -59,9 +67,9 @@ void write_task(Builder& b, Task task, const Part& part) {
     const Scalars dense = [&](const Indices& at) { return grid.at(at); };
     if (task == Task::kReadAll)
       return for_scalars(b, part, [&](auto& at, auto&) { dense(at) = cells(at); });
-    if (node.sparse() != nullptr) {
-      b.parallel_for(std::vector<Turns>(node.shape.begin(), node.shape.end()),
-                     [&](const Indices& at) { activate_unless_zero(b, part, dense, at); });
+    if (const Node* level = node.sparse()) {
+      b.parallel_for(std::vector<Turns>(level->shape.begin(), level->shape.end()),
+                     [&](const Indices& at) { activate_unless_zero(b, part, dense, *level, at); });
     }
     return for_scalars(b, part, [&](auto& at, auto&) { cells(at) = dense(at); });
   }
@@ -79,7 +87,8 @@ void write_task(Builder& b, Task task, const Part& part) {
   });
 }
 
-std::shared_ptr<const Transfer> built(std::string name, const std::function<void(Builder&)>& write) {
+std::shared_ptr<const Transfer> built(std::string name,
+                                      const std::function<void(Builder&)>& write) {
   Builder b(std::move(name));
   write(b);
   const Kernel kernel = b.finish();
@@ -117,8 +126,9 @@ std::shared_ptr<const Transfer> transfer(Task task, const Part& part) {
 std::shared_ptr<const Transfer> copying(const Part& part, const Part& source) {
   return built("copy_" + source.field.name(), [&](Builder& b) {
     const Scalars to = scalars_of(b, part), from = scalars_of(b, source);
-    b.for_active(Level(*source.field.node),
-                 [&](const Indices& at) { activate_unless_zero(b, part, from, at); });
+    b.for_active(Level(*source.field.node), [&](const Indices& at) {
+      activate_unless_zero(b, part, from, *part.field.node, at);
+    });
     for_scalars(b, part, [&](auto& at, auto&) { to(at) = from(at); });
   });
 }

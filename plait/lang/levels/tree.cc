@@ -97,15 +97,17 @@ TensorType Store::type() const {
 
 std::string Store::name() const {
   if (kind == Kind::kField) return field_name;
-  const auto is_user = [&](const Node& user) { return user.entries == this || user.visits == this; };
+  const auto is_user = [&](const Node& user) {
+    return user.entries == this || user.visits == this;
+  };
   const auto user = std::ranges::find_if(node->tree->nodes, is_user);
   return (user == node->tree->nodes.end() ? *node : *user).name() +
-         (kind == Kind::kTable    ? ".slots"
-                         : kind == Kind::kLengths   ? ".lengths"
-                         : kind == Kind::kMask   ? ".mask"
-                         : kind == Kind::kVisits ? ".visits"
-                         : kind == Kind::kOwners ? ".owners"
-                                                 : ".count");
+         (kind == Kind::kTable     ? ".slots"
+          : kind == Kind::kLengths ? ".lengths"
+          : kind == Kind::kMask    ? ".mask"
+          : kind == Kind::kVisits  ? ".visits"
+          : kind == Kind::kOwners  ? ".owners"
+                                   : ".count");
 }
 
 const Tensor& Store::tensor() const {

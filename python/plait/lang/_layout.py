@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import _plait, ops
+from plait._captures import repairs
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._plait import Code, DType, Level, Store, Task
 from plait._symbolic import tracing
@@ -123,7 +124,8 @@ class Layout:
 
     def tidy(self) -> None:
         """Compacts what a kernel left that failed after it had deactivated."""
-        self.transfer(0, self.part(0).deactivation).run(np.array(False))
+        if any(store.has_dead_blocks() for store in self.part(0).stores()):
+            self.transfer(0, self.part(0).deactivation).run(np.array(False))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the active blocks take room. A copy has the same capacities, so the same tensors."""
@@ -135,6 +137,14 @@ class Layout:
         ]
         stores = self.part(0).stores()
         return _restored, (steps, [[] if x.is_scratch else x.stretches() for x in stores])
+
+
+def _tidy_all() -> None:
+    for layout in _runtime.layouts():
+        layout.tidy()
+
+
+repairs.append(_tidy_all)
 
 
 def _restored(steps: list[_Step], contents: list[list[tuple[int, bytes]]]) -> Layout:

@@ -63,11 +63,15 @@ class Placeable(abc.ABC):
     @abc.abstractmethod
     def _destroy(self) -> None: ...
 
+    def _as_listed(self) -> list[weakref.ref[Placeable]]:
+        """The fields that `append` would write."""
+        return [weakref.ref(self)]
 
-def _placeables(items: Sequence[Any]) -> Iterator[Placeable]:
+
+def placeables(items: Sequence[Any]) -> Iterator[Placeable]:
     for item in items:
         if isinstance(item, list | tuple):
-            yield from _placeables(item)
+            yield from placeables(item)
         elif isinstance(item, Placeable):
             yield item
         else:
@@ -176,7 +180,7 @@ class SNode:
         for start, extent in zip(first, self.shape, strict=True):
             if not -MOST_EXTENT <= start <= MOST_EXTENT - extent:
                 raise KernelRuntimeError(f"the offset {start} takes indices beyond 32 bits")
-        fields = list(_placeables(args))
+        fields = list(placeables(args))
         if self._word is not None and self._parent is not None:
             dtypes = [dtype for field in fields for dtype in field._scalar_dtypes()]
             for dtype in dtypes:
@@ -187,7 +191,7 @@ class SNode:
             field._place(self, first)
             self._adopt(field)
             if self._kind == "dynamic":
-                self._listed.append(weakref.ref(field))
+                self._listed += field._as_listed()
         return self
 
     def _adopt(self, field: Placeable | Layout) -> None:

@@ -428,3 +428,46 @@ def test_lists(device):
         assert push(4) == 6
     flat.parent().deactivate_all()
     assert (push(1), flat.to_numpy().tolist()) == (1, [7, 0, 0, 0, 0, 0])
+
+
+@pytest.mark.filterwarnings("ignore::plait.OutOfRangeWarning")
+@pytest.mark.parametrize("shares_pointer", [True, False])
+def test_bits_cross_the_edges_of_blocks_in_whole_words(shares_pointer):
+    x, y, z = (ti.field(ti.types.quant.int(1, False)) for _ in range(3))
+    block = ti.root.pointer(ti.ij, (4, 4))
+    for field in (x, y, z):
+        top = ti.root.pointer(ti.ij, (4, 4)) if field is y and not shares_pointer else block
+        top.dense(ti.ij, (1024, 32)).quant_array(ti.j, 32, max_num_bits=32).place(field)
+
+    @ti.kernel
+    def copy(dx: ti.template(), dy: ti.template()):
+        ti.loop_config(bit_vectorize=True)
+        for i, j in x:
+            y[i, j] = x[i + dx, j + dy]
+            z[i, j] = x[i + dx, j + dy]
+
+    @ti.kernel
+    def life():
+        ti.loop_config(bit_vectorize=True)
+        for i, j in x:
+            around = -x[i, j]
+            for a, b in ti.ndrange((-1, 2), (-1, 2)):
+                around += x[i + a, j + b]
+            if around == 3 or (around == 2 and x[i, j] == 1):
+                y[i, j] = 1
+            else:
+                y[i, j] = 0
+
+    active = np.kron(np.arange(16).reshape(4, 4) % 5 != 1, np.ones((1024, 1024), np.uint8))
+    values = np.random.default_rng(0).integers(0, 2, (4096, 4096), np.uint8) * active
+    x.from_numpy(values)
+    around = np.zeros_like(values)
+    for by in [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]:
+        neighbours = shifted(values, by)
+        around += neighbours
+        if shares_pointer or by == (1, -1):
+            copy(*by)
+            assert np.array_equal(y.to_numpy(), neighbours * active)
+            assert np.array_equal(z.to_numpy(), neighbours * active)
+    life()
+    assert np.array_equal(y.to_numpy(), ((around == 3) | (around == 2) & values) * active)

@@ -308,6 +308,7 @@ def test_a_file_holds_only_the_active_blocks(name, tmp_path, plait_tool):
     command = [plait_tool, "run", name, "-i", "row=row.npy", "-o", "out.npz"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
     assert np.load(tmp_path / "out.npz")["total"] == 25
+    subprocess.run([plait_tool, "check", name, "-i", "row=row.npy"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize(
@@ -356,3 +357,21 @@ def test_a_compiled_function_works_on_the_field_itself(tmp_path):
     assert x[900_003, 2] == 1
     top.deactivate_all()
     assert step(np.int32(0)).item() == 12
+
+
+def test_a_compiled_function_that_fails_leaves_the_field_whole():
+    x = ti.field(ti.f32)
+    block = ti.root.pointer(ti.ij, 4, capacity=1)
+    block.dense(ti.ij, 2).place(x)
+    x[0, 0] = 1
+
+    @ti.kernel
+    def move():
+        ti.deactivate(block, [0, 0])
+        x[7, 7] = 1
+
+    with raises(MemoryError):
+        plait.compile(move)()
+    assert not cells_visited(x).any()
+    move()
+    assert (x[7, 7], total(x)) == (1, 1)
