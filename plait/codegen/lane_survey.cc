@@ -36,7 +36,7 @@ Survey::Survey(const loops::Kernel& kernel, const Instruction& loop) : variation
              !(kernel.handwritten ? variation.beginnings_vary() : variation.bounds_vary());
   find_totals(loop);
   check_effects(kernel, loop);
-  bool repeatable = !kernel.handwritten;
+  bool repeatable = !kernel.handwritten, stores_small_codes = false;
   loops::walk(loop.body, [&](const Instruction& instruction) {
     const Opcode opcode = instruction.opcode;
     if (opcode == Opcode::kAccumulate && !accumulates)
@@ -45,6 +45,7 @@ Survey::Survey(const loops::Kernel& kernel, const Instruction& loop) : variation
     along_row = along_row || is_ragged(instruction) ||
                 (opcode == Opcode::kPrefetch && instruction.index.contains(loop.variable));
     repeatable = repeatable && can_run_twice(instruction);
+    stores_small_codes |= opcode == Opcode::kStore && instruction.operands[0].dtype.per_word() > 4;
     ++length;
     if (is_loop(instruction) || opcode == Opcode::kWhile)
       inner_length = std::max({inner_length, length_of(instruction.body), 1});
@@ -53,6 +54,9 @@ Survey::Survey(const loops::Kernel& kernel, const Instruction& loop) : variation
     if (opcode == Opcode::kScalar && loops::is_transcendental(instruction.op)) ++functions;
     if (instruction.result.defined()) widest = std::max(widest, instruction.result.dtype.bytes());
   });
+  // The words at the ends of a vector may take an exchange each, so the longer it is, the better.
+  constexpr int kShortBody = 32;
+  if (stores_small_codes) widest = std::min(widest, length <= kShortBody ? 1 : 2);
   // Halves take no mask, which a condition that differs from lane to lane would need.
   along_row =
       along_row && repeatable && loop.parallel && totals.empty() && !variation.conditions_vary();

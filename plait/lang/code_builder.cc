@@ -179,10 +179,14 @@ int CodeBuilder::bitcast(int value, DType dtype) {
 }
 
 int CodeBuilder::floor_divide(int a, int b) {
+  if (const DType dtype = dtype_of(code(), a); dtype.is_packed() && dtype == dtype_of(code(), b))
+    return cast(floor_divide(cast(a, dtype.arithmetic()), cast(b, dtype.arithmetic())), dtype);
   return state().emit({.opcode = Opcode::kFloorDivide, .operands = {a, b}})[0];
 }
 
 int CodeBuilder::floor_modulo(int a, int b) {
+  if (const DType dtype = dtype_of(code(), a); dtype.is_packed() && dtype == dtype_of(code(), b))
+    return cast(floor_modulo(cast(a, dtype.arithmetic()), cast(b, dtype.arithmetic())), dtype);
   return state().emit({.opcode = Opcode::kFloorModulo, .operands = {a, b}})[0];
 }
 

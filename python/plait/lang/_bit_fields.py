@@ -30,7 +30,7 @@ from ._views import FieldView, NdarrayView, view_of
 
 
 def _transfer(members: Template, task: Template, data: NdarrayType, index: NdarrayType) -> None:
-    task(members, data, index)
+    task(members, data, index)  # type: ignore[operator]
 
 
 _TRANSFER = Kernel(_transfer, counted=False)

@@ -38,6 +38,10 @@ class Bits:
         result: Expr = (cast(code, word) << self.first) & self.mask(word)
         return result
 
+    def replaced(self, word: Expr, code: Expr) -> Expr:
+        result: Expr = word & ~self.mask(word.dtype) | self.holding(code, word.dtype)
+        return result
+
 
 @dataclasses.dataclass(frozen=True)
 class Coded:
@@ -50,13 +54,12 @@ class Coded:
         code = builder().cast(self.bits.of(word).id, qint(self.dtype.bits, False))
         return unpacked(builder().bitcast(code, self.dtype), compute)
 
-    def encode(self, value: Expr, word: DType) -> Expr:
+    def code(self, value: Expr, word: DType) -> Expr:
         code = builder().bitcast(packed(value, self.dtype), qint(self.dtype.bits, False))
-        return self.bits.holding(Expr(builder().cast(code, word), word), word)
+        return Expr(builder().cast(code, word), word)
 
     def replaced(self, word: Expr, values: Mapping[int, Expr]) -> Expr:
-        result: Expr = word & ~self.bits.mask(word.dtype) | self.encode(values[0], word.dtype)
-        return result
+        return self.bits.replaced(word, self.code(values[0], word.dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,14 +99,14 @@ class SharedExponent:
         bias = (1 << (self.exponent.count - 1)) - 1
         field = bit_cast(functools.reduce(maximum, sizes), i64) >> _FRACTION
         exponent = minimum(maximum(field + (bias - _BIAS), 0), 2 * bias)
-        word = word & ~self.exponent.mask(word.dtype) | self.exponent.holding(exponent, word.dtype)
+        word = self.exponent.replaced(word, exponent)
         for member, (bits, dtype) in enumerate(self.members):
             digits = self._digits(member)
             steps = cast(sizes[member] / self._step(exponent, member) + cast(0.5, f64), i32)
             code = minimum(steps, (1 << digits) - 1)
             if dtype.has_sign:
                 code |= cast(numbers[member] < zero, i32) << digits
-            word = word & ~bits.mask(word.dtype) | bits.holding(code, word.dtype)
+            word = bits.replaced(word, code)
         return word
 
 
@@ -166,7 +169,7 @@ class SlotArray(Array):
             self._change(slot, cell, lambda word: group.replaced(word, values))
             return
         # These become a plain load and store wherever a turn has the word to itself.
-        bits = group.encode(values[0], words.dtype)
+        bits = group.bits.holding(group.code(values[0], words.dtype), words.dtype)
         words.atomic(ScalarOp.and_, cell, bits | ~group.bits.mask(words.dtype))
         words.atomic(ScalarOp.or_, cell, bits)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +46,7 @@ class BitpackedFields(_snode.Placeable):
     def __init__(self, max_num_bits: int) -> None:
         self._word = Word("BitpackedFields", max_num_bits)
         self._waiting: list[tuple[ScalarField, MatrixField | None, Slot]] | None = []
+        self._given: list[weakref.ref[_snode.Placeable]] = []
 
     def place(self, *args: Any, shared_exponent: bool = False) -> None:
         """With `shared_exponent`, the fields are floats, which then have one exponent in all."""
@@ -61,6 +63,7 @@ class BitpackedFields(_snode.Placeable):
         dtypes = [part.dtype for part, _ in parts]
         slots = self._sharing(dtypes) if shared_exponent else self._apart(dtypes)
         waiting += [(*part, slot) for part, slot in zip(parts, slots, strict=True)]
+        self._given += map(weakref.ref, _snode.placeables(args))
 
     def _unplaced(self) -> list[tuple[ScalarField, MatrixField | None, Slot]]:
         if self._waiting is None:
@@ -100,7 +103,8 @@ class BitpackedFields(_snode.Placeable):
         self._waiting = None
         name = "+".join(part.name for part, _, _ in waiting if part.name)
         words = field(UNSIGNED[self._word.bits], name=name)
-        parent.place(words, offset=offset)
+        words._place(parent, offset)
+        parent._adopt(words)
         for part, owner, slot in waiting:
             _settle(part, [dataclasses.replace(slot, words=words)])
             components: list[Any] = [] if owner is None else list(owner._components.values())
@@ -108,6 +112,9 @@ class BitpackedFields(_snode.Placeable):
                 common_node(components)
                 Field._place(owner, parent, offset)
                 _settle(owner, [component._cells.slots[0] for component in components])
+
+    def _as_listed(self) -> list[weakref.ref[_snode.Placeable]]:
+        return self._given
 
     def _destroy(self) -> None:
         """Its words and its fields belong to the tree themselves."""

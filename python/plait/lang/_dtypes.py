@@ -116,7 +116,8 @@ def stored_as(number: bool | int | float, dtype: DType) -> bool | int | float:
     if dtype.is_bool:
         return bool(number)
     if dtype.is_packed and (dtype.is_float or isinstance(number, float)):
-        return _plait.stored_as(float(number), dtype)
+        stored: int | float = _plait.stored_as(float(number), dtype)
+        return stored
     if dtype.is_float:
         if dtype is f64:
             return float(number)

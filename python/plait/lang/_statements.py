@@ -102,10 +102,11 @@ def _annotated_assign(frame: Frame, node: ast.AnnAssign) -> None:
     name = name_of(node.target)
     element_type = resolve_type(evaluate(frame, node.annotation))
     value = node.value and value_of(frame, node.value)
-    if not frame.binds(name):
+    is_new = not frame.binds(name)
+    if is_new:
         frame.scopes[-1][name] = declare(element_type, name)
     place = variable(frame, name)
-    if place.type != element_type:
+    if not is_new and place.type != element_type:
         raise KernelSyntaxError(
             f"Static assign cannot have type overloading: `{name}` is {describe(place)} already"
         )

@@ -151,6 +151,21 @@ def test_beneath_a_pointer(device):
     assert np.array_equal(kind.to_numpy(), active)
 
 
+def test_in_a_list(device):
+    x, node = ti.field(quant.int(5)), ti.root.dynamic(ti.i, 8)
+    packed_together(node, 8, x)
+
+    @ti.kernel
+    def gather():
+        ti.loop_config(serialize=True)
+        for i in range(3):
+            narrow: quant.int(2) = i + 1
+            ti.append(node, [], narrow + 15)
+
+    gather()
+    assert x.to_numpy().tolist() == [-16, 13, 14, 0, 0, 0, 0, 0]
+
+
 def test_access_from_python(device):
     s = ti.Struct.field({"a": quant.int(5), "v": ti.types.vector(2, quant.fixed(8))})
     pack = ti.BitpackedFields(32)
