@@ -225,7 +225,8 @@ Quantized quantize(const Operand& x, int64_t bits, int64_t group_size, std::opti
   const int64_t along = axis_of("quantize", axis, x);
   // Filling out a group that is longer than the axis would be wasted work.
   const Dim& extent = x.shape()[along];
-  const bool is_whole = extent.is_static() && extent > 0 && extent < group_size;
+  const bool is_whole =
+      extent.is_static() && extent > 0 && extent < group_size && group_size <= kLargestGroup;
   std::vector<Tensor> parts = apply_list_op(quantize_op, {x},
                                             {{"bits", bits},
                                              {"group_size", is_whole ? 0 : group_size},

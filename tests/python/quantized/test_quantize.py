@@ -105,6 +105,7 @@ CODES = np.ones((8, 3), np.int8)
         (lambda: ops.quantize(W, 1), ValueError, "quantize: bits must be from 2 to 8, but is 1"),
         (lambda: ops.quantize(W, 9), ValueError, "from 2 to 8, but is 9"),
         (lambda: ops.quantize(W, 4, -2), ValueError, "group_size must be .* but is -2"),
+        (lambda: ops.quantize(W, 4, 2**40), ValueError, "group_size must be from 1 to"),
         (lambda: ops.quantize(W, axis=2), ValueError, "quantize.*axis 2"),
         (lambda: ops.quantize(W[0, 0]), ValueError, "quantize: groups need an axis"),
         (lambda: ops.quantize(CODES), TypeError, "quantize.*i8"),
