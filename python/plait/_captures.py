@@ -20,7 +20,7 @@ from ._errors import UnsupportedError
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-# Each is called after a compiled function has failed, to mend captured arrays that it left half done.
+# Called after a compiled function has failed, to mend captured arrays that it left half done.
 repairs: list[Callable[[], None]] = []
 
 

@@ -213,7 +213,7 @@ TEST(VerifyCode, RefusesWhatOnlyAProgramCanMake) {
       {[](Code& c) { c.body[1].operands[0] = 9; }, "a.py:2: kernel k: there is no value 9"},
       {[](Code& c) { c.body[1].results[0] = 0; }, "a value is defined twice"},
       {[](Code& c) { c.body[1].array = -1; }, "there is no array -1"},
-      {[](Code& c) { c.body[1].site = -1; }, "there is no site -1"},
+      {[](Code& c) { c.body[1].site = -2; }, "there is no site -2"},
       {[](Code& c) { c.body[1].site = 1; }, "load has a site of another kind"},
       {[](Code& c) { c.sites[1].fields.clear(); }, "print takes 0 operands, got 1"},
       {[](Code& c) { c.body[1].body.emplace_back(); }, "a block that it never runs"},

@@ -101,7 +101,7 @@ class Layout:
         return self._held[store.key]
 
     def _tensors(self) -> list[Tensor]:
-        """A graph that uses a part takes all of these, so a session can read and write each field."""
+        """A graph that uses a part takes all of these, so a session can reach each field."""
         stores = [] if self.is_destroyed else self.part(0).stores()
         return [self.tensor_of(store) for store in stores if not store.is_scratch]
 

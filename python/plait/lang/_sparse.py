@@ -1,4 +1,4 @@
-"""How Python reaches a field that has turned out to lie beneath a sparse level, or in shared words."""
+"""How Python reaches a field that lies beneath a sparse level, or in shared words."""
 
 from __future__ import annotations
 

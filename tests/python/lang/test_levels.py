@@ -200,7 +200,7 @@ def test_contended_activation_loses_nothing_and_wastes_no_slot(layout):
     @ti.kernel
     def rush():
         # Every task walks the same cells in the same order.
-        for task in range(64):
+        for _task in range(64):
             for k in range(128 * 128):
                 x[k // 128, k * 37 % 128] += 1
 
@@ -226,7 +226,7 @@ def test_deactivating_and_writing_in_turn_needs_no_more_slots(device):
             ti.deactivate(block, 1)
             seen += x[4 + turn % 4] + ti.is_active(block, 1)
         x[30] = 5
-        for i in x:
+        for _i in x:
             seen += 1000
         return seen
 
@@ -331,7 +331,7 @@ def test_serial_loops_jumps_and_draws(device):
     def count(most: ti.i32) -> ti.i32:
         n = 0
         ti.loop_config(serialize=True)
-        for i, j in x:
+        for _i, _j in x:
             if n == most:
                 break
             n += 1
@@ -411,7 +411,7 @@ def test_lists(device):
 
     @ti.kernel
     def push(n: ti.i32) -> ti.i32:
-        for k in range(n):
+        for _k in range(n):
             ti.append(flat.parent(), [], 7)
         return ti.length(flat.parent(), [])
 
@@ -471,3 +471,29 @@ def test_bits_cross_the_edges_of_blocks_in_whole_words(shares_pointer):
             assert np.array_equal(z.to_numpy(), neighbours * active)
     life()
     assert np.array_equal(y.to_numpy(), ((around == 3) | (around == 2) & values) * active)
+
+
+def test_contended_deactivation_and_compaction_keep_every_survivor():
+    x = ti.field(ti.i32)
+    top, block, _ = lay_out("pointer 8 8, pointer 8 8, dense 2 2", x)
+
+    @ti.kernel
+    def turn(dead: ti.types.ndarray(), born: ti.types.ndarray()):
+        for _task, i, j in ti.ndrange(16, 64, 64):
+            if dead[i, j]:
+                ti.deactivate(block, [i, j])
+            if i // 8 == j // 8 == dead[0, 0]:
+                ti.deactivate(top, [i // 8, j // 8])
+        for _task, i, j in ti.ndrange(16, 128, 128):
+            if born[i // 2, j // 2]:
+                x[i, j] += 1
+
+    random, expected = np.random.default_rng(0), np.zeros((64, 64), np.int32)
+    for _ in range(30):
+        dead, born = (random.random((2, 64, 64)) < 0.3).astype(np.int32)
+        turn(dead, born)
+        corner = slice(8 * dead[0, 0], 8 * dead[0, 0] + 8)
+        expected[corner, corner] = 0
+        expected = expected * (1 - dead) + 16 * born
+        assert_same(x.to_numpy(), np.kron(expected, np.ones((2, 2), np.int32)))
+        assert_same(cells_visited(block), np.sign(expected))
