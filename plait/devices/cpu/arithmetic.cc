@@ -135,8 +135,12 @@ Value* Arithmetic::reduce_lanes(ScalarOp op, DType dtype, Value* value) {
 }
 
 Value* Arithmetic::interleave(const Values& vectors) {
+  Values parts = vectors;
+  for (Value*& part : parts) {
+    if (!part->getType()->isVectorTy()) part = builder_.CreateVectorSplat(1, part);
+  }
   return builder_.CreateShuffleVector(
-      llvm::concatenateVectors(builder_, vectors),
+      llvm::concatenateVectors(builder_, parts),
       llvm::createInterleaveMask(lanes_of(vectors[0]), vectors.size()));
 }
 
