@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _plait, _results
+from . import _plait, _quantized, _results
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 
@@ -119,7 +119,7 @@ class OpMethods(_plait.TensorHandle):
         """As `broadcast_to`, but the result is an alias of `x`."""
     def cast(self, dtype: DTypeLike) -> Tensor:
         """`x` in another dtype. Integers wrap; a float becomes an integer by truncating and
-        saturating, and NaN gives 0."""
+        saturating, or wrapping if that is packed, and NaN gives 0."""
     def ceil(self) -> Tensor:
         """Rounds up."""
     def ceil_(self) -> Tensor:
@@ -560,6 +560,18 @@ class OpMethods(_plait.TensorHandle):
         """Writes the result of `pow` into `x`, and returns an alias of it."""
     def prod(self, axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Tensor:
         """The product along `axis`, or of everything. Integers and `bool` give 64 bits."""
+    def quantize(self, bits: SupportsIndex = 4, group_size: SupportsIndex = 32, axis: SupportsIndex | None = None, symmetric: bool = True) -> _quantized.Quantized:
+        """Codes of 2 to 8 `bits`, with a scale for each group of `group_size` along `axis`, which
+        defaults to the one that `x @ w` sums over. A size of 0 takes the whole axis. The codes are
+        signed if `symmetric`, and else unsigned, with zero points."""
+    @overload
+    def quantized_matmul(self, codes: Operand, scales: Operand, zero_points: Operand | None = None, group_size: SupportsIndex = 32, axis: SupportsIndex | None = None) -> Tensor:
+        """`x @ dequantize(...)` as one op, which stores no float weights even when it runs at once.
+        It takes what `quantize` gives."""
+    @overload
+    def quantized_matmul(self, weights: _quantized.Quantized, /) -> Tensor:
+        """`x @ dequantize(...)` as one op, which stores no float weights even when it runs at once.
+        It takes what `quantize` gives."""
     def real(self) -> Tensor:
         """Another name for `positive`."""
     def real_(self) -> Tensor:

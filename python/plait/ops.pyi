@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import SupportsIndex, overload
 
-from . import _plait, _results
+from . import _plait, _quantized, _results
 from ._tensor import Tensor
 from ._typing import Bounds, DTypeLike, Ints, Operand, Real, ShapeLike
 from ._control import call as call, conditional as conditional, repeat as repeat, while_loop as while_loop
@@ -161,7 +161,7 @@ def broadcast_to_(x: Operand, first: SupportsIndex | str, second: SupportsIndex 
     """As `broadcast_to`, but the result is an alias of `x`."""
 def cast(x: Operand, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype. Integers wrap; a float becomes an integer by truncating and
-    saturating, and NaN gives 0."""
+    saturating, or wrapping if that is packed, and NaN gives 0."""
 def ceil(x: Operand) -> Tensor:
     """Rounds up."""
 def ceil_(x: Operand) -> Tensor:
@@ -246,6 +246,16 @@ def cumulative_prod(x: Operand, axis: SupportsIndex | None = None, dtype: DTypeL
 def cumulative_sum(x: Operand, axis: SupportsIndex | None = None, dtype: DTypeLike | None = None, include_initial: bool = False) -> Tensor:
     """`cumsum` in `dtype`, which starts with 0 if `include_initial`. Only a vector needs no
     `axis`."""
+@overload
+def dequantize(codes: Operand, scales: Operand, zero_points: Operand | None = None, group_size: SupportsIndex = 32, axis: SupportsIndex | None = None) -> Tensor:
+    """`(codes - zero_points) * scales`, where a scale and a zero point serve a group of codes.
+    It takes what `quantize` gives. In a graph, a product with the result reads the codes
+    themselves."""
+@overload
+def dequantize(weights: _quantized.Quantized, /) -> Tensor:
+    """`(codes - zero_points) * scales`, where a scale and a zero point serve a group of codes.
+    It takes what `quantize` gives. In a graph, a product with the result reads the codes
+    themselves."""
 def detach(x: Operand) -> Tensor:
     """The value of `x`, through which no gradient flows."""
 def detach_(x: Operand) -> Tensor:
@@ -643,6 +653,18 @@ def pow_(x: Operand, y: Operand) -> Tensor:
     """Writes the result of `pow` into `x`, and returns an alias of it."""
 def prod(x: Operand, axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Tensor:
     """The product along `axis`, or of everything. Integers and `bool` give 64 bits."""
+def quantize(x: Operand, bits: SupportsIndex = 4, group_size: SupportsIndex = 32, axis: SupportsIndex | None = None, symmetric: bool = True) -> _quantized.Quantized:
+    """Codes of 2 to 8 `bits`, with a scale for each group of `group_size` along `axis`, which
+    defaults to the one that `x @ w` sums over. A size of 0 takes the whole axis. The codes are
+    signed if `symmetric`, and else unsigned, with zero points."""
+@overload
+def quantized_matmul(x: Operand, codes: Operand, scales: Operand, zero_points: Operand | None = None, group_size: SupportsIndex = 32, axis: SupportsIndex | None = None) -> Tensor:
+    """`x @ dequantize(...)` as one op, which stores no float weights even when it runs at once.
+    It takes what `quantize` gives."""
+@overload
+def quantized_matmul(x: Operand, weights: _quantized.Quantized, /) -> Tensor:
+    """`x @ dequantize(...)` as one op, which stores no float weights even when it runs at once.
+    It takes what `quantize` gives."""
 def random_normal(seed: Operand, shape: ShapeLike, mean: Real = 0.0, std: Real = 1.0, dtype: DTypeLike = ...) -> Tensor:
     """Random floats from a normal distribution."""
 def random_uniform(seed: Operand, shape: ShapeLike, low: Real = 0.0, high: Real = 1.0, dtype: DTypeLike = ...) -> Tensor:

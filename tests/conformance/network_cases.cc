@@ -207,11 +207,38 @@ void add_attention(Cases& cases) {
   }
 }
 
+void add_quantization(Cases& cases) {
+  // Each group's scale is 1, so no device's division can move a code.
+  for_dtypes(cases, "quantize", kFloats, 1, [](Builder& b, DType dtype) {
+    const Tensor x = b.input({b.dimension({30, 6, 12, 0})}, dtype, repeated({-8, 7, 2.25}));
+    const ops::Quantized parts = ops::quantize(x, 4, 9, {}, /*symmetric=*/dtype.bits() > 16);
+    b.check(ops::cast(parts.codes, DType::kInt32));
+    b.check(parts.scales, {.relative = 2});
+  });
+  for_dtypes(cases, "dequantize codes", kNumbers, 1, [](Builder& b, DType dtype) {
+    const Dim rows = b.dimension({7, 3, 1, 0});
+    const Shape groups = {ceil_div(rows, 3), 5};
+    b.check(
+        ops::dequantize({b.input({rows, 5}, dtype, whole(0, 100)), b.input(groups, DType::kFloat32),
+                         b.input(groups, dtype, whole(0, 100)), 3}));
+  });
+  for_dtypes(cases, "small quantized_matmul", kFloats, 1, [](Builder& b, DType dtype) {
+    const ops::Quantized weights{b.constant({9, 5}, DType::kInt8, whole(-3, 3)),
+                                 b.constant({3, 5}, dtype, repeated({1, 2})),
+                                 {},
+                                 4};
+    b.check(ops::quantized_matmul(b.input({b.dimension({1, 7, 0, 2}), 9}, dtype, whole(-2, 2)),
+                                  weights),
+            {.signed_zeros = false});
+  });
+}
+
 }  // namespace
 
 Cases network_cases() {
   Cases cases;
   add_products(cases);
+  add_quantization(cases);
   add_layers(cases);
   add_windows(cases);
   add_attention(cases);

@@ -77,15 +77,6 @@ void add_quantized_products(Cases& cases) {
     const Shape shape = {b.dimension({70, 32, 1, 0}), b.dimension({19, 1, 64, 3})};
     b.check(ops::dequantize(weights(b, false, 5, dtype, shape)), kExact);
   });
-  // Each group's scale is 1, so no device's division can move a code.
-  for_dtypes(cases, "quantize", kFloats, kRarely, [](Builder& b, DType dtype) {
-    const Tensor x = b.input({b.dimension({30, 6, 12, 0})}, dtype, repeated({-8, 7, 2.25}));
-    for (const bool symmetric : {true, false}) {
-      const ops::Quantized parts = ops::quantize(x, 4, 9, {}, symmetric);
-      b.check(ops::cast(parts.codes, DType::kInt32));
-      b.check(parts.scales, {.relative = 2});
-    }
-  });
 }
 
 struct Layer {

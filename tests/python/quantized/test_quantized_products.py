@@ -128,7 +128,8 @@ def test_random_shapes(seed):
     function = (lambda x, w: x @ w.T) if transposed else np.matmul
     product = Product(weights, random.choice(WIDTHS), (rows, depth), kind, function)
     product.check(rows, depth)
-    assert product.session.report()["kernels"] == 1
+    # A single column has no template, and is stored once if many rows read it.
+    assert product.session.report()["kernels"] == 1 or (columns == 1 and rows > 8)
 
 
 @pytest.mark.parametrize("kind", ["constant", "input"])
