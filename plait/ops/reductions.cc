@@ -44,24 +44,66 @@ OpDef::ElementRule combining_with(ScalarOp op) {
   };
 }
 
-Tensor reduce(const OpDef& op, const Operand& x, const Axes& axis, bool keepdims,
+// With no graph open, each op stores its result. As one op, a cast fuses into its reduction.
+const OpDef& cast_and_reduce_op = define(
+    reduction("CastAndReduce", "reduce", "The op `reduction` of `x`, after two casts.",
+              DTypes::kAny)
+        .internal()
+        .takes_packed()
+        .attribute("correction", 0.0)
+        .attribute("reduction", AttributeKind::kString)
+        .attribute("first", AttributeKind::kDType)
+        .attribute("dtype", AttributeKind::kDType)
+        .infer([](Call& call) {
+          return TensorType{call.get<DType>("dtype"), infer_reduction(call).shape};
+        })
+        .decompose([](const Application& in) {
+          const OpDef& op = op_named(in.get<std::string>("reduction"));
+          Attributes own = in.attributes;
+          std::erase_if(own, [&](const auto& entry) { return !op.find_attribute(entry.first); });
+          const Operand first = with_dtype(in[0], in.get<DType>("first"));
+          return apply_op(op, {with_dtype(first, in.result.dtype)}, std::move(own));
+        }));
+
+// `x`, to be cast to `first` and then to `dtype`.
+struct Terms {
+  const Operand& x;
+  DType first, dtype;
+};
+
+Terms as(const Operand& x, DType dtype) { return {x, dtype, dtype}; }
+
+// A total would seldom fit a packed dtype.
+Terms as_floats(const Operand& x) {
+  if (!x.dtype().is_float()) return as(x, DType::kFloat32);
+  return as(x, x.dtype().is_packed() ? x.dtype().arithmetic() : x.dtype());
+}
+
+Terms widen_integers(const Operand& x) {
+  if (x.dtype().is_float()) return as_floats(x);
+  return as(x, x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64);
+}
+
+Tensor reduce(const OpDef& op, const Terms& terms, const Axes& axis, bool keepdims,
               Attributes attributes = {}) {
+  const auto& [x, first, dtype] = terms;
   Ints axes = normalize_axes(op.function_name(), axis, x);
   std::ranges::sort(axes);
   attributes.set("axes", axes);
   attributes.set("keepdims", keepdims);
-  return apply_op(op, {x}, std::move(attributes));
+  const bool at_once =
+      x.if_tensor() != nullptr && x.if_tensor()->has_data() && GraphScope::current() == nullptr;
+  if (first == x.dtype() && dtype == first) return apply_op(op, {x}, std::move(attributes));
+  if (!at_once)
+    return apply_op(op, {with_dtype(with_dtype(x, first), dtype)}, std::move(attributes));
+  attributes.set("reduction", op.name());
+  attributes.set("first", first);
+  attributes.set("dtype", dtype);
+  return apply_op(cast_and_reduce_op, {x}, std::move(attributes));
 }
 
-// A total would seldom fit a packed dtype.
-Operand as_floats(const Operand& x) {
-  if (!x.dtype().is_float()) return with_dtype(x, DType::kFloat32);
-  return x.dtype().is_packed() ? with_dtype(x, x.dtype().arithmetic()) : x;
-}
-
-Operand widen_integers(const Operand& x) {
-  if (x.dtype().is_float()) return as_floats(x);
-  return with_dtype(x, x.dtype().is_unsigned() ? DType::kUInt64 : DType::kInt64);
+Tensor reduce(const OpDef& op, const Operand& x, const Axes& axis, bool keepdims) {
+  return reduce(op, as(x, x.dtype()), axis, keepdims);
 }
 
 Dim count_reduced(const Application& in) {
@@ -135,10 +177,10 @@ Tensor min(const Operand& x, const Axes& axis, bool keepdims) {
   return reduce(min_op, x, axis, keepdims);
 }
 Tensor any(const Operand& x, const Axes& axis, bool keepdims) {
-  return max(with_dtype(x, DType::kBool), axis, keepdims);
+  return reduce(max_op, as(x, DType::kBool), axis, keepdims);
 }
 Tensor all(const Operand& x, const Axes& axis, bool keepdims) {
-  return min(with_dtype(x, DType::kBool), axis, keepdims);
+  return reduce(min_op, as(x, DType::kBool), axis, keepdims);
 }
 
 static const Function& sum_function = expose_accumulation<sum>("sum", sum_op.doc());
@@ -185,12 +227,12 @@ static const Function& var_function = expose(
 
 Tensor std(const Operand& x, const Axes& axis, bool keepdims, double correction) {
   const CallSite site(x);
-  const Operand floats = as_floats(x);
+  const DType dtype = as_floats(x).dtype;
   const Ints axes = normalize_axes("std", axis, x);
   // A 16-bit variance may overflow where its root does not.
   const Tensor variance =
-      var(with_dtype(floats, floats.dtype().arithmetic()), axes, keepdims, correction);
-  return Operand(sqrt(variance)).to_tensor(floats.dtype());
+      reduce(var_op, as(x, dtype.arithmetic()), axes, keepdims, {{"correction", correction}});
+  return Operand(sqrt(variance)).to_tensor(dtype);
 }
 
 static const Function& std_function =
@@ -220,7 +262,8 @@ Tensor sumsquare(const Operand& x, const Axes& axis, bool keepdims) {
   return reduce(sumsquare_op, widen_integers(x), axis, keepdims);
 }
 Tensor count_nonzero(const Operand& x, const Axes& axis, bool keepdims) {
-  return sum(with_dtype(x, DType::kBool), normalize_axes("count_nonzero", axis, x), keepdims);
+  return reduce(sum_op, Terms{x, DType::kBool, DType::kInt64},
+                normalize_axes("count_nonzero", axis, x), keepdims);
 }
 
 static const OpDef& median_op = define(

@@ -1,5 +1,7 @@
 """Views, gathers and writes of packed tensors, and what they cost."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -323,3 +325,16 @@ def test_a_packed_constant_stays_packed():
     assert_holds(session.run({"x": np.ones(256, "f4")})["y"], weights.sum(1, dtype="f4"))
     assert "qi4[256, 256]" in str(ir)
     assert session.report()["arena_bytes"] == 0
+
+
+def test_a_reduction_outside_a_graph_stores_no_wider_copy():
+    script = """
+import plait
+from plait import ops
+bits = ops.ones((1 << 14, 1 << 15), plait.qint(1, signed=False))
+totals = [int(ops.sum(bits)), int(ops.count_nonzero(bits)), bool(ops.all(bits))]
+assert totals == [1 << 29, 1 << 29, True] and ops.mean(bits, 1)[5] == 1
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10)
+"""
+    # The bits take 64 MiB, and a byte for each would take 512.
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 400
