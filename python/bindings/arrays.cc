@@ -202,6 +202,8 @@ std::optional<Tensor> if_owned(nb::handle object) {
 std::optional<Tensor> if_array(nb::handle object, Access access, std::string_view what) {
   if (numpy_array.holds(object)) return from_buffer(object, access, what);
   if (const Tensor* tensor = if_tensor(object)) return *tensor;
+  if (access == Access::kShare && owner_class.holds(object))
+    object.attr("_check_shareable")(to_python(std::string(what)));
   if (std::optional<Tensor> owned = if_owned(object)) return owned;
   if (numpy_scalar.holds(object)) {
     if (access == Access::kShare) {

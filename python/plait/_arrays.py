@@ -30,6 +30,9 @@ class TensorOwner:
         @property
         def tensor(self) -> Tensor: ...
 
+    def _check_shareable(self, what: str) -> None:
+        """Raises if `tensor` is only a copy of its elements."""
+
 
 def standing_for(array: Any, tensor: Tensor) -> Tensor:
     """Gives `tensor`, which kernels will take to have the same elements as `array`, if any."""

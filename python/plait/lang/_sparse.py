@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from plait import _plait
+from plait._errors import InvalidValueError
 from plait._tensor import Tensor
 
 from ._container import Container, Entries, is_recording
@@ -20,6 +21,13 @@ class MaybeSparse(Container):
     """With `_cells`, it has no tensor of its own, and `tensor` gives a dense copy."""
 
     _cells: Cells | None = None
+
+    def _check_shareable(self, what: str) -> None:
+        if self._cells is not None:
+            raise InvalidValueError(
+                f"{what} is a sparse or bitpacked field, which no op can write or alias: "
+                "write it in a kernel, or with `from_numpy`"
+            )
 
     def _dense_copy(self, cells: Cells) -> Tensor:
         return cells.dense() if is_recording() else _plait.read_only(cells.dense())

@@ -207,6 +207,12 @@ def test_recorded_and_saved(device, tmp_path):
     assert results["x"].tolist() == [9, -7, -6, -5, -4, -3] and results["y"] == 0
 
 
+def test_no_op_writes_a_member_by_way_of_a_copy():
+    (x,) = packed_together(ti.root.dense(ti.i, 6), 8, ti.field(quant.int(5)))
+    with plait.Ir().main_graph, pytest.raises(ValueError, match="no op can write or alias"):
+        plait.ops.add_(x, 1)
+
+
 def test_dropped_members_free_their_words():
     (x,) = packed_together(ti.root.dense(ti.i, 6), 8, ti.field(quant.int(5)))
     x.fill(1)

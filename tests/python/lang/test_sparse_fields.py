@@ -50,7 +50,7 @@ def test_elements_fills_and_arrays():
     assert_same(x.to_numpy(), expected)
     assert_same(np.asarray(x), expected)
     assert ops.sum(x).item() == expected.sum()
-    with raises(ValueError, "read-only"):
+    with raises(ValueError, "no op can write or alias"):
         ops.add_(x, 1)
     with raises(IndexError, "out of range"):
         x[3, 0]
