@@ -164,7 +164,7 @@ const Value* Slicer::element(int buffer, const Dim& position) {
   }
   read_once_.insert(buffer);
   const auto at = [&](const Dim& where) {
-    return values_.uniform(out_.steady_load(buffer, where, out_.is_inside(buffer, where).reg));
+    return values_.uniform(out_.load_if_inside(buffer, where));
   };
   if (out_.kernel().buffers[buffer].dtype == dtype) return at(position);
   const Value* slot = values_.cast(value_of(position % kLanes), kWord);
@@ -191,11 +191,19 @@ const Value* Slicer::look_up(int buffer, const Dim& position) {
   Wide entries = 1;
   bool is_row = false;  // A pattern that repeats along the loop is a table, but a short row is not.
   for (const auto& [stride, digit] : digits) {
-    const Value* value = values.emplace_back(value_of(digit));
+    const Value* value = value_of(digit);
+    // The digit of `(k + j) % 3` has lost its `k` to the fixed part.
+    const Operands& parts = value->operands;
+    if (parts.size() == 2 && value->kind == Kind::kIndex && value->op == kAdd &&
+        parts[1]->is_uniform() && parts[1]->form) {
+      fixed += stride * *parts[1]->form;
+      value = parts[0];
+    }
+    values.push_back(value);
     entries =
         std::min(entries * (value->range.high - value->range.low + 1), Wide{kMostEntries + 1});
-    is_row |=
-        value->kind == Kind::kIndex && (value->course == Course::kStraight || entries > kLanes);
+    const bool is_long = entries > kLanes && !provably_at_most(table.elements, kLanes);
+    is_row |= value->kind == Kind::kIndex && (value->course == Course::kStraight || is_long);
   }
   if (table.elements.is_static() && table.elements.value() < entries && table.elements > 0 &&
       !is_row) {
@@ -241,7 +249,10 @@ const Value* Slicer::load(const Instruction& access, const Reach& reach) {
   }
   if (memory_.is_written(buffer) && is_bit(dtype))
     throw Obstacle{"it writes an array, and reads it at indices that do not move by 1 each turn"};
-  return look_up(buffer, position);
+  const Value* slot = dtype.is_packed() ? nullptr : values_.element(buffer, value_of(position));
+  if (slot == nullptr) return look_up(buffer, position);
+  read_once_.insert(buffer);
+  return slot;
 }
 
 void Slicer::write_cell(const Instruction& access, const Dim& position) {

@@ -7,8 +7,7 @@
 namespace plait::codegen::bits {
 
 Gate Gates::add(Node node) {
-  constexpr size_t kMostNodes = 1 << 17;
-  if (nodes_.size() > kMostNodes) throw Obstacle{"its arithmetic is too wide for logic"};
+  if (nodes_.size() > most_nodes_) throw Obstacle{"its arithmetic is too wide for logic"};
   const Gate fresh{static_cast<uint32_t>(2 * nodes_.size())};
   const auto [entry, is_new] = known_.try_emplace({node.kind, node.a, node.b}, fresh);
   if (is_new) nodes_.push_back(node);
@@ -131,7 +130,6 @@ bool Gates::is_always(Gate gate) const {
 }
 
 Register Gates::emit(const Node& node) {
-  emitted_ += node.uniform ? 0 : 1;
   if (node.kind == Kind::kAnd) {
     const Gate a{node.a}, b{node.b};
     if (a.is_complement() && b.is_complement()) return (!(word(~a) | word(~b))).reg;
@@ -154,7 +152,10 @@ Number Gates::word(Gate gate) {
       if (node.kind >= Kind::kAnd && !nodes_[operand].word.defined()) waiting.push_back(operand);
     }
     if (waiting.size() > before) continue;
-    if (!node.word.defined()) node.word = emit(node);
+    if (!node.word.defined()) {
+      node.word = emit(node);
+      emitted_ += node.uniform && out_.is_early(node.word) ? 0 : 1;
+    }
     waiting.pop_back();
   }
   const Number result = out_.number(node_of(gate).word);

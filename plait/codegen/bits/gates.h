@@ -31,7 +31,8 @@ struct Lanes {
 
 class Gates {
  public:
-  explicit Gates(Nest& out) : out_(out), nodes_(1) {}
+  // It throws `Obstacle` rather than grow beyond `most_nodes`.
+  Gates(Nest& out, size_t most_nodes) : out_(out), most_nodes_(most_nodes), nodes_(1) {}
 
   Gate of_word(Number word);
   // Bit `position` of an integer or a `bool`, in all lanes.
@@ -53,6 +54,7 @@ class Gates {
   // Whether it is set in some lane, as a `bool`.
   Number any(Gate gate);
 
+  // Of those that each word computes.
   int emitted() const { return emitted_; }
 
  private:
@@ -73,6 +75,7 @@ class Gates {
   Register emit(const Node& node);
 
   Nest& out_;
+  size_t most_nodes_;
   std::vector<Node> nodes_;
   std::map<std::tuple<Kind, uint32_t, uint32_t>, Gate> known_;
   int emitted_ = 0;

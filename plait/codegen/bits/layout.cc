@@ -29,25 +29,27 @@ class Layout {
     most_words_ = ceil_div(loop_.end + (phase_.is_static() ? phase_ : Dim(kLanes - 1)), kLanes);
   }
 
-  Block emit() {
+  // Gives nothing if it turns out that the interior has to go piece by piece, and was not told to.
+  std::optional<Block> emit(bool by_pieces) {
     if (is_all_edge(loop_)) {
       words_.is_static() && phase_.is_static() ? emit_each(0, words_.value())
                                                : emit_edges(0, words_);
       return out_.finish();
     }
-    if (provably_at_most(most_words_, kTileWords)) {
-      emit_words(0, words_);
-      return out_.finish();
-    }
-    const Dim tile = out_.variable(ceil_div(most_words_, kTileWords));
-    emit_words(tile * kTileWords, min(words_, (tile + 1) * kTileWords));
+    const Dim tile = provably_at_most(most_words_, kTileWords)
+                         ? Dim(0)
+                         : out_.variable(ceil_div(most_words_, kTileWords));
+    const Dim from = tile * kTileWords, to = min(words_, from + kTileWords);
+    if (!by_pieces && !emit_words(from, to, {})) return std::nullopt;
+    Block body = by_pieces ? emit_pieces(from, to) : out_.finish();
+    if (tile.is_static()) return body;
     Block block;
     block.push_back({.opcode = Opcode::kFor,
                      .variable = tile,
                      .end = tile.atom()->left,
                      .parallel = loop_.parallel,
                      .around_lanes = true,
-                     .body = out_.finish()});
+                     .body = std::move(body)});
     return block;
   }
 
@@ -63,9 +65,7 @@ class Layout {
           return;
         for (const Dim& lane :
              {access.index - loop_.variable, -1 - access.index - loop_.variable}) {
-          const bool moves =
-              access.index.contains(loop_.variable) && !lane.contains(loop_.variable);
-          if (moves && !holds_any(lane % kLanes, inner)) phase = lane % kLanes;
+          if (!holds_any(lane % kLanes, inner)) phase = lane % kLanes;
         }
       });
     }
@@ -109,8 +109,7 @@ class Layout {
     Dim begin = 0, end = loop_.end;
     for (const Dim& lower : usual_.limits().lower) begin = max(begin, lower);
     for (const Dim& upper : usual_.limits().upper) end = min(end, upper);
-    if (turns.is_bent || !phase_.is_static() || !interior.end.is_static() || !begin.is_static() ||
-        !end.is_static())
+    if (!phase_.is_static() || !interior.end.is_static() || !begin.is_static() || !end.is_static())
       return false;
     const int64_t words = words_.value(), low = ceil_div(begin + phase_, kLanes).value(),
                   high = ((end + phase_) / kLanes).value();
@@ -128,10 +127,26 @@ class Layout {
     return true;
   }
 
-  void emit_words(const Dim& from, const Dim& to) {
+  // Each turn of a loop takes an interior, and the edge before it.
+  Block emit_pieces(const Dim& from, const Dim& to) {
+    loops::BlockEmitter outer(kernel_);
+    return outer.collect([&] {
+      const Register next = outer.local(outer.index(from));
+      const Register running =
+          outer.local(outer.apply(kLess, {outer.index(from), outer.index(to)}));
+      emit_words(out_.bind(out_.read(next), max(most_words_, 2)), to, next);
+      out_.assign(running, (out_.number(out_.read(next)) < out_.number(to)).reg);
+      outer.emit({.opcode = Opcode::kWhile, .operands = {running}, .body = out_.finish()});
+    });
+  }
+
+  // Given the local `next`, it may stop short, and leaves there the word to go on from. Otherwise
+  // it gives false if it would have to.
+  bool emit_words(const Dim& from, Dim to, Register next) {
     const Dim word = out_.variable(max(most_words_, 2));
     Turns turns{out_,    loop_.variable,      word * kLanes - phase_,
                 &usual_, out_.number(Dim(0)), out_.number(loop_.end)};
+    turns.probe = min((from + 1) * kLanes + kLanes / 2 - phase_, loop_.end - 1);
     Instruction interior = {
         .opcode = Opcode::kFor, .variable = word, .begin = from, .end = to, .in_words = true};
     interior.body = out_.collect(
@@ -140,22 +155,30 @@ class Layout {
     for (const Dim& upper : usual_.limits().upper)
       turns.restrict_to(turns.begin, out_.number(upper));
     for (const Dim& slack : usual_.limits().provided) turns.require(!(out_.number(slack) < 0));
+    if (turns.is_bent && !next.defined()) return false;
     // The turns of a serial loop that is sliced are independent too, but for its totals.
     interior.parallel = loop_.parallel || has_effect(interior);
-    if (!turns.restricted && phase_ == 0 && loop_.end % kLanes == 0 &&
+    if (!next.defined() && !turns.restricted && phase_ == 0 && loop_.end % kLanes == 0 &&
         interior.parallel == loop_.parallel) {
       out_.emit(std::move(interior));
-      return;
+      return true;
     }
 
-    if (emit_fixed(turns, interior)) return;
+    if (!next.defined() && emit_fixed(turns, interior)) return true;
 
-    const Number first = out_.number(from), last = apply(kMax, out_.number(to), first),
-                 phase = out_.number(phase_);
+    const Number first = out_.number(from), phase = out_.number(phase_);
     const Number begin = apply(kMin, turns.begin, out_.number(loop_.end));
-    const Number low = apply(kMin, apply(kMax, (begin + phase + (kLanes - 1)) >> 5, first), last);
-    const Number high =
-        apply(kMin, apply(kMax, (apply(kMax, turns.end, 0) + phase) >> 5, low), last);
+    Number last = apply(kMax, out_.number(to), first);
+    Number low = apply(kMin, apply(kMax, (begin + phase + (kLanes - 1)) >> 5, first), last);
+    Number high = apply(kMin, apply(kMax, (apply(kMax, turns.end, 0) + phase) >> 5, low), last);
+    if (next.defined()) {
+      const Number reached = select(low < high, high, first + kFewWords);
+      last = select(reached + kFewWords < last, reached, last);
+      low = apply(kMin, low, last);
+      high = apply(kMin, high, last);
+      out_.assign(next, last.reg);
+      interior.end = to = to - out_.bind((out_.number(to) - last).reg, kTileWords + 1);
+    }
     interior.begin += out_.bind((low - first).reg, kTileWords + 1);
     interior.end -= out_.bind((last - high).reg, kTileWords + 1);
     // One copy of the code serves both edges, and the order of the turns is kept.
@@ -172,6 +195,7 @@ class Layout {
                .end = 2,
                .around_lanes = true,
                .body = std::move(body)});
+    return true;
   }
 
   loops::Kernel& kernel_;
@@ -188,9 +212,10 @@ class Layout {
 bool is_all_edge(const Instruction& loop) { return provably_at_most(loop.end, kFewWords * kLanes); }
 
 Block lay_out(loops::Kernel& kernel, const Subject& subject, Loops around) {
-  Block block = Layout(kernel, subject, around).emit();
-  remove_dead_code(block);
-  return block;
+  std::optional<Block> block = Layout(kernel, subject, around).emit(false);
+  if (!block) block = Layout(kernel, subject, around).emit(true);
+  remove_dead_code(*block);
+  return *std::move(block);
 }
 
 }  // namespace plait::codegen::bits

@@ -46,6 +46,9 @@ class Nest : public loops::Emitter {
   Register steady_load(int buffer, const Dim& position, Register mask);
   // Whether `position` lies within the buffer. It takes nothing on trust from algebra.
   Number is_inside(int buffer, const Dim& position);
+  Register load_if_inside(int buffer, const Dim& position) {
+    return steady_load(buffer, position, is_inside(buffer, position).reg);
+  }
   // The same value, but what uses it stays in the present block.
   Register pinned(Register value);
   std::optional<loops::Bits> constant_in(Register value) const;
@@ -99,6 +102,7 @@ struct Turns {
   Dim first;                     // Its value in lane 0, which may be negative.
   Interior* interior = nullptr;  // Set for the interior. It gathers the tests that are assumed.
   Number begin{}, end{};         // Of the interior, as `int64` values of the counter.
+  Dim probe{};                   // A turn whose pieces the interior keeps to.
   bool restricted = false;
   bool is_bent = false;  // It keeps to a piece of some index, so only the run tells where it lies.
 };

@@ -92,6 +92,32 @@ Range range_of(ScalarOp op, DType dtype, std::span<const Range> operands) {
   }
 }
 
+Range range_of(const Dim& dim) {
+  const auto combined = [](ScalarOp op, Range a, Range b) {
+    const Range result = range_of(op, DType::kInt64, std::array{a, b});
+    return Range{std::max(result.low, -kFarthest), std::min(result.high, kFarthest)};
+  };
+  Range sum;
+  for (const Term& term : dim.terms()) {
+    Range product = {term.coefficient, term.coefficient};
+    for (const auto& atom : term.factors) {
+      Range factor = {0, Wide{1} << 60};
+      if (atom->kind == Atom::Kind::kIndex) {
+        factor.high = std::clamp(range_of(atom->left).high - 1, Wide{0}, kFarthest);
+      } else if (atom->kind == Atom::Kind::kDivide) {
+        factor = combined(kDiv, range_of(atom->left), range_of(atom->right));
+        factor.low -= range_of(atom->left).low < 0 || range_of(atom->right).low < 0 ? 1 : 0;
+      } else if (atom->kind == Atom::Kind::kMin || atom->kind == Atom::Kind::kMax) {
+        factor = combined(atom->kind == Atom::Kind::kMin ? kMin : kMax, range_of(atom->left),
+                          range_of(atom->right));
+      }
+      product = combined(kMul, product, factor);
+    }
+    sum = combined(kAdd, sum, product);
+  }
+  return sum;
+}
+
 Sum Sum::of(const Planes& planes, bool is_signed) {
   Sum sum;
   for (size_t k = 0; k < planes.size(); ++k) {

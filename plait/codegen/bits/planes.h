@@ -23,6 +23,10 @@ struct Range {
   Wide low = 0, high = 0;
 };
 
+// No index reaches this far.
+inline constexpr Wide kFarthest = (Wide{1} << 62) + (Wide{1} << 60);
+
+Range range_of(const Dim& dim);
 Range hull(Range a, Range b);
 // What `op` gives on integers of `dtype` before it wraps, or more.
 Range range_of(ScalarOp op, DType dtype, std::span<const Range> operands);

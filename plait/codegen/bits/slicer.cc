@@ -8,7 +8,9 @@ namespace {
 
 using enum ScalarOp;
 
-constexpr const char* kTooLong = "its arithmetic is too wide for logic";
+// With more gates, the plain loop in vectors is about as fast, and compiles sooner. Most nodes of a
+// circuit are never emitted.
+constexpr int kMostGates = 2000, kGatesForLoad = 16, kMostNodes = 1 << 14, kIfDemanded = 10;
 
 // Each turn would get a result of its own.
 bool fetches(const Instruction& step) {
@@ -21,7 +23,7 @@ Slicer::Slicer(const Subject& subject, Turns& turns, Number live)
     : subject_(subject),
       turns_(turns),
       out_(turns.out),
-      gates_(out_),
+      gates_(out_, kMostNodes * (subject.loop.in_words ? kIfDemanded : 1)),
       values_(turns, gates_),
       live_(gates_.of_word(live)),
       memory_(subject, turns, gates_, values_, live_),
@@ -36,11 +38,9 @@ void Slicer::slice(const Block& body) {
   const Number is_plain = gates_.any(plain_);
   out_.when((!is_plain).reg, [&] { memory_.flush(); });
   out_.when(is_plain.reg, [&] { emit_plain_loop(); });
-  // With more, the plain loop in vectors is about as fast, and compiles sooner.
-  constexpr int kMostGates = 2000, kGatesForLoad = 16, kIfDemanded = 10;
   if (gates_.emitted() >
       (kMostGates + kGatesForLoad * memory_.loads()) * (subject_.loop.in_words ? kIfDemanded : 1))
-    throw Obstacle{kTooLong};
+    throw Obstacle{"its arithmetic is too wide for logic"};
 }
 
 void Slicer::emit_plain_loop() {
@@ -323,7 +323,7 @@ void Slicer::leave_to_plain_loop(const Reach& reach, const char* reason, bool fa
   if (reach.lanes.is_empty()) return;
   const Number may_enter = gates_.any(reach.lanes.when);
   const bool activates = any_within(subject_.loop.body, loops::is_exchange);
-  if (!fails && (!activates || reach.lanes.when == kAll)) throw Obstacle{reason};
+  if (!fails && !activates) throw Obstacle{reason};
   if (turns_.interior == nullptr) {
     plain_ = gates_.either(plain_, live_in(reach));
   } else if (reach.lanes.when != kAll && out_.is_early(may_enter.reg)) {

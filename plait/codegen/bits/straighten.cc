@@ -27,14 +27,6 @@ std::optional<int64_t> factor_of(const Value& index) {
   return std::nullopt;
 }
 
-// Whether it is the same all along each piece, however long.
-bool is_level(const Value* index) {
-  if (index->is_uniform() || index->dtype.is_bool()) return true;
-  if (index->operands.empty()) return false;
-  return index->op == kDiv || index->op == kShiftRight ||
-         (index->slope == 0 && std::ranges::all_of(index->operands, is_level));
-}
-
 Number as_room(Number value) { return value.cast(kLong).cast(kRoom); }
 
 // The lanes up to number `last`, which is unsigned.
@@ -79,6 +71,13 @@ Number compare_line(Turns& turns, ScalarOp op, const Value* a, const Value* b) {
 }
 
 }  // namespace
+
+bool is_level(const Value* index) {
+  if (index->is_uniform() || index->dtype.is_bool() || index->buffer >= 0) return true;
+  if (index->operands.empty()) return false;
+  return index->op == kDiv || index->op == kShiftRight ||
+         (index->slope == 0 && std::ranges::all_of(index->operands, is_level));
+}
 
 void find_course(Value& index, const Value& counter) {
   // Shorter pieces would be too many.
@@ -250,6 +249,10 @@ Piece::Line Piece::follow(const Value* index) {
   std::vector<Register> registers;
   for (const Value* operand : index->operands)
     registers.push_back(operands.emplace_back(follow(operand)).value.reg);
+  if (index->buffer >= 0) {
+    const Register element = out_.load_if_inside(index->buffer, out_.bind(registers.front()));
+    return lines_[index] = {out_.number(element), out_.number(Dim(0))};
+  }
   const Number value = out_.number(out_.emit({.opcode = Opcode::kScalar,
                                               .result = out_.new_register(index->dtype),
                                               .operands = std::move(registers),
@@ -260,13 +263,13 @@ Piece::Line Piece::follow(const Value* index) {
 }
 
 Number straighten(Turns& turns, const Value* index) {
-  const Number middle = turns.out.number(turns.counter.atom()->left / 2);
-  Piece piece(turns.out, middle);
+  const Number probe = turns.out.number(turns.probe);
+  Piece piece(turns.out, probe);
   const Piece::Line line = piece.follow(index);
   piece.expect_slope(line, index->slope);
   turns.is_bent = true;
-  turns.restrict_to(middle - piece.behind().cast(kLong), middle + piece.ahead().cast(kLong) + 1);
-  return index->slope == 0 ? line.value : line.value - (middle * index->slope).cast(index->dtype);
+  turns.restrict_to(probe - piece.behind().cast(kLong), probe + piece.ahead().cast(kLong) + 1);
+  return index->slope == 0 ? line.value : line.value - (probe * index->slope).cast(index->dtype);
 }
 
 void for_each_piece(Turns& turns, const Value* index, Number wanted,
@@ -293,7 +296,8 @@ std::optional<Gate> compare_indices(Turns& turns, Gates& gates, const Value* com
   if ((a->is_uniform() || b->is_uniform()) && line->course == Course::kStraight &&
       std::abs(line->slope) == 1)
     return gates.of_word(compare_line(turns, comparison->op, a, b));
-  if (comparison->course > Course::kBroken) return std::nullopt;
+  if (comparison->course > (comparison->looks_up ? Course::kMasked : Course::kBroken))
+    return std::nullopt;
   return truth_by_pieces(turns, gates, comparison);
 }
 

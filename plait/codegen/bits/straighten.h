@@ -1,7 +1,7 @@
 // Indices, as straight lines along the loop.
 //
-// A clamp, a remainder or a selection breaks an index into straight *pieces*. The interior of a
-// loop keeps to the piece at its middle, where a comparison has one outcome and an address moves by
+// A clamp, a remainder or a selection breaks an index into straight *pieces*. An interior
+// keeps to one piece, where a comparison has one outcome and an address moves by
 // one element a turn. An edge takes the pieces of its word one by one.
 #pragma once
 
@@ -12,6 +12,8 @@
 
 namespace plait::codegen::bits {
 
+// Whether it is the same all along each piece.
+bool is_level(const Value* index);
 // Sets the course and the slope of an index from those of its operands.
 void find_course(Value& index, const Value& counter);
 

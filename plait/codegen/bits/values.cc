@@ -14,35 +14,6 @@ using Kind = Value::Kind;
 
 bool is_whole(DType dtype) { return !dtype.is_float(); }
 
-// No index reaches this far.
-constexpr Wide kFarthest = (Wide{1} << 62) + (Wide{1} << 60);
-
-Range range_of(const Dim& dim) {
-  const auto combined = [](ScalarOp op, Range a, Range b) {
-    const Range result = bits::range_of(op, DType::kInt64, std::array{a, b});
-    return Range{std::max(result.low, -kFarthest), std::min(result.high, kFarthest)};
-  };
-  Range sum;
-  for (const Term& term : dim.terms()) {
-    Range product = {term.coefficient, term.coefficient};
-    for (const auto& atom : term.factors) {
-      Range factor = {0, Wide{1} << 60};
-      if (atom->kind == Atom::Kind::kIndex) {
-        factor.high = std::clamp(range_of(atom->left).high - 1, Wide{0}, kFarthest);
-      } else if (atom->kind == Atom::Kind::kDivide) {
-        factor = combined(kDiv, range_of(atom->left), range_of(atom->right));
-        factor.low -= range_of(atom->left).low < 0 || range_of(atom->right).low < 0 ? 1 : 0;
-      } else if (atom->kind == Atom::Kind::kMin || atom->kind == Atom::Kind::kMax) {
-        factor = combined(atom->kind == Atom::Kind::kMin ? kMin : kMax, range_of(atom->left),
-                          range_of(atom->right));
-      }
-      product = combined(kMul, product, factor);
-    }
-    sum = combined(kAdd, sum, product);
-  }
-  return sum;
-}
-
 Range unwrapped(ScalarOp op, const Operands& operands, DType dtype) {
   std::vector<Range> ranges;
   for (const Value* operand : operands) {
@@ -157,6 +128,22 @@ const Value* Values::of_sum(Sum sum, Range range, DType dtype, bool wraps) {
               .wraps = wraps});
 }
 
+const Value* Values::element(int buffer, const Value* position) {
+  const DType dtype = out_.kernel().buffers[buffer].dtype;
+  if (position->kind != Kind::kIndex || position->course == Value::Course::kRough ||
+      !is_level(position) || !dtype.is_integer())
+    return nullptr;
+  return add({.kind = Kind::kIndex,
+              .dtype = dtype,
+              .range = Range::of(dtype),
+              .operands = {position},
+              .buffer = buffer,
+              .looks_up = true,
+              .course = position->course,
+              .early = position->early,
+              .size = position->size + 1});
+}
+
 const Value* Values::apply(ScalarOp op, const Operands& operands) {
   return apply(op, operands, loops::is_comparison(op) ? DType::kBool : operands.back()->dtype);
 }
@@ -166,7 +153,7 @@ const Value* Values::cast(const Value* value, DType dtype) {
 }
 
 const Value* Values::apply(ScalarOp op, const Operands& operands, DType dtype) {
-  constexpr int kLargestIndex = 2048;
+  constexpr int kLargestIndex = 1 << 14;
   const Value *a = operands.front(), *b = operands.back();
   if (op == kSelect && (a->range.low == a->range.high || operands[1] == b))
     return a->range.low != 0 ? operands[1] : b;
@@ -187,12 +174,18 @@ const Value* Values::apply(ScalarOp op, const Operands& operands, DType dtype) {
     if (const std::optional<bool> outcome = outcome_of(op, a->range, b->range))
       return constant(*outcome ? 1 : 0, dtype);
   }
+  if (op == kLess && a->kind == Kind::kIndex && a->buffer < 0 && a->op == kXor &&
+      b->range.lies_within({0, 0})) {
+    // A floored remainder asks whether two signs differ. Each alone is a test of a line.
+    return apply(kXor, {apply(kLess, {a->operands[0], b}), apply(kLess, {a->operands[1], b})});
+  }
   if (count_of(Kind::kUniform) + 1 == operands.size() && count_of(Kind::kChoice) == 1)
     return distribute(op, operands, dtype);
   Value index = {
       .kind = Kind::kIndex, .dtype = dtype, .range = range, .operands = operands, .op = op};
   for (const Value* operand : operands) {
     index.size += operand->size;
+    index.looks_up = index.looks_up || operand->looks_up;
     index.early = index.early && operand->early;
   }
   if (count_of(Kind::kUniform) + count_of(Kind::kIndex) < operands.size() ||
@@ -278,6 +271,22 @@ const Value* Values::choose(Gate condition, const Value* a, const Value* b) {
   return of_planes(std::move(result), range, a->dtype);
 }
 
+// An element at a position that has few values.
+const Value* Values::table_of(const Value* element) {
+  const Value* position = element->operands[0];
+  if (position->range.high - position->range.low >= kLanes)
+    throw Obstacle{cat("it reads ", element->dtype, " elements that differ from turn to turn")};
+  const Value* table = nullptr;
+  for (auto at = static_cast<int64_t>(position->range.low); at <= position->range.high; ++at) {
+    const Value* entry = uniform(out_.load_if_inside(element->buffer, at));
+    table =
+        table == nullptr
+            ? entry
+            : choose_entry(compare(kEqual, position, constant(at, position->dtype)), entry, table);
+  }
+  return table;
+}
+
 Planes Values::planes_of_index(const Value* value) {
   const int width = value->range.width();
   if (value == counter_) {
@@ -292,6 +301,7 @@ Planes Values::planes_of_index(const Value* value) {
     sum.add(Sum::of(lanes, false), 1);
     return planes_of(gates_, sum, width);
   }
+  if (value->buffer >= 0) return planes(table_of(value), width);
   if (loops::is_comparison(value->op)) {
     if (const std::optional<Gate> lanes = compare_indices(turns_, gates_, value)) return {*lanes};
   }

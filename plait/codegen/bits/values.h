@@ -40,6 +40,8 @@ struct Value {
   Sum sum{};
 
   ScalarOp op = ScalarOp::kAdd;
+  int buffer = -1;  // If set, the index is this buffer's element `operands[0]`, and has no `op`.
+  bool looks_up = false;  // It is or holds such an element.
   Course course = Course::kStraight;
   int64_t slope = 0;   // In most turns.
   bool wraps = false;  // It may, at this step or, if it is straight, an earlier one.
@@ -62,6 +64,8 @@ class Values {
   const Value* uniform(const Dim& dim);
   // The last plane is a sign if `is_signed`.
   const Value* of_planes(Planes planes, bool is_signed, DType dtype);
+  // An element that stays the same for long stretches, as a block's slot does. Null if it does not.
+  const Value* element(int buffer, const Value* position);
 
   const Value* apply(ScalarOp op, const Operands& operands, DType dtype);
   // For any operation but a cast.
@@ -96,6 +100,7 @@ class Values {
   const Value* of_gate(Gate gate) { return of_planes({gate}, false, DType::kBool); }
   const Value* distribute(ScalarOp op, const Operands& operands, DType dtype);
   const Planes& own_planes(const Value* value);
+  const Value* table_of(const Value* element);
   Planes planes_of_index(const Value* value);
 
   // Arithmetic as logic: see circuits.cc.

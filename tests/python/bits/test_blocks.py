@@ -99,3 +99,11 @@ def test_a_random_rule_of_radius_two(block, seed):
 """
     kernel_of(DEMAND + body, FIELDS)(x, y)
     assert np.array_equal(y.to_numpy(), rule[cells, count_around(cells, 2)] & active)
+
+
+def test_a_loop_over_a_range_finds_its_blocks_as_it_goes(block):
+    (x,), (y,) = fields(1, *block), fields(1, *block)
+    cells, _ = fill_middle(x)
+    loop = LIFE.replace("in x:", "in ti.ndrange((1, x.shape[0] - 1), (1, x.shape[1] - 1)):")
+    kernel_of(DEMAND + loop + "    if alive: y[i, j] = 1", FIELDS, OFFSETS=OFFSETS)(x, y)
+    assert np.array_equal(y.to_numpy(), life_of(cells))

@@ -81,6 +81,10 @@ CASES = {
     ),
     "sum": (lambda a, b: ops.sum(a ^ b), lambda a, b: (a ^ b).sum()),
     "sums of rows": (lambda a, b: ops.sum(a & b, 1), lambda a, b: (a & b).sum(1)),
+    "mean": (
+        lambda a, b: ops.round(ops.mean(ops.cast(a, plait.float32), 1) * a.shape[1]),
+        lambda a, b: a.sum(1),
+    ),
     "any": (lambda a, b: ops.any(a > b, 1), lambda a, b: (a > b).any(1)),
     "all": (lambda a, b: ops.all(a >= a * b), lambda a, b: True),
     "max": (lambda a, b: ops.max(a & b, 1), lambda a, b: (a & b).max(1)),

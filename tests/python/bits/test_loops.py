@@ -150,6 +150,15 @@ def test_a_random_rule_of_radius_two(device, form):
     np.testing.assert_array_equal(result, rule[cells, count_around(cells, 2, "wrap")])
 
 
+def test_a_modulus_that_is_an_argument(device):
+    cells = noise(*SHAPE)
+    body = ["for i, j in x:", "    y[i, j] = x[i, (j - 1) % m] ^ (j % m == 7)"]
+    j = np.arange(SHAPE[1])
+    for m in (739, 300, 9):
+        result = after(body, cells, ti.field, m, parameters=", m: int")
+        np.testing.assert_array_equal(result, cells[:, (j - 1) % m] ^ (j % m == 7))
+
+
 def test_a_radius_that_is_an_argument(device):
     body = [
         "for i, j in x:",

@@ -25,11 +25,17 @@ class Program:
         self.seed = seed
         self.shape = pick([1, 2, 3, 7, 18]), pick(WIDTHS)
         self.named = self.chance(0.4)  # Ndarrays, whose extents are not known.
+        # Of the 3x3 blocks that then hold the fields.
+        self.leaf_shape = (pick([1, 4]), pick([5, 32, 64, 200])) if seed % 4 == 3 else None
+        if self.leaf_shape:
+            self.shape, self.named = tuple(3 * extent for extent in self.leaf_shape), False
         self.other_shape = pick([self.shape, (self.shape[0] + 1, pick(WIDTHS))])
         self.targets = {
             "y": pick(["i, j"] * 4 + ["i, j + 3", "i, m - 1 - j", "(i + 1) % n, (j + 1) % m"]),
             "z": pick(["i, j"] * 3 + ["i - 1, j - 33", "i, j + 1"]),
         }
+        if self.leaf_shape:
+            self.targets["y"] = pick(["i, j", "i, j + 3"])
         self.update = pick(["+=", "|=", "^=", "-=", "max", "min"])
         self.variables, self.counters = [], []
         loops = ["a", "y", "ti.ndrange((1, n - 1), (1, m - 1))", "ti.ndrange(n, (k, m - 35))"]
@@ -51,6 +57,8 @@ class Program:
         if variable == "j" and self.chance(0.2):
             offset = pick([31, 32, -32, 33, -45, 64, "k", "-k"])
         moved = f"{variable} + {offset}"
+        if self.leaf_shape:  # Only so is a block's slot found outside the loop.
+            return moved.replace("k", "70")
         clamped = f"ti.max(ti.min({moved}, {extent} - 1), 0)"
         return pick([moved] * 7 + [f"({moved}) % {extent}", clamped, f"{extent} - 1 - ({moved})"])
 
@@ -135,7 +143,7 @@ class Program:
                 say(branch)
                 self.block(level + 1, pick([1, 2]), may_skip)
         elif kind == "for" and not self.counters:
-            bounds = pick(["-1, 2", "2", "k & 3"])
+            bounds = pick(["-1, 2", "2", "3" if self.leaf_shape else "k & 3"])
             say(f"for d{len(self.lines)} in range({bounds}):")
             self.counters.append(f"d{len(self.lines) - 1}")
             self.block(level + 1, pick([1, 2]), "k" not in bounds)
@@ -149,16 +157,25 @@ class Program:
             [f"# {self.seed}: {self.shape} {self.other_shape} {self.named}", *self.lines]
         )
 
+    def array(self, shape, number, make):
+        values = noise(*shape, seed=5 * self.seed + number)
+        dtype = SIGNED_BIT if number == 2 else BIT
+        if not self.leaf_shape or shape != self.shape:
+            return holding(values, dtype, make)
+        field = ti.field(dtype)
+        ti.root.pointer(ti.ij, 3).dense(ti.ij, self.leaf_shape).place(field)
+        active = np.kron(noise(3, 3, seed=5 * self.seed + number), np.ones(self.leaf_shape, int))
+        fill = "for i, j in values:\n    if values[i, j]: field[i, j] = 1"
+        kernel_of(fill, "values: ti.types.ndarray()", field=field)(values & active)
+        return field
+
     def run(self, device):
         ti.init(arch=device, enable_fallback=False)
         make, annotation = (
             (ti.ndarray, "ti.types.ndarray()") if self.named else (ti.field, "ti.template()")
         )
         shapes = [self.shape, self.other_shape, self.shape, self.shape, self.other_shape]
-        a, b, s, y, z = (
-            holding(noise(*shape, seed=5 * self.seed + i), SIGNED_BIT if i == 2 else BIT, make)
-            for i, shape in enumerate(shapes)
-        )
+        a, b, s, y, z = (self.array(shape, i, make) for i, shape in enumerate(shapes))
         table = holding(np.random.default_rng(self.seed).integers(-9, 9, 8), ti.i32, make)
         total = ti.field(ti.i32, ())
         parameters = ", ".join(f"{name}: {annotation}" for name in [*"absyz", "table"])
