@@ -108,8 +108,7 @@ std::vector<Tensor> Kernel::run(std::vector<Argument> arguments) const {
     return call(lowered_.code, operands);
   } catch (const Error&) {
     if (GraphScope::current() != nullptr) throw;
-    for (const levels::Node* pointer : lowered_.deactivated)
-      deactivation(*pointer)->run({scalar_tensor(false, DType::kBool)}, levels::operand_for);
+    for (const levels::Node* pointer : lowered_.deactivated) tidy(*pointer->tree);
     throw;
   }
 }
@@ -148,7 +147,7 @@ Place Builder::variable(const Expr& first) {
 }
 
 Grid Builder::field(const Field& field) {
-  return {builder_, stand_ins_.field(*builder_, field.store(), field.store().name())};
+  return {builder_, stand_ins_.field(*builder_, field.store(), field.store().field_name)};
 }
 
 Expr Builder::constant(const Scalar& value, DType dtype) {

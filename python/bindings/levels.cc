@@ -61,12 +61,6 @@ void bind_store(nb::module_& module) {
       .def_prop_ro("name", [](Self self) { return python::to_python(self.store->name()); })
       .def_prop_ro("is_scratch",
                    [](Self self) { return self.store->kind == levels::Store::Kind::kVisits; })
-      .def("has_dead_blocks",
-           [](Self self) {
-             const levels::Store& store = *self.store;
-             return store.kind == levels::Store::Kind::kCount &&
-                    store.tensor().data<const int32_t>()[levels::kHasDead] != 0;
-           })
       .def("tensor", [](Self self) { return python::to_python(self.store->tensor()); })
       .def("stretches", stretches)
       .def("restore", restore)
@@ -104,6 +98,7 @@ void bind_level(nb::module_& module) {
                all.push_back(handle_of(store));
              return all;
            })
+      .def("tidy", [](Self self) { levels::tidy(*self.node().tree); })
       .def("deactivation", [](Self self) { return to_python(*deactivation(self.node())); });
 }
 

@@ -79,14 +79,14 @@ void Accesses::lower(Instruction& instruction, const Special& special) {
   pen_.emit(std::move(instruction));
 }
 
-// It is one loop, so that a break leaves it.
+// It is one loop, so that a break leaves it. Without one, an inner loop stops at the end of a list.
 void Accesses::lower_serial_loop(Instruction& loop, const Node& node, const Special& special) {
   const Node* pointer = node.pointer;
   const Ints block = node.cells_in(pointer);
   std::vector<Pen::Turns> axes = pen_.turns_of(block);
   if (pointer != nullptr)
     axes.insert(axes.begin(), {pen_.constant(1), addressing_.count_of(*pointer) + 1});
-  pen_.for_each(axes, false, [&](const Integers& at) {
+  const auto visit_cell = [&](const Integers& at) {
     Cell cell{&node, Integers(at.end() - node.rank(), at.end())};
     if (pointer != nullptr) {
       const Integer owner = pen_.load(addressing_.array_of(*pointer->owners), {at[0]});
@@ -98,6 +98,19 @@ void Accesses::lower_serial_loop(Instruction& loop, const Node& node, const Spec
     }
     for (int i = 0; i < node.rank(); ++i) pen_.writer().rename(cell.index[i].id, loop.results[i]);
     pen_.when(addressing_.is_active(cell), [&] { lower(loop.body, special); });
+  };
+  if (node.kind != Node::Kind::kDynamic || has_own(loop.body, Opcode::kBreak))
+    return pen_.for_each(axes, false, visit_cell);
+  axes.pop_back();
+  pen_.for_each(axes, false, [&](Integers at) {
+    at.push_back(pen_.constant(0));
+    const Integer length =
+        addressing_.length_of({&node, Integers(at.end() - node.rank(), at.end())},
+                              pointer != nullptr ? at[0] : Slot(), *node.entries);
+    pen_.for_each({{at.back(), length}}, false, [&](const Integers& position) {
+      at.back() = position[0];
+      visit_cell(at);
+    });
   });
 }
 

@@ -52,23 +52,26 @@ void Addressing::write_activation(const Cell& cell, const std::string& origin) {
   const int count = array_of(*pointer.count);
   const int64_t capacity = capacity_of(pointer);
   const Integers place = place_of(*pointer.entries, cell, above), in_use = {pen_.constant(kInUse)};
-  const Integer zero = pen_.constant(0), nobody = pen_.constant(0, DType::kInt64);
+  const Integer zero = pen_.constant(0), nobody = pen_.constant(0, pointer.owners->dtype);
   Integer self = nobody;
   for (int i = 0; i < pointer.rank(); ++i)
-    self = self * pointer.shape[i] + cell.index[i].as(DType::kInt64);
+    self = self * pointer.shape[i] + cell.index[i].as(nobody.dtype());
   self = self + 1;
 
   // The count is read before the table. All the slots that it counts have been entered, so a block
   // that is missing from the table owns none of them.
-  const int last = pen_.variable(pen_.exchange(count, in_use, zero, zero));
+  const int last = pen_.variable(pen_.load_atomically(count, in_use));
   const int found = pen_.variable(zero);
   pen_.repeat([&] {
-    const Integer entry = pen_.load(table, place), used = pen_.load(last), next = used + 1;
+    const Integer entry = pen_.load_atomically(table, place);
+    const Integer used = pen_.load(last), next = used + 1;
     pen_.store(found, {}, entry);
     pen_.leave_if((!entry.equals(0)) | used.at_least(capacity));
     const Integer earlier = pen_.exchange(owners, {next}, nobody, self);
-    const Integer winner = pen_.select(earlier.equals(0), self, earlier);
-    pen_.exchange(table, entry_of(cell_of(pointer, winner)), zero, next);
+    pen_.when(earlier.equals(0), [&] { pen_.exchange(table, place, zero, next); });
+    pen_.when(!earlier.equals(0), [&] {
+      pen_.exchange(table, entry_of(cell_of(pointer, earlier), /*is_contended=*/true), zero, next);
+    });
     pen_.store(last, {}, pen_.exchange(count, in_use, used, next).with(ScalarOp::kMax, next));
   });
   const Integer entry = pen_.load(found);
@@ -125,30 +128,27 @@ void Addressing::unlink(const Node& pointer, const Integers& entry) {
   pen_.when(slot.at_least(1), [&] {
     clear(pointer, Integers(pointer.rank(), pen_.constant(0)),
           slot.clamped(0, capacity_of(pointer)));
-    pen_.exchange(table, entry, slot, -slot);
-    pen_.store(array_of(*pointer.count), {pen_.constant(kHasDead)}, pen_.constant(1));
+    const int count = array_of(*pointer.count);
+    const Integer tally = pen_.constant(kHasDead);
+    const Integer has_killed = pen_.exchange(table, entry, slot, -slot).equals(slot);
+    // Once the list has overflowed, the number no longer matters.
+    const int64_t room = pointer.count->block()[0] - kFirstDead;
+    pen_.when(has_killed & (pen_.load(count, {tally}) < room + 1), [&] {
+      const int earlier = pen_.writer().define({.opcode = Opcode::kAtomic,
+                                                .operands = {tally.id, pen_.constant(1).id},
+                                                .op = ScalarOp::kAdd,
+                                                .array = count},
+                                               DType::kInt32);
+      pen_.store(count, {pen_.value(earlier) + kFirstDead}, slot);
+    });
   });
 }
 
-// All that lies in one cell of `node`, whose `index` counts within its block.
 void Addressing::clear(const Node& node, const Integers& index, const Slot& slot) {
-  for (const Store& store : node.tree->stores) {
-    if (store.pointer() != node.pointer || !store.node->lies_within(node) ||
-        store.kind == Store::Kind::kOwners || store.kind == Store::Kind::kCount ||
-        store.kind == Store::Kind::kVisits) {
-      continue;
-    }
-    const bool is_table = store.kind == Store::Kind::kTable;
-    Ints extents = store.node->cells_in(&node);
-    extents.insert(extents.end(), store.element.begin(), store.element.end());
-    pen_.for_each(pen_.turns_of(extents), pen_.is_in_parallel() && !is_table, [&](Integers at) {
-      for (int i = 0, own = 0; i < store.node->rank(); ++i) {
-        if (node.axes.contains(store.node->axes[i])) at[i] = index[own++] * extents[i] + at[i];
-      }
-      if (is_table) return unlink(*store.node, with_slot(slot, at));
-      pen_.store(array_of(store), with_slot(slot, at), pen_.constant(0, store.dtype));
-    });
-  }
+  sweep(node, index, slot, [&](const Store& store, const Integers& at) {
+    if (store.kind == Store::Kind::kTable) return unlink(*store.node, with_slot(slot, at));
+    pen_.store(array_of(store), with_slot(slot, at), pen_.constant(0, store.dtype));
+  });
 }
 
 }  // namespace plait::lang::levels

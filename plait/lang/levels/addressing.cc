@@ -43,13 +43,12 @@ Integers Addressing::place_of(const Store& store, const Cell& cell, const Slot& 
   return with_slot(slot, cell.within(store.pointer()).index);
 }
 
-Slot Addressing::slot_of(const Cell& cell, const Node* pointer, bool even_if_dead) {
+Slot Addressing::slot_of(const Cell& cell, const Node* pointer) {
   if (pointer == nullptr) return std::nullopt;
   const Store& table = *pointer->entries;
   const Cell own = cell.above(*pointer);
-  Integer entry =
-      pen_.load(array_of(table), place_of(table, own, slot_of(own, table.pointer(), even_if_dead)));
-  if (even_if_dead) entry = entry.with(ScalarOp::kMax, -entry);
+  const Integer entry =
+      pen_.load(array_of(table), place_of(table, own, slot_of(own, table.pointer())));
   // The upper bound changes nothing, but proves that accesses to the pools are in range.
   return entry.clamped(0, capacity_of(*pointer));
 }
@@ -88,9 +87,15 @@ Cell Addressing::cell_of(const Node& pointer, Integer owner) {
   return cell;
 }
 
-Integers Addressing::entry_of(const Cell& cell) {
+Integers Addressing::entry_of(const Cell& cell, bool is_contended) {
   const Store& table = *cell.node->entries;
-  return place_of(table, cell, slot_of(cell, table.pointer(), /*even_if_dead=*/true));
+  const Node* above = table.pointer();
+  if (above == nullptr) return cell.index;
+  const Integers place = entry_of(cell.above(*above), is_contended);
+  const int slots = array_of(*above->entries);
+  const Integer entry = is_contended ? pen_.load_atomically(slots, place) : pen_.load(slots, place);
+  // The block above may be dead.
+  return place_of(table, cell, entry.with(ScalarOp::kMax, -entry).clamped(0, capacity_of(*above)));
 }
 
 }  // namespace plait::lang::levels

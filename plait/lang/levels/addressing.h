@@ -1,6 +1,7 @@
 // Writes the code that finds a cell in the tensors of its tree, and that changes what is active.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +11,14 @@
 #include "plait/lang/levels/writing.h"
 
 namespace plait::lang::levels {
+
+// A pointer's `count` has in `kHasDead` how many blocks have been deactivated since it was
+// compacted. From this entry on it lists their slots, as far as there is room.
+inline constexpr int kFirstDead = 2;
+
+// Whether a loop over so many entries had better not write them all. Pages that it spares take no
+// memory.
+bool is_vast(const Ints& extents);
 
 struct Cell {
   // The one that holds it, in a level above.
@@ -38,7 +47,7 @@ class Addressing {
   // The indices in `store` of a cell of its level, but for those within an element.
   static Integers place_of(const Store& store, const Cell& cell, const Slot& slot);
   // Of the block that holds the cell, in the cell's own level or one above. It is 0 if inactive.
-  Slot slot_of(const Cell& cell, const Node* pointer, bool even_if_dead = false);
+  Slot slot_of(const Cell& cell, const Node* pointer);
   Integer is_active(const Cell& cell);
   // Of a cell of a bitmasked or dynamic level, whose index counts within its block. `marks` is the
   // level's `entries` or its `visits`.
@@ -49,8 +58,9 @@ class Addressing {
   Integer count_of(const Node& pointer);
   // The cell that an entry of `owners` names.
   Cell cell_of(const Node& pointer, Integer owner);
-  // Where its table has the entry for a cell that has a slot.
-  Integers entry_of(const Cell& cell);
+  // Where its table has the entry for a cell that has a slot. With `is_contended`, another turn
+  // may just have activated the blocks above.
+  Integers entry_of(const Cell& cell, bool is_contended = false);
 
   // Changing (activation.cc). Any number of turns may do these at once, and none waits for another.
 
@@ -67,10 +77,17 @@ class Addressing {
   void compact(const Node& pointer);
 
  private:
+  // It is given the indices of an entry within its block.
+  using Sweep = std::function<void(const Store&, const Integers&)>;
+
   int activation_of(const Node& pointer, const std::string& origin);
   void write_activation(const Cell& cell, const std::string& origin);
   void unlink(const Node& pointer, const Integers& entry);
   void clear(const Node& node, const Integers& index, const Slot& slot);
+  void move(const Node& pointer, Integer from, Integer to);
+  // Visits all entries in one cell of `node` that may not be 0, and a mask after what it guards
+  // (sweeps.cc). `index` counts within the block.
+  void sweep(const Node& node, const Integers& index, const Slot& slot, const Sweep& visit);
 
   Pen& pen_;
   std::map<const Store*, int> arrays_;

@@ -96,7 +96,7 @@ Level Level::add(Kind kind, const Ints& extents, const Ints& axes, int64_t capac
   };
   if (kind == Kind::kPointer) {
     node.entries = store(Store::Kind::kTable, DType::kInt32);
-    node.owners = store(Store::Kind::kOwners, DType::kInt64);
+    node.owners = store(Store::Kind::kOwners, cells <= INT32_MAX ? DType::kInt32 : DType::kInt64);
     node.count = store(Store::Kind::kCount, DType::kInt32);
   } else if (kind == Kind::kBitmasked) {
     node.entries = store(Store::Kind::kMask, DType::kBool);
@@ -144,7 +144,7 @@ Tensor Field::to_dense(const Source& source) const {
 void Field::assign(const Tensor& dense, const Source& source) const {
   if (dense.type() != dense_type()) {
     fail(dense.dtype() == store_->dtype ? ErrorKind::kValue : ErrorKind::kType, "cannot assign ",
-         dense.type(), " to the field ", store_->name(), ", which is ", dense_type());
+         dense.type(), " to the field ", store_->field_name, ", which is ", dense_type());
   }
   levels::transfer(levels::Task::kWriteAll, {*store_})->run({dense}, source);
 }

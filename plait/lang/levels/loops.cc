@@ -11,22 +11,30 @@ namespace plait::lang::levels {
 namespace {
 
 using Access = Tiling::Access;
+using Parts = std::vector<std::optional<Pen::Turns>>;
+
+// Where a range cuts a tile, rows of up to so many cells run whole, under a condition.
+constexpr int64_t kMostMaskedColumns = 64;
 
 int64_t floor_remainder(int64_t a, int64_t b) { return (a % b + b) % b; }
 
 class TiledLoop {
  public:
-  TiledLoop(Accesses& lowering, Instruction& loop, const Node& node)
+  TiledLoop(Accesses& lowering, Instruction& loop, const Domain& domain)
       : lowering_(lowering),
         addressing_(lowering.addressing()),
         pen_(addressing_.pen()),
         loop_(loop),
-        node_(node),
-        tiling_(lowering, loop, node),
+        domain_(domain),
+        node_(domain.node()),
+        tiling_(lowering, loop, domain),
         tile_(tiling_.tile),
-        last_(node.rank() - 1) {}
+        last_(node_.rank() - 1) {}
 
   void write() {
+    const auto gains = [](const Access& access) { return access.tiled || access.marked; };
+    if (domain_.is_range() && std::ranges::none_of(tiling_.accesses, gains))
+      return lowering_.lower(loop_);
     if (node_.pointer != nullptr) count_ = addressing_.count_of(*node_.pointer);
     for (const Node* level : {tiling_.tile_mask, tiling_.cell_mask}) {
       if (level != nullptr) masks_[level] = &mask_to_visit(*level);
@@ -54,7 +62,10 @@ class TiledLoop {
       const Slot slot = turn.empty() ? Slot() : turn[0] + 1;
       pen_.for_each(pen_.turns_of(level.entries->block()), true, [&](const Integers& at) {
         const Integer active = pen_.load(addressing_.array_of(*level.entries), with_slot(slot, at));
-        pen_.store(addressing_.array_of(*level.visits), with_slot(slot, at), active);
+        const int visits = addressing_.array_of(*level.visits);
+        const auto copy = [&] { pen_.store(visits, with_slot(slot, at), active); };
+        if (!is_vast(level.entries->block())) return copy();
+        pen_.when(!pen_.load(visits, with_slot(slot, at)).equals(active), copy);
       });
     });
     return *level.visits;
@@ -67,12 +78,13 @@ class TiledLoop {
               body);
   }
 
-  // A loop over those of `extents` that are above 1, after `axes`.
+  // A loop over those of `extents` that are above 1, after `axes`. It keeps to any `parts` of them.
   void for_box(std::vector<Pen::Turns> axes, const Ints& extents, bool in_words,
-               const std::function<void(const Integers&)>& body) {
+               const std::function<void(const Integers&)>& body, const Parts& parts = {}) {
     const size_t given = axes.size();
-    for (const int64_t extent : extents) {
-      if (extent > 1) axes.push_back({pen_.constant(0), pen_.constant(extent)});
+    for (size_t i = 0; i < extents.size(); ++i) {
+      const Pen::Turns whole{pen_.constant(0), pen_.constant(extents[i])};
+      if (extents[i] > 1) axes.push_back(parts.empty() ? whole : parts[i].value_or(whole));
     }
     const auto with_zeros = [&](Integers at) {
       for (size_t i = 0; i < extents.size(); ++i) {
@@ -83,7 +95,19 @@ class TiledLoop {
     pen_.for_each(axes, true, with_zeros, in_words);
   }
 
+  void for_tiles_of_range(bool in_words, const Pen::Statements& body) {
+    std::vector<Pen::Turns> axes;
+    for (int i = 0; i <= last_; ++i) axes.push_back(domain_.tiles(i, tile_[i]));
+    for_box(axes, {}, in_words, [&](const Integers& at) {
+      number_ = at;
+      corner_.assign(at.size(), pen_.constant(0));
+      for (int i = 0; i <= last_; ++i) parts_[i] = domain_.part_of(at[i], i, tile_[i]);
+      body();
+    });
+  }
+
   void for_tiles(bool in_words, const Pen::Statements& body) {
+    if (domain_.is_range()) return for_tiles_of_range(in_words, body);
     const Node* pointer = node_.pointer;
     Ints tiles = node_.cells_in(pointer);
     for (int i = 0; i <= last_; ++i) tiles[i] /= tile_[i];
@@ -109,8 +133,7 @@ class TiledLoop {
   }
 
   bool may_leave(const Access& access, int axis, Shift shift) const {
-    return !shift.wraps &&
-           (shift.by < 0 || shift.by + node_.shape[axis] > access.node().shape[axis]);
+    return !shift.wraps && !domain_.keeps_within(axis, shift.by, access.node().shape[axis]);
   }
   bool may_leave(const Access& access, int axis) const {
     return may_leave(access, axis, (*access.shifts)[axis]);
@@ -131,15 +154,18 @@ class TiledLoop {
   Reach reach_by_tile(const Access& access, int axis, int side) {
     const Integer index = tile_reached(access, axis, side) * tile_[axis];
     const auto [by, wraps] = (*access.shifts)[axis];
-    if (!may_leave(access, axis, {by - excess(access, axis) + side * tile_[axis], wraps}))
-      return {index, std::nullopt};
+    const Shift whole{by - excess(access, axis) + side * tile_[axis], wraps};
+    if (wraps || (!parts_[axis] && !may_leave(access, axis, whole))) return {index, std::nullopt};
     return {index, index.within(access.node().shape[axis])};
   }
 
   // Within the block of its first side.
-  Integer index_in_block(const Access& access, int axis) {
+  Integer corner_in_block(const Access& access, int axis) {
     const int64_t tiles = access.node().cells_in(access.node().pointer)[axis] / tile_[axis];
-    return tile_reached(access, axis, 0) % tiles * tile_[axis] + excess(access, axis) + cell_[axis];
+    return tile_reached(access, axis, 0) % tiles * tile_[axis];
+  }
+  Integer index_in_block(const Access& access, int axis) {
+    return corner_in_block(access, axis) + excess(access, axis) + cell_[axis];
   }
 
   // The block that an access reaches, with `activates`, for writing.
@@ -162,7 +188,12 @@ class TiledLoop {
     const auto axis = static_cast<int>(axes.size());
     if (axis > last_) return void(slot_for(access, axes, true));
     for (int side = 0; side < sides(access, axis); ++side) {
-      axes.push_back(reach_by_tile(access, axis, side));
+      Reach& reach = axes.emplace_back(reach_by_tile(access, axis, side));
+      if (const std::optional<Pen::Turns>& part = parts_[axis]) {
+        const int64_t cut = tile_[axis] - excess(access, axis);
+        const Integer is_reached = side == 0 ? part->begin < cut : part->end.at_least(cut + 1);
+        reach.valid = reach.valid ? *reach.valid & is_reached : is_reached;
+      }
       activate_corners(access, axes);
       axes.pop_back();
     }
@@ -181,7 +212,10 @@ class TiledLoop {
     for (int axis = 0; axis <= last_; ++axis) {
       const auto [by, wraps] = (*access.shifts)[axis];
       const int64_t extent = access.node().shape[axis];
-      const Integer first = number_[axis] * tile_[axis] + by, last = first + (tile_[axis] - 1);
+      const Integer corner = number_[axis] * tile_[axis] + by;
+      const std::optional<Pen::Turns>& part = parts_[axis];
+      const Integer first = part ? corner + part->begin : corner;
+      const Integer last = part ? corner + part->end - 1 : corner + (tile_[axis] - 1);
       if (!wraps) misses = misses | (first < 0) | last.at_least(extent);
       indices.push_back(wraps ? first % extent : pen_.select(last < extent, first, last));
     }
@@ -213,23 +247,26 @@ class TiledLoop {
   // What the body adds to the start of the tile comes before its rows.
   void write_cells() {
     Block rows = pen_.collect([&] {
-      for_box({}, std::vector(tile_.begin(), tile_.end() - 1), loop_.in_words, [&](Integers row) {
-        cell_ = std::move(row);
-        write_row();
-      });
+      const auto write = [&](const Integers& row) { write_row(row); };
+      for_box({}, std::vector(tile_.begin(), tile_.end() - 1), loop_.in_words, write, parts_);
     });
     pen_.append(std::move(tile_start_));
     pen_.append(std::move(rows));
   }
 
-  void write_row() {
+  void write_row(const Integers& row) {
+    cell_ = row;
     cell_.push_back(pen_.constant(0));
+    const std::optional<Pen::Turns>& part = parts_.back();
+    const bool is_masked = part && tile_.back() <= kMostMaskedColumns;
     const auto write_cell = [&](const Integers& column) {
       cell_.back() = column[0];
-      write_body();
+      if (!is_masked) return write_body();
+      pen_.when((!(column[0] < part->begin)) & (column[0] < part->end), [&] { write_body(); });
     };
     if (node_.kind != Node::Kind::kDynamic)
-      return for_box({}, {tile_[last_]}, loop_.in_words, write_cell);
+      return for_box({}, {tile_[last_]}, loop_.in_words, write_cell,
+                     is_masked ? Parts() : Parts{part});
     // Most of a list's cells are usually beyond its end.
     const Integer length = addressing_.length_of({&node_, in_block()}, slot_, *masks_.at(&node_));
     pen_.for_each({{pen_.constant(0), (length - corner_.back()).clamped(0, tile_.back())}}, true,
@@ -244,19 +281,34 @@ class TiledLoop {
 
   void write_body() {
     for (int i = 0; i <= last_; ++i)
-      pen_.writer().rename((number_[i] * tile_[i] + cell_[i]).id, loop_.results[i]);
+      pen_.writer().rename((number_[i] * tile_[i] + cell_[i] + domain_.origin(i)).id,
+                           loop_.results[i]);
     if_visited(node_.kind == Node::Kind::kDynamic ? nullptr : tiling_.cell_mask, in_block(), [&] {
       lowering_.lower(loop_.body, [&](Instruction& instruction) {
         const Access* access = tiling_.find(instruction);
         if (access == nullptr) return false;
-        if (access->tiled) {
-          write_access(*access);
-        } else {
-          lowering_.lower_access(
-              instruction, [&](const Node& level) { return tiling_.is_covered(*access, level); });
-        }
+        access->tiled ? write_access(*access) : look_up(*access, instruction);
         return true;
       });
+    });
+  }
+
+  void look_up(const Access& access, Instruction& instruction) {
+    const auto has_one_mark = [&](const Node& level) {
+      return access.marked && tiling_.has_one_mark(access, level);
+    };
+    for (const Node* level : access.node().masks()) {
+      if (!has_one_mark(*level) || tiling_.is_covered(access, *level)) continue;
+      Cell cell{&access.node(), {}};
+      for (int axis = 0; axis < last_; ++axis) cell.index.push_back(row_reached(access, axis));
+      cell.index.push_back(tile_reached(access, last_, 0) * tile_[last_]);
+      Integer in_range = pen_.truth(true);
+      for (int axis = 0; axis <= last_; ++axis)
+        in_range = in_range & cell.index[axis].within(access.node().shape[axis]);
+      pen_.when(in_range, [&] { addressing_.mark(cell.above(*level), std::nullopt); });
+    }
+    lowering_.lower_access(instruction, [&](const Node& level) {
+      return has_one_mark(level) || tiling_.is_covered(access, level);
     });
   }
 
@@ -343,8 +395,10 @@ class TiledLoop {
 
   void mark(const Access& access, Integer slot, const Integers& at) {
     for (const Node* level : access.node().masks()) {
-      if (!tiling_.is_covered(access, *level))
-        addressing_.mark(Cell{&access.node(), at}.above(*level), slot);
+      if (tiling_.is_covered(access, *level)) continue;
+      Cell cell{&access.node(), at};
+      if (tiling_.has_one_mark(access, *level)) cell.index.back() = corner_in_block(access, last_);
+      addressing_.mark(cell.above(*level), slot);
     }
   }
 
@@ -378,6 +432,7 @@ class TiledLoop {
   Addressing& addressing_;
   Pen& pen_;
   Instruction& loop_;
+  const Domain& domain_;
   const Node& node_;
   const Tiling tiling_;
   const Ints& tile_;
@@ -389,13 +444,17 @@ class TiledLoop {
   // number along each axis of the field, and the present cell within it.
   Slot slot_;
   Integers corner_, number_, cell_;
+  Parts parts_ = Parts(node_.rank());  // What a range has of it.
   Block tile_start_;
 };
 
 }  // namespace
 
-void lower_parallel_loop(Accesses& lowering, Instruction& loop, const Node& node) {
-  TiledLoop(lowering, loop, node).write();
+void lower_parallel_loop(Accesses& lowering, Instruction& loop) {
+  const Node* level = lowering.level_of(loop);
+  const std::optional<Domain> domain =
+      level != nullptr ? Domain(*level) : Domain::of_range(lowering, loop);
+  domain ? TiledLoop(lowering, loop, *domain).write() : lowering.lower(loop);
 }
 
 }  // namespace plait::lang::levels

@@ -1,10 +1,11 @@
-// A parallel loop over active cells goes by *tiles*: boxes of cells that each lie within one block
-// of every field that the loop reaches at a constant offset. Such a field's blocks are then found
-// once for a tile, and the innermost loop walks memory with stride 1, so it takes lanes,
-// or whole words of bits.
+// A parallel loop over active cells, or over a range, goes by *tiles*: boxes of cells that each lie
+// within one block of every field that the loop reaches at a constant offset. Such a field's blocks
+// are then found once for a tile, and the innermost loop walks memory with stride 1, so it takes
+// lanes, or whole words of bits.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -14,6 +15,42 @@
 #include "plait/lang/levels/neighbours.h"
 
 namespace plait::lang::levels {
+
+// The cells that a loop runs over: those of a level, or for a range, a box in a dense level that
+// has the shape of a field which it reaches (domains.cc).
+class Domain {
+ public:
+  explicit Domain(const Node& level);
+  // There is none unless the loop reaches a sparse field that has as many axes.
+  static std::optional<Domain> of_range(Accesses& lowering, const Instruction& loop);
+
+  const Node& node() const { return node_; }
+  bool is_range() const { return !bounds_.empty(); }
+  // What the loop's variable is for cell 0.
+  int64_t origin(int axis) const { return origin_[axis]; }
+  Neighbours neighbours(const Code& code, const Instruction& loop) const;
+  // Whether every cell's index plus `by` is known to be from 0 up to `extent`.
+  bool keeps_within(int axis, int64_t by, int64_t extent) const;
+
+  // Of a range: the numbers of the tiles that it meets, along an axis on which they are `tile`
+  // long.
+  Pen::Turns tiles(int axis, int64_t tile) const;
+  // The cells of such a tile that it has, unless that is sure to be all.
+  std::optional<Pen::Turns> part_of(Integer number, int axis, int64_t tile) const;
+
+ private:
+  struct Limits {
+    int64_t begin, end;
+  };
+
+  Pen::Turns cells(int axis) const;
+
+  std::shared_ptr<const Node> own_;  // Of a range.
+  const Node& node_;
+  Ints origin_;
+  std::vector<std::optional<Limits>> limits_;
+  std::vector<Pen::Turns> bounds_;
+};
 
 // What such a loop does to stand-ins, and how it is to be cut.
 class Tiling {
@@ -25,13 +62,14 @@ class Tiling {
     bool always = false;  // Every cell of a tile makes it.
     bool tiled = false;   // Its blocks are found by the tile.
     bool early = false;   // A stage before the loop activates them.
+    bool marked = false;  // Beneath no pointer, it writes, and each row of a tile has one mark.
 
     const Node& node() const { return *stand_in->node; }
     bool activates() const;
   };
 
   // It makes a load and a store of each atomic in the loop that no other turn can meet.
-  Tiling(Accesses& lowering, Instruction& loop, const Node& node);
+  Tiling(Accesses& lowering, Instruction& loop, const Domain& domain);
 
   // Whether the access reaches the same cell of `level` as the turn itself, so an active one.
   bool is_covered(const Access& access, const Node& level) const;
@@ -39,6 +77,9 @@ class Tiling {
   bool is_unsettled(const Access& access) const;
   // Whether the loop may activate cells of `level`.
   bool grows(const Node& level) const;
+  // Whether the cells of a tile's row reach one cell of `level`, which is one of the access's
+  // masks.
+  bool has_one_mark(const Access& access, const Node& level) const;
   const Access* find(const Instruction& instruction) const;
 
   Ints tile;
@@ -49,6 +90,8 @@ class Tiling {
 
  private:
   void choose_tile(const Accesses& lowering);
+  void fit_marks(const Accesses& lowering);
+  void require_words(const Code& code) const;
   void choose_early_writes(const Block& body);
 
   const Node& node_;
@@ -57,6 +100,7 @@ class Tiling {
   std::set<const Node*> unsettled_;
 };
 
-void lower_parallel_loop(Accesses& lowering, Instruction& loop, const Node& node);
+// Any parallel loop at the top level.
+void lower_parallel_loop(Accesses& lowering, Instruction& loop);
 
 }  // namespace plait::lang::levels

@@ -36,8 +36,13 @@ Code prepared(const Code& written, const StandIns& stand_ins) {
   for (Instruction& step : code.body) {
     if (is_stand_in(step) && stand_ins.find(step.array)->kind == StandIn::Kind::kExtent)
       extents.insert(step.results[0]);
-    if (step.parallel && extents.contains(step.operands[1]))
-      changed = unroll_neighbourhoods(code, step.body, constants, is_stand_in) || changed;
+    if (!step.parallel) continue;
+    const auto matters = [&](const Instruction& access) {
+      return is_stand_in(access) &&
+             (extents.contains(step.operands[1]) ||
+              stand_ins.find(access.array)->node->rank() == std::ssize(step.results));
+    };
+    changed = unroll_neighbourhoods(code, step.body, constants, matters) || changed;
   }
   return changed ? simplified(std::move(code), stand_ins) : code;
 }
@@ -84,9 +89,7 @@ void lower_body(Accesses& lowering, Debts& debts, Block& body) {
         deactivated.push_back(stand_in.node);
     });
     if (touches && is_loop(step)) debts.settle();
-    const Node* node = lowering.level_of(step);
-    node != nullptr&& step.parallel ? lower_parallel_loop(lowering, step, *node)
-                                    : lowering.lower(step);
+    touches&& step.parallel ? lower_parallel_loop(lowering, step) : lowering.lower(step);
     for (const Node* level : deactivated) debts.add(*level);
   }
   debts.settle();

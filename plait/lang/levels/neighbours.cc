@@ -18,8 +18,12 @@ constexpr int64_t kMostUnrolledLocalBytes = kMostIndexedLocalBytes / 16;
 
 }  // namespace
 
-Neighbours::Neighbours(const Code& code, const Instruction& loop, Ints shape)
-    : code_(code), constants_(code), variables_(loop.results), shape_(std::move(shape)) {
+Neighbours::Neighbours(const Code& code, const Instruction& loop, Ints shape, Ints origin)
+    : code_(code),
+      constants_(code),
+      variables_(loop.results),
+      shape_(std::move(shape)),
+      origin_(std::move(origin)) {
   walk(loop.body, [&](const Instruction& instruction) {
     if (is_arithmetic(instruction.opcode)) arithmetic_.emplace(instruction.results[0], instruction);
   });
@@ -27,7 +31,7 @@ Neighbours::Neighbours(const Code& code, const Instruction& loop, Ints shape)
 
 std::optional<Shift> Neighbours::shift_of(int value, size_t axis, int depth) const {
   constexpr int kMostSteps = 16;
-  if (value == variables_[axis]) return Shift();
+  if (value == variables_[axis]) return Shift{origin_[axis]};
   const auto found = arithmetic_.find(value);
   const DType dtype = code_.values[value];
   if (found == arithmetic_.end() || found->second.operands.empty() || depth == kMostSteps ||
@@ -47,6 +51,7 @@ std::optional<Shift> Neighbours::shift_of(int value, size_t axis, int depth) con
     const int64_t by = inner->by + (is(ScalarOp::kAdd) ? *number : -*number);
     return std::abs(by) + extent <= kMostExtent ? std::optional(Shift{by}) : std::nullopt;
   }
+  if (extent == 0) return std::nullopt;
   if ((step.opcode == Opcode::kFloorModulo && *number == extent) ||
       (is(ScalarOp::kAnd) && *number == extent - 1 && std::has_single_bit<uint64_t>(extent))) {
     const int64_t by = inner->by % extent;

@@ -23,8 +23,9 @@ using Shifts = std::vector<Shift>;
 
 class Neighbours {
  public:
-  // `loop` stands in the code, and has this shape.
-  Neighbours(const Code& code, const Instruction& loop, Ints shape);
+  // `loop` stands in the code. Its variables, less `origin`, keep within `shape`, but for the axes
+  // where that is 0. Shifts count from those differences.
+  Neighbours(const Code& code, const Instruction& loop, Ints shape, Ints origin);
 
   // For the leading indices, if there is one for each axis of the loop.
   std::optional<Shifts> shifts_of(const Instruction& access) const;
@@ -35,7 +36,7 @@ class Neighbours {
   const Code& code_;
   const Constants constants_;
   std::vector<int> variables_;
-  Ints shape_;
+  Ints shape_, origin_;
   std::unordered_map<int, Instruction> arithmetic_;  // By result.
 };
 

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <utility>
 
+#include "plait/core/error.h"
+#include "plait/graph/lang/messages.h"
 #include "plait/lang/levels/loops.h"
 
 namespace plait::lang::levels {
@@ -12,6 +14,8 @@ using Kind = StandIn::Kind;
 
 // A smaller tile would not repay the finding of its blocks.
 constexpr double kFewestCells = 16;
+// Nor would shorter rows repay the saving of marks, but for bits.
+constexpr int64_t kFewestColumns = 8;
 
 double cells_of(const Ints& extents) {
   return std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>());
@@ -91,18 +95,21 @@ bool Tiling::Access::activates() const {
          (stand_in->kind == Kind::kField && instruction->opcode != Opcode::kLoad);
 }
 
-Tiling::Tiling(Accesses& lowering, Instruction& loop, const Node& node) : node_(node) {
-  const Neighbours neighbours(lowering.addressing().pen().code(), loop, node.shape);
+Tiling::Tiling(Accesses& lowering, Instruction& loop, const Domain& domain) : node_(domain.node()) {
+  const Code& code = lowering.addressing().pen().code();
+  const Neighbours neighbours = domain.neighbours(code, loop);
   demote_atomics(lowering, loop, neighbours);
   lowering.visit(loop.body, [&](const Instruction& instruction, const StandIn& stand_in) {
     positions_[&instruction] = accesses.size();
     Access& access = accesses.emplace_back(&instruction, &stand_in);
-    if (stand_in.node->rank() == node.rank()) access.shifts = neighbours.shifts_of(instruction);
+    if (stand_in.node->rank() == node_.rank()) access.shifts = neighbours.shifts_of(instruction);
     if (stand_in.kind == Kind::kDeactivation) deactivated_.insert(stand_in.node->tree);
     if (stand_in.kind == Kind::kActivity || stand_in.kind == Kind::kExtent)
       queried_.insert(stand_in.node->tree);
   });
   choose_tile(lowering);
+  fit_marks(lowering);
+  if (loop.in_words) require_words(code);
   for (const Instruction& instruction : loop.body) {
     if (cell_mask != nullptr || may_jump(instruction)) break;
     if (find(instruction) != nullptr) accesses[positions_[&instruction]].always = true;
@@ -131,6 +138,54 @@ void Tiling::choose_tile(const Accesses& lowering) {
     for (size_t i = 0; i < tile.size(); ++i) common[i] = std::gcd(common[i], tile[i]);
     access.tiled = cells_of(common) >= std::min(kFewestCells, cells_of(tile));
     if (access.tiled) tile = std::move(common);
+  }
+}
+
+void Tiling::fit_marks(const Accesses& lowering) {
+  for (Access& access : accesses) {
+    const Node& target = access.node();
+    const std::vector<const Node*> masks = target.masks();
+    if (access.stand_in->kind != Kind::kField || !access.activates() || !access.shifts ||
+        masks.empty() || masks[0]->kind != Node::Kind::kBitmasked ||
+        is_covered(access, *masks[0]) || !lowering.has_fixed_entry(*access.instruction) ||
+        lowering.stand_ins().barrier_for(target) != nullptr) {
+      continue;
+    }
+    Ints common = target.cells_in(masks[0]);
+    for (size_t i = 0; i < tile.size(); ++i) common[i] = std::gcd(common[i], tile[i]);
+    const bool is_bit = access.stand_in->field->dtype.bits() == 1;
+    if (is_bit ? common.back() == 1
+               : common.back() < kFewestColumns || cells_of(common) < kFewestCells) {
+      continue;
+    }
+    tile = std::move(common);
+    access.marked = target.pointer == nullptr;
+  }
+}
+
+bool Tiling::has_one_mark(const Access& access, const Node& level) const {
+  return level.kind == Node::Kind::kBitmasked && access.shifts->back().by % tile.back() == 0 &&
+         access.node().cells_in(&level).back() % tile.back() == 0;
+}
+
+// Slicing would see only an array of `bool`, which the author never wrote.
+void Tiling::require_words(const Code& code) const {
+  const auto check = [&](const Node& cells, const Node& level) {
+    if (level.kind != Node::Kind::kBitmasked || cells.cells_in(&level).back() > 1 ||
+        cells.cells_in(level.parent).back() == 1) {
+      return;
+    }
+    fail(ErrorKind::kCompilation, heading(code, ""),
+         "a loop with `bit_vectorize` cannot run in whole words, because each cell of the level ",
+         level.name(),
+         " is active on its own: put a dense level beneath it, whose rows fill words");
+  };
+  if (cell_mask != nullptr) check(node_, *cell_mask);
+  for (const Access& access : accesses) {
+    if (!access.activates() || !access.shifts) continue;
+    for (const Node* level : access.node().masks()) {
+      if (!is_covered(access, *level)) check(access.node(), *level);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #include "plait/lang/levels/transfers.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "plait/lang/builder.h"
@@ -92,8 +93,11 @@ std::shared_ptr<const Transfer> built(std::string name,
   Builder b(std::move(name));
   write(b);
   const Kernel kernel = b.finish();
+  Code code = *kernel.code();
+  // The lines of this file would tell a user nothing.
+  for (Site& site : code.sites) site.origin.clear();
   // A tree keeps its transfers, so they must not keep it.
-  Transfer made{kernel.code(), {}};
+  Transfer made{seal(std::move(code)), {}};
   for (const StorePtr& store : kernel.stores()) made.stores.push_back(store.get());
   return std::make_shared<const Transfer>(std::move(made));
 }
@@ -119,12 +123,12 @@ std::shared_ptr<const Transfer> transfer(Task task, const Part& part) {
   Ints what = part.entry;
   what.push_back(static_cast<int64_t>(task));
   return kept(*part.field.node->tree, {&part.field, what},
-              (reads ? "read_" : "write_") + part.field.name(),
+              (reads ? "read_" : "write_") + part.field.field_name,
               [&](Builder& b) { write_task(b, task, part); });
 }
 
 std::shared_ptr<const Transfer> copying(const Part& part, const Part& source) {
-  return built("copy_" + source.field.name(), [&](Builder& b) {
+  return built("copy_" + source.field.field_name, [&](Builder& b) {
     const Scalars to = scalars_of(b, part), from = scalars_of(b, source);
     b.for_active(Level(*source.field.node), [&](const Indices& at) {
       activate_unless_zero(b, part, from, *part.field.node, at);
@@ -145,6 +149,15 @@ std::shared_ptr<const Transfer> deactivation(const Node& node) {
                    [&](const Indices& at) { b.if_then(wanted, [&] { b.deactivate(level, at); }); });
     }
   });
+}
+
+void tidy(const Tree& tree) {
+  const auto has_dead = [](const Store& store) {
+    return store.kind == Store::Kind::kCount && store.held.defined() &&
+           store.held.data<const int32_t>()[kHasDead] != 0;
+  };
+  if (std::ranges::any_of(tree.stores, has_dead))
+    deactivation(tree.nodes.front())->run({scalar_tensor(false, DType::kBool)}, &Store::tensor);
 }
 
 }  // namespace plait::lang::levels

@@ -39,8 +39,10 @@ struct Transfer {
 std::shared_ptr<const Transfer> transfer(Task task, const Part& part);
 // (): as `kWriteAll`, from another field of that shape. It is not kept.
 std::shared_ptr<const Transfer> copying(const Part& part, const Part& source);
-// (`bool`): deactivates all that is within `node`, or if that is false, only compacts what a failed
-// kernel has left.
+// (`bool`): deactivates all that is within `node`, or if that is false, only compacts.
 std::shared_ptr<const Transfer> deactivation(const Node& node);
+
+// Compacts what a kernel left that failed after it had deactivated. No graph may be open.
+void tidy(const Tree& tree);
 
 }  // namespace plait::lang::levels

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "plait/core/error.h"
+#include "plait/core/storage.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/lang/code.h"
 #include "plait/graph/reserved.h"
+#include "plait/lang/levels/addressing.h"
 
 namespace plait::lang::levels {
 namespace {
@@ -14,11 +16,26 @@ namespace {
 // What one pool reserves at most, unless its level is given a capacity. A process has address space
 // for some two thousand such.
 constexpr double kMostPoolBytes = 0x1p36;
+// The same for a pool whose vast blocks are mostly inactive, as long lists are.
+constexpr double kMostThinPoolBytes = 0x1p40;
+// A graph, a session and a fork each reserve the pools again.
+constexpr double kCopies = 4;
+// Once one in so many slots has died, a search of them all costs little more than a list.
+constexpr int64_t kSlotsForListed = 8;
 
 double count_of(const Ints& extents) {
   double count = 1;
   for (const int64_t extent : extents) count *= static_cast<double>(extent);
   return count;
+}
+
+bool can_reserve(double bytes) {
+  try {
+    return bytes < 0x1p62 && Storage::reserve(static_cast<size_t>(bytes)) != nullptr;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kMemory) throw;
+    return false;
+  }
 }
 
 Tensor variable_for(const Store& store, const Graph& graph) {
@@ -80,7 +97,7 @@ const Node* Store::pointer() const {
 }
 
 Ints Store::block() const {
-  if (kind == Kind::kCount) return {2};
+  if (kind == Kind::kCount) return {kFirstDead + capacity_of(*node) / kSlotsForListed};
   if (kind == Kind::kOwners) return {};
   Ints extents = node->cells_in(pointer());
   extents.insert(extents.end(), element.begin(), element.end());
@@ -96,7 +113,11 @@ TensorType Store::type() const {
 }
 
 std::string Store::name() const {
-  if (kind == Kind::kField) return field_name;
+  // The field's own name would pass this off as its dense form.
+  if (kind == Kind::kField)
+    return field_name + (pointer() != nullptr        ? ".pool"
+                         : node->sparse() != nullptr ? ".cells"
+                                                     : "");
   const auto is_user = [&](const Node& user) {
     return user.entries == this || user.visits == this;
   };
@@ -122,12 +143,16 @@ int64_t capacity_of(const Node& pointer) {
   const Node* above = pointer.parent->pointer;
   double most = count_of(pointer.cells_in(above));
   if (above != nullptr) most *= static_cast<double>(capacity_of(*above));
+  double all_bytes = 0;
   for (const Store& store : pointer.tree->stores) {
     if (store.pointer() != &pointer) continue;
     const double bytes =
         count_of(store.block()) * store.dtype.word_bytes() / store.dtype.per_word();
-    most = std::min(most, kMostPoolBytes / bytes);
+    const bool is_thin = is_vast(store.block()) && !store.node->masks().empty();
+    most = std::min(most, (is_thin ? kMostThinPoolBytes : kMostPoolBytes) / bytes);
+    all_bytes += bytes;
   }
+  while (most > 1 && !can_reserve(most * all_bytes * kCopies)) most /= 2;
   return pointer.capacity = static_cast<int64_t>(std::clamp<double>(most, 1, kMostExtent - 1));
 }
 

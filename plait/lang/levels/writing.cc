@@ -91,6 +91,11 @@ Integer Pen::exchange(int array, const Integers& indices, Integer expected, Inte
                                 value.dtype())};
 }
 
+Integer Pen::load_atomically(int array, const Integers& indices) {
+  const Integer zero = constant(0, code_.arrays[array].dtype);
+  return exchange(array, indices, zero, zero);
+}
+
 void Pen::when(Integer condition, const Statements& body) {
   writer().when(condition.id, collect(body));
 }

@@ -71,6 +71,8 @@ class Pen {
   Integer load(int array, const Integers& indices = {});
   void store(int array, const Integers& indices, Integer value);
   Integer exchange(int array, const Integers& indices, Integer expected, Integer value);
+  // A plain load may miss what another turn has written, however long ago.
+  Integer load_atomically(int array, const Integers& indices);
 
   void when(Integer condition, const Statements& body);
   void repeat(const Statements& body);

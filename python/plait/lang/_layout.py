@@ -124,8 +124,7 @@ class Layout:
 
     def tidy(self) -> None:
         """Compacts what a kernel left that failed after it had deactivated."""
-        if any(store.has_dead_blocks() for store in self.part(0).stores()):
-            self.transfer(0, self.part(0).deactivation).run(np.array(False))
+        self.part(0).tidy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the active blocks take room. A copy has the same capacities, so the same tensors."""

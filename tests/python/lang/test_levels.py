@@ -497,3 +497,37 @@ def test_contended_deactivation_and_compaction_keep_every_survivor():
         expected = expected * (1 - dead) + 16 * born
         assert_same(x.to_numpy(), np.kron(expected, np.ones((2, 2), np.int32)))
         assert_same(cells_visited(block), np.sign(expected))
+
+
+@pytest.mark.parametrize("cells", [256, 2**33])
+def test_compaction_finds_few_or_many_dead_blocks_though_some_were_revived(device, cells):
+    x = ti.field(ti.i32)
+    block = ti.root.pointer(ti.ij, (256, 1), capacity=256)
+    if cells > 256:  # Their numbers need 64 bits.
+        block = block.pointer(ti.j, 2**13, capacity=256).pointer(ti.j, 2**12, capacity=256)
+    block.dense(ti.j, 2).place(x)
+    column = block.shape[1] - 1
+
+    @ti.kernel
+    def run(steps: ti.types.ndarray(), found: ti.types.ndarray()) -> ti.i32:
+        ti.loop_config(serialize=True)
+        for k in range(steps.shape[0]):
+            if steps[k] < 0:
+                ti.deactivate(block, [-steps[k], column])
+            else:
+                x[steps[k], 2 * column] += 1
+        blocks = 0
+        for i, j in block:
+            found[i] = x[i, 2 * j]
+            blocks += 1
+        return blocks
+
+    random, expected = np.random.default_rng(0), np.zeros(256, np.int32)
+    for count in [1, 5, 60, 3, 600, 0, 40]:
+        chosen = random.integers(1, 256, count)
+        steps = np.concatenate([random.integers(1, 256, 200), -chosen, chosen[::2], -chosen[::4]])
+        for step in steps:
+            expected[abs(step)] = 0 if step < 0 else expected[step] + 1
+        found = np.zeros(256, np.int32)
+        assert run(steps.astype(np.int32), found) == np.count_nonzero(expected)
+        assert_same(found, expected)

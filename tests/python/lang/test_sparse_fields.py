@@ -230,11 +230,11 @@ def test_memory_follows_the_active_blocks():
     assert resident_bytes() - before < 8 * MIB
 
 
-def test_too_little_address_space_is_a_memory_error():
+def test_too_little_address_space_lowers_a_capacity_that_was_not_given():
     program = """if True:
         import resource, plait.lang as ti
         resource.setrlimit(resource.RLIMIT_AS, (16 << 30, 16 << 30))
-        for capacity in (None, 100):
+        for capacity in (None, 1 << 20, 100):
             x = ti.field(ti.f32)
             ti.root.pointer(ti.ij, 1024, capacity).dense(ti.ij, 1024).place(x)
             try:
@@ -246,7 +246,92 @@ def test_too_little_address_space_is_a_memory_error():
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     )
-    assert "a smaller capacity needs less\n2.0\n" in done.stdout
+    assert done.stdout.startswith("2.0\ncannot reserve")
+    assert done.stdout.endswith("a smaller capacity needs less\n2.0\n")
+
+
+@pytest.mark.parametrize("inner", ["dynamic", "bitmasked", "pointer", "bitmasked lists"])
+def test_vast_blocks_cost_only_what_is_active_in_them(inner):
+    x = ti.field(ti.i32, name="x")
+    block = ti.root.pointer(ti.i, 100_000)
+    if inner == "bitmasked lists":
+        block.bitmasked(ti.i, 1).dynamic(ti.j, 1 << 20).place(x)
+    elif inner == "bitmasked":
+        block.bitmasked(ti.j, 1 << 10).dense(ti.j, 1 << 10).place(x)
+    else:
+        getattr(block, inner)(ti.j, 1 << 20).place(x)
+
+    @ti.kernel
+    def grow():
+        for i in range(200):
+            x[i, i % 3] = i
+
+    @ti.kernel
+    def thin():
+        for i in block:
+            if i % 2 == 0:
+                ti.deactivate(block, i)
+
+    @ti.kernel
+    def in_order() -> ti.i32:
+        result = 0
+        ti.loop_config(serialize=True)
+        for i, j in x:
+            result += x[i, j] * (j == i % 3)
+        return result
+
+    for warm_up in (thin, in_order, lambda: total(x), block.deactivate_all):
+        warm_up()
+    before = resident_bytes()
+    for _ in range(2):
+        grow()
+        thin()
+        assert total(x) == in_order() == 100**2
+    assert len(pickle.dumps(x)) < 2 * MIB
+    block.deactivate_all()
+    assert resident_bytes() - before < 64 * MIB
+    for i in range(200):
+        x[i, 2] = 1
+    assert total(x) == 200
+
+
+def test_long_lists_leave_room_for_many_blocks():
+    x = ti.field(ti.i32)
+    block = ti.root.pointer(ti.i, 1 << 21)
+    lists = block.dynamic(ti.j, 1 << 20, chunk_size=512)
+    lists.place(x)
+
+    @ti.kernel
+    def grow():
+        for i in range(20_000):
+            ti.append(lists, i * 100, 2)
+
+    grow()
+    assert total(x) == 40_000
+    block.deactivate_all()
+    assert total(x) == 0
+
+
+def test_no_variable_passes_for_the_dense_form():
+    x, y = ti.field(ti.f32, name="x"), ti.field(ti.f32, name="y")
+    block, _ = lay_out("pointer 32 32, dense 8 8", x)
+    lay_out("bitmasked 8 8", y)
+    ir = painting(x, block)
+    with ir.main_graph:
+        plait.output(total(y), "other")
+    session = plait.Session(ir)
+    for name, variable in [("x", "x.pool"), ("y", "y.cells")]:
+        assert not session.read(variable).any()
+        with raises((KeyError, ValueError), variable):
+            session.read(name)
+
+
+def test_a_full_pool_cites_no_line_of_plait():
+    x = ti.field(ti.f32, name="x")
+    ti.root.pointer(ti.i, 4, capacity=1).dense(ti.i, 2).place(x)
+    x[0] = 1
+    with raises(MemoryError, "^kernel write_x: cannot activate another block of x.pointer"):
+        x[7] = 1
 
 
 def painting(x, block):
