@@ -49,7 +49,7 @@ def torus(size: int) -> Program:
 
 
 def step_a_huge_grid(size: int) -> dict[str, float]:
-    """Every page is written. Blinkers fill the grid, so the count shows that each of them turned."""
+    """Every page is written. Blinkers fill the grid, so the count shows that each turned."""
     old, new = (ti.field(ti.types.quant.int(1, False), (size, size)) for _ in range(2))
 
     @ti.kernel

@@ -162,6 +162,13 @@ Tensor roll(const Operand& x, const Shape& shift, const Axes& axis) {
     const Dim& extent = x.shape()[along];
     // The indices that this makes negative count from the end.
     const Dim distance = shift[shift.size() == 1 ? 0 : i] % plait::max(extent, 1);
+    if (result.dtype().shares_words()) {
+      // A gather would move each element by itself, where slices move whole words.
+      const Dim cut = extent - distance;
+      result =
+          concat({slice(result, {cut}, {}, {}, along), slice(result, {}, {cut}, {}, along)}, along);
+      continue;
+    }
     result = index_select(result, arange(0, extent, DType::kInt64) - distance, along);
   }
   return result;

@@ -208,15 +208,25 @@ void Slicer::change_local(const Instruction& change, const Reach& reach) {
 void Slicer::repeat(const Instruction& loop, const Reach& reach) {
   constexpr int64_t kMostUnrolled = 128;
   const Dim begin = resolve(loop.begin), end = resolve(loop.end), count = end - begin;
-  if (varies(begin) || varies(end))
-    throw Obstacle{"it has an inner loop whose bounds differ from turn to turn"};
-  if (!count.is_static() || count > kMostUnrolled)
+  // A window that is cut off at the borders has a small bound.
+  constexpr int64_t kWidestWindow = 16;
+  int64_t most = count.is_static() ? count.value() : 1;
+  while (!count.is_static() && most <= kWidestWindow && !provably_at_most(count, most)) ++most;
+  if (most > (count.is_static() ? kMostUnrolled : kWidestWindow)) {
+    if (varies(begin) || varies(end))
+      throw Obstacle{
+          "it has an inner loop whose bounds differ from turn to turn, and may be far apart"};
     return repeat_at_run_time(loop, begin, end, reach);
-  for (int64_t turn = 0; turn < count; turn += loop.step) {
+  }
+  for (int64_t turn = 0; turn < most; turn += loop.step) {
     substitutes_[name_of(loop.variable)] = begin + turn;
     const Value* running =
-        loop.operands.empty() ? values_.constant(1, DType::kBool) : locals_.at(loop.operands[0].id);
-    branch(running, loop.body, {gates_.within(reach.lanes, values_.truth(running)), reach.tested});
+        values_.apply(kLess, {values_.constant(turn, DType::kInt64), value_of(count)});
+    if (!loop.operands.empty())
+      running = values_.apply(kAnd, {running, locals_.at(loop.operands[0].id)});
+    // Such bounds may be what keeps the turns apart.
+    const bool tested = reach.tested || varies(count);
+    branch(running, loop.body, {gates_.within(reach.lanes, values_.truth(running)), tested});
   }
 }
 

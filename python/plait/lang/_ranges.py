@@ -110,7 +110,9 @@ def loop_over(bounds: Sequence[tuple[Any, Any]]) -> Iterator[list[Expr]]:
     in_words = compilation.position.in_words
     compilation.position.serialize = compilation.position.in_words = False
     if in_words and not parallel:
-        raise CompilationError("`bit_vectorize` needs a loop at the top level, whose turns are parallel")
+        raise CompilationError(
+            "`bit_vectorize` needs a loop at the top level, whose turns are parallel"
+        )
     ids = [_as_bound(bound) for pair in bounds or [(0, 1)] for bound in pair]
     variables = compilation.builder.begin_for(ids, parallel, in_words)
     with compilation.block(parallel):

@@ -97,6 +97,13 @@ def test_ops(device, name):
     check(*CASES[name], device, count=2)
 
 
+@pytest.mark.parametrize("shift", [0, 1, -33, 701, 1000])
+def test_an_eager_roll(shift):
+    cells = noise(7, 701)
+    rolled = ops.roll(plait.tensor(cells, U1), (shift, shift), (0, 1))
+    np.testing.assert_array_equal(rolled.to_numpy(), np.roll(cells, shift, (0, 1)))
+
+
 def test_signed_bits_count_down(device):
     cells = -noise(9, 333)
     session = session_of(ops.sum, device, cells.shape, dtype=I1)
@@ -142,5 +149,5 @@ def test_the_demand_is_saved_with_the_graph(tmp_path):
                 run(plait.Session(loaded), noise(5, 99)), 1 - noise(5, 99)
             )
         else:
-            with pytest.raises(ti.CompilationError, match="subject.*computes in float32"):
+            with pytest.raises(ti.CompilationError, match=r"subject.*computes in float32"):
                 plait.Session(loaded)

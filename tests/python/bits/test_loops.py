@@ -150,6 +150,15 @@ def test_a_random_rule_of_radius_two(device, form):
     np.testing.assert_array_equal(result, rule[cells, count_around(cells, 2, "wrap")])
 
 
+@pytest.mark.parametrize("shape", [(9, 1024), SHAPE, (6, 17)])
+def test_a_window_that_is_cut_off_at_the_borders(device, shape):
+    body = life_with("around += x[a, b]")
+    body[3] = "    for a in range(ti.max(i - 1, 0), ti.min(i + 2, n)):"
+    body[4] = "        for b in range(ti.max(j - 1, 0), ti.min(j + 2, m)):"
+    cells = noise(*shape)
+    np.testing.assert_array_equal(after(body, cells), life_of(cells))
+
+
 def test_a_modulus_that_is_an_argument(device):
     cells = noise(*SHAPE)
     body = ["for i, j in x:", "    y[i, j] = x[i, (j - 1) % m] ^ (j % m == 7)"]
@@ -282,7 +291,7 @@ def test_an_obstacle_is_an_error_that_names_it(line):
     )
     kernel = sliced(["for i, j in x:", "    " + line], f=f)
     for _ in range(2):
-        with pytest.raises(ti.CompilationError, match="subject.*bit_vectorize") as caught:
+        with pytest.raises(ti.CompilationError, match=r"subject.*bit_vectorize") as caught:
             kernel(x, y)
         assert OBSTACLES[line] in str(caught.value)
     assert not y.to_numpy().any()
@@ -309,5 +318,5 @@ def test_the_demand_needs_a_parallel_loop():
 def test_arguments_that_overlap_are_an_obstacle():
     x = holding(noise(500), BIT, ti.ndarray)
     step = sliced(["for i in range(499):", "    y[i + 1] = x[i]"], ARRAYS)
-    with pytest.raises(ti.CompilationError, match="subject.*overlap"):
+    with pytest.raises(ti.CompilationError, match=r"subject.*overlap"):
         step(x, x)

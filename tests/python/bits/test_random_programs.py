@@ -125,17 +125,15 @@ class Program:
             say(f"{pick(self.variables)} {pick(['=', '+=', '|=', '-='])} {self.number(1)}")
         elif kind == "store":
             name = pick("yz")
-            say(
-                f"{name}[{self.targets[name]}] {pick(['=', '=', '^=', '|=', '&=', '+='])} {self.number(2)}"
-            )
+            operator = pick(["=", "=", "^=", "|=", "&=", "+="])
+            say(f"{name}[{self.targets[name]}] {operator} {self.number(2)}")
         elif kind == "total" and self.update in ("max", "min"):
             say(f"ti.atomic_{self.update}(total[None], {self.number(1)})")
         elif kind == "total":
             say(f"total[None] {self.update} {self.number(1)}")
         elif kind == "skip" and may_skip:
-            say(
-                f"if {self.condition(0)}: {pick(['continue', 'break' if self.counters else 'continue'])}"
-            )
+            test = self.condition(0)
+            say(f"if {test}: {pick(['continue', 'break' if self.counters else 'continue'])}")
         elif kind == "if":
             for branch in [f"if {self.condition(1)}:", f"elif {self.condition(0)}:", "else:"][
                 : pick([1, 2, 3])

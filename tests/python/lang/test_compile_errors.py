@@ -5,7 +5,6 @@ import textwrap
 import numpy as np
 import pytest
 
-import plait
 import plait.lang as ti
 
 SYNTAX, NAME, TYPE = ti.KernelSyntaxError, ti.KernelNameError, ti.KernelTypeError
