@@ -50,6 +50,12 @@ std::optional<Domain> Domain::of_range(Accesses& lowering, const Instruction& lo
   return domain;
 }
 
+Domain Domain::only(Share share) const {
+  Domain part = *this;
+  part.share_ = share;
+  return part;
+}
+
 Neighbours Domain::neighbours(const Code& code, const Instruction& loop) const {
   Ints shape = node_.shape;
   for (int axis = 0; axis < node_.rank(); ++axis) {
@@ -70,23 +76,27 @@ Pen::Turns Domain::cells(int axis) const {
 
 Pen::Turns Domain::tiles(int axis, int64_t tile) const {
   const auto [begin, end] = cells(axis);
+  if (share_ == Share::kWholeRows && axis == node_.rank() - 1)
+    return {((begin + (tile - 1)) / tile).as(DType::kInt32), (end / tile).as(DType::kInt32)};
   const Integer first = begin / tile;
   const Integer after = first.pen->select(begin < end, (end + (tile - 1)) / tile, first);
   return {first.as(DType::kInt32), after.as(DType::kInt32)};
 }
 
-std::optional<Pen::Turns> Domain::part_of(Integer number, int axis, int64_t tile) const {
+bool Domain::cuts(int axis, int64_t tile) const {
+  if (tile == 1 || (share_ == Share::kWholeRows && axis == node_.rank() - 1)) return false;
   const std::optional<Limits>& limits = limits_[axis];
-  const bool cuts_first = !limits || limits->begin % tile != 0;
-  const bool cuts_last = !limits || limits->end % tile != 0;
-  if (tile == 1 || (!cuts_first && !cuts_last)) return std::nullopt;
+  return !limits || limits->begin % tile != 0 || limits->end % tile != 0;
+}
+
+std::optional<Pen::Turns> Domain::part_of(Integer number, int axis, int64_t tile) const {
+  if (!cuts(axis, tile)) return std::nullopt;
   const auto [begin, end] = cells(axis);
   const Integer corner = number.as(DType::kInt64) * tile;
   const auto within = [&](Integer cell) {
     return (cell - corner).clamped(0, tile).as(DType::kInt32);
   };
-  return Pen::Turns{cuts_first ? within(begin) : number.like(0),
-                    cuts_last ? within(end) : number.like(tile)};
+  return Pen::Turns{within(begin), within(end)};
 }
 
 }  // namespace plait::lang::levels

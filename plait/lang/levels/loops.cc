@@ -13,8 +13,12 @@ namespace {
 using Access = Tiling::Access;
 using Parts = std::vector<std::optional<Pen::Turns>>;
 
-// Where a range cuts a tile, rows of up to so many cells run whole, under a condition.
-constexpr int64_t kMostMaskedColumns = 64;
+// Where a range cuts a tile, an axis of up to so many cells runs whole, under a condition. Constant
+// bounds make far better vector code.
+constexpr int64_t kMostMaskedCells = 1024;
+
+// With so many tiles along a row, a second copy of the body pays, to spare most the condition.
+constexpr int64_t kFewestTilesToSplit = 8;
 
 int64_t floor_remainder(int64_t a, int64_t b) { return (a % b + b) % b; }
 
@@ -31,10 +35,22 @@ class TiledLoop {
         tile_(tiling_.tile),
         last_(node_.rank() - 1) {}
 
+  bool gains() const {
+    return std::ranges::any_of(tiling_.accesses,
+                               [](const Access& access) { return access.tiled || access.marked; });
+  }
+  bool gains_by_splitting() const {
+    // `lowering_` knows these by their values, so would not know a copy's.
+    bool may_copy = true;
+    walk(std::as_const(loop_.body), [&](const Instruction& step) {
+      may_copy =
+          may_copy && step.opcode != Opcode::kConstant && lowering_.level_of(step) == nullptr;
+    });
+    return may_copy && domain_.cuts(last_, tile_[last_]) &&
+           node_.shape[last_] >= kFewestTilesToSplit * tile_[last_];
+  }
+
   void write() {
-    const auto gains = [](const Access& access) { return access.tiled || access.marked; };
-    if (domain_.is_range() && std::ranges::none_of(tiling_.accesses, gains))
-      return lowering_.lower(loop_);
     if (node_.pointer != nullptr) count_ = addressing_.count_of(*node_.pointer);
     for (const Node* level : {tiling_.tile_mask, tiling_.cell_mask}) {
       if (level != nullptr) masks_[level] = &mask_to_visit(*level);
@@ -80,17 +96,25 @@ class TiledLoop {
 
   // A loop over those of `extents` that are above 1, after `axes`. It keeps to any `parts` of them.
   void for_box(std::vector<Pen::Turns> axes, const Ints& extents, bool in_words,
-               const std::function<void(const Integers&)>& body, const Parts& parts = {}) {
+               const std::function<void(const Integers&)>& body, Parts parts = {}) {
+    parts.resize(extents.size());
     const size_t given = axes.size();
     for (size_t i = 0; i < extents.size(); ++i) {
       const Pen::Turns whole{pen_.constant(0), pen_.constant(extents[i])};
-      if (extents[i] > 1) axes.push_back(parts.empty() ? whole : parts[i].value_or(whole));
+      const bool is_cut = parts[i] && extents[i] > kMostMaskedCells;
+      if (extents[i] > 1) axes.push_back(is_cut ? *std::exchange(parts[i], {}) : whole);
     }
     const auto with_zeros = [&](Integers at) {
       for (size_t i = 0; i < extents.size(); ++i) {
         if (extents[i] == 1) at.insert(at.begin() + std::ptrdiff_t(given + i), pen_.constant(0));
       }
-      body(at);
+      std::optional<Integer> inside;
+      for (size_t i = 0; i < extents.size(); ++i) {
+        if (!parts[i]) continue;
+        const Integer own = (!(at[given + i] < parts[i]->begin)) & (at[given + i] < parts[i]->end);
+        inside = inside ? *inside & own : own;
+      }
+      inside ? pen_.when(*inside, [&] { body(at); }) : body(at);
     };
     pen_.for_each(axes, true, with_zeros, in_words);
   }
@@ -102,7 +126,8 @@ class TiledLoop {
       number_ = at;
       corner_.assign(at.size(), pen_.constant(0));
       for (int i = 0; i <= last_; ++i) parts_[i] = domain_.part_of(at[i], i, tile_[i]);
-      body();
+      if (domain_.share() != Domain::Share::kCutRows) return body();
+      pen_.when(parts_.back()->end - parts_.back()->begin < tile_[last_], body);
     });
   }
 
@@ -257,16 +282,12 @@ class TiledLoop {
   void write_row(const Integers& row) {
     cell_ = row;
     cell_.push_back(pen_.constant(0));
-    const std::optional<Pen::Turns>& part = parts_.back();
-    const bool is_masked = part && tile_.back() <= kMostMaskedColumns;
     const auto write_cell = [&](const Integers& column) {
       cell_.back() = column[0];
-      if (!is_masked) return write_body();
-      pen_.when((!(column[0] < part->begin)) & (column[0] < part->end), [&] { write_body(); });
+      write_body();
     };
     if (node_.kind != Node::Kind::kDynamic)
-      return for_box({}, {tile_[last_]}, loop_.in_words, write_cell,
-                     is_masked ? Parts() : Parts{part});
+      return for_box({}, {tile_[last_]}, loop_.in_words, write_cell, {parts_.back()});
     // Most of a list's cells are usually beyond its end.
     const Integer length = addressing_.length_of({&node_, in_block()}, slot_, *masks_.at(&node_));
     pen_.for_each({{pen_.constant(0), (length - corner_.back()).clamped(0, tile_.back())}}, true,
@@ -375,8 +396,11 @@ class TiledLoop {
           is_unsettled ? slot_of_cell(access, side, on_side) : slot_of_row(access, side);
       Integers at;
       for (int axis = 0; axis < last_; ++axis) {
-        at.push_back(sides(access, axis) == 1 ? index_in_block(access, axis)
-                                              : row_reached(access, axis) % block[axis]);
+        // Of a bare remainder, later passes would guess that it seldom wraps.
+        const Integer row = index_in_block(access, axis);
+        at.push_back(sides(access, axis) == 1
+                         ? row
+                         : pen_.select(row < block[axis], row, row - block[axis]) % block[axis]);
       }
       at.push_back(own_column);
       if (access.activates())
@@ -451,10 +475,20 @@ class TiledLoop {
 }  // namespace
 
 void lower_parallel_loop(Accesses& lowering, Instruction& loop) {
-  const Node* level = lowering.level_of(loop);
-  const std::optional<Domain> domain =
-      level != nullptr ? Domain(*level) : Domain::of_range(lowering, loop);
-  domain ? TiledLoop(lowering, loop, *domain).write() : lowering.lower(loop);
+  if (const Node* level = lowering.level_of(loop))
+    return TiledLoop(lowering, loop, Domain(*level)).write();
+  const std::optional<Domain> range = Domain::of_range(lowering, loop);
+  if (!range) return lowering.lower(loop);
+  TiledLoop all(lowering, loop, *range);
+  if (!all.gains()) return lowering.lower(loop);
+  if (!all.gains_by_splitting()) return all.write();
+  Pen& pen = lowering.addressing().pen();
+  Block twin = pen.collect([&] {
+    std::unordered_map<int, int> renamed;
+    pen.writer().copy({loop}, renamed);
+  });
+  TiledLoop(lowering, loop, range->only(Domain::Share::kWholeRows)).write();
+  TiledLoop(lowering, twin.front(), range->only(Domain::Share::kCutRows)).write();
 }
 
 }  // namespace plait::lang::levels

@@ -20,10 +20,15 @@ namespace plait::lang::levels {
 // has the shape of a field which it reaches (domains.cc).
 class Domain {
  public:
+  // Of a range's tiles, those whose rows it has whole, or the others.
+  enum class Share : uint8_t { kAll, kWholeRows, kCutRows };
+
   explicit Domain(const Node& level);
   // There is none unless the loop reaches a sparse field that has as many axes.
   static std::optional<Domain> of_range(Accesses& lowering, const Instruction& loop);
 
+  Domain only(Share share) const;
+  Share share() const { return share_; }
   const Node& node() const { return node_; }
   bool is_range() const { return !bounds_.empty(); }
   // What the loop's variable is for cell 0.
@@ -35,6 +40,8 @@ class Domain {
   // Of a range: the numbers of the tiles that it meets, along an axis on which they are `tile`
   // long.
   Pen::Turns tiles(int axis, int64_t tile) const;
+  // Whether it may have only some cells of such a tile.
+  bool cuts(int axis, int64_t tile) const;
   // The cells of such a tile that it has, unless that is sure to be all.
   std::optional<Pen::Turns> part_of(Integer number, int axis, int64_t tile) const;
 
@@ -50,6 +57,7 @@ class Domain {
   Ints origin_;
   std::vector<std::optional<Limits>> limits_;
   std::vector<Pen::Turns> bounds_;
+  Share share_ = Share::kAll;
 };
 
 // What such a loop does to stand-ins, and how it is to be cut.

@@ -24,6 +24,8 @@ def read(values, i, j):
         ("pointer 3 4, dense 4 40", "cpu"),
         ("pointer 3 4, dense 4 40", "reference:loops"),
         ("pointer 4 2, dense 3 80", "cpu"),
+        ("pointer 2 20, dense 6 8", "cpu"),
+        ("pointer 2 20, dense 6 8", "reference"),
         ("pointer 2 2, pointer 1 2, bitmasked 3 4, dense 2 10", "cpu"),
         ("bitmasked 4 16, dense 3 10", "cpu"),
         ("pointer 3, dense 4 160", "reference"),
@@ -73,6 +75,39 @@ def test_any_range_writes_activates_and_warns_cell_by_cell(
         for field, model in [(y, first), (z, second)]:
             assert_same(field.to_numpy(), model.values)
             assert_same(cells_visited(field) > 0, model.active[-1])
+
+
+def test_a_range_within_long_blocks():
+    x = ti.field(ti.i32)
+    block, _ = lay_out("pointer 10, dense 3000", x)
+
+    @ti.kernel
+    def add(begin: ti.i32, end: ti.i32):
+        for i in range(begin, end):
+            x[i] += i
+
+    expected = np.zeros(30_000, np.int32)
+    for begin, end in [(5, 9), (2999, 9001), (21_000, 24_000), (28_000, 27_000)]:
+        add(begin, end)
+        expected[begin:end] += np.arange(begin, end, dtype=np.int32)
+    assert_same(x.to_numpy(), expected)
+    assert np.flatnonzero(cells_visited(block)).tolist() == [0, 1, 2, 3, 7]
+
+
+def test_a_loop_over_active_cells_within_a_range():
+    x, y = ti.field(ti.i32), ti.field(ti.i32)
+    lay_out("pointer 8, dense 16", x)
+    lay_out("pointer 8, dense 2", y)
+    y[3] = 1
+
+    @ti.kernel
+    def count():
+        for i in range(1, 127):
+            for _j in y:
+                x[i] += 1
+
+    count()
+    assert x.to_numpy().tolist() == [0] + [2] * 126 + [0]
 
 
 @pytest.mark.parametrize("turns", [32, 100_000])
