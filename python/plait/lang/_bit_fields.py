@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from plait import _plait, ops
-from plait._errors import InvalidValueError
 from plait._plait import DType
 from plait._tensor import Tensor
 
@@ -20,7 +19,7 @@ from ._container import is_recording
 from ._dtypes import f64
 from ._field import field
 from ._kernel import Kernel
-from ._layout import as_index
+from ._layout import as_index, check_shape
 from ._places import Place
 from ._positions import Shape
 from ._ranges import loop_over
@@ -173,10 +172,7 @@ class Members:
         read: Callable[[Tensor], Tensor],
         write: Callable[[Tensor, Tensor], None],
     ) -> None:
-        if tuple(dense.shape) != self.shape + self.element:
-            raise InvalidValueError(
-                f"the field has shape {self.shape + self.element}, but the data has {dense.shape}"
-            )
+        check_shape(dense, self.shape + self.element)
         changed = self._as_in_session(read)
         changed.assign(dense)
         for words, copy in zip(self.words, changed.words, strict=True):

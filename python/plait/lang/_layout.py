@@ -155,6 +155,11 @@ def _restored(steps: list[_Step], contents: list[list[tuple[int, bytes]]]) -> La
     return layout
 
 
+def check_shape(dense: Tensor, shape: Shape) -> None:
+    if tuple(dense.shape) != shape:
+        raise InvalidValueError(f"the field has shape {shape}, but the data has {dense.shape}")
+
+
 class Cells(NamedTuple):
     """Where a sparse field's elements are. While a graph is open, reads and writes are recorded."""
 
@@ -253,10 +258,7 @@ class Cells(NamedTuple):
         write: Callable[[Tensor, Tensor], None],
     ) -> None:
         """As `assign`, in a session."""
-        if tuple(dense.shape) != self.shape + self.element:
-            raise InvalidValueError(
-                f"the field has shape {self.shape + self.element}, but the data has {dense.shape}"
-            )
+        check_shape(dense, self.shape + self.element)
         for own, copy in self._run_on(Task.write_all, dense, read):
             write(own, copy)
 
