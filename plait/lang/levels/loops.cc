@@ -4,18 +4,12 @@
 #include "plait/lang/levels/loops.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 namespace plait::lang::levels {
 namespace {
 
 using Access = Tiling::Access;
-using Parts = std::vector<std::optional<Pen::Turns>>;
-
-// Where a range cuts a tile, an axis of up to so many cells runs whole, under a condition. Constant
-// bounds make far better vector code.
-constexpr int64_t kMostMaskedCells = 1024;
 
 // With so many tiles along a row, a second copy of the body pays, to spare most the condition.
 constexpr int64_t kFewestTilesToSplit = 8;
@@ -33,7 +27,8 @@ class TiledLoop {
         node_(domain.node()),
         tiling_(lowering, loop, domain),
         tile_(tiling_.tile),
-        last_(node_.rank() - 1) {}
+        last_(node_.rank() - 1),
+        tiles_(addressing_, domain, tiling_) {}
 
   bool gains() const {
     return std::ranges::any_of(tiling_.accesses,
@@ -51,12 +46,9 @@ class TiledLoop {
   }
 
   void write() {
-    if (node_.pointer != nullptr) count_ = addressing_.count_of(*node_.pointer);
-    for (const Node* level : {tiling_.tile_mask, tiling_.cell_mask}) {
-      if (level != nullptr) masks_[level] = &mask_to_visit(*level);
-    }
+    tiles_.prepare();
     write_preparations();
-    for_tiles(loop_.in_words, [&] { write_cells(); });
+    tiles_.for_cells(loop_.in_words, [&] { write_body(); });
   }
 
  private:
@@ -65,97 +57,6 @@ class TiledLoop {
     Integer index;                   // Of a cell of the block that it reaches.
     std::optional<Integer> valid{};  // Whether that is in range, unless it must be.
   };
-
-  std::vector<Pen::Turns> slots() {
-    if (!count_) return {};
-    return {{pen_.constant(0), *count_}};
-  }
-
-  // As in Taichi, a loop does not visit the cells that it activates.
-  const Store& mask_to_visit(const Node& level) {
-    if (!tiling_.grows(level)) return *level.entries;
-    pen_.for_each(slots(), true, [&](const Integers& turn) {
-      const Slot slot = turn.empty() ? Slot() : turn[0] + 1;
-      pen_.for_each(pen_.turns_of(level.entries->block()), true, [&](const Integers& at) {
-        const Integer active = pen_.load(addressing_.array_of(*level.entries), with_slot(slot, at));
-        const int visits = addressing_.array_of(*level.visits);
-        const auto copy = [&] { pen_.store(visits, with_slot(slot, at), active); };
-        if (!is_vast(level.entries->block())) return copy();
-        pen_.when(!pen_.load(visits, with_slot(slot, at)).equals(active), copy);
-      });
-    });
-    return *level.visits;
-  }
-
-  // `at` counts within the block.
-  void if_visited(const Node* level, const Integers& at, const Pen::Statements& body) {
-    if (level == nullptr) return body();
-    pen_.when(addressing_.is_marked(Cell{&node_, at}.above(*level), slot_, *masks_.at(level)),
-              body);
-  }
-
-  // A loop over those of `extents` that are above 1, after `axes`. It keeps to any `parts` of them.
-  void for_box(std::vector<Pen::Turns> axes, const Ints& extents, bool in_words,
-               const std::function<void(const Integers&)>& body, Parts parts = {}) {
-    parts.resize(extents.size());
-    const size_t given = axes.size();
-    for (size_t i = 0; i < extents.size(); ++i) {
-      const Pen::Turns whole{pen_.constant(0), pen_.constant(extents[i])};
-      const bool is_cut = parts[i] && extents[i] > kMostMaskedCells;
-      if (extents[i] > 1) axes.push_back(is_cut ? *std::exchange(parts[i], {}) : whole);
-    }
-    const auto with_zeros = [&](Integers at) {
-      for (size_t i = 0; i < extents.size(); ++i) {
-        if (extents[i] == 1) at.insert(at.begin() + std::ptrdiff_t(given + i), pen_.constant(0));
-      }
-      std::optional<Integer> inside;
-      for (size_t i = 0; i < extents.size(); ++i) {
-        if (!parts[i]) continue;
-        const Integer own = (!(at[given + i] < parts[i]->begin)) & (at[given + i] < parts[i]->end);
-        inside = inside ? *inside & own : own;
-      }
-      inside ? pen_.when(*inside, [&] { body(at); }) : body(at);
-    };
-    pen_.for_each(axes, true, with_zeros, in_words);
-  }
-
-  void for_tiles_of_range(bool in_words, const Pen::Statements& body) {
-    std::vector<Pen::Turns> axes;
-    for (int i = 0; i <= last_; ++i) axes.push_back(domain_.tiles(i, tile_[i]));
-    for_box(axes, {}, in_words, [&](const Integers& at) {
-      number_ = at;
-      corner_.assign(at.size(), pen_.constant(0));
-      for (int i = 0; i <= last_; ++i) parts_[i] = domain_.part_of(at[i], i, tile_[i]);
-      if (domain_.share() != Domain::Share::kCutRows) return body();
-      pen_.when(parts_.back()->end - parts_.back()->begin < tile_[last_], body);
-    });
-  }
-
-  void for_tiles(bool in_words, const Pen::Statements& body) {
-    if (domain_.is_range()) return for_tiles_of_range(in_words, body);
-    const Node* pointer = node_.pointer;
-    Ints tiles = node_.cells_in(pointer);
-    for (int i = 0; i <= last_; ++i) tiles[i] /= tile_[i];
-    std::vector<Pen::Turns> outer = slots();
-    // The body may continue, so there must be a loop.
-    if (outer.empty() && std::ranges::max(tiles) == 1) outer = pen_.turns_of({1});
-    for_box(outer, tiles, in_words, [&](const Integers& at) {
-      number_.assign(at.end() - node_.rank(), at.end());
-      corner_.clear();
-      for (int i = 0; i <= last_; ++i) corner_.push_back(number_[i] * tile_[i]);
-      if (pointer != nullptr) slot_ = at[0] + 1;
-      if_visited(tiling_.tile_mask, corner_, [&] {
-        if (pointer == nullptr) return body();
-        const Integer owner = pen_.load(addressing_.array_of(*pointer->owners), {*slot_});
-        const Integers block = addressing_.cell_of(*pointer, owner).index;
-        for (int i = 0, own = 0; i <= last_; ++i) {
-          if (pointer->axes.contains(node_.axes[i]))
-            number_[i] = block[own++] * tiles[i] + number_[i];
-        }
-        body();
-      });
-    });
-  }
 
   bool may_leave(const Access& access, int axis, Shift shift) const {
     return !shift.wraps && !domain_.keeps_within(axis, shift.by, access.node().shape[axis]);
@@ -172,7 +73,7 @@ class TiledLoop {
 
   Integer tile_reached(const Access& access, int axis, int side) {
     const auto [by, wraps] = (*access.shifts)[axis];
-    const Integer number = number_[axis] + ((by - excess(access, axis)) / tile_[axis] + side);
+    const Integer number = at_.number[axis] + ((by - excess(access, axis)) / tile_[axis] + side);
     return wraps ? number % (node_.shape[axis] / tile_[axis]) : number;
   }
 
@@ -180,7 +81,8 @@ class TiledLoop {
     const Integer index = tile_reached(access, axis, side) * tile_[axis];
     const auto [by, wraps] = (*access.shifts)[axis];
     const Shift whole{by - excess(access, axis) + side * tile_[axis], wraps};
-    if (wraps || (!parts_[axis] && !may_leave(access, axis, whole))) return {index, std::nullopt};
+    if (wraps || (!at_.parts[axis] && !may_leave(access, axis, whole)))
+      return {index, std::nullopt};
     return {index, index.within(access.node().shape[axis])};
   }
 
@@ -190,7 +92,7 @@ class TiledLoop {
     return tile_reached(access, axis, 0) % tiles * tile_[axis];
   }
   Integer index_in_block(const Access& access, int axis) {
-    return corner_in_block(access, axis) + excess(access, axis) + cell_[axis];
+    return corner_in_block(access, axis) + excess(access, axis) + at_.cell[axis];
   }
 
   // The block that an access reaches, with `activates`, for writing.
@@ -200,7 +102,7 @@ class TiledLoop {
     Cell cell{&access.node(), {}};
     for (const Reach& axis : axes) cell.index.push_back(axis.index);
     const bool is_own = &pointer == node_.pointer && tiling_.is_covered(access, pointer);
-    Integer slot = is_own ? *slot_ : *addressing_.slot_of(cell, &pointer);
+    Integer slot = is_own ? *at_.slot : *addressing_.slot_of(cell, &pointer);
     for (const Reach& axis : axes) {
       if (axis.valid) slot = pen_.select(*axis.valid, slot, slot.like(access.activates() ? -1 : 0));
     }
@@ -214,7 +116,7 @@ class TiledLoop {
     if (axis > last_) return void(slot_for(access, axes, true));
     for (int side = 0; side < sides(access, axis); ++side) {
       Reach& reach = axes.emplace_back(reach_by_tile(access, axis, side));
-      if (const std::optional<Pen::Turns>& part = parts_[axis]) {
+      if (const std::optional<Pen::Turns>& part = at_.parts[axis]) {
         const int64_t cut = tile_[axis] - excess(access, axis);
         const Integer is_reached = side == 0 ? part->begin < cut : part->end.at_least(cut + 1);
         reach.valid = reach.valid ? *reach.valid & is_reached : is_reached;
@@ -237,8 +139,8 @@ class TiledLoop {
     for (int axis = 0; axis <= last_; ++axis) {
       const auto [by, wraps] = (*access.shifts)[axis];
       const int64_t extent = access.node().shape[axis];
-      const Integer corner = number_[axis] * tile_[axis] + by;
-      const std::optional<Pen::Turns>& part = parts_[axis];
+      const Integer corner = at_.number[axis] * tile_[axis] + by;
+      const std::optional<Pen::Turns>& part = at_.parts[axis];
       const Integer first = part ? corner + part->begin : corner;
       const Integer last = part ? corner + part->end - 1 : corner + (tile_[axis] - 1);
       if (!wraps) misses = misses | (first < 0) | last.at_least(extent);
@@ -263,54 +165,21 @@ class TiledLoop {
         misses.push_back(&access);
     }
     if (writes.empty() && misses.empty()) return;
-    for_tiles(false, [&] {
+    tiles_.for_tiles(false, [&] {
       for (const Access* access : misses) report_misses(*access);
       for (const Access* access : writes) activate_corners(*access, {});
     });
   }
 
-  // What the body adds to the start of the tile comes before its rows.
-  void write_cells() {
-    Block rows = pen_.collect([&] {
-      const auto write = [&](const Integers& row) { write_row(row); };
-      for_box({}, std::vector(tile_.begin(), tile_.end() - 1), loop_.in_words, write, parts_);
-    });
-    pen_.append(std::move(tile_start_));
-    pen_.append(std::move(rows));
-  }
-
-  void write_row(const Integers& row) {
-    cell_ = row;
-    cell_.push_back(pen_.constant(0));
-    const auto write_cell = [&](const Integers& column) {
-      cell_.back() = column[0];
-      write_body();
-    };
-    if (node_.kind != Node::Kind::kDynamic)
-      return for_box({}, {tile_[last_]}, loop_.in_words, write_cell, {parts_.back()});
-    // Most of a list's cells are usually beyond its end.
-    const Integer length = addressing_.length_of({&node_, in_block()}, slot_, *masks_.at(&node_));
-    pen_.for_each({{pen_.constant(0), (length - corner_.back()).clamped(0, tile_.back())}}, true,
-                  write_cell, loop_.in_words);
-  }
-
-  Integers in_block() const {
-    Integers index;
-    for (int i = 0; i <= last_; ++i) index.push_back(corner_[i] + cell_[i]);
-    return index;
-  }
-
   void write_body() {
     for (int i = 0; i <= last_; ++i)
-      pen_.writer().rename((number_[i] * tile_[i] + cell_[i] + domain_.origin(i)).id,
+      pen_.writer().rename((at_.number[i] * tile_[i] + at_.cell[i] + domain_.origin(i)).id,
                            loop_.results[i]);
-    if_visited(node_.kind == Node::Kind::kDynamic ? nullptr : tiling_.cell_mask, in_block(), [&] {
-      lowering_.lower(loop_.body, [&](Instruction& instruction) {
-        const Access* access = tiling_.find(instruction);
-        if (access == nullptr) return false;
-        access->tiled ? write_access(*access) : look_up(*access, instruction);
-        return true;
-      });
+    lowering_.lower(loop_.body, [&](Instruction& instruction) {
+      const Access* access = tiling_.find(instruction);
+      if (access == nullptr) return false;
+      access->tiled ? write_access(*access) : look_up(*access, instruction);
+      return true;
     });
   }
 
@@ -345,23 +214,22 @@ class TiledLoop {
     pen_.when(!in_range, [&] { lowering_.report(original, indices); });
   }
 
+  Integer slot_of_tile(const Access& access, const Ints& sides) {
+    return tiles_.at_start([&] {
+      std::vector<Reach> axes;
+      for (int i = 0; i <= last_; ++i)
+        axes.push_back(reach_by_tile(access, i, static_cast<int>(sides[i])));
+      return slot_for(access, axes, false);
+    });
+  }
+
   // Finds the blocks once for the tile, and has each row pick one. `chosen` has the sides so far.
   Integer slot_of_row(const Access& access, int last_side, const Ints& chosen = {}) {
     const auto axis = static_cast<int>(chosen.size());
-    Integer slot{};
-    if (axis == last_) {
-      pen_.into(tile_start_, true, [&] {
-        std::vector<Reach> axes;
-        for (int i = 0; i <= last_; ++i)
-          axes.push_back(
-              reach_by_tile(access, i, i < last_ ? static_cast<int>(chosen[i]) : last_side));
-        slot = slot_for(access, axes, false);
-      });
-      return slot;
-    }
     Ints longer = chosen;
-    longer.push_back(0);
-    slot = slot_of_row(access, last_side, longer);
+    longer.push_back(axis == last_ ? last_side : 0);
+    if (axis == last_) return slot_of_tile(access, longer);
+    const Integer slot = slot_of_row(access, last_side, longer);
     if (sides(access, axis) == 1) return slot;
     longer.back() = 1;
     const int64_t extent = access.node().cells_in(access.node().pointer)[axis];
@@ -413,7 +281,7 @@ class TiledLoop {
 
   Integer row_reached(const Access& access, int axis) {
     const auto [by, wraps] = (*access.shifts)[axis];
-    const Integer row = number_[axis] * tile_[axis] + cell_[axis] + by;
+    const Integer row = at_.number[axis] * tile_[axis] + at_.cell[axis] + by;
     return wraps ? row % node_.shape[axis] : row;
   }
 
@@ -461,15 +329,8 @@ class TiledLoop {
   const Tiling tiling_;
   const Ints& tile_;
   const int last_;  // Of the axes.
-  std::optional<Integer> count_;
-  std::map<const Node*, const Store*> masks_;
-
-  // Of the tile that is being written: its block's slot, its first cell within that block, its
-  // number along each axis of the field, and the present cell within it.
-  Slot slot_;
-  Integers corner_, number_, cell_;
-  Parts parts_ = Parts(node_.rank());  // What a range has of it.
-  Block tile_start_;
+  Tiles tiles_;
+  const Tiles::Position& at_ = tiles_.position();
 };
 
 }  // namespace

@@ -5,6 +5,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -106,6 +108,56 @@ class Tiling {
   std::unordered_map<const Instruction*, size_t> positions_;
   std::set<const Tree*> deactivated_, queried_;
   std::set<const Node*> unsettled_;
+};
+
+// Writes the loops over a domain's tiles, and over their cells (tiles.cc).
+class Tiles {
+ public:
+  // Along each axis, the cells of a tile that a range has, unless that is sure to be all.
+  using Parts = std::vector<std::optional<Pen::Turns>>;
+  struct Position {
+    Slot slot{};        // Of the tile's block.
+    Integers corner{};  // The tile's first cell within that block.
+    Integers number{};  // The tile's, along each axis of the field.
+    Parts parts{};
+    Integers cell{};  // Within the tile.
+  };
+
+  Tiles(Addressing& addressing, const Domain& domain, const Tiling& tiling);
+
+  // Fixes what is to be visited. It comes before any of the loops.
+  void prepare();
+  void for_tiles(bool in_words, const Pen::Statements& body);
+  void for_cells(bool in_words, const Pen::Statements& body);
+  // Of the body that is being written.
+  const Position& position() const { return at_; }
+
+  // Within `for_cells`, it computes a value once for the tile.
+  Integer at_start(const std::function<Integer()>& value);
+
+ private:
+  std::vector<Pen::Turns> slots();
+  const Store& mask_to_visit(const Node& level);
+  // `at` counts within the block.
+  void if_visited(const Node* level, const Integers& at, const Pen::Statements& body);
+  // A loop over those of `extents` that are above 1, after `axes`. It keeps to any `parts` of them.
+  void for_box(std::vector<Pen::Turns> axes, const Ints& extents, bool in_words,
+               const std::function<void(const Integers&)>& body, Parts parts = {});
+  // `turn` has any slot less 1, and the tile's number within the block.
+  void enter(const Integers& turn, const Pen::Statements& body);
+  void for_row(const Integers& row, bool in_words, const Pen::Statements& body);
+
+  Addressing& addressing_;
+  Pen& pen_;
+  const Domain& domain_;
+  const Node& node_;
+  const Tiling& tiling_;
+  const Ints& tile_;
+  Ints tiles_;  // In a block, along each axis.
+  std::optional<Integer> count_;
+  std::map<const Node*, const Store*> masks_;
+  Position at_;
+  Block start_;
 };
 
 // Any parallel loop at the top level.

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "plait/core/error.h"
-#include "plait/graph/lang/messages.h"
+#include "plait/core/strings.h"
 #include "plait/lang/levels/loops.h"
 
 namespace plait::lang::levels {
@@ -175,8 +175,8 @@ void Tiling::require_words(const Code& code) const {
         cells.cells_in(level.parent).back() == 1) {
       return;
     }
-    fail(ErrorKind::kCompilation, heading(code, ""),
-         "a loop with `bit_vectorize` cannot run in whole words, because each cell of the level ",
+    fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
+         ": a loop with `bit_vectorize` cannot run in whole words, because each cell of the level ",
          level.name(),
          " is active on its own: put a dense level beneath it, whose rows fill words");
   };
