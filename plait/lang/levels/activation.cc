@@ -129,7 +129,7 @@ void Addressing::unlink(const Node& pointer, const Integers& entry) {
     clear(pointer, Integers(pointer.rank(), pen_.constant(0)),
           slot.clamped(0, capacity_of(pointer)));
     const int count = array_of(*pointer.count);
-    const Integer tally = pen_.constant(kHasDead);
+    const Integer tally = pen_.constant(kDead);
     const Integer has_killed = pen_.exchange(table, entry, slot, -slot).equals(slot);
     // Once the list has overflowed, the number no longer matters.
     const int64_t room = pointer.count->block()[0] - kFirstDead;

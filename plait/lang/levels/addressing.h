@@ -12,7 +12,7 @@
 
 namespace plait::lang::levels {
 
-// A pointer's `count` has in `kHasDead` how many blocks have been deactivated since it was
+// A pointer's `count` has in `kDead` how many blocks have been deactivated since it was
 // compacted. From this entry on it lists their slots, as far as there is room.
 inline constexpr int kFirstDead = 2;
 

@@ -12,7 +12,7 @@ void Addressing::compact(const Node& pointer) {
   const Integer zero = pen_.constant(0), nobody = pen_.constant(0, pointer.owners->dtype);
   const Integer end = count_of(pointer) + 1;
 
-  const Integer dead = pen_.load(count, {pen_.constant(kHasDead)});
+  const Integer dead = pen_.load(count, {pen_.constant(kDead)});
   const int64_t room = pointer.count->block()[0] - kFirstDead;
 
   pen_.when(dead.at_least(1), [&] {
@@ -51,7 +51,7 @@ void Addressing::compact(const Node& pointer) {
       });
     });
     pen_.store(count, {pen_.constant(kInUse)}, pen_.load(live));
-    pen_.for_each({{pen_.constant(kHasDead), dead.clamped(0, room) + kFirstDead}}, false,
+    pen_.for_each({{pen_.constant(kDead), dead.clamped(0, room) + kFirstDead}}, false,
                   [&](const Integers& entry) { pen_.store(count, entry, zero); });
   });
 

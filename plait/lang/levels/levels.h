@@ -38,9 +38,10 @@ class Level {
   // With an axis of -1, it is the next.
   Level dynamic(int64_t extent, int64_t axis = -1) const;
 
-  // A field of zeros, whose name is that of its variable in a graph. Each cell holds an `element`
-  // of that shape. `offset` is what messages call the first index of each axis. A kernel that
-  // deactivates knows only the fields that were placed before it was finished.
+  // A field of zeros. Its variable in a graph is `name.pool`, or `name.cells` beneath no pointer.
+  // Each cell holds an `element` of that shape. `offset` is what messages call the first index of
+  // each axis. A kernel that deactivates knows only the fields that were placed before it was
+  // finished.
   Field place(std::string name, DType dtype, Ints element = {}, Ints offset = {}) const;
 
   const Ints& shape() const { return node_->shape; }

@@ -154,7 +154,7 @@ std::shared_ptr<const Transfer> deactivation(const Node& node) {
 void tidy(const Tree& tree) {
   const auto has_dead = [](const Store& store) {
     return store.kind == Store::Kind::kCount && store.held.defined() &&
-           store.held.data<const int32_t>()[kHasDead] != 0;
+           store.held.data<const int32_t>()[kDead] != 0;
   };
   if (std::ranges::any_of(tree.stores, has_dead))
     deactivation(tree.nodes.front())->run({scalar_tensor(false, DType::kBool)}, &Store::tensor);

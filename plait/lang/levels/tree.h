@@ -29,7 +29,7 @@ struct Transfer;
 struct Tree;
 
 // The entries of a pointer's `count`.
-inline constexpr int kInUse = 0, kHasDead = 1;
+inline constexpr int kInUse = 0, kDead = 1;
 
 struct Node {
   enum class Kind : uint8_t { kDense, kBitmasked, kPointer, kDynamic };
