@@ -59,8 +59,8 @@ TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
   const std::vector<passes::Target> targets = {{"cpu", &open_device("cpu")}};
   // The first two get no kernel from this device. Only what runs at once leads to the others, which
   // tests/runtime covers.
-  std::set<std::string> reached = {"Blank", "BoundKernel", "Strided", "StridedInplace",
-                                   "KernelOnMemory"};
+  std::set<std::string> reached = {"Blank",          "BoundKernel",    "Strided",
+                                   "StridedInplace", "KernelOnMemory", "CastAndReduce"};
   for (const passes::Step& step : passes::compile(program.ir.main_graph(), targets).steps) {
     if (step.region == nullptr) continue;
     for (const Node& node : step.region->nodes()) reached.insert(node.op->name());

@@ -81,6 +81,17 @@ TEST(Eager, TellsDTypesOfOneWidthApart) {
   }
 }
 
+TEST(Eager, TellsReductionsOfCastsApart) {
+  const Tensor x = tensor<int8_t>({100, 0, 100, -2});
+  for (int turn = 0; turn < 2; ++turn) {
+    EXPECT_EQ(ops::sum(x).item<double>(), 198);
+    EXPECT_EQ(ops::count_nonzero(x).item<double>(), 3);
+    EXPECT_EQ(ops::mean(x).item<double>(), 49.5);
+    EXPECT_EQ(ops::any(x).item<double>(), 1);
+    EXPECT_EQ(ops::all(x).item<double>(), 0);
+  }
+}
+
 TEST(Eager, TellsAttributesApart) {
   const Tensor x = tensor<int64_t>({1, 2, 3, 4}, {2, 2});
   const Tensor at = tensor<int64_t>({1, 1}, {1, 2});
