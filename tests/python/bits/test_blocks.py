@@ -107,3 +107,23 @@ def test_a_loop_over_a_range_finds_its_blocks_as_it_goes(block):
     loop = LIFE.replace("in x:", "in ti.ndrange((1, x.shape[0] - 1), (1, x.shape[1] - 1)):")
     kernel_of(DEMAND + loop + "    if alive: y[i, j] = 1", FIELDS, OFFSETS=OFFSETS)(x, y)
     assert np.array_equal(y.to_numpy(), life_of(cells))
+
+
+@pytest.mark.parametrize("loop", ["x", "ti.ndrange(*x.shape)"])
+@pytest.mark.parametrize("edge", ["wrap", "clip"])
+def test_neighbours_that_wrap_or_are_clamped(block, edge, loop):
+    x, y = fields(2, *block)
+    random = np.random.default_rng(block)
+    kept = random.random((4, 4)) < 0.7
+    kept[::3, ::3] = True
+    active = np.kron(kept, np.ones((block[0], 32 * block[1]), np.uint8))
+    cells = noise(*x.shape).astype(np.uint8) & active
+    x.from_numpy(cells)
+    index = {"wrap": "({} + {}) % {}", "clip": "min(max({} + {}, 0), {} - 1)"}[edge]
+    terms, expected = [], np.zeros_like(cells)
+    for di, dj in random.integers(-3, 4, (3, 2)):
+        terms.append(f"x[{index.format('i', di, x.shape[0])}, {index.format('j', dj, x.shape[1])}]")
+        rows = cells.take(np.arange(x.shape[0]) + di, 0, mode=edge)
+        expected += rows.take(np.arange(x.shape[1]) + dj, 1, mode=edge)
+    kernel_of(f"for i, j in {loop}:\n    y[i, j] = {' + '.join(terms)} == 1", FIELDS)(x, y)
+    assert np.array_equal(y.to_numpy(), (expected == 1) & (active if loop == "x" else 1))
