@@ -46,7 +46,10 @@ def zeros(shape: Shape, dtype: DType, name: str) -> Tensor:
     if tracing.current is None:
         return _plait.lasting_zeros(shape, dtype, name)
     # Of a NumPy array, `compile` can tell whether it outlives the call.
-    return _plait.make_lasting(_plait.share(np.zeros(shape, dtype.dtype)), name)
+    if not dtype.is_packed:
+        return _plait.make_lasting(_plait.share(np.zeros(shape, dtype.dtype)), name)
+    memory = np.zeros(int(_plait.lasting_zeros(shape, dtype, name).nbytes), np.uint8)
+    return _plait.make_lasting(_plait.from_bytes(_plait.share(memory), shape, dtype), name)
 
 
 def is_recording() -> bool:

@@ -299,3 +299,24 @@ def placed(field, count, max_num_bits=32):
 def test_mistakes(mistake, message):
     with pytest.raises(plait.Error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("make", [ti.field, ti.ndarray])
+@pytest.mark.parametrize("bits", [1, 3, 7, 12])
+def test_a_compiled_function_makes_packed_arrays_of_its_own(make, bits):
+    @ti.kernel
+    def add(
+        given: ti.types.ndarray(), sums: ti.template() if make is ti.field else ti.types.ndarray()
+    ):
+        for i in given:
+            sums[i] += given[i]
+
+    @plait.compile
+    def wrapped(given):
+        sums = make(quant.int(bits, False), 37)
+        add(given, sums)
+        return plait.ops.cast(sums.tensor, plait.int32)
+
+    values = np.arange(37, dtype=np.int32) * 131
+    for _ in range(2):
+        assert np.array_equal(wrapped(plait.tensor(values)).numpy(), values % 2**bits)
