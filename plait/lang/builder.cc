@@ -231,10 +231,7 @@ void Builder::for_active(const Level& level,
 }
 
 std::vector<int> Builder::values_of(const std::vector<Expr>& indices) const {
-  std::vector<int> values;
-  for (const Expr& index : indices)
-    values.push_back(Operations(builder_).value(index, index.dtype()));
-  return values;
+  return Operations(builder_).values(indices);
 }
 
 Expr Builder::is_active(const Level& level, const std::vector<Expr>& cell) {

@@ -61,6 +61,13 @@ class Operations {
     return builder_->cast(x.value_, dtype);
   }
 
+  // Each in its own dtype.
+  std::vector<int> values(const std::vector<Expr>& operands) const {
+    std::vector<int> positions;
+    for (const Expr& x : operands) positions.push_back(value(x, x.dtype()));
+    return positions;
+  }
+
   // The arguments of `CodeBuilder::print` and `CodeBuilder::fail`.
   struct Message {
     std::vector<std::string> texts{""}, formats{};

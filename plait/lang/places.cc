@@ -115,10 +115,7 @@ Expr Grid::extent(int axis) const {
 }
 
 Place Grid::at(const std::vector<Expr>& indices, std::source_location location) const {
-  std::vector<int> values;
-  for (const Expr& index : indices)
-    values.push_back(Operations(builder_).value(index, index.dtype()));
-  return {builder_, array_, std::move(values), origin_at(location)};
+  return {builder_, array_, Operations(builder_).values(indices), origin_at(location)};
 }
 
 }  // namespace plait::lang

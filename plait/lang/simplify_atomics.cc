@@ -9,6 +9,24 @@
 namespace plait::lang {
 namespace {
 
+// What the atomic makes of the element `old`.
+int updated(Writer& out, const Instruction& atomic, int old, DType dtype) {
+  const DType wide = dtype.arithmetic();
+  const int before = out.cast(old, wide), operand = out.cast(atomic.operands.back(), wide);
+  if (!is_exchange(atomic)) return out.cast(out.apply(atomic.op, {before, operand}), dtype);
+  const auto bits = [&](int value) {
+    if (!dtype.is_packed()) return value;
+    const int code = out.new_value(qint(dtype.bits(), false));
+    out.emit({.opcode = Opcode::kScalar,
+              .results = {code},
+              .operands = {value},
+              .op = ScalarOp::kBitcast});
+    return out.cast(code, dtype.code());
+  };
+  const int same = out.apply(ScalarOp::kEqual, {bits(old), bits(atomic.operands.end()[-2])});
+  return out.cast(out.apply(ScalarOp::kSelect, {same, operand, before}), dtype);
+}
+
 class Settlement {
  public:
   explicit Settlement(Code& code)
@@ -76,40 +94,11 @@ class Settlement {
     return op == atomic.op;
   }
 
-  // What the atomic makes of the element `old`.
-  static int updated(Writer& out, const Instruction& atomic, int old, DType dtype) {
-    const DType wide = dtype.arithmetic();
-    const int before = out.cast(old, wide), operand = out.cast(atomic.operands.back(), wide);
-    if (!is_exchange(atomic)) return out.cast(out.apply(atomic.op, {before, operand}), dtype);
-    const auto bits = [&](int value) {
-      if (!dtype.is_packed()) return value;
-      const int code = out.new_value(qint(dtype.bits(), false));
-      out.emit({.opcode = Opcode::kScalar,
-                .results = {code},
-                .operands = {value},
-                .op = ScalarOp::kBitcast});
-      return out.cast(code, dtype.code());
-    };
-    const int same = out.apply(ScalarOp::kEqual, {bits(old), bits(atomic.operands.end()[-2])});
-    return out.cast(out.apply(ScalarOp::kSelect, {same, operand, before}), dtype);
-  }
-
   void settle(Block& body) {
     // An instruction keeps its address until it has been offered.
     rewrite(code_, body, [&](Instruction& atomic, Writer& out) {
       if (atomic.opcode != Opcode::kAtomic || plain_.erase(&atomic) == 0) return false;
-      const DType dtype = code_.arrays[atomic.array].dtype;
-      Instruction load = atomic;
-      load.opcode = Opcode::kLoad;
-      load.operands.resize(code_.arrays[atomic.array].rank());
-      if (load.results.empty()) load.results = {out.new_value(dtype)};
-      const int old = load.results[0];
-      out.emit(std::move(load));
-      const int next = updated(out, atomic, old, dtype);
-      atomic.operands.resize(code_.arrays[atomic.array].rank());
-      atomic.operands.push_back(next);
-      atomic.opcode = Opcode::kStore;
-      atomic.results.clear();
+      make_plain(code_, atomic, out);
       return false;
     });
   }
@@ -121,6 +110,21 @@ class Settlement {
 };
 
 }  // namespace
+
+void make_plain(const Code& code, Instruction& atomic, Writer& out) {
+  const DType dtype = code.arrays[atomic.array].dtype;
+  Instruction load = atomic;
+  load.opcode = Opcode::kLoad;
+  load.operands.resize(code.arrays[atomic.array].rank());
+  if (load.results.empty()) load.results = {out.new_value(dtype)};
+  const int old = load.results[0];
+  out.emit(std::move(load));
+  const int next = updated(out, atomic, old, dtype);
+  atomic.operands.resize(code.arrays[atomic.array].rank());
+  atomic.operands.push_back(next);
+  atomic.opcode = Opcode::kStore;
+  atomic.results.clear();
+}
 
 void settle_atomics(Code& code) {
   Settlement settlement(code);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "plait/graph/lang/binding.h"
+#include "plait/lang/rewriting.h"
 
 namespace plait::lang {
 
@@ -34,5 +35,8 @@ bool unroll_loops(Code& code);
 void propagate(Code& code, std::span<const Binding> bindings, const std::map<int, Scalar>& known);
 // Removes all that no operand, message or report depends on. A loop that may never end stays.
 void remove_dead_code(Code& code);
+
+// Writes a load and the arithmetic of `atomic`, and turns that into the store which follows them.
+void make_plain(const Code& code, Instruction& atomic, Writer& out);
 
 }  // namespace plait::lang

@@ -147,14 +147,7 @@ class Splitter {
     auto [code, bindings] = excerpt(code_, bindings_, std::move(body));
     // A parallel loop is as simple as it was, and has to stay the last instruction.
     if (!part.parallel) code = simplify(std::move(code), bindings);
-    if (part.parallel && turns_meet_through_overlap(code, bindings))
-      walk(code.body, [&](Instruction& loop) {
-        if (loop.in_words)
-          fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
-               ": a loop with `bit_vectorize` cannot run in whole words, because its arguments "
-               "overlap");
-        loop.parallel = false;
-      });
+    if (part.parallel && turns_meet_through_overlap(code, bindings)) run_in_order(code);
     BoundCode stage{std::make_shared<const Code>(std::move(code)), std::move(bindings)};
     stage.bindings.resize(stage.code->arrays.size());
     if (!stage.written().empty() || must_run(*stage.code))
@@ -179,6 +172,18 @@ class Splitter {
 
 Stages split_stages(const BoundCode& bound, int operand_count) {
   return Splitter(bound, operand_count).run();
+}
+
+void run_in_order(Code& code) {
+  walk(code.body, [&](Instruction& loop) {
+    if (loop.in_words) refuse_words(code, "its arguments overlap");
+    loop.parallel = false;
+  });
+}
+
+void refuse_words(const Code& code, std::string_view reason) {
+  fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
+       ": a loop with `bit_vectorize` cannot run in whole words, because ", reason);
 }
 
 bool must_run(const Code& code) {

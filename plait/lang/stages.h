@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "plait/graph/lang/binding.h"
@@ -30,6 +31,12 @@ Excerpt excerpt(const Code& whole, const std::vector<Binding>& bindings, Block b
 // Of code that ends in a parallel loop: whether one turn may touch what another writes, through a
 // second array that overlaps the first. Such a loop runs in order.
 bool turns_meet_through_overlap(const Code& code, std::span<const Binding> bindings);
+
+// Makes every loop serial, because arguments overlap. Throws if one demands whole words.
+void run_in_order(Code& code);
+
+// Throws, because a loop of `code` demands whole words, and cannot have them for this reason.
+[[noreturn]] void refuse_words(const Code& code, std::string_view reason);
 
 // Whether running the code matters even if nothing reads what it writes: it may print, fail or
 // never end.

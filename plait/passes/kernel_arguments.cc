@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "plait/lang/nodes.h"
+#include "plait/lang/stages.h"
 #include "plait/ops/ops.h"
 
 namespace plait::passes {
@@ -161,13 +162,7 @@ class Binder {
                            .dtype = parts.front().dtype(),
                            .extents = {lang::kAnyExtent}});
     // Nothing tells which turns meet, so all run in order.
-    lang::walk(code.body, [&](lang::Instruction& loop) {
-      if (loop.in_words)
-        fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
-             ": a loop with `bit_vectorize` cannot run in whole words, because its arguments "
-             "overlap");
-      loop.parallel = false;
-    });
+    lang::run_in_order(code);
     access_through_tables(code, code.body, tables, flat);
     for (lang::Function& function : code.functions)
       access_through_tables(code, function.body, tables, flat);

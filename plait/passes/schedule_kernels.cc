@@ -11,6 +11,7 @@
 #include "plait/codegen/schedule.h"
 #include "plait/codegen/tiles/templates.h"
 #include "plait/graph/lang/code.h"
+#include "plait/lang/stages.h"
 
 namespace plait::passes {
 namespace {
@@ -60,8 +61,7 @@ void slice(Step& step, loops::Kernel& kernel) {
   if (!slicing.demanded) return;
   // Only a stage that is lowered whole has such a loop.
   const lang::Code& code = *step.region->nodes().back().attributes.get<lang::CodePtr>("code");
-  fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
-       ": a loop with `bit_vectorize` cannot run in whole words, because ", slicing.obstacle);
+  lang::refuse_words(code, slicing.obstacle);
 }
 
 class KernelScheduler {

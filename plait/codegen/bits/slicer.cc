@@ -236,8 +236,7 @@ void Slicer::repeat_at_run_time(const Instruction& loop, const Dim& begin, const
   if (!loop.operands.empty()) throw Obstacle{"it has a long inner loop that may break"};
   std::map<int, int> widths;
   loops::walk(loop.body, [&](const Instruction& step) {
-    const bool writes = step.buffer >= 0 && step.opcode != Opcode::kLoad;
-    if (writes && holds_cells(step.buffer))
+    if (writes(step) && holds_cells(step.buffer))
       throw Obstacle{"it changes a local array in a long inner loop"};
     const auto local = changes_local(step) ? locals_.find(step.operands[0].id) : locals_.end();
     if (local == locals_.end()) return;

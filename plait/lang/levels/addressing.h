@@ -16,6 +16,8 @@ namespace plait::lang::levels {
 // compacted. From this entry on it lists their slots, as far as there is room.
 inline constexpr int kFirstDead = 2;
 
+// Their product, which may be beyond any integer.
+double count_cells(const Ints& extents);
 // Whether a loop over so many entries had better not write them all. Pages that it spares take no
 // memory.
 bool is_vast(const Ints& extents);

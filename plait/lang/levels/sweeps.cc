@@ -54,10 +54,11 @@ std::vector<const Node*> guards_in(const Node& node) {
 
 }  // namespace
 
-bool is_vast(const Ints& extents) {
-  return std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>()) >
-         kMostPlainEntries;
+double count_cells(const Ints& extents) {
+  return std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>());
 }
+
+bool is_vast(const Ints& extents) { return count_cells(extents) > kMostPlainEntries; }
 
 void Addressing::sweep(const Node& node, const Integers& index, const Slot& slot,
                        const Sweep& visit) {

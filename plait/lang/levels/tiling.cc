@@ -3,9 +3,10 @@
 #include <numeric>
 #include <utility>
 
-#include "plait/core/error.h"
 #include "plait/core/strings.h"
 #include "plait/lang/levels/loops.h"
+#include "plait/lang/simplify_passes.h"
+#include "plait/lang/stages.h"
 
 namespace plait::lang::levels {
 namespace {
@@ -16,10 +17,6 @@ using Kind = StandIn::Kind;
 constexpr double kFewestCells = 16;
 // Nor would shorter rows repay the saving of marks, but for bits.
 constexpr int64_t kFewestColumns = 8;
-
-double cells_of(const Ints& extents) {
-  return std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>());
-}
 
 // The dependence test further down cannot see this, where addresses hold slots from a table.
 void demote_atomics(Accesses& lowering, Instruction& loop, const Neighbours& neighbours) {
@@ -44,19 +41,10 @@ void demote_atomics(Accesses& lowering, Instruction& loop, const Neighbours& nei
   rewrite(code, loop.body, [&](Instruction& atomic, Writer& out) {
     if (atomic.opcode != Opcode::kAtomic || is_exchange(atomic) || !is_shared_write(atomic))
       return false;
-    const DType dtype = code.arrays[atomic.array].dtype, wide = dtype.arithmetic();
+    const DType dtype = code.arrays[atomic.array].dtype;
     const std::set<std::optional<Shifts>>& cells = writes[memory_of(atomic.array)];
     if (cells.size() > 1 || !*cells.begin() || dtype.is_packed()) return false;
-    Instruction load = atomic;
-    load.opcode = Opcode::kLoad;
-    load.operands.pop_back();
-    if (load.results.empty()) load.results = {out.new_value(dtype)};
-    const int old = load.results[0];
-    out.emit(std::move(load));
-    int& operand = atomic.operands.back();
-    operand = out.cast(out.apply(atomic.op, {out.cast(old, wide), out.cast(operand, wide)}), dtype);
-    atomic.opcode = Opcode::kStore;
-    atomic.results.clear();
+    make_plain(code, atomic, out);
     return false;
   });
 }
@@ -120,7 +108,7 @@ Tiling::Tiling(Accesses& lowering, Instruction& loop, const Domain& domain) : no
 void Tiling::choose_tile(const Accesses& lowering) {
   tile = node_.cells_in(node_.pointer);
   for (const Node* level : node_.masks()) {
-    if (cells_of(node_.cells_in(level)) >= kFewestCells) {
+    if (count_cells(node_.cells_in(level)) >= kFewestCells) {
       tile = node_.cells_in(tile_mask = level);
       break;
     }
@@ -136,7 +124,7 @@ void Tiling::choose_tile(const Accesses& lowering) {
     if (access.activates() && barrier != nullptr && !is_covered(access, *barrier)) continue;
     Ints common = target.cells_in(target.pointer);
     for (size_t i = 0; i < tile.size(); ++i) common[i] = std::gcd(common[i], tile[i]);
-    access.tiled = cells_of(common) >= std::min(kFewestCells, cells_of(tile));
+    access.tiled = count_cells(common) >= std::min(kFewestCells, count_cells(tile));
     if (access.tiled) tile = std::move(common);
   }
 }
@@ -155,7 +143,7 @@ void Tiling::fit_marks(const Accesses& lowering) {
     for (size_t i = 0; i < tile.size(); ++i) common[i] = std::gcd(common[i], tile[i]);
     const bool is_bit = access.stand_in->field->dtype.bits() == 1;
     if (is_bit ? common.back() == 1
-               : common.back() < kFewestColumns || cells_of(common) < kFewestCells) {
+               : common.back() < kFewestColumns || count_cells(common) < kFewestCells) {
       continue;
     }
     tile = std::move(common);
@@ -175,10 +163,9 @@ void Tiling::require_words(const Code& code) const {
         cells.cells_in(level.parent).back() == 1) {
       return;
     }
-    fail(ErrorKind::kCompilation, "kernel ", quote(code.name),
-         ": a loop with `bit_vectorize` cannot run in whole words, because each cell of the level ",
-         level.name(),
-         " is active on its own: put a dense level beneath it, whose rows fill words");
+    refuse_words(code,
+                 cat("each cell of the level ", level.name(),
+                     " is active on its own: put a dense level beneath it, whose rows fill words"));
   };
   if (cell_mask != nullptr) check(node_, *cell_mask);
   for (const Access& access : accesses) {

@@ -23,12 +23,6 @@ constexpr double kCopies = 4;
 // Once one in so many slots has died, a search of them all costs little more than a list.
 constexpr int64_t kSlotsForListed = 8;
 
-double count_of(const Ints& extents) {
-  double count = 1;
-  for (const int64_t extent : extents) count *= static_cast<double>(extent);
-  return count;
-}
-
 bool can_reserve(double bytes) {
   try {
     return bytes < 0x1p62 && Storage::reserve(static_cast<size_t>(bytes)) != nullptr;
@@ -141,13 +135,13 @@ int64_t capacity_of(const Node& pointer) {
   const std::lock_guard lock(pointer.tree->mutex);
   if (pointer.capacity > 0) return pointer.capacity;
   const Node* above = pointer.parent->pointer;
-  double most = count_of(pointer.cells_in(above));
+  double most = count_cells(pointer.cells_in(above));
   if (above != nullptr) most *= static_cast<double>(capacity_of(*above));
   double all_bytes = 0;
   for (const Store& store : pointer.tree->stores) {
     if (store.pointer() != &pointer) continue;
     const double bytes =
-        count_of(store.block()) * store.dtype.word_bytes() / store.dtype.per_word();
+        count_cells(store.block()) * store.dtype.word_bytes() / store.dtype.per_word();
     const bool is_thin = is_vast(store.block()) && !store.node->masks().empty();
     most = std::min(most, (is_thin ? kMostThinPoolBytes : kMostPoolBytes) / bytes);
     all_bytes += bytes;

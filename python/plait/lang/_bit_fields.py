@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plait import _plait, ops
+from plait import ops
 from plait._plait import DType
 from plait._tensor import Tensor
 
@@ -19,7 +19,7 @@ from ._container import is_recording
 from ._dtypes import f64
 from ._field import field
 from ._kernel import Kernel
-from ._layout import as_index, check_shape
+from ._layout import as_index, blank, check_shape
 from ._places import Place
 from ._positions import Shape
 from ._ranges import loop_over
@@ -113,13 +113,8 @@ class Members:
 
     # From Python. While a graph is open, these are recorded.
 
-    def _zeros(self, shape: Shape, at_once: bool = False) -> Tensor:
-        if is_recording() and not at_once:
-            return ops.clone(ops.zeros(shape, self.dtype))
-        return _plait.lasting_zeros(shape, self.dtype, "")
-
     def _holding(self, element: Any) -> Tensor:
-        made = self._zeros(self.element)
+        made = blank(self.dtype, self.element)
         made[...] = element
         return made
 
@@ -137,7 +132,7 @@ class Members:
         return data
 
     def dense(self, at_once: bool = False) -> Tensor:
-        dense = self._zeros(self.shape + self.element, at_once)
+        dense = blank(self.dtype, self.shape + self.element, at_once)
         return self._do(Members._emit_read_all, dense, at_once=at_once)
 
     def assign(self, dense: Tensor) -> None:
@@ -147,7 +142,7 @@ class Members:
         self._do(Members._emit_fill, self._holding(element))
 
     def read(self, index: Sequence[Any]) -> Tensor:
-        return self._do(Members._emit_read, self._zeros(self.element), index)
+        return self._do(Members._emit_read, blank(self.dtype, self.element), index)
 
     def write(self, index: Sequence[Any], element: Any) -> None:
         self._do(Members._emit_write, self._holding(element), index)

@@ -155,6 +155,13 @@ def _restored(steps: list[_Step], contents: list[list[tuple[int, bytes]]]) -> La
     return layout
 
 
+def blank(dtype: DType, shape: Shape, at_once: bool = False) -> Tensor:
+    """Zeros for a transfer to write."""
+    if is_recording() and not at_once:
+        return ops.clone(ops.zeros(shape, dtype))
+    return _plait.lasting_zeros(shape, dtype, "")
+
+
 def check_shape(dense: Tensor, shape: Shape) -> None:
     if tuple(dense.shape) != shape:
         raise InvalidValueError(f"the field has shape {shape}, but the data has {dense.shape}")
@@ -191,16 +198,11 @@ class Cells(NamedTuple):
         else:
             transfer.run(*arguments)
 
-    def _zeros(self, shape: Shape, at_once: bool = False) -> Tensor:
-        if is_recording() and not at_once:
-            return ops.clone(ops.zeros(shape, self.dtype))
-        return _plait.lasting_zeros(shape, self.dtype, "")
-
     def _argument(self, data: Any, shape: Shape) -> Any:
         """`data` is a number, an array or a tensor, whose values are of this dtype already."""
         if not (is_recording() or self.dtype.is_packed or isinstance(data, Tensor)):
             return np.full(shape, data, self.dtype.dtype)
-        made = self._zeros(shape)
+        made = blank(self.dtype, shape)
         made[...] = data
         return made
 
@@ -211,7 +213,7 @@ class Cells(NamedTuple):
 
     def dense(self, at_once: bool = False) -> Tensor:
         """A copy, with 0 in the inactive cells."""
-        dense = self._zeros(self.shape + self.element, at_once)
+        dense = blank(self.dtype, self.shape + self.element, at_once)
         self._do(Task.read_all, dense, at_once=at_once)
         return dense
 
@@ -222,7 +224,7 @@ class Cells(NamedTuple):
         self._do(Task.fill, self._argument(element, self.element))
 
     def read(self, index: Sequence[Any]) -> Tensor:
-        element = self._zeros(self.element)
+        element = blank(self.dtype, self.element)
         self._do(Task.read, self._index(index), element)
         return element
 
@@ -247,7 +249,7 @@ class Cells(NamedTuple):
 
     def read_from(self, read: Callable[[Tensor], Tensor]) -> Tensor:
         """As `dense`, in a session. `read` gives a copy of the variable for a tensor."""
-        dense = self._zeros(self.shape + self.element, at_once=True)
+        dense = blank(self.dtype, self.shape + self.element, at_once=True)
         self._run_on(Task.read_all, dense, read)
         return dense
 
