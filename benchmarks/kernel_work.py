@@ -17,6 +17,8 @@ SIZES = {
     "life": 8192,
     "torus": 8192,
 }
+# Taichi cannot launch a loop that needs more workgroups than the driver allows along one axis.
+VULKAN_SIZES = SIZES | {"saxpy": 1 << 22, "reduction": 1 << 22}
 SAXPY_FACTOR = 0.5
 STENCIL_RATE = 0.2
 
@@ -28,6 +30,10 @@ class Program:
     # Untimed, before each sample, so that every sample of a simulation does the same work.
     restart: Callable[[], object] = lambda: None
     repeats: int = 1  # The runs in a sample.
+
+
+def size_of(program: str, arch: str) -> int:
+    return (VULKAN_SIZES if arch.startswith("vulkan") else SIZES)[program]
 
 
 def small_numbers(*shape: int) -> np.ndarray:

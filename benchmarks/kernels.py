@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from cases import CheckError
-from kernel_work import SIZES
 from peer_process import PeerProcess, serving
 from timing import Case, GeometricMean, Timer
 
@@ -25,13 +24,16 @@ STORAGES = ("fields", "ndarrays")
 
 
 @contextlib.contextmanager
-def side(name: str, threads: int) -> Iterator[PeerProcess]:
+def side(name: str, threads: int, arch: str = "cpu") -> Iterator[PeerProcess]:
     """A new process for "plait", "taichi" or "numba", with nothing in its disk cache."""
     python = sys.executable if name == "plait" else environments.python("kernels")
-    command = [python, Path(__file__).with_name("kernel_process.py"), "--serve", name, str(threads)]
+    script = Path(__file__).with_name("kernel_process.py")
+    command = [python, script, "--serve", name, str(threads), arch]
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {
             "PLAIT_CACHE_DIR": cache,
+            "MESA_SHADER_CACHE_DISABLE": "true",
+            "TI_ARCH": arch,  # It overrides `ti.init`, so the caller's must not pass through.
             "TI_OFFLINE_CACHE": "0",
             "TI_LOG_LEVEL": "error",
             "TI_SKIP_VERSION_CHECK": "ON",  # It would ask a server on the internet.
@@ -45,7 +47,7 @@ def side(name: str, threads: int) -> Iterator[PeerProcess]:
 def prepared(process: PeerProcess, name: str, *options: Any) -> tuple[Timer, np.ndarray]:
     """A program's timer, and its result after one sample."""
     key = " ".join([name, *options])
-    process.ask("make", key, name, SIZES[name], *options)
+    process.ask("make", key, name, process.ask("usual_size", name), *options)
     return partial(process.ask, "seconds", key), process.result(key)
 
 
@@ -60,44 +62,59 @@ def compared(
     return Case(title, timer, {peer: timer for peer, (timer, _) in peers.items()}, goal)
 
 
-def simulations(threads: int) -> Iterator[Case | GeometricMean]:
+def simulations(
+    threads: int, arch: str = "cpu", goal: float = 1.5
+) -> Iterator[Case | GeometricMean]:
     """the fractal, heat, n-body and MPM examples, against Taichi"""
-    with side("plait", threads) as plait, side("taichi", threads) as taichi:
+    with side("plait", threads, arch) as plait, side("taichi", threads, arch) as taichi:
         for name in EXAMPLES:
             yield compared(name, prepared(plait, name), {"Taichi": prepared(taichi, name)}, 1)
-    yield GeometricMean("the four examples", 1.5)
+    yield GeometricMean("the four examples", goal)
 
 
-def streams(threads: int) -> Iterator[Case]:
+def streams(threads: int, arch: str = "cpu", goal: float = 0.95) -> Iterator[Case]:
     """a stencil, saxpy and a reduction, against Taichi and parallel Numba"""
     for name in ("stencil", "saxpy", "reduction"):
         with contextlib.ExitStack() as stack:
-            plait, taichi, numba = (
-                stack.enter_context(side(each, threads)) for each in ("plait", "taichi", "numba")
+            plait, taichi = (
+                stack.enter_context(side(each, threads, arch)) for each in ("plait", "taichi")
             )
             peers = {f"Taichi, {storage}": prepared(taichi, name, storage) for storage in STORAGES}
-            peers["Numba"] = prepared(numba, name)
+            if arch == "cpu":
+                peers["Numba"] = prepared(stack.enter_context(side("numba", threads)), name)
             for storage in STORAGES:
-                yield compared(f"{name}, {storage}", prepared(plait, name, storage), peers, 0.95)
+                yield compared(f"{name}, {storage}", prepared(plait, name, storage), peers, goal)
 
 
-def first_call(threads: int) -> Iterator[Case]:
+def first_call(threads: int, arch: str = "cpu", goal: float = 2) -> Iterator[Case]:
     """a kernel's first call in a new process, with cold disk caches, against Taichi"""
 
     def seconds(who: str, name: str, size: int) -> float:
-        with side(who, threads) as process:
+        with side(who, threads, arch) as process:
             process.ask("make", name, name, size)
             return process.ask("seconds", name, 1)
 
     for name, size in (EXAMPLES | {"saxpy": 64}).items():
         plait, taichi = (partial(seconds, who, name, size) for who in ("plait", "taichi"))
-        yield Case(f"first call of {name}", plait, {"Taichi": taichi}, 2, single_shot=True)
+        yield Case(f"first call of {name}", plait, {"Taichi": taichi}, goal, single_shot=True)
 
 
-def launch(threads: int) -> Iterator[Case]:
+def launch(threads: int, arch: str = "cpu", goal: float = 5) -> Iterator[Case]:
     """a call from Python of a kernel on 16 floats, against Taichi"""
-    with side("plait", threads) as plait, side("taichi", threads) as taichi:
+    with side("plait", threads, arch) as plait, side("taichi", threads, arch) as taichi:
         for storage in ("none", *STORAGES):
             title = f"launch, {'no arguments' if storage == 'none' else storage}"
             peers = {"Taichi": prepared(taichi, "launch", storage)}
-            yield compared(title, prepared(plait, "launch", storage), peers, 5)
+            yield compared(title, prepared(plait, "launch", storage), peers, goal)
+
+
+def vulkan_kernels(threads: int) -> Iterator[Case | GeometricMean]:
+    """`simulations` and `streams` on Vulkan, against Taichi on the same driver"""
+    yield from simulations(threads, "vulkan", goal=1)
+    yield from streams(threads, "vulkan", goal=1)
+
+
+def vulkan_calls(threads: int) -> Iterator[Case]:
+    """`first_call` and `launch` on Vulkan, against Taichi on the same driver"""
+    yield from first_call(threads, "vulkan", goal=1)
+    yield from launch(threads, "vulkan", goal=1)

@@ -18,6 +18,7 @@ import onnxruntime
 import quantized
 import scaling
 import sparse_grids
+import vulkan_models
 from timing import Case, GeometricMean, Result, Size, Summary, measure
 
 BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = {
@@ -48,6 +49,9 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
         kernels.streams,
         kernels.first_call,
         kernels.launch,
+        kernels.vulkan_kernels,
+        kernels.vulkan_calls,
+        vulkan_models.vulkan_models,
         sparse_grids.sparse,
         bits.life,
     )
@@ -60,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench",
         description="Times Plait and its peers in turn, and checks their outputs.",
         epilog="benchmarks:\n"
-        + "\n".join(f"  {name:<14}{each.__doc__}" for name, each in BENCHMARKS.items()),
+        + "\n".join(f"  {name:<18}{each.__doc__}" for name, each in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")

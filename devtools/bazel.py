@@ -19,6 +19,7 @@ TOOL = "//tools:plait"
 PACKAGE = "//python:package"
 EXAMPLES = "//examples"
 BENCHMARKS = "//benchmarks"
+MOCK_LOADER = "//tests/devices/plugins:libmock_loader.so"
 GENERATED_HEADERS = "//plait/formats:messages_headers"
 
 # Kept among the outputs, so that whatever removes or redirects those does the same to these.

@@ -13,8 +13,8 @@ from pathlib import Path
 from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
-CONDA_SETS = ("build", "clang", "geometric")
-PYPI_SETS = ("python", "test", "bench", "kernels", "lint")
+CONDA_SETS = ("build", "clang", "geometric", "vulkan")
+PYPI_SETS = ("python", "test", "bench", "kernels", "ncnn", "lint")
 CHANNEL_FLAGS = ("--override-channels", "--channel", "conda-forge")
 _RATTLER = "py-rattler==0.28.0"
 

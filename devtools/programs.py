@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NoReturn
 
-from devtools import bazel, environments
+from devtools import bazel, environments, vulkan
 from devtools.common import ROOT, become
 
 
@@ -23,16 +23,16 @@ def environment() -> dict[str, str]:
 
 def plait(arguments: list[str]) -> NoReturn:
     bazel.build(bazel.TOOL, bazel.LIBRARIES)
-    become([bazel.BIN / "tools" / "plait", *arguments], os.environ)
+    become([bazel.BIN / "tools" / "plait", *arguments], vulkan.for_programs(os.environ))
 
 
 def python(arguments: list[str]) -> NoReturn:
     bazel.build(bazel.PACKAGE, bazel.LIBRARIES)
-    become([environments.python("python"), *arguments], environment())
+    become([environments.python("python"), *arguments], vulkan.for_programs(environment()))
 
 
 def bench(names: list[str]) -> NoReturn:
     bazel.build(bazel.PACKAGE, bazel.LIBRARIES, bazel.TOOL, bazel.EXAMPLES, bazel.BENCHMARKS)
-    env = environment()
+    env = vulkan.for_programs(environment())
     env["PYTHONPATH"] += f"{os.pathsep}{ROOT}"  # For `examples` and `devtools`.
     become([environments.python("bench"), ROOT / "benchmarks" / "run.py", *names], env)

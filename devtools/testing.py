@@ -10,15 +10,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-from devtools import bazel, environments, programs
+from devtools import bazel, environments, programs, vulkan
 from devtools.common import ROOT, Command, DevError, say
 
 TESTS = ROOT / "tests"
 _PYTEST_RAN_NOTHING = 5
 
 # What the pytest files of a folder need beside the libraries and the package.
-_PYTEST_PROGRAMS = {"python": (), "tools": (bazel.TOOL,), "packaging": (bazel.TOOL,)}
+_PYTEST_PROGRAMS = {
+    "devices": (bazel.MOCK_LOADER,),
+    "packaging": (bazel.TOOL,),
+    "python": (),
+    "tools": (bazel.TOOL,),
+}
 _ALL_PROGRAMS = (bazel.TOOL, bazel.EXAMPLES, bazel.BENCHMARKS)
+
+# These run again with narrower subgroups, and then keep only some of their tests on Vulkan.
+_AT_TWO_WIDTHS = ("tests/conformance", "pytest")
+_AGAIN = {"PLAIT_TEST_SECOND_WIDTH": "1", **vulkan.SUBGROUPS_OF_4}
+_NARROW = " with subgroups of 4"
 
 
 @dataclass
@@ -42,14 +52,18 @@ def main(arguments: list[str]) -> int:
     counts["failed"] += len(failures)
 
     with tempfile.TemporaryDirectory(prefix="plait-test-") as scratch:
-        env = programs.environment() | {"PLAIT_CACHE_DIR": f"{scratch}/cache", "PLAIT_VERIFY": "1"}
+        env = vulkan.for_tests(programs.environment())
+        env |= {"PLAIT_CACHE_DIR": f"{scratch}/cache", "PLAIT_VERIFY": "1"}
         if selection.full:
             env["PLAIT_TEST_FULL"] = "1"
         report = Path(scratch, "report.xml")
-        for name, command in _runners(selection, built, report).items():
-            outcomes = _run(name, command, env, report)
-            counts.update(outcome for _, outcome in outcomes)
-            failures += [test for test, outcome in outcomes if outcome == "failed"]
+        runners = _runners(selection, built, report)
+        outcomes = [one for name in runners for one in _run(name, runners[name], env, report)]
+        for name in (name for name in _AT_TWO_WIDTHS if name in runners):
+            again = _run(name + _NARROW, runners[name], env | _AGAIN, report)
+            outcomes += [(test + _NARROW, outcome) for test, outcome in again]
+        counts.update(outcome for _, outcome in outcomes)
+        failures += [test for test, outcome in outcomes if outcome == "failed"]
 
     for failure in failures:
         print(f"FAILED {failure}")
@@ -148,7 +162,7 @@ def _run(name: str, command: Command, env: dict[str, str], report: Path) -> list
         outcomes = [_outcome(case) for case in ElementTree.parse(report).iter("testcase")]
     except (OSError, ElementTree.ParseError):
         return [(f"{name} ended with status {status} and wrote no report", "failed")]
-    clean = status == 0 or (name == "pytest" and status == _PYTEST_RAN_NOTHING)
+    clean = status == 0 or (name.startswith("pytest") and status == _PYTEST_RAN_NOTHING)
     if not clean and all(outcome != "failed" for _, outcome in outcomes):
         outcomes.append((f"{name} ended with status {status}", "failed"))
     return outcomes

@@ -1,10 +1,13 @@
-"""The `--models` option, and fixtures for what `./dev test` builds."""
+"""The `--models` option, and fixtures for devices and for what `./dev test` builds."""
 
 import os
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
+
+VULKAN_DEVICES = ["vulkan", "vulkan:minimal"]
 
 
 def pytest_addoption(parser):
@@ -22,9 +25,22 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    def keep(wanted):
+        config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+        items[:] = filter(wanted, items)
+
     if not config.getoption("--models"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("models")])
-        items[:] = [item for item in items if not item.get_closest_marker("models")]
+        keep(lambda item: not item.get_closest_marker("models"))
+    if os.environ.get("PLAIT_TEST_SECOND_WIDTH") == "1":
+        keep(runs_at_second_width)
+
+
+def runs_at_second_width(item):
+    """Whether a parameter of the test is a Vulkan device with subgroups, and it is in the sample."""
+    parameters = item.callspec.id if hasattr(item, "callspec") else ""
+    if "vulkan" not in parameters or "minimal" in parameters:
+        return False
+    return os.environ.get("PLAIT_TEST_FULL") == "1" or zlib.crc32(item.nodeid.encode()) % 4 == 0
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +59,15 @@ def plait_tool():
 def built_examples():
     """The folder that holds the program NAME for each `examples/NAME.cc`."""
     return Path(os.environ["PLAIT_EXAMPLES_DIR"])
+
+
+@pytest.fixture(params=VULKAN_DEVICES)
+def vulkan_device(request):
+    """Vulkan with all that the driver offers, and with every optional feature masked off."""
+    return request.param
+
+
+@pytest.fixture(params=["cpu", *VULKAN_DEVICES])
+def any_device(request):
+    """Each kind of device that compiles code."""
+    return request.param

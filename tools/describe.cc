@@ -129,10 +129,16 @@ Json step_json(const Explanation::Step& step) {
                            {"results", array_of(step.results, result_json)},
                            {"origins", strings(step.origins)},
                            {"live_bytes", or_null(step.live_bytes)}};
+  if (step.transfer) {
+    members.insert(members.end(), {{"from", step.transfer->from}, {"to", step.transfer->to}, {"bytes", or_null(step.transfer->bytes)}});
+    return Json::object(members);
+  }
   if (step.bodies.empty()) {
     members.insert(members.end(), {{"device", step.device},
+                                   {"placed_because", or_null(step.placed_because)},
                                    {"method", step.method},
-                                   {"chosen_because", or_null(step.chosen_because)},
+                                   {"gpu_method", or_null(step.gpu_method)},
+{"chosen_because", or_null(step.chosen_because)},
                                    {"ops", strings(step.ops)},
                                    {"part_of", strings(step.part_of)},
                                    {"code", strings(step.code)},
@@ -206,6 +212,7 @@ Json to_json(const Report& report) {
       {"arena_bytes", report.arena_bytes},
       {"live_bytes", report.live_bytes},
       {"copied_bytes", report.copied_bytes},
+      {"transferred_bytes", report.transferred_bytes},
       {"devices", Json::object({report.devices.begin(), report.devices.end()})},
       {"op_by_op", report.op_by_op},
   });

@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "plait/core/error.h"
+#include "plait/devices/device.h"
 #include "tools/commands.h"
 
 namespace plait::tool {
@@ -25,6 +26,30 @@ T parse_number(const std::string& flag, std::string_view text, T least) {
                   " of at least ", least, ", got ", quote(text)));
   }
   return value;
+}
+
+bool is_device(const std::string& name) {
+  try {
+    open_device(name);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A variant has commas too: "vulkan:1,minimal,cpu" is two devices.
+std::vector<std::string> join_variants(const std::vector<std::string>& pieces) {
+  const auto has_variant = [](const std::string& name) { return name.find(':') != name.npos; };
+  std::vector<std::string> names;
+  for (const std::string& piece : pieces) {
+    if (!names.empty() && has_variant(names.back()) && !has_variant(piece) && !is_device(piece) &&
+        is_device(cat(names.back(), ',', piece))) {
+      names.back() += cat(',', piece);
+    } else {
+      names.push_back(piece);
+    }
+  }
+  return names;
 }
 
 class CommandLine {
@@ -217,6 +242,7 @@ void CommandLine::parse(int argc, char** argv) {
             argc > 1 ? cat(", got ", quote(first), suggestion(first, names)) : ""));
   }
   app_.parse(argc, argv);
+  options_.devices = join_variants(options_.devices);
 }
 
 Exit CommandLine::execute(int argc, char** argv) {

@@ -32,6 +32,13 @@ std::vector<loops::Instruction> find_totals(const loops::Kernel& kernel,
 // Whether the two update the same element in the same way.
 bool is_same_update(const loops::Instruction& a, const loops::Instruction& b);
 
+// Emits a local for each total, and has `block` accumulate into those.
+std::vector<loops::Register> accumulate_in(loops::BlockEmitter& out, loops::Block& block,
+                                           const std::vector<loops::Instruction>& totals);
+// Emits the update `total` with `value`, if that is not the identity and any `condition` holds.
+void emit_update(loops::BlockEmitter& out, loops::Instruction total, loops::Register value,
+                 loops::Register condition = {});
+
 // The parallel loop that the kernel ends with, or null.
 loops::Instruction* parallel_nest(loops::Kernel& kernel);
 

@@ -67,9 +67,9 @@ void sum_in_blocks(Instruction loop, Register total, loops::BlockEmitter& out) {
 }
 
 // The same for bounds from data. Most segments are one block, and those never touch the wide total.
-void sum_segment_in_blocks(Instruction loop, Register several, loops::BlockEmitter& out) {
+void sum_segment_in_blocks(Instruction loop, Register several, DType wide_dtype, loops::BlockEmitter& out) {
   const Register total = loop.body.back().operands[0];
-  const Register wide = out.local(out.constant(0, DType::kFloat64));
+  const Register wide = out.local(out.constant(0, wide_dtype));
 
   const Dim start = Dim::index(name_of(loop.variable) + "_block", loop.variable.atom()->left);
   Instruction blocks{.opcode = Opcode::kFor,
@@ -96,34 +96,34 @@ void sum_segment_in_blocks(Instruction loop, Register several, loops::BlockEmitt
 
 // A sum of single elements is so quick that even one block's bookkeeping shows, so it has a loop of
 // its own for that case.
-void sum_segment(Instruction loop, bool single_elements, loops::BlockEmitter& out) {
+void sum_segment(Instruction loop, bool single_elements, DType wide_dtype, loops::BlockEmitter& out) {
   const Register several =
       out.apply(loops::ScalarOp::kLess, {out.index(kSumBlock), out.index(loop.end - loop.begin)});
-  if (!single_elements) return sum_segment_in_blocks(std::move(loop), several, out);
+  if (!single_elements) return sum_segment_in_blocks(std::move(loop), several, wide_dtype, out);
   const Register one = out.apply(loops::ScalarOp::kNot, {several});
   out.emit({.opcode = Opcode::kIf, .operands = {one}, .body = {loop}});
-  emit_if(out, several, [&] { sum_segment_in_blocks(std::move(loop), several, out); });
+  emit_if(out, several, [&] { sum_segment_in_blocks(std::move(loop), several, wide_dtype, out); });
 }
 
-Block block_sums(Block block, loops::BlockEmitter& out) {
+Block block_sums(Block block, DType wide_dtype, loops::BlockEmitter& out) {
   return out.collect([&] {
     Index bound_here;
     for (Instruction& instruction : block) {
       if (instruction.opcode == Opcode::kBind) bound_here.push_back(instruction.variable);
       const Instruction* sum = float_sum_of(instruction);
       if (sum == nullptr || provably_at_most(count_terms(instruction), 2 * kSumBlock)) {
-        instruction.body = block_sums(std::move(instruction.body), out);
+        instruction.body = block_sums(std::move(instruction.body), wide_dtype, out);
         out.emit(std::move(instruction));
         continue;
       }
       if (is_ragged(instruction)) {
         // Else a loop along the slices lies between the segment's bounds and its loop.
         const bool single_elements = std::ranges::count(bound_here, instruction.end) > 0;
-        sum_segment(std::move(instruction), single_elements, out);
+        sum_segment(std::move(instruction), single_elements, wide_dtype, out);
         continue;
       }
       const Register total = sum->operands[0];
-      const Register wide = out.local(out.constant(0, DType::kFloat64));
+      const Register wide = out.local(out.constant(0, wide_dtype));
       sum_in_blocks(std::move(instruction), wide, out);
       out.accumulate(loops::ScalarOp::kAdd, total, out.cast(out.read(wide), total.dtype));
     }
@@ -132,9 +132,9 @@ Block block_sums(Block block, loops::BlockEmitter& out) {
 
 }  // namespace
 
-void block_sums(loops::Kernel& kernel) {
+void block_sums(loops::Kernel& kernel, DType wide) {
   loops::BlockEmitter out(kernel);
-  kernel.body = block_sums(std::move(kernel.body), out);
+  kernel.body = block_sums(std::move(kernel.body), wide, out);
 }
 
 }  // namespace plait::codegen

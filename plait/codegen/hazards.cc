@@ -79,10 +79,22 @@ bool can_overwrite(const loops::Kernel& kernel, int input) {
 }
 
 void read_through_output(loops::Kernel& kernel, int input) {
+  const auto redirect = [](loops::Block& body, int64_t from, int64_t to) {
+    loops::walk(body, [&](Instruction& instruction) {
+      if (instruction.buffer == from) instruction.buffer = static_cast<int>(to);
+    });
+  };
   const int output = output_of(kernel);
-  loops::walk(kernel.body, [&](Instruction& instruction) {
-    if (instruction.buffer == input) instruction.buffer = output;
-  });
+  redirect(kernel.body, input, output);
+  for (loops::Method& method : kernel.methods) {
+    for (auto& [dispatched, positions, sizes] : method.dispatches) {
+      const auto from = std::ranges::find(positions, input), to = std::ranges::find(positions, output);
+      if (from == positions.end() || to == positions.end()) continue;
+      auto changed = std::make_shared<loops::Kernel>(*dispatched);
+      redirect(changed->body, from - positions.begin(), to - positions.begin());
+      dispatched = std::move(changed);
+    }
+  }
 }
 
 std::optional<Shift> find_shift(const loops::Kernel& kernel) {

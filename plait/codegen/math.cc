@@ -1,17 +1,10 @@
-// Each function reduces its argument to a short interval, and evaluates a polynomial there. The
-// coefficients, lowest degree first, minimise the greatest error in units of the result's last
-// place; they were rounded to `float32` one at a time, with the rest fitted again after each.
 #include "plait/codegen/math.h"
 
-#include <cstdint>
-#include <initializer_list>
-#include <iterator>
-#include <limits>
 #include <numbers>
 #include <utility>
 
-#include "plait/codegen/formula.h"
 #include "plait/codegen/lane_values.h"
+#include "plait/codegen/math_forms.h"
 
 namespace plait::codegen {
 namespace formula {
@@ -20,117 +13,10 @@ namespace {
 using loops::Instruction;
 using loops::Opcode;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr int kMantissaBits = 23;
-
-Number polynomial(Number x, std::initializer_list<float> coefficients) {
-  auto coefficient = std::rbegin(coefficients);
-  Number sum = x.like(*coefficient);
-  while (++coefficient != std::rend(coefficients)) sum = mul_add(sum, x, *coefficient);
-  return sum;
-}
-
-// x = n ln 2 + rest, where n is an integer from -126 to 128, and |rest| is at most (ln 2) / 2.
-struct PowerOfTwo {
-  explicit PowerOfTwo(Number x) {
-    // The sum is rounded to an integer, whose low bits are the biased exponent of 2^(n - 1).
-    constexpr double kRounder = 0x1.8p23 + 126;
-    // Few enough bits that its product with n is exact.
-    constexpr double kLn2High = 0x1.62e4p-1;
-    const Number rounded = mul_add(x, std::numbers::log2e, kRounder);
-    const Number n = rounded - kRounder;
-    rest = mul_add(n, kLn2High - std::numbers::ln2, mul_add(n, -kLn2High, x));
-    half = (rounded.bits() << kMantissaBits).bitcast(DType::kFloat32);
-  }
-
-  // e^rest - 1.
-  Number excess() const {
-    const Number square = rest * rest;
-    return mul_add(
-        square,
-        polynomial(rest, {0.49999997f, 0.16666546f, 0.041667435f, 0.008366259f, 0.0013870646f}),
-        rest);
-  }
-
-  Number rest;
-  // 2^n / 2, which is finite for n = 128 and exactly 0 for n = -126.
-  Number half;
-};
-
-Number exp(Number x) {
-  const PowerOfTwo power(at_least(at_most(x, 89), -87.3));
-  return polynomial(power.rest,
-                    {2.0f, 1.9999989f, 0.9999829f, 0.33336347f, 0.083797075f, 0.016525283f}) *
-         power.half;
-}
-
-// (e^x - 1) / 2, for x from -87 to 89.
-Number half_expm1(Number x) {
-  const PowerOfTwo power(x);
-  const Number excess = power.excess();
-  return mul_add(excess, power.half, power.half - 0.5);
-}
-
-Number expm1(Number x) {
-  const Number half = half_expm1(at_least(at_most(x, 89), -18));
-  // Halving would lose the sign of a zero and the last bit of a subnormal.
-  return select(abs(x) < 0x1p-25, x, half + half);
-}
-
 Number tanh(Number x) {
   const Number magnitude = at_most(abs(x), 10);
   const Number half = half_expm1(magnitude + magnitude);
   return flip_sign(half / (half + 1), x);
-}
-
-// ln(x * 2^exponent) + extra, for x that is positive, normal and finite.
-Number log_of_normal(Number x, Number exponent, Number extra) {
-  constexpr int32_t kRootOfHalf = 0x3F3504F3;
-  // x = 2^n (1 + f), where 1 + f lies between the square roots of 1/2 and 2.
-  const Number offset = x.bits() - kRootOfHalf;
-  const Number n = ((offset >> kMantissaBits) + exponent).cast(DType::kFloat32);
-  const Number f =
-      ((offset & ((1 << kMantissaBits) - 1)) + kRootOfHalf).bitcast(DType::kFloat32) - 1;
-  const Number curve = polynomial(f, {-0.49999985f, 0.33333874f, -0.25002134f, 0.19965392f,
-                                      -0.16565552f, 0.14880991f, -0.14320496f, 0.088424765f});
-  return mul_add(n, std::numbers::ln2, mul_add(f * f, curve, extra) + f);
-}
-
-// `result` where `x` is positive and finite, and elsewhere the logarithm of `x`.
-Number with_log_limits(Number x, Number result) {
-  result = select(x < kInfinity, result, x);
-  result = select(x < 0, x.like(std::numeric_limits<double>::quiet_NaN()), result);
-  return select(equal(x, 0), x.like(-kInfinity), result);
-}
-
-Number log(Number x) {
-  const Number subnormal = x < 0x1p-126, bits = x.bits();
-  const Number exponent = select(subnormal, bits.like(-kMantissaBits), bits.like(0));
-  const Number normal = select(subnormal, x * 0x1p23, x);
-  return with_log_limits(x, log_of_normal(normal, exponent, x.like(-0.0)));
-}
-
-Number log1p(Number x) {
-  const Number sum = x + 1;
-  // What the sum lost to rounding, times the logarithm's slope.
-  const Number correction = (x - (sum - 1)) / sum;
-  const Number result = with_log_limits(sum, log_of_normal(sum, x.bits().like(0), correction));
-  return select(equal(x, 0), x, result);
-}
-
-Number erf(Number x) {
-  const Number near = mul_add(x,
-                              polynomial(x * x, {0.12837914f, -0.3761237f, 0.11280482f,
-                                                 -0.02671874f, 0.004925102f, -0.00056586607f}),
-                              x);
-  // From 1 up, the eighth root of 1 - erf(x) is smooth enough that no exponential is needed.
-  const Number beyond = at_most(abs(x), 4) - 1;
-  Number root = polynomial(beyond, {0.7935802f, -0.26177913f, -0.040449485f, 0.01865537f,
-                                    0.0027885244f, -0.0015477845f, 0.00014468515f});
-  root = root * root;
-  root = root * root;
-  const Number far = flip_sign(mul_add(apply(ScalarOp::kNeg, root), root, 1), x);
-  return select(beyond < 0, near, far);
 }
 
 // The argument is reduced in `float64`, which is enough until it has millions of periods.

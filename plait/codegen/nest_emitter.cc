@@ -77,7 +77,7 @@ std::optional<Dim> NestEmitter::index_in(Register value) const {
 }
 
 Dim NestEmitter::new_variable(const Dim& extent, size_t depth) {
-  std::string name = "i" + std::to_string(variable_depths_.size());
+  std::string name = prefix_ + std::to_string(variable_depths_.size());
   variable_depths_[name] = depth;
   return Dim::index(std::move(name), extent);
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "plait/graph/loops/emitter.h"
@@ -17,7 +18,9 @@ class NestEmitter : public loops::Emitter {
  public:
   using Register = loops::Register;
 
-  explicit NestEmitter(loops::Kernel& kernel) : Emitter(kernel), scopes_(1) {}
+  // Its variables are named `prefix` and a number.
+  explicit NestEmitter(loops::Kernel& kernel, std::string prefix = "i")
+      : Emitter(kernel), prefix_(std::move(prefix)), scopes_(1) {}
 
   Register emit(loops::Instruction instruction) override;
   // All that was emitted. It may use variables and registers of the code around it.
@@ -81,6 +84,7 @@ class NestEmitter : public loops::Emitter {
   void nest(loops::Instruction header, const std::function<void()>& body);
   Dim new_variable(const Dim& extent, size_t depth);
 
+  std::string prefix_;
   std::vector<Scope> scopes_;
   bool speculating_ = false;
   std::vector<size_t> register_depths_;

@@ -24,7 +24,8 @@ Register identity(BlockEmitter& out, ScalarOp op, DType dtype) {
   return out.constant(loops::identity_of(op, dtype), dtype);
 }
 
-// Emits a local for each total, and has `block` accumulate into those.
+}  // namespace
+
 std::vector<Register> accumulate_in(BlockEmitter& out, Block& block,
                                     const std::vector<Instruction>& totals) {
   std::vector<Register> locals;
@@ -46,12 +47,15 @@ std::vector<Register> accumulate_in(BlockEmitter& out, Block& block,
   return locals;
 }
 
-void emit_update(BlockEmitter& out, Instruction total, Register local) {
-  const Register value = out.cast(out.read(local), total.operands[0].dtype);
+void emit_update(BlockEmitter& out, Instruction total, Register value, Register condition) {
+  value = out.cast(value, total.operands[0].dtype);
   total.operands = {value};
   total.mask = out.apply(ScalarOp::kNotEqual, {value, identity(out, total.op, value.dtype)});
+  if (condition.defined()) total.mask = out.apply(ScalarOp::kAnd, {total.mask, condition});
   out.emit(std::move(total));
 }
+
+namespace {
 
 // `of_nest` are left to `privatize_totals`, or else the nest could not be cut into tiles.
 void privatize_within(BlockEmitter& out, Block& block, const std::vector<Instruction>& of_nest) {
@@ -67,7 +71,7 @@ void privatize_within(BlockEmitter& out, Block& block, const std::vector<Instruc
       if (!totals.empty()) locals = accumulate_in(out, loop.body, totals);
       privatize_within(out, loop.body, of_nest);
       out.emit(std::move(loop));
-      for (size_t i = 0; i < totals.size(); ++i) emit_update(out, totals[i], locals[i]);
+      for (size_t i = 0; i < totals.size(); ++i) emit_update(out, totals[i], out.read(locals[i]));
     }
   });
 }
@@ -119,7 +123,7 @@ void privatize_totals(loops::Kernel& kernel) {
       for (const Instruction& instruction : prologue) out.emit(instruction);
       for (size_t i = 0; i < totals.size(); ++i) {
         totals[i].exclusive = true;
-        emit_update(out, totals[i], wide[i]);
+        emit_update(out, totals[i], out.read(wide[i]));
       }
     });
     remove_dead_code(epilogue);

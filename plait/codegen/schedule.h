@@ -31,8 +31,8 @@ void copy_targets(loops::Kernel& kernel);
 // Accumulates what all turns add to one element. The tasks become a parallel loop, which
 // `share_serial_loop` cuts into parts.
 void privatize_totals(loops::Kernel& kernel);
-// Adds long float sums in blocks, and the blocks in `float64`, so that the error stops growing.
-void block_sums(loops::Kernel& kernel);
+// Adds long float sums in blocks, and the blocks in `wide`, so that the error stops growing.
+void block_sums(loops::Kernel& kernel, DType wide = DType::kFloat64);
 // Makes tasks of a kernel that has none, if it is one long reduction or a scatter of rows.
 void share_serial_loop(loops::Kernel& kernel);
 // Marks a user's serial loop as parallel if its turns are independent, so that it can take lanes.

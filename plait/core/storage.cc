@@ -224,6 +224,7 @@ std::shared_ptr<Storage> Storage::borrow(void* data, size_t bytes,
   auto storage = std::make_shared<Storage>(data, bytes);
   storage->owner_ = std::move(owner);
   storage->writable_ = writable;
+  storage->on_host_ = device == "cpu";
   storage->device_ = std::move(device);
   return storage;
 }
@@ -258,6 +259,9 @@ void Storage::release_pages() const {
   const size_t lead = reinterpret_cast<uintptr_t>(data_) % getpagesize();
   madvise(data() - lead, lead + bytes_, MADV_DONTNEED);
 }
+
+Storage::Storage(void* data, size_t bytes, std::string device)
+    : data_(data), bytes_(bytes), reserved_(true), on_host_(false), device_(std::move(device)) {}
 
 Storage::~Storage() {
   if (mapped_ && owner_ == nullptr) munmap(data_, bytes_);

@@ -39,13 +39,20 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
+  // Of a device's memory, an address in that device's space, which the host must not dereference.
   std::byte* data() const { return static_cast<std::byte*>(data_); }
   size_t bytes() const { return bytes_; }
   bool writable() const { return writable_; }
-  // Whether it is all of some memory that `reserve` gave.
+  // Whether it is all of some memory that `reserve` gave, or a `DeviceReservation`.
   bool is_reserved() const { return reserved_; }
   // Whose memory this is. Host memory is "cpu", whichever device computed its contents.
   const std::string& device() const { return device_; }
+  bool is_on_host() const { return on_host_; }
+  // Whether the addresses of the two are of one space. Each `DeviceReservation` has its own.
+  bool is_beside(const Storage& other) const {
+    if (on_host_ || other.on_host_) return on_host_ == other.on_host_;
+    return reserved_ || other.reserved_ ? this == &other : device_ == other.device_;
+  }
 
   // Says that the contents will not be read for a while. Those of a mapped file then leave the
   // process's memory until they are.
@@ -55,12 +62,17 @@ class Storage {
   bool has_views() const { return has_views_.load(std::memory_order_relaxed); }
   void note_view() { has_views_.store(true, std::memory_order_relaxed); }
 
+ protected:
+  // For a `DeviceReservation`.
+  Storage(void* data, size_t bytes, std::string device);
+
  private:
   void* data_;
   size_t bytes_;
   bool mapped_ = false;
   bool reserved_ = false;
   bool writable_ = true;
+  bool on_host_ = true;
   std::atomic<bool> has_views_ = false;
   std::shared_ptr<const void> owner_;
   std::string device_ = "cpu";

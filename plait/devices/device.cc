@@ -21,6 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "libplait_device_";
 constexpr std::string_view kSuffix = ".so";
+// Of the host memory from which a device that has no `fill` is filled.
+constexpr size_t kFillBytes = 1 << 20;
 
 // Found as the library loads, since the loader may know it by a relative path, or through a link.
 const fs::path kLibraryFolder = [] {
@@ -64,7 +66,7 @@ const PlaitPlugin& load_plugin(const std::string& name) {
   const auto found = find_plugins();
   const auto file = found.find(name);
   if (file == found.end()) {
-    const std::string others = join(found, ", ", [](const auto& entry) { return entry.first; });
+    const std::string others = join(std::views::keys(found));
     fail(ErrorKind::kDevice, "there is no device ", quote(name), "; ",
          found.empty() ? cat("no plugin lies in ", kLibraryFolder, " or on PLAIT_PLUGIN_PATH")
                        : "the devices are " + others);
@@ -90,21 +92,10 @@ const PlaitPlugin& load_plugin(const std::string& name) {
 struct Registry {
   std::recursive_mutex mutex;  // A plugin may open another device as it starts.
   std::map<std::string, const PlaitPlugin*> plugins;
-  std::map<std::string, std::unique_ptr<Device>> devices;
+  std::map<std::string, const Device*> devices;  // One may have several names.
 };
 
-}  // namespace
-
-std::shared_ptr<Storage> Device::allocate(size_t bytes) const { return Storage::allocate(bytes); }
-
-void Device::copy(CopyDirection /*direction*/, const PlaitBufferView& to,
-                  const PlaitBufferView& from, size_t bytes) const {
-  synchronize();
-  if (bytes == 0) return;
-  std::memmove(address_of(to), address_of(from), bytes);
-}
-
-const Device& open_device(const std::string& name) {
+const Device& find_device(const std::string& name) {
   // Never destroyed: a session in a static variable may outlive any order of destruction.
   static Registry& registry = *new Registry;
   const std::scoped_lock lock(registry.mutex);
@@ -119,14 +110,60 @@ const Device& open_device(const std::string& name) {
   }
   if (!registry.plugins.contains(plugin)) registry.plugins.emplace(plugin, &load_plugin(plugin));
   auto device = open_plugin_device(*registry.plugins.at(plugin), name, variant);
-  return *registry.devices.emplace(name, std::move(device)).first->second;
+  const std::optional<std::string> other = device->info().same_as;
+  const Device*& entry = registry.devices[name] = device.release();
+  if (!other) return *entry;
+  // The entry stands meanwhile, so names that lead round in a ring end at one of them.
+  try {
+    entry = &find_device(other->empty() ? plugin : cat(plugin, ":", *other));
+  } catch (...) {
+    registry.devices.erase(name);
+    throw;
+  }
+  return *entry;
+}
+
+}  // namespace
+
+std::shared_ptr<Storage> Device::allocate(size_t bytes) const { return Storage::allocate(bytes); }
+
+void Device::copy(CopyDirection /*direction*/, const PlaitBufferView& to,
+                  const PlaitBufferView& from, size_t bytes) const {
+  synchronize();
+  if (bytes == 0) return;
+  std::memmove(address_of(to), address_of(from), bytes);
+}
+
+void Device::fill(const PlaitBufferView& to, size_t bytes, std::byte value) const {
+  if (bytes == 0) return;
+  if (info().host_memory) {
+    synchronize();
+    std::memset(address_of(to), std::to_integer<int>(value), bytes);
+    return;
+  }
+  std::vector<std::byte> piece(std::min(bytes, kFillBytes), value);
+  for (size_t done = 0; done < bytes; done += piece.size()) {
+    copy(CopyDirection::kToDevice, {.buffer = to.buffer, .offset = to.offset + done},
+         {.buffer = piece.data()}, std::min(piece.size(), bytes - done));
+  }
+}
+
+const Device& open_device(const std::string& name) {
+  try {
+    return find_device(name);
+  } catch (const Error& error) {
+    // A plugin that cannot open a device knows nothing of the others.
+    auto others = find_plugins();
+    if (others.erase(name.substr(0, name.find(':'))) == 0 || others.empty()) throw;
+    fail(error.kind(), error.what(), "; the other devices are ", join(std::views::keys(others)));
+  }
 }
 
 std::vector<DeviceStatus> devices() {
   std::vector<DeviceStatus> result;
   for (const auto& [name, file] : find_plugins()) {
     try {
-      result.push_back({name, true, open_device(name).info().description});
+      result.push_back({name, true, find_device(name).info().description});
     } catch (const Error& error) {
       result.push_back({name, false, error.what()});
     }

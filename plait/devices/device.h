@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,12 +17,30 @@
 
 namespace plait {
 
+// Rough figures, by which nodes are placed. They are stated and never timed, so a graph is always
+// split alike.
+struct Costs {
+  double operations_per_second = 1e11;
+  double bytes_per_second = 2e10;
+  double launch_seconds = 1e-6;
+  // To or from the host, for a device with memory of its own.
+  double transfer_bytes_per_second = 1e10;
+  double transfer_seconds = 2e-5;
+};
+
 struct DeviceInfo {
   std::string description;  // For people: the processor, and the libraries in use.
   bool host_memory = true;  // Its buffers are ordinary pointers.
   // An oracle: it is given the graph as written, one node a kernel, with nothing optimised.
   bool literal = false;
   Processor processor{};
+  Costs costs{};
+  int64_t most_allocation_bytes = INT64_MAX;
+  // A plugin sets this if the variant is only another name for that one.
+  std::optional<std::string> same_as{};
+  // The host sets this: where the device's buffers lie, as `Storage::device` names it. That is "cpu"
+  // for host memory, and else the device's own name.
+  std::string memory = "cpu";
 };
 
 // A device's answer when it is offered a region.
@@ -89,10 +108,13 @@ class Device {
 
   // Memory for arenas and workspaces, aligned to `kAlignment`. The defaults are for host memory.
   virtual std::shared_ptr<Storage> allocate(size_t bytes) const;
-  // Follows everything launched so far, and is done with host memory when it returns.
+  // Follows what this thread has launched, and is done with host memory when it returns.
   virtual void copy(CopyDirection direction, const PlaitBufferView& to, const PlaitBufferView& from,
                     size_t bytes) const;
-  // Waits for everything launched so far.
+  virtual void fill(const PlaitBufferView& to, size_t bytes, std::byte value) const;
+  // Starts what this thread has launched, without waiting for it.
+  virtual void flush() const {}
+  // Waits for everything that this thread has launched.
   virtual void synchronize() const {}
 };
 

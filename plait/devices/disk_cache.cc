@@ -14,11 +14,14 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <memory>
 #include <span>
 #include <tuple>
 #include <vector>
 
+#include "plait/core/error.h"
 #include "plait/core/strings.h"
 
 namespace plait {
@@ -207,6 +210,28 @@ std::string build_id(const void* address) {
   };
   dl_iterate_phdr(visit, &search);
   return search.id;
+}
+
+std::string plugin_build(const void* address) {
+  const std::string plugin = build_id(address);
+  const std::string library = build_id(reinterpret_cast<const void*>(&build_id));
+  return plugin.empty() || library.empty() ? "" : cat(plugin, " ", library);
+}
+
+bool dumps_kernels() {
+  const char* folder = secure_getenv("PLAIT_DUMP_KERNELS");
+  return folder != nullptr && *folder != '\0';
+}
+
+void dump_kernel(std::string_view key, std::string_view suffix, std::string_view text) {
+  const char* folder = secure_getenv("PLAIT_DUMP_KERNELS");
+  if (folder == nullptr) return;
+  std::error_code reported_by_write;
+  std::filesystem::create_directories(folder, reported_by_write);
+  const std::string path = std::filesystem::path(folder) / cat(cache_entry_name(key), suffix);
+  if (!(std::ofstream(path) << text << std::flush)) {
+    fail(ErrorKind::kFile, "PLAIT_DUMP_KERNELS: cannot write ", quote(path));
+  }
 }
 
 }  // namespace plait

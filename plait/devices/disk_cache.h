@@ -28,5 +28,13 @@ std::string cache_entry_name(std::string_view key);
 
 // The GNU build ID, in hexadecimal, of the loaded library that holds `address`; or "" without one.
 std::string build_id(const void* address);
+// Names the code that translates kernels: libplait.so, and the plugin that holds `address`. Empty if
+// either has no ID.
+std::string plugin_build(const void* address);
+
+// Whether PLAIT_DUMP_KERNELS names a folder.
+bool dumps_kernels();
+// Writes a file there, which is named after `key`'s entry. Throws `kFile`.
+void dump_kernel(std::string_view key, std::string_view suffix, std::string_view text);
 
 }  // namespace plait

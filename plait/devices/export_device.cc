@@ -22,6 +22,26 @@ PlaitStatus describe(PlaitDevice* device, PlaitDeviceInfo* result) {
     result->vector_bytes = info.processor.vector_bytes;
     result->vector_registers = info.processor.vector_registers;
     result->cache_bytes = info.processor.cache_bytes;
+    if (const std::optional<Gpu>& gpu = info.processor.gpu) {
+      // It must outlive this call.
+      thread_local PlaitGpuInfo answer;
+      answer = {.struct_size = sizeof(answer),
+                .most_threads = gpu->most_threads,
+                .subgroup_threads = gpu->subgroup_threads,
+                .group_bytes = gpu->group_bytes,
+                .busy_threads = gpu->busy_threads,
+                .emulated = gpu->emulated,
+                .float64 = gpu->float64,
+                .matrix = {gpu->matrix[0], gpu->matrix[1], gpu->matrix[2]}};
+      result->gpu = &answer;
+    }
+    if (info.same_as) result->same_as = info.same_as->c_str();
+    result->operations_per_second = info.costs.operations_per_second;
+    result->bytes_per_second = info.costs.bytes_per_second;
+    result->launch_seconds = info.costs.launch_seconds;
+    result->transfer_bytes_per_second = info.costs.transfer_bytes_per_second;
+    result->transfer_seconds = info.costs.transfer_seconds;
+    result->most_allocation_bytes = info.most_allocation_bytes;
   });
 }
 
@@ -89,6 +109,15 @@ PlaitStatus synchronize(PlaitDevice* device, void* /*stream*/) {
   return catch_errors([&] { object(device).synchronize(); });
 }
 
+PlaitStatus flush(PlaitDevice* device, void* /*stream*/) {
+  return catch_errors([&] { object(device).flush(); });
+}
+
+PlaitStatus fill(PlaitDevice* device, void* /*stream*/, const PlaitBufferView* to, size_t bytes,
+                 uint8_t value) {
+  return catch_errors([&] { object(device).fill(*to, bytes, std::byte{value}); });
+}
+
 }  // namespace
 
 PlaitStatus open_exported(DeviceOpener open, const char* variant, PlaitDevice** device) noexcept {
@@ -115,6 +144,8 @@ const PlaitPlugin* complete_table(const PlaitHost* host, PlaitPlugin& table) noe
       .free = free_allocation,
       .copy = copy,
       .synchronize = synchronize,
+      .flush = flush,
+      .fill = fill,
   };
   return &table;
 }

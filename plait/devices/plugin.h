@@ -51,7 +51,7 @@ typedef struct PlaitAllocation PlaitAllocation;
 
 // One buffer of a launch.
 typedef struct PlaitBufferView {
-  void* buffer;     // For host memory, an address.
+  void* buffer;     // An address, in the host's memory or the device's. It may point into a buffer.
   uint64_t offset;  // In bytes.
   // Nonzero for a variable that the graph does not write: the same number means the same contents,
   // so a packed copy can be kept.
@@ -72,7 +72,7 @@ typedef struct PlaitSignals {
 
 typedef struct PlaitLaunch {
   size_t struct_size;
-  void* stream;  // Null is the device's default.
+  void* stream;  // Null is the calling thread's own.
   // The region's inputs, then its outputs: row-major, and aligned to their element size. An op
   // that overwrites its first operand, such as `Put`, is given the same memory as that input and as
   // its output, and so is a kernel that works in place. Otherwise no output overlaps an input.
@@ -82,10 +82,20 @@ typedef struct PlaitLaunch {
   const int64_t* sizes;  // Those that the kernel was prepared for.
   size_t size_count;
   PlaitBufferView workspace;  // Of the size that `prepare` asked for, aligned to 64 bytes.
-  // Four words that start as zeros: raised, the node's position in the region, index, extent.
+  // Four words that start as zeros: raised, the node's position in the region, index, extent. They
+  // and `signals` last until `synchronize` returns, and a device may leave them alone until then.
   int64_t* fault;
   PlaitSignals* signals;
 } PlaitLaunch;
+
+// A processor that runs workgroups. `Gpu`, in plait/core/processor.h, explains the fields.
+typedef struct PlaitGpuInfo {
+  size_t struct_size;
+  int32_t most_threads, subgroup_threads;
+  int64_t group_bytes, busy_threads;
+  int32_t emulated, float64;
+  int32_t matrix[3];
+} PlaitGpuInfo;
 
 // The host zeroes this, and the plugin fills it in.
 typedef struct PlaitDeviceInfo {
@@ -97,6 +107,13 @@ typedef struct PlaitDeviceInfo {
   // For the tiles of products, convolutions and attention. With 0, the host assumes a small one.
   int32_t vector_registers;
   int64_t cache_bytes;
+  const PlaitGpuInfo* gpu;  // If set, generated kernels are scheduled for workgroups.
+  // If set, this variant is only another name for that one, and the two share their memory.
+  const char* same_as;
+  // Rough figures, by which nodes are placed. With 0, the host assumes those of a small CPU.
+  double operations_per_second, bytes_per_second, launch_seconds;
+  double transfer_bytes_per_second, transfer_seconds;  // To or from the host.
+  int64_t most_allocation_bytes;                       // With 0, there is no limit.
 } PlaitDeviceInfo;
 
 enum {
@@ -159,11 +176,17 @@ typedef struct PlaitPlugin {
   PlaitStatus (*allocate)(PlaitDevice* device, size_t bytes, void** buffer,
                           PlaitAllocation** allocation);
   void (*free)(PlaitDevice* device, PlaitAllocation* allocation);
-  // Follows what was launched on `stream`, and is done with host memory when it returns.
+  // Follows what was launched on `stream`, and is done with host memory when it returns. It need
+  // wait only for what touches the same bytes.
   PlaitStatus (*copy)(PlaitDevice* device, void* stream, int32_t direction,
                       const PlaitBufferView* to, const PlaitBufferView* from, size_t bytes);
   // Waits for everything launched on `stream`.
   PlaitStatus (*synchronize)(PlaitDevice* device, void* stream);
+  // Starts what was launched on `stream`, if the device holds launches back, and does not wait.
+  PlaitStatus (*flush)(PlaitDevice* device, void* stream);
+  // Sets each byte of the device's memory, in order with the launches on `stream`.
+  PlaitStatus (*fill)(PlaitDevice* device, void* stream, const PlaitBufferView* to, size_t bytes,
+                      uint8_t value);
 } PlaitPlugin;
 
 // Is given bytes that last only until it returns, with a zero byte after them.

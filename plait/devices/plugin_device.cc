@@ -1,6 +1,7 @@
 #include "plait/devices/plugin_device.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -77,13 +78,41 @@ Processor processor_of(const PlaitDeviceInfo& info) {
   Processor processor{.vector_bytes = info.vector_bytes};
   if (info.vector_registers > 0) processor.vector_registers = info.vector_registers;
   if (info.cache_bytes > 0) processor.cache_bytes = info.cache_bytes;
+  if (const PlaitGpuInfo* gpu = info.gpu) {
+    processor.gpu = {.most_threads = gpu->most_threads,
+                     .group_bytes = gpu->group_bytes,
+                     .subgroup_threads = gpu->subgroup_threads,
+                     .busy_threads = gpu->busy_threads,
+                     .emulated = gpu->emulated != 0,
+                     .float64 = gpu->float64 != 0,
+                     .matrix = std::to_array(gpu->matrix)};
+  }
   return processor;
+}
+
+Costs costs_of(const PlaitDeviceInfo& info) {
+  Costs costs;
+  const auto take = [](double& cost, double stated) {
+    if (stated > 0) cost = stated;
+  };
+  take(costs.operations_per_second, info.operations_per_second);
+  take(costs.bytes_per_second, info.bytes_per_second);
+  take(costs.launch_seconds, info.launch_seconds);
+  take(costs.transfer_bytes_per_second, info.transfer_bytes_per_second);
+  take(costs.transfer_seconds, info.transfer_seconds);
+  return costs;
+}
+
+bool is_usable(const PlaitGpuInfo& gpu) {
+  return PLAIT_HAS_FIELD(PlaitGpuInfo, &gpu, matrix) && gpu.most_threads > 0 &&
+         std::has_single_bit(static_cast<uint32_t>(gpu.most_threads)) && gpu.group_bytes > 0 &&
+         gpu.subgroup_threads > 0 && gpu.busy_threads > 0;
 }
 
 class PluginDevice final : public Device {
  public:
   PluginDevice(const PlaitPlugin& plugin, const std::string& name, const std::string& variant)
-      : table_(plugin, name), name_(name) {
+      : table_(plugin, name) {
     table_.require(table_.open != nullptr, "open");
     table_.require(table_.describe != nullptr, "describe");
     table_.require(table_.claim != nullptr, "claim");
@@ -97,10 +126,18 @@ class PluginDevice final : public Device {
 
     PlaitDeviceInfo info = {.struct_size = sizeof(info)};
     table_.check(table_.describe(handle_, &info));
+    if (info.gpu != nullptr && !is_usable(*info.gpu)) {
+      fail(ErrorKind::kDevice, table_.context,
+           ": a GPU's figures must be above 0, and its most threads a power of two");
+    }
     info_ = {.description = info.description != nullptr ? info.description : "",
              .host_memory = info.device_memory == 0,
              .literal = info.literal != 0,
-             .processor = processor_of(info)};
+             .processor = processor_of(info),
+             .costs = costs_of(info)};
+    if (info.most_allocation_bytes > 0) info_.most_allocation_bytes = info.most_allocation_bytes;
+    if (info.same_as != nullptr) info_.same_as = info.same_as;
+    if (!info_.host_memory) info_.memory = name;
     table_.require(info_.host_memory || table_.allocate != nullptr, "allocate");
     table_.require(info_.host_memory || table_.copy != nullptr, "copy");
   }
@@ -153,7 +190,7 @@ class PluginDevice final : public Device {
       free(device, done);
     };
     return Storage::borrow(buffer, bytes, std::shared_ptr<PlaitAllocation>(allocation, release),
-                           /*writable=*/true, info_.host_memory ? "cpu" : name_);
+                           /*writable=*/true, info_.memory);
   }
 
   void copy(CopyDirection direction, const PlaitBufferView& to, const PlaitBufferView& from,
@@ -166,13 +203,24 @@ class PluginDevice final : public Device {
     }
   }
 
+  void fill(const PlaitBufferView& to, size_t bytes, std::byte value) const override {
+    if (table_.fill == nullptr) {
+      Device::fill(to, bytes, value);
+    } else {
+      table_.check(table_.fill(handle_, nullptr, &to, bytes, std::to_integer<uint8_t>(value)));
+    }
+  }
+
+  void flush() const override {
+    if (table_.flush != nullptr) table_.check(table_.flush(handle_, nullptr));
+  }
+
   void synchronize() const override {
     if (table_.synchronize != nullptr) table_.check(table_.synchronize(handle_, nullptr));
   }
 
  private:
   Table table_;
-  std::string name_;
   PlaitDevice* handle_ = nullptr;
   DeviceInfo info_;
 };

@@ -109,6 +109,7 @@ void encode(const Node& node, wire::Node& out, Encoder& encoder) {
   for (const Value* result : node.outputs) out.add_results(result->name);
   out.set_origin(node.origin);
   out.set_sequence(encoder.sequences.number_of(node.sequence));
+  out.set_device(node.device);
 }
 
 void encode(const Output& output, wire::Output& out, Encoder& encoder) {
@@ -229,7 +230,9 @@ class Decoder {
 
   template <typename Message>
   Provenance provenance_of(const Message& message) {
-    return {message.origin(), nullptr, sequences_.sequence_of(message.sequence())};
+    Provenance provenance{message.origin(), nullptr, sequences_.sequence_of(message.sequence())};
+    if constexpr (std::is_same_v<Message, wire::Node>) provenance.device = message.device();
+    return provenance;
   }
 
   void add(const wire::Statement& statement) {

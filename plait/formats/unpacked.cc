@@ -37,7 +37,7 @@ void check_fits(const Scalar& number, DType dtype, std::string_view what) {
 }
 
 Tensor pack_checked(const Tensor& given, DType dtype, std::string_view what) {
-  const Tensor source = given.contiguous();
+  const Tensor source = given.to("cpu").contiguous();
   const DType plain = source.dtype();
   const int64_t count = source.numel().value();
   for (int64_t i = 0; i < count; ++i)

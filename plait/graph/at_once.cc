@@ -5,6 +5,7 @@
 #include "plait/graph/builder.h"
 #include "plait/graph/eager_views.h"
 #include "plait/graph/inference.h"
+#include "plait/graph/transfers.h"
 
 namespace plait {
 
@@ -22,9 +23,9 @@ std::vector<Tensor> run_at_once(const OpDef& op, const std::vector<Tensor>& oper
     return {view_at_once(op, operands, infer(op, types, std::move(attributes)))};
   }
   // The executor infers, and only when it meets a new kind of call.
-  Executor& executor = Executor::installed();
-  return operands.empty() ? executor.run(op, operands, attributes, "cpu")
-                          : executor.run(op, operands, attributes, operands.front().device());
+  const std::string* pin = OnDevice::current();
+  return Executor::installed().run(op, operands, attributes,
+                                   pin != nullptr ? *pin : device_of(op, operands));
 }
 
 }  // namespace plait

@@ -14,6 +14,7 @@ namespace {
 thread_local GraphScope* open_scope = nullptr;
 thread_local const Provenance* open_origin = nullptr;
 thread_local int open_sequence = 0;
+thread_local const std::string* open_device = nullptr;
 Executor* installed_executor = nullptr;
 
 Graph& open_graph(const char* user) {
@@ -119,6 +120,8 @@ Provenance OriginScope::provenance() {
   Provenance provenance = open_origin == nullptr ? Provenance() : *open_origin;
   // What is made of an older node keeps that node's sequence.
   if (open_sequence != 0 && provenance.source == nullptr) provenance.sequence = open_sequence;
+  if (open_device != nullptr && provenance.source == nullptr && provenance.device.empty())
+    provenance.device = *open_device;
   return provenance;
 }
 
@@ -138,6 +141,17 @@ InSequence::InSequence() : outer_(open_sequence) {
 
 InSequence::~InSequence() { open_sequence = outer_; }
 
+OnDevice::OnDevice(std::string device) : device_(std::move(device)), outer_(open_device) {
+  if (device_.empty()) fail(ErrorKind::kValue, "on_device: the device's name is empty");
+  open_device = &device_;
+}
+
+OnDevice::OnDevice(std::nullptr_t) : outer_(std::exchange(open_device, nullptr)) {}
+
+OnDevice::~OnDevice() { open_device = outer_; }
+
+const std::string* OnDevice::current() { return open_device; }
+
 Tensor input(Shape shape, DType dtype, std::string name) {
   Graph& graph = open_graph("input");
   if (&graph != GraphScope::outermost()) {
@@ -148,14 +162,15 @@ Tensor input(Shape shape, DType dtype, std::string name) {
 }
 
 Tensor constant(const Tensor& data, std::string name) {
-  return Tensor(open_graph("constant").add_constant(data.copy(), std::move(name)));
+  return Tensor(open_graph("constant").add_constant(data.copy_to("cpu"), std::move(name)));
 }
 
 Tensor variable(const Tensor& data, std::string name) {
   open_graph("variable");
   // A subgraph that is traced to run at once captures the data, and so keeps it between calls.
   Graph* graph = GraphScope::outermost();
-  return graph == nullptr ? data.copy() : Tensor(graph->add_variable(data.copy(), std::move(name)));
+  if (graph == nullptr) return data.copy();
+  return Tensor(graph->add_variable(data.copy_to("cpu"), std::move(name)));
 }
 
 void output(const Tensor& tensor, std::string name, std::source_location location) {

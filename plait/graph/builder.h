@@ -100,6 +100,28 @@ int new_sequence();
 // For `const auto pinned = in_sequence();`.
 [[nodiscard]] inline InSequence in_sequence() { return {}; }
 
+// The ops that this thread records or runs while one lives are pinned to a device. The innermost
+// wins, and so does a pin within a subgraph over that of its call.
+class OnDevice {
+ public:
+  explicit OnDevice(std::string device);
+  // Lifts the pin, for graphs that Plait builds for itself.
+  explicit OnDevice(std::nullptr_t);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+
+  // The innermost pin, or null.
+  static const std::string* current();
+
+ private:
+  std::string device_;
+  const std::string* outer_;
+};
+
+// For `const auto pinned = on_device("cpu");`.
+[[nodiscard]] inline OnDevice on_device(std::string device) { return OnDevice(std::move(device)); }
+
 // These need an open graph. `constant` and `variable` copy `data`. A subgraph declares no inputs or
 // outputs, and a variable that it declares belongs to the outermost graph.
 Tensor input(Shape shape, DType dtype, std::string name = "");
@@ -123,7 +145,11 @@ class Executor {
   // that writes is its target, and other results have memory of their own.
   virtual std::vector<Tensor> run(const OpDef& op, const std::vector<Tensor>& operands,
                                   const Attributes& attributes, const std::string& device) = 0;
-  virtual Tensor transfer(const Tensor& tensor, const std::string& device) = 0;
+  // Copies between two tensors of one type on one device, which have strides and do not overlap.
+  virtual void copy_strided(const Tensor& from, const Tensor& to) = 0;
+  // The same between vectors, for some elements. Each row of `pairs`, which is `int64[n, 2]`, has a
+  // position in `from` and one in `to`.
+  virtual void copy_listed(const Tensor& from, const Tensor& to, const Tensor& pairs) = 0;
 
   static Executor& installed();
   static void install(Executor& executor);

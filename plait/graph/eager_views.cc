@@ -38,7 +38,7 @@ Tensor view_at_once(const OpDef& op, const std::vector<Tensor>& operands,
   if (op.pure().is_keeping_bytes() && source.is_contiguous()) {
     source.storage()->note_view();
     return Tensor(std::make_shared<const TensorData>(inferred.results.front(), source.storage(),
-                                                     Layout(), source.raw_data()));
+                                                     Layout(), source.held().origin));
   }
   if (const OpDef::ViewMap& map = op.pure().view_map())
     return source.view(shape, map({index_over(shape, "i"), source.shape(), shape, attributes}));

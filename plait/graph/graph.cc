@@ -87,14 +87,14 @@ const Value* Graph::add_input(TensorType type, std::string name) {
 }
 
 const Value* Graph::add_constant(const Tensor& data, std::string name) {
-  Tensor held = data.contiguous();
+  Tensor held = data.to("cpu").contiguous();
   Value& value = add_value(Value::Kind::kConstant, data.type(), std::move(name));
   value.data = std::move(held);
   return constants_.emplace_back(&value);
 }
 
 const Value* Graph::add_variable(const Tensor& data, std::string name) {
-  Tensor held = data.contiguous();
+  Tensor held = data.to("cpu").contiguous();
   name = claim_name(source_names_, std::move(name), "variable", "an input or variable");
   Value& value = add_value(Value::Kind::kVariable, data.type(), std::move(name));
   value.data = std::move(held);
@@ -211,6 +211,7 @@ Dim Graph::new_size(std::string_view stem) {
 void Graph::add_output(const Value* value, std::string name, Provenance provenance) {
   check_owns(value, "output");
   name = claim_name(output_names_, std::move(name), "output", "an output");
+  provenance.device.clear();  // It is no op, and lies wherever its value does.
   outputs_.push_back({std::move(provenance), std::move(name), value, nodes_.size(), nullptr});
 }
 
@@ -236,12 +237,12 @@ void Graph::set_name(const Value* value, std::string name) {
 void Graph::set_data(const Value* variable, const Tensor& data) {
   check_owns(variable, "set_data");
   PLAIT_CHECK(variable->kind == Value::Kind::kVariable && variable->type == data.type());
-  values_[variable->id].data = data.contiguous();
+  values_[variable->id].data = data.to("cpu").contiguous();
 }
 
 void Graph::set_placement(const Node& node, Placement placement) {
   PLAIT_CHECK(&nodes_.at(node.id) == &node);
-  nodes_[node.id].placement = placement;
+  nodes_[node.id].placement = std::move(placement);
 }
 
 std::vector<int> count_uses(const Graph& graph) {

@@ -64,7 +64,9 @@ struct Placement {
   int device = -1;
   bool library = false;
   bool channels_last = false;
-  bool tiled = false;  // A template runs it.
+  bool tiled = false;    // A template runs it.
+  bool settled = false;  // Its transfers have been weighed.
+  std::string why{};     // Empty on the first device, unless it is pinned there.
 };
 
 // Where a node comes from. Whatever a pass makes of the node keeps this.
@@ -72,6 +74,7 @@ struct Provenance {
   std::string origin;             // Such as "model.py:14", or an ONNX node. May be empty.
   const OpDef* source = nullptr;  // The op as the user wrote it. Never null on a node.
   int sequence = 0;               // Nodes that share one other than 0 run in the order written.
+  std::string device{};           // The one that it is pinned to, or empty.
 };
 
 struct Node : Provenance {

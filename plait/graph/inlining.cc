@@ -113,6 +113,7 @@ class Inliner {
   // Two calls of one graph are not ordered by a sequence within it, so each gets sequences anew.
   Provenance inherit(Provenance inner) {
     if (inner.origin.empty()) inner.origin = caller_.origin;
+    if (inner.device.empty()) inner.device = caller_.device;
     if (caller_.sequence != 0) {
       inner.sequence = caller_.sequence;
     } else if (inner.sequence != 0) {

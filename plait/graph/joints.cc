@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "plait/core/codes.h"
+#include "plait/core/device_memory.h"
 #include "plait/core/error.h"
 #include "plait/graph/layout.h"
+#include "plait/graph/transfers.h"
 
 namespace plait {
 namespace {
@@ -133,8 +135,24 @@ std::optional<std::vector<Block>> blocks_of(const TensorData& data) {
   return blocks;
 }
 
+void transfer(TensorData joined, TensorData plain, bool into_joined);
+
+// The same by way of a contiguous tensor beside `joined`.
+void transfer_staged(const TensorData& joined, const TensorData& plain, bool into_joined) {
+  const Tensor staged = Tensor::empty(joined.type, joined.storage->device());
+  if (into_joined) copy_elements(plain, staged.held());
+  transfer(joined, staged.held(), into_joined);
+  if (!into_joined) copy_elements(staged.held(), plain);
+}
+
 // Copies between `joined` and `plain`, which has no joint.
 void transfer(TensorData joined, TensorData plain, bool into_joined) {
+  if (DeviceReservation::of(*joined.storage) != nullptr)
+    fail(ErrorKind::kUnsupported, "on a device, a view of a sparse field's tensor needs strides");
+  const bool on_host = is_on_host(joined) && is_on_host(plain);
+  if (!on_host && (is_on_host(plain) || !joined.storage->is_beside(*plain.storage) ||
+                   !fills_words(plain)))
+    return transfer_staged(joined, plain, into_joined);
   // Where both are row-major, a reshape between them changes nothing.
   while (joined.joint != nullptr && joined.layout.is_row_major() && plain.layout.is_row_major() &&
          joined.type.shape.numel() == joined.joint->base.shape.numel()) {
@@ -146,12 +164,18 @@ void transfer(TensorData joined, TensorData plain, bool into_joined) {
   if (joined.joint == nullptr)
     return into_joined ? copy_elements(plain, joined) : copy_elements(joined, plain);
 
+  if (joined.type.dtype.shares_words()) {
+    if (!on_host) return copy_by_list(joined, plain, into_joined);
+    return into_joined ? copy_codes(plain, joined) : copy_codes(joined, plain);
+  }
+
   constexpr int64_t kWorthPlanning = 256;
   const TensorType& type = joined.type;
   const int64_t count = type.shape.numel().value();
   const int64_t bytes = type.dtype.bytes();
   const auto blocks = count < kWorthPlanning ? std::nullopt : blocks_of(joined);
   if (!blocks) {
+    if (!on_host) return copy_by_list(joined, plain, into_joined);
     for (int64_t i = 0; i < count; ++i) {
       std::byte* here = cell_of(joined, i).word;
       std::byte* there = cell_of(plain, i).word;
@@ -159,14 +183,15 @@ void transfer(TensorData joined, TensorData plain, bool into_joined) {
     }
     return;
   }
+  const std::shared_ptr<Storage> memory =
+      Storage::borrow(nullptr, 0, nullptr, /*writable=*/true, joined.storage->device());
   for (const Block& block : *blocks) {
     std::byte* origin = plain.origin + plain.layout.offset(type.shape, block.first).value() * bytes;
     const Layout layout = Layout::strided(block.shape, plain.layout.strides(type.shape));
-    if (into_joined) {
-      copy_elements({type.dtype, block.shape}, origin, layout, block.origin, block.layout);
-    } else {
-      copy_elements({type.dtype, block.shape}, block.origin, block.layout, origin, layout);
-    }
+    // Of their storage, a copy asks only which memory it is.
+    const TensorData here = {{type.dtype, block.shape}, memory, block.layout, block.origin};
+    const TensorData there = {here.type, memory, layout, origin};
+    into_joined ? copy_elements(there, here) : copy_elements(here, there);
   }
 }
 
@@ -214,6 +239,10 @@ Tensor join_parts(const std::vector<Tensor>& parts, int64_t axis) {
   std::vector<Tensor> filled;
   Dim extent = 0;
   for (const Tensor& part : parts) {
+    if (!part.storage()->is_beside(*parts.front().storage())) {
+      fail(ErrorKind::kValue, "concat_: an alias lies in one memory, but these tensors lie on ",
+           parts.front().device(), " and ", part.device(), "; concat copies them");
+    }
     part.storage()->note_view();
     extent += part.shape()[axis];
     if (part.numel() != 0) filled.push_back(part);
@@ -289,9 +318,10 @@ const char* write_obstacle(const TensorData& data) {
 }
 
 void copy_elements(const TensorData& from, const TensorData& to) {
-  if (to.type.dtype.shares_words()) return copy_codes(from, to);
   if (from.joint != nullptr) return transfer(from, to, /*into_joined=*/false);
   if (to.joint != nullptr) return transfer(to, from, /*into_joined=*/true);
+  if (!is_on_host(from) || !is_on_host(to)) return copy_across(from, to);
+  if (to.type.dtype.shares_words()) return copy_codes(from, to);
   copy_elements(to.type, from.origin, from.layout, to.origin, to.layout);
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "plait/core/device_memory.h"
 #include "plait/core/error.h"
 #include "plait/core/reservation.h"
 #include "plait/graph/text_literals.h"
@@ -21,6 +22,13 @@ void write_stretches(const Tensor& target, const std::vector<Stretch>& stretches
 
 Tensor reserved_zeros(const TensorType& type) {
   return Tensor::from_storage(Storage::reserve(type.nbytes().value()), type);
+}
+
+Tensor reserved_zeros(const TensorType& type, const std::string& device) {
+  const DeviceMemory* memory = DeviceMemory::of(device);
+  if (memory == nullptr) return reserved_zeros(type);
+  return Tensor::from_storage(std::make_shared<DeviceReservation>(*memory, type.nbytes().value()),
+                              type);
 }
 
 bool is_reserved(const Tensor& data) {

@@ -14,6 +14,8 @@ namespace plait {
 
 // Zeros. A small tensor gets ordinary storage.
 Tensor reserved_zeros(const TensorType& type);
+// The same in the memory of any device.
+Tensor reserved_zeros(const TensorType& type, const std::string& device);
 // Whether it is contiguous, and all of some reserved storage.
 bool is_reserved(const Tensor& data);
 
@@ -21,11 +23,11 @@ struct Stretch {
   uint64_t offset;  // In bytes.
   std::string_view bytes;
 };
-// Of a contiguous tensor, which is zeros elsewhere. They show its memory.
+// Of a contiguous tensor on the host, which is zeros elsewhere. They show its memory.
 std::vector<Stretch> stretches_of(const Tensor& data);
 // Throws unless they ascend, and lie within the tensor.
 Tensor from_stretches(const TensorType& type, const std::vector<Stretch>& stretches);
-// `Tensor::assign`, between two that are reserved.
+// `Tensor::assign`, between two that are reserved on the host.
 void assign_reserved(const Tensor& target, const Tensor& source);
 
 namespace text {

@@ -6,6 +6,7 @@
 #include "plait/core/codes.h"
 #include "plait/core/error.h"
 #include "plait/graph/layout.h"
+#include "plait/graph/transfers.h"
 
 namespace plait {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 // Calls `move(words, first, stride, codes)` for runs that cover the elements from `position` on.
 template <typename Code, typename Move>
 void for_each_run(const TensorData& data, int64_t position, std::span<Code> codes, Move move) {
+  PLAIT_CHECK(is_on_host(data));
   const DType dtype = data.type.dtype;
   if (data.joint != nullptr) {
     for (size_t i = 0; i < codes.size(); ++i) {
@@ -120,8 +122,9 @@ Tensor Tensor::codes() const {
   if (!dtype().shares_words()) {
     const Tensor whole = contiguous();
     return Tensor(std::make_shared<const TensorData>(TensorType{held_as, shape()}, whole.storage(),
-                                                     Layout(), whole.raw_data()));
+                                                     Layout(), whole.held().origin));
   }
+  if (!is_on_host()) return to("cpu").codes().to(device());
   Tensor result = empty({held_as, shape()});
   std::array<uint32_t, kCodesAtOnce> room;  // NOLINT(*-member-init)
   const int64_t count = numel().value();
@@ -142,8 +145,9 @@ Tensor tensor_from_codes(const Tensor& codes, DType dtype) {
   const Tensor source = codes.contiguous();
   if (!dtype.shares_words()) {
     return Tensor(std::make_shared<const TensorData>(
-        TensorType{dtype, codes.shape()}, source.storage(), Layout(), source.raw_data()));
+        TensorType{dtype, codes.shape()}, source.storage(), Layout(), source.held().origin));
   }
+  if (!source.is_on_host()) return tensor_from_codes(source.to("cpu"), dtype).to(source.device());
   Tensor result = Tensor::empty({dtype, codes.shape()});
   std::array<uint32_t, kCodesAtOnce> room;  // NOLINT(*-member-init)
   const int64_t count = codes.numel().value();

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "plait/core/codes.h"
-#include "plait/graph/builder.h"
+#include "plait/core/device_memory.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/layout.h"
@@ -60,6 +60,32 @@ Tensor Tensor::empty(TensorType type) {
       std::make_shared<const TensorData>(std::move(type), std::move(storage), Layout(), origin));
 }
 
+Tensor Tensor::empty(TensorType type, const std::string& device) {
+  const DeviceMemory* memory = DeviceMemory::of(device);
+  if (memory == nullptr) return empty(std::move(type));
+  check_data_type(type);
+  const int64_t bytes = count_bytes(type);
+  std::shared_ptr<Storage> storage = memory->allocate(bytes);
+  std::byte* origin = storage->data();
+  if (type.dtype.shares_words() && bytes > 0) {
+    memory->clear(origin + bytes - sizeof(uint32_t), sizeof(uint32_t));
+    memory->wait();
+  }
+  return Tensor(
+      std::make_shared<const TensorData>(std::move(type), std::move(storage), Layout(), origin));
+}
+
+Tensor Tensor::zeros(TensorType type, const std::string& device) {
+  check_data_type(type);
+  const int64_t bytes = count_bytes(type);
+  const DeviceMemory* memory = DeviceMemory::of(device);
+  if (memory == nullptr) return from_storage(Storage::zeros(bytes), std::move(type));
+  std::shared_ptr<Storage> storage = memory->allocate(bytes);
+  memory->clear(storage->data(), bytes);
+  memory->wait();
+  return from_storage(std::move(storage), std::move(type));
+}
+
 Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, int64_t byte_offset,
                             std::optional<Ints> strides) {
   check_data_type(type);
@@ -80,6 +106,10 @@ Tensor Tensor::from_storage(std::shared_ptr<Storage> storage, TensorType type, i
   std::byte* origin = storage->data() + byte_offset;
   if (dtype.shares_words() && low != high && reinterpret_cast<uintptr_t>(origin) % 4 != 0)
     fail(ErrorKind::kValue, "a tensor of type ", type, " needs memory that is aligned to 4 bytes");
+  if (!storage->is_on_host() && reinterpret_cast<uintptr_t>(origin) % dtype.word_bytes() != 0) {
+    fail(ErrorKind::kValue, "on ", storage->device(), ", a tensor of type ", type,
+         " needs memory that is aligned to ", dtype.word_bytes(), " bytes");
+  }
   return Tensor(std::make_shared<const TensorData>(std::move(type), std::move(storage),
                                                    std::move(layout), origin));
 }
@@ -104,8 +134,7 @@ const TensorData& Tensor::held() const {
 }
 
 Tensor Tensor::to(const std::string& device) const {
-  held();
-  return Executor::installed().transfer(*this, device);
+  return this->device() == DeviceMemory::name_for(device) ? *this : copy_to(device);
 }
 
 void* Tensor::checked_data(DType expected, bool for_writing) const {
@@ -124,6 +153,7 @@ void* Tensor::checked_data(DType expected, bool for_writing) const {
 Tensor Tensor::convert(DType target) const {
   // A `bool` in memory may be any byte, which a C++ `bool` may not.
   if (dtype() == target && !target.is_bool()) return contiguous();
+  if (!is_on_host()) return to("cpu").convert(target).to(device());
   const Tensor source = codes();
   const Tensor result = empty({target.code(), shape()});
   const int64_t count = numel().value();
@@ -146,6 +176,12 @@ Scalar Tensor::at(int64_t position) const {
   if (position < 0 || position >= numel().value()) {
     fail(ErrorKind::kIndex, "at: position ", position, " is outside ", type());
   }
+  if (!is_on_host()) {
+    const Cell cell = cell_of(data, position);
+    TensorData one = {{dtype(), {}}, data.storage, {}, cell.word, nullptr, cell.slot};
+    one.shares_last_word = dtype().shares_words();
+    return Tensor(std::make_shared<const TensorData>(std::move(one))).copy_to("cpu").at(0);
+  }
   if (!dtype().shares_words()) return Scalar::load(dtype(), cell_of(data, position).word);
   uint32_t code = 0;
   read_codes(data, position, {&code, 1});
@@ -155,7 +191,16 @@ Scalar Tensor::at(int64_t position) const {
 const std::shared_ptr<Storage>& Tensor::storage() const { return held().storage; }
 
 std::byte* Tensor::raw_data() const {
+  if (!is_on_host()) [[unlikely]] {
+    fail(ErrorKind::kValue, "the tensor (", type(), ") lies on ", device(),
+         ", whose memory the host cannot reach; copy it with to(\"cpu\")");
+  }
+  return address();
+}
+
+std::byte* Tensor::address() const {
   const TensorData& data = held();
+  PLAIT_CHECK(DeviceReservation::of(*data.storage) == nullptr, "it has to be committed first");
   return data.joint == nullptr ? data.origin : cell_of(data, 0).word;
 }
 
@@ -175,6 +220,7 @@ std::optional<Ints> Tensor::strides() const {
 bool Tensor::is_writable() const { return write_obstacle(held()) == nullptr; }
 
 bool Tensor::may_overlap(const Tensor& other) const {
+  if (!storage()->is_beside(*other.storage())) return false;
   if (held().joint == nullptr && other.held().joint == nullptr) {
     const Range a = bytes_of(*data_);
     const Range b = bytes_of(*other.data_);
@@ -198,8 +244,16 @@ std::pair<int64_t, int64_t> Tensor::span() const {
 }
 
 Tensor Tensor::copy() const {
+  if (!is_on_host()) return copy_to(device());
   if (is_reserved(*this)) return from_stretches(type(), stretches_of(*this));
   Tensor result = empty(held().type);
+  copy_elements(*data_, *result.data_);
+  return result;
+}
+
+Tensor Tensor::copy_to(const std::string& device) const {
+  if (is_on_host() && DeviceMemory::of(device) == nullptr) return copy();
+  Tensor result = is_reserved(*this) ? reserved_zeros(type(), device) : empty(type(), device);
   copy_elements(*data_, *result.data_);
   return result;
 }
@@ -212,7 +266,10 @@ void Tensor::assign(const Tensor& source) const {
   }
   if (const char* obstacle = write_obstacle(to))
     fail(ErrorKind::kValue, "cannot write to ", obstacle);
-  if (is_reserved(*this) && is_reserved(source)) return assign_reserved(*this, source);
+  if (is_reserved(*this) && is_reserved(source)) {
+    if (storage().get() == source.storage().get()) return;
+    if (is_on_host() && source.is_on_host()) return assign_reserved(*this, source);
+  }
   const bool both_joined = to.joint != nullptr && source.data_->joint != nullptr;
   copy_elements((both_joined || may_overlap(source) ? source.copy() : source).held(), to);
 }

@@ -34,6 +34,9 @@ class Tensor {
 
   // Contiguous, uninitialised host memory.
   static Tensor empty(TensorType type);
+  // The same in the memory of a device.
+  static Tensor empty(TensorType type, const std::string& device);
+  static Tensor zeros(TensorType type, const std::string& device);
   // Element (0, 0...) lies `byte_offset` bytes into `storage`. `strides` count elements, may be
   // zero or negative, and default to row-major. Throws if an element lies outside the storage.
   static Tensor from_storage(std::shared_ptr<Storage> storage, TensorType type,
@@ -58,11 +61,14 @@ class Tensor {
 
   // The rest is for tensors that hold data, and throws for others.
 
+  // Whose memory holds it. Host memory is "cpu", whichever device computed the contents.
   const std::string& device() const { return storage()->device(); }
+  bool is_on_host() const { return storage()->is_on_host(); }
   // This tensor if `device` can use its memory, else a copy that it can.
   Tensor to(const std::string& device) const;
 
-  // Needs the exact dtype, a contiguous tensor, and unless `T` is const, writable memory.
+  // Needs the exact dtype, a contiguous tensor on the host, and unless `T` is const, writable
+  // memory.
   template <typename T>
   T* data() const {
     return static_cast<T*>(checked_data(DType::of<T>(), !std::is_const_v<T>));
@@ -74,7 +80,7 @@ class Tensor {
   }
   template <typename T>
   std::vector<T> to_vector() const {
-    const Tensor converted = convert(DType::of<T>());
+    const Tensor converted = to("cpu").convert(DType::of<T>());
     const T* first = converted.data<const T>();
     return std::vector<T>(first, first + converted.numel().value());
   }
@@ -88,8 +94,10 @@ class Tensor {
 
   // A view that `concat_` made may show several, and this is then the first.
   const std::shared_ptr<Storage>& storage() const;
-  // The address of element (0, 0...), or of the word that it shares.
+  // The address of element (0, 0...), or of the word that it shares. Throws unless on the host.
   std::byte* raw_data() const;
+  // The same in whichever memory holds it: for launches and arithmetic, never to be dereferenced.
+  std::byte* address() const;
   // Row-major with no gaps, and aligned to its element size. It shares no word with other elements.
   bool is_contiguous() const;
   // In elements. There are none if the index map is not affine, as after flattening a transpose or
@@ -99,14 +107,16 @@ class Tensor {
   bool is_writable() const;
   // Whether the spans of bytes that hold the two tensors meet. `aliases` answers per element.
   bool may_overlap(const Tensor& other) const;
-  // The addresses of its first and last bytes. The first is the greater if it is empty.
+  // The addresses of its first and last bytes, in its memory. The first is the greater if empty.
   std::pair<int64_t, int64_t> span() const;
 
-  // A contiguous copy in memory of its own.
+  // A contiguous copy in memory of its own, beside this one or on `device`.
   Tensor copy() const;
+  Tensor copy_to(const std::string& device) const;
   // This tensor if it is contiguous, else a copy.
   Tensor contiguous() const { return is_contiguous() ? *this : copy(); }
-  // Overwrites the elements with those of `source`, which has the same type and may overlap.
+  // Overwrites the elements with those of `source`, which has the same type. It may overlap, or
+  // lie on another device.
   void assign(const Tensor& source) const;
   // An alias of `shape` whose element at `index_over(shape, "i")` is this tensor's at `source`.
   // The row-major position of `source` must be affine in that index.

@@ -145,6 +145,11 @@ class Parser {
       provenance.sequence =
           sequences_.sequence_of(read_number(lexer_, DType::kUInt64).as<uint64_t>());
     }
+    if (const Token word = lexer_.peek(); lexer_.accept("on_device")) {
+      lexer_.expect("=", "and a device after on_device");
+      provenance.device = lexer_.name("a device in quotes");
+      if (provenance.device.empty()) lexer_.fail(word, ErrorKind::kValue, "the device's name is empty");
+    }
     provenance.origin = lexer_.accept("@") ? lexer_.name("an origin in quotes") : line_of(start);
     return provenance;
   }
@@ -277,7 +282,7 @@ class Parser {
       const AttributeDef* definition = op.find_attribute(name.text);
       if (definition == nullptr) {
         // An output with no name looks like an attribute.
-        if (name.is("output") || name.is("in_sequence")) break;
+        if (name.is("output") || name.is("in_sequence") || name.is("on_device")) break;
         lexer_.fail(name, ErrorKind::kValue, describe_unknown_attribute(op, name.text));
       }
       if (attributes.find(name.text) != nullptr) {

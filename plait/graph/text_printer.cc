@@ -109,6 +109,7 @@ class Printer {
   void end_line(const Provenance& provenance) {
     if (provenance.sequence != 0)
       out_ += cat(" in_sequence=", document_.sequences.number_of(provenance.sequence));
+    if (!provenance.device.empty()) out_.append(" on_device=").append(quote(provenance.device));
     if (document_.options.origins) out_.append(" @ ").append(quote(provenance.origin));
     out_ += '\n';
   }

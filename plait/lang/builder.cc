@@ -7,6 +7,7 @@
 #include "plait/graph/builder.h"
 #include "plait/graph/lang/messages.h"
 #include "plait/lang/code_builder.h"
+#include "plait/graph/pools.h"
 #include "plait/lang/levels/transfers.h"
 #include "plait/lang/nodes.h"
 #include "plait/lang/operations.h"
@@ -105,7 +106,10 @@ std::vector<Tensor> Kernel::run(std::vector<Argument> arguments) const {
   }
   for (const levels::StorePtr& store : stores()) operands.push_back(operand_for(*store));
   try {
-    return call(lowered_.code, operands);
+    std::vector<Tensor> results;
+    const auto launch = [&] { results = call(lowered_.code, operands); };
+    lowered_.is_repeatable ? repeat_while_pools_grow(launch) : launch();
+    return results;
   } catch (const Error&) {
     if (GraphScope::current() != nullptr) throw;
     for (const levels::Node* pointer : lowered_.deactivated) tidy(*pointer->tree);

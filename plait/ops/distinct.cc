@@ -1,8 +1,8 @@
 // Ops that find the distinct elements: `unique` in ascending order, and `relabel` in order of first
 // appearance.
 //
-// A stable sort brings equal elements together, with the earliest at the head of each run. The rest
-// is scans, gathers and scatters to distinct places, all of which a device can run in parallel.
+// One takes a stable sort, and the other the position at which each id first appears. The rest is
+// scans, gathers and scatters to distinct places, all of which a device can run in parallel.
 #include <algorithm>
 
 #include "plait/graph/data_sizes.h"
@@ -12,6 +12,7 @@
 #include "plait/ops/counting.h"
 #include "plait/ops/definition.h"
 #include "plait/ops/sizes.h"
+#include "plait/ops/sort_keys.h"
 
 namespace plait::ops {
 namespace {
@@ -115,18 +116,13 @@ void require_labels_for(Call& call, const Dim& ids) {
                        "int32 may not hold labels for so many ids");
 }
 
-Tensors factorize_by_sorting(const Application& in) {
+Tensors label_first_appearances(const Application& in) {
   const Tensor& ids = in[0];
-  const Runs runs(ids, true);
-  const auto unsorted = [&](const Tensor& each) {
-    return put(zeros_like(each), {runs.order, each});
-  };
-  const Tensor is_new = unsorted(runs.is_first);
-  const Tensor label_if_new = cumsum(is_new) - 1;
-  const Tensor heads = index_select(repetitions(runs.is_first, ids.numel()), runs.numbers());
-  const Tensor labels = index_select(label_if_new, index_select(runs.order, heads));
-  return {unsorted(cast(labels, ids.dtype())),
-          put(zeros_like(ids), {where(is_new, label_if_new, -1), ids}), total_of(runs.is_first)};
+  const Tensor first = first_positions(ids);
+  const Tensor is_new = first == positions(ids.shape(), 0);
+  const Tensor seen = cumsum(is_new);
+  return {cast(index_select(seen, first) - 1, ids.dtype()),
+          put(zeros_like(ids), {where(is_new, seen - 1, -1), ids}), total_of(is_new)};
 }
 
 const OpDef& factorize_op = define(
@@ -141,7 +137,7 @@ const OpDef& factorize_op = define(
           require_labels_for(call, call.shape(0)[0]);
           return std::vector<TensorType>{call.type(0), call.type(0), {DType::kInt64, {}}};
         })
-        .decompose_list(factorize_by_sorting));
+        .decompose_list(label_first_appearances));
 
 const OpDef& checked_labels_op =
     define(range_check_op("CheckedLabels").fault([](int64_t count, int64_t most) {

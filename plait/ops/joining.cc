@@ -3,6 +3,7 @@
 
 #include "plait/graph/element.h"
 #include "plait/graph/layout.h"
+#include "plait/graph/transfers.h"
 #include "plait/ops/definition.h"
 
 namespace plait::ops {
@@ -101,16 +102,18 @@ static const OpDef& concat_op =
 
 // Outside a graph there is nothing to fuse with, and each new list of shapes would compile a
 // kernel.
-static Tensor concat_by_copying(const Operands& operands, int64_t axis) {
+static Tensor concat_by_copying(const Operands& operands, int64_t axis, const std::string& device) {
   std::vector<TensorType> types;
   types.reserve(operands.size());
   for (const Operand& operand : operands) types.push_back(operand.if_tensor()->type());
-  Tensor result = Tensor::empty(std::move(infer(concat_op, types, {{"axis", axis}}).results[0]));
+  Tensor result =
+      Tensor::empty(std::move(infer(concat_op, types, {{"axis", axis}}).results[0]), device);
   const Shape& shape = result.shape();
   int64_t step = 1;
   for (int inner = shape.rank() - 1; inner > axis; --inner) step *= shape[inner].value();
-  TensorData part = {.origin = result.raw_data(), .shares_last_word = true};
+  TensorData part = result.held();
   const DType dtype = result.dtype();
+  part.shares_last_word = dtype.shares_words();
   for (size_t i = 0; i < operands.size(); ++i) {
     part.type = std::move(types[i]);
     if (axis > 0) part.layout = Layout::strided(part.type.shape, shape.strides().sizes());
@@ -131,7 +134,7 @@ Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
   axis = normalize_axis("concat", axis, tensors.front());
   const bool at_once =
       GraphScope::current() == nullptr && std::ranges::all_of(tensors, &Tensor::has_data);
-  return at_once ? concat_by_copying(operands, axis)
+  return at_once ? concat_by_copying(operands, axis, device_of(concat_op, tensors))
                  : apply_op(concat_op, operands, {{"axis", axis}});
 }
 

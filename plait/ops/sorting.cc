@@ -1,14 +1,11 @@
-// Sorting and searching.
-//
-// Every element becomes a *key*, an unsigned integer that orders as the element does. So one
-// comparison serves all dtypes, NaN and both directions, and a long line can be sorted by the keys'
-// bytes, in linear time whatever the data.
+// Sorting and searching, by the elements' keys.
 #include <algorithm>
 #include <cmath>
 
 #include "plait/graph/element.h"
 #include "plait/ops/definition.h"
 #include "plait/ops/sizes.h"
+#include "plait/ops/sort_keys.h"
 
 namespace plait::ops {
 namespace {
@@ -23,30 +20,14 @@ constexpr int64_t kMostInserted = 128;
 constexpr int64_t kLeastBudget = 1024;
 constexpr int64_t kDigits = 256;
 
-DType key_dtype(DType dtype) { return dtype.bits() == 64 ? DType::kUInt64 : DType::kUInt32; }
-
-Register key_of(Emitter& out, Register value) {
-  const DType dtype = key_dtype(value.dtype);
-  if (!value.dtype.is_float() && !value.dtype.is_signed()) return out.cast(value, dtype);
-  const uint64_t half = uint64_t{1} << (dtype.bits() - 1);
-  const Register zero = out.constant(half, dtype);
-  if (value.dtype.is_signed()) return out.apply(kAdd, {out.cast(value, dtype), zero});
-  const Register bits = out.bitcast(value, dtype);
-  const Register magnitude = out.apply(kAnd, {bits, out.constant(half - 1, dtype)});
-  const Register number =
-      out.select(out.apply(kLess, {bits, zero}), out.apply(kAdd, {zero, magnitude}),
-                 out.apply(kSub, {zero, magnitude}));
-  return out.select(out.apply(kNotEqual, {value, value}),
-                    out.constant(Scalar::highest(dtype), dtype), number);
-}
-
 // Stores the positions of the first elements, in order, of one line of the operand.
 class LineSorter {
  public:
-  explicit LineSorter(Element& e)
+  LineSorter(Element& e, int64_t axis, bool descending)
       : e_(e),
         out_(e.emitter()),
-        axis_(e.get<int64_t>("axis")),
+        axis_(axis),
+        descending_(descending),
         length_(e.shape(0)[axis_]),
         wanted_(e.node().output()->shape()[axis_]),
         dtype_(key_dtype(e.node().inputs[0]->dtype())) {}
@@ -57,27 +38,49 @@ class LineSorter {
     const Dim cost = inserted * inserted;
     const Dim budget = plait::min(plait::max(length_, kLeastBudget), kMostInserted * kMostInserted);
     if (provably_at_most(cost, budget)) return insert_each();
-    if (provably_at_most(budget + 1, cost)) return sort_by_digits();
+    if (provably_at_most(budget + 1, cost)) return store_order(sort_by_digits());
     const Register few = out_.apply(kLessEqual, {out_.index(cost), out_.index(budget)});
     e_.only_if(few, [&] { insert_each(); });
-    e_.only_if(out_.apply(kNot, {few}), [&] { sort_by_digits(); });
+    e_.only_if(out_.apply(kNot, {few}), [&] { store_order(sort_by_digits()); });
+  }
+
+  // Of a vector. The sort is stable, so the earliest of equal elements heads their run.
+  void find_firsts() {
+    const Sorted sorted = sort_by_digits();
+    const Register head = out_.local(out_.index(0));
+    const Register head_key = out_.local(out_.constant(0, dtype_));
+    each(length_, [&](const Dim& i) {
+      const Register key = out_.load(sorted.keys, sorted.first + i);
+      const Register position = out_.load(sorted.order, sorted.first + i);
+      const Register follows = out_.apply(kAnd, {out_.apply(kLess, {out_.index(0), out_.index(i)}),
+                                                 out_.apply(kEqual, {key, out_.read(head_key)})});
+      out_.assign(head, out_.select(follows, out_.read(head), position));
+      out_.assign(head_key, key);
+      out_.store(e_.result_buffer(), e_.bind(position, length_), out_.read(head));
+    });
   }
 
  private:
+  // Two buffers of scratch, and where in both the line starts.
+  struct Sorted {
+    int keys, order;
+    Dim first;
+  };
+
   void each(const Dim& count, const std::function<void(const Dim&)>& body) {
     e_.loop({count}, [&](const Index& index) { body(index[0]); });
   }
 
   Register load_key(const Dim& position) {
     const Register key = key_of(out_, e_.load(0, e_.index().with(axis_, position)));
-    return e_.get<bool>("descending") ? out_.apply(kNot, {key}) : key;
+    return descending_ ? out_.apply(kNot, {key}) : key;
   }
 
-  void store_order(int order, const Dim& first) {
+  void store_order(const Sorted& sorted) {
     each(wanted_, [&](const Dim& i) {
       out_.store(e_.result_buffer(),
                  flatten_index(e_.index().with(axis_, i), e_.node().output()->shape()),
-                 out_.load(order, first + i));
+                 out_.load(sorted.order, sorted.first + i));
     });
   }
 
@@ -116,11 +119,11 @@ class LineSorter {
         });
       });
     });
-    store_order(order, 0);
+    store_order({keys, order, 0});
   }
 
   // A stable pass for each byte of the keys' range, lowest first, between two halves of scratch.
-  void sort_by_digits() {
+  Sorted sort_by_digits() {
     const int keys = e_.scratch(dtype_, 2 * length_);
     const int order = e_.scratch(DType::kInt64, 2 * length_);
     const int starts = e_.scratch(DType::kInt64, kDigits);
@@ -169,12 +172,13 @@ class LineSorter {
         out_.assign(current, other);
       });
     });
-    store_order(order, e_.bind(out_.read(current), length_ + 1));
+    return {keys, order, e_.bind(out_.read(current), length_ + 1)};
   }
 
   Element& e_;
   Emitter& out_;
   int64_t axis_;
+  bool descending_;
   Dim length_, wanted_;
   DType dtype_;
 };
@@ -192,7 +196,9 @@ OpDef positions_op(std::string name, std::string doc) {
           [](const Node& node) {
             return Domain{node.output()->shape().with(node.attributes.get<int64_t>("axis"), 1)};
           },
-          [](Element& e) { LineSorter(e).sort(); });
+          [](Element& e) {
+            LineSorter(e, e.get<int64_t>("axis"), e.get<bool>("descending")).sort();
+          });
 }
 
 // A tensor of rank 0 is a line of one element.
@@ -206,9 +212,9 @@ Tensor apply_to_lines(const OpDef& op, const Operand& x, int64_t axis, bool desc
 
 // At least the number of bits in an `int64` that is not negative, from its exponent as a float.
 Register bit_width_of(Emitter& out, Register value) {
-  const Register bits = out.bitcast(out.cast(value, DType::kFloat64), DType::kInt64);
-  const Register exponent = out.apply(kShiftRight, {bits, out.index(52)});
-  return out.apply(kMax, {out.apply(kSub, {exponent, out.index(1022)}), out.index(0)});
+  const Register bits = out.bitcast(out.cast(value, DType::kFloat32), DType::kInt32);
+  const Register exponent = out.apply(kShiftRight, {out.cast(bits, DType::kInt64), out.index(23)});
+  return out.apply(kMax, {out.apply(kSub, {exponent, out.index(126)}), out.index(0)});
 }
 
 // Counts the elements that go before a value, one bit of the count at a time, without a branch.
@@ -295,6 +301,19 @@ static const Function& topk_function =
            "The `k` greatest or least elements along `axis`, and their positions, in the order "
            "that `argsort` gives, whatever `sorted` says.",
            {"x", "k", {"axis", int64_t{-1}}, {"largest", true}, {"sorted", true}});
+
+static const OpDef& first_positions_op =
+    define(OpDef("FirstPositions", "Where in the vector `ids` each of its elements first appears.")
+               .internal()
+               .operand("ids", DTypes::kIntegers)
+               .infer([](Call& call) {
+                 call.check(call.rank(0) == 1, "ids must be a vector");
+                 return TensorType{DType::kInt64, call.shape(0)};
+               })
+               .procedure([](const Node& /*node*/) { return Domain{{1}}; },
+                          [](Element& e) { LineSorter(e, 0, false).find_firsts(); }));
+
+Tensor first_positions(const Tensor& ids) { return apply_op(first_positions_op, {ids}); }
 
 static const OpDef& searchsorted_op = define(
     OpDef("Searchsorted",

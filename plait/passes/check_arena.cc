@@ -12,15 +12,15 @@
 namespace plait::passes {
 namespace {
 
-// Calls `check(lower, upper, step)` for each two temporaries that are neighbours by `height` among
-// those live during a step. One whose height is negative takes no memory.
+// Calls `check(lower, upper, step)` for each two temporaries of one memory that are neighbours by
+// `height` among those live during a step. One whose height is negative takes no memory.
 void for_each_neighbours(const Plan& plan, const std::function<int64_t(int)>& height,
                          const std::function<void(int, int, size_t)>& check) {
   const auto temporaries_of = [&](const Step& step, std::vector<int>& buffers) {
     buffers.clear();
     for (const int value : step.inputs) buffers.push_back(plan.values[value].buffer);
     for (const int value : step.outputs) buffers.push_back(plan.values[value].buffer);
-    if (step.arena >= 0) buffers.push_back(step.arena);
+    buffers.insert(buffers.end(), step.arenas.begin(), step.arenas.end());
     std::erase_if(buffers, [&](int buffer) {
       return plan.buffers[buffer].kind != Buffer::Kind::kTemporary || plan.buffers[buffer].held ||
              height(buffer) < 0;
@@ -34,21 +34,26 @@ void for_each_neighbours(const Plan& plan, const std::function<int64_t(int)>& he
   }
 
   // Two that were neighbours of a third stay in order when it goes, so only arrivals matter.
-  std::set<std::pair<int64_t, int>> live;
+  using Place = std::pair<int, int64_t>;
+  const auto place_of = [&](int buffer) { return Place(plan.buffers[buffer].memory, height(buffer)); };
+  std::set<std::pair<Place, int>> live;
   std::vector<decltype(live)::iterator> arrivals;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     temporaries_of(plan.steps[step], touched);
     arrivals.clear();
     for (const int buffer : touched) {
-      if (const auto [entry, added] = live.emplace(height(buffer), buffer); added)
+      if (const auto [entry, added] = live.emplace(place_of(buffer), buffer); added)
         arrivals.push_back(entry);
     }
+    const auto check_pair = [&](auto lower, auto upper) {
+      if (lower->first.first == upper->first.first) check(lower->second, upper->second, step);
+    };
     for (const auto entry : arrivals) {
-      if (entry != live.begin()) check(std::prev(entry)->second, entry->second, step);
-      if (std::next(entry) != live.end()) check(entry->second, std::next(entry)->second, step);
+      if (entry != live.begin()) check_pair(std::prev(entry), entry);
+      if (std::next(entry) != live.end()) check_pair(entry, std::next(entry));
     }
     for (const int buffer : touched) {
-      if (--touches_left[buffer] == 0) live.erase({height(buffer), buffer});
+      if (--touches_left[buffer] == 0) live.erase({place_of(buffer), buffer});
     }
   }
 }
@@ -101,7 +106,7 @@ void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& 
       [&](int buffer) {
         const int64_t offset = arena.offsets[buffer];
         PLAIT_CHECK(
-            offset >= 0 && offset % kAlignment == 0 && bytes[buffer] <= arena.bytes - offset,
+            offset >= 0 && offset % kAlignment == 0 && bytes[buffer] <= arena.height(plan.buffers[buffer].memory) - offset,
             "buffer ", buffer, " is misaligned or outside the arena");
         return bytes[buffer] == 0 ? -1 : offset;
       },

@@ -85,7 +85,7 @@ void check_cuts(const Plan& plan) {
     };
     for (const int value : step.inputs) touch(plan.values[value].buffer);
     for (const int value : step.outputs) touch(plan.values[value].buffer);
-    if (step.arena >= 0) touch(step.arena);
+    for (const int arena : step.arenas) touch(arena);
     if (step.measures) unknown.erase(*step.measures);
     if (step.measures || waits_within) ++cuts;
   }

@@ -33,8 +33,9 @@ bool op_overwrites(const Graph& region, size_t slot) {
 
 class Checker {
  public:
-  explicit Checker(const Plan& plan)
+  Checker(const Plan& plan, Targets targets)
       : plan_(plan),
+        targets_(targets),
         held_(plan.buffers.size(), -1),
         made_(plan.values.size()),
         is_arena_(plan.buffers.size()) {
@@ -180,7 +181,7 @@ class Checker {
         require(held_[buffer_of(value)] != value, "has a body that writes ", named(value),
                 ", which the step does not overwrite");
       }
-      check_plan(body);
+      check_plan(body, targets_);
     }
     for (const int value : arguments) {
       if (held_[buffer_of(value)] == value) continue;
@@ -194,10 +195,11 @@ class Checker {
       require(!times_given.contains(step.overwrites.at(i)), "puts a branch's result over ",
               named(step.overwrites[i]), ", which the branch is given");
     }
-    if (step.arena < 0) return;
-    require(plan_.buffers.at(step.arena).kind == Kind::kTemporary && held_[step.arena] < 0,
-            "has an arena that is not a temporary of its own");
-    is_arena_[step.arena] = true;
+    for (const int arena : step.arenas) {
+      require(plan_.buffers.at(arena).kind == Kind::kTemporary && held_[arena] < 0,
+              "has an arena that is not a temporary of its own");
+      is_arena_[arena] = true;
+    }
   }
 
   void check_window(const Step::Window& window, int buffer) const {
@@ -233,6 +235,7 @@ class Checker {
   }
 
   const Plan& plan_;
+  Targets targets_;
   std::unordered_map<Dim, std::unordered_set<Dim>> bounds_;  // What each is at most.
   const Step* step_ = nullptr;                               // For messages.
   std::vector<int> held_;                                    // By buffer: a value, or -1.
@@ -242,10 +245,11 @@ class Checker {
 
 }  // namespace
 
-void check_plan(const Plan& plan) {
-  Checker(plan).run();
+void check_plan(const Plan& plan, Targets targets) {
+  Checker(plan, targets).run();
   check_relations(plan);
   check_cuts(plan);
+  check_memories(plan, targets);
 }
 
 }  // namespace plait::passes

@@ -36,6 +36,8 @@ struct Kernel {
   std::vector<Dim> terms;
   int anchor_depth = 0;
   bool scatters = false;  // Its turns may write the same element.
+  // A GPU's threads will take its operands' elements one by one, whatever rows those have.
+  bool is_by_element = false;
 };
 
 double extent_of(const Dim& variable);

@@ -44,8 +44,13 @@ std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
                 " and then refused it");
     if (device.info().literal || anchor.op->is_internal()) continue;
 
+    const auto may_come = [&](const Node& node) {
+      const int other = node.placement.device;
+      return other == group.device ||
+             (node.device.empty() && memory_of(targets, other) == memory_of(targets, group.device));
+    };
     const auto available = [&](const Node* node) {
-      return node != nullptr && !taken[node->id] && !node->placement.library &&
+      return node != nullptr && !taken[node->id] && may_come(*node) && !node->placement.library &&
              !node->op->is_internal() && node->op->control() == Control::kNone &&
              !node->op->finds_sizes() && node->outputs.size() == 1;
     };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <unordered_set>
 #include <utility>
 
@@ -15,7 +16,7 @@ namespace plait::passes {
 namespace {
 
 // `body` with the constants among the node's arguments in place of its inputs, so that they fold
-// and are packed once.
+// and are packed once. Its nodes that have no pin take the node's.
 Body with_constants(const Graph& body, const Node& node) {
   Rewriter rewriter(body);
   for (size_t i = 0; i < body.inputs().size(); ++i) {
@@ -24,7 +25,22 @@ Body with_constants(const Graph& body, const Node& node) {
       rewriter.map(body.inputs()[i],
                    Tensor(rewriter.graph().add_constant(argument->data, argument->name)));
   }
-  return rewriter.run([&](const Node& inner) { rewriter.copy(inner); });
+  return rewriter.run([&](const Node& inner) {
+    Provenance provenance = inner;
+    if (provenance.device.empty()) provenance.device = node.device;
+    const OriginScope origin(std::move(provenance));
+    rewriter.copy(inner);
+  });
+}
+
+std::string why_placed(const Group& group) {
+  std::vector<std::string> reasons;
+  for (const Node* node : group.nodes) {
+    const std::string& why = node->placement.why;
+    if (node->placement.device == group.device && !why.empty() && std::ranges::count(reasons, why) == 0)
+      reasons.push_back(why);
+  }
+  return join(reasons, "; ");
 }
 
 class Lowerer {
@@ -42,6 +58,7 @@ class Lowerer {
               .claim = group.claim,
               .provenance = root,
               .reason = group.reason,
+              .placed = why_placed(group),
               .speaks = root.speaks,
               .own_loops = root.op->loops_rule() != nullptr};
 
@@ -186,7 +203,6 @@ class Lowerer {
     step.control = node.op->control();
     for (const Value* input : node.inputs)
       require_fit(input, step.inputs.emplace_back(find(input)));
-    step.arena = add_buffer({});
   }
 
   const Graph& graph_;
@@ -208,15 +224,25 @@ void plan_bodies(Plan& plan, const std::vector<Group>& groups, const FoundSizes&
     Step& step = plan.steps[i];
     const Node& node = *groups[i].nodes.back();
     if (step.control == Control::kNone) continue;
-    Dim& arena_bytes = plan.buffers[step.arena].bytes;
     for (const Body& body : bodies_of(node.attributes)) {
       Plan& inner = step.bodies.emplace_back(compile_body(with_constants(*body, node)));
-      arena_bytes = max(arena_bytes, inner.typical_arena_bytes);
       // The passes may drop an op but not what it required, and nothing outside will check these.
       const FoundSizes own(*body);
       for (const auto& [requirement, user] : requirements_of(*body, Reach::kOwnNodes)) {
         if (found.occur_in(requirement) && !own.occur_in(requirement))
           inner.requirements.insert(inner.requirements.begin(), requirement);
+      }
+    }
+  }
+}
+
+void adopt_bodies(Plan& plan, const FoundSizes& found) {
+  for (Step& step : plan.steps) {
+    std::map<int, int64_t> typical_bytes;  // By memory.
+    for (Plan& inner : step.bodies) {
+      for (const int buffer : inner.arena) {
+        int64_t& bytes = typical_bytes[inner.buffers[buffer].memory];
+        bytes = std::max(bytes, inner.typical_arena_bytes);
       }
       // A branch may be there to keep a size from data away from what cannot take it.
       for (const Requirement& requirement : inner.requirements) {
@@ -226,6 +252,10 @@ void plan_bodies(Plan& plan, const std::vector<Group>& groups, const FoundSizes&
           plan.requirements.push_back(requirement);
         }
       }
+    }
+    for (const auto& [memory, bytes] : typical_bytes) {
+      step.arenas.push_back(static_cast<int>(plan.buffers.size()));
+      plan.buffers.push_back({.bytes = bytes, .memory = memory});
     }
   }
 }

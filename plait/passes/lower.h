@@ -19,11 +19,19 @@ using CompileBody = std::function<Plan(Body)>;
 void plan_bodies(Plan& plan, const std::vector<Group>& groups, const FoundSizes& found,
                  const CompileBody& compile_body);
 
+// Gives each buffer a memory, and adds a transfer wherever a step needs a value in another. Bodies
+// too.
+void add_transfers(Plan& plan, Targets targets);
+
+// Gives each step of control flow the arenas of its bodies, which have been placed, and gives the
+// plan their requirements.
+void adopt_bodies(Plan& plan, const FoundSizes& found);
+
 // Null unless some kernel reads elements that it also overwrites. Then gives the graph with what
 // those kernels read stored first. `plan` is what `lower` made of `groups`.
 GraphPtr separate_hazards(const Graph& graph, const std::vector<Group>& groups, const Plan& plan);
 
-// Whether the step is a kernel with one output, which the passes below may put elsewhere.
+// Whether the step is a kernel or a transfer with one output, which the passes below may put elsewhere.
 inline bool is_plain_kernel(const Step& step) {
   return step.control == Control::kNone && step.outputs.size() == 1 && !step.measures &&
          !step.own_loops;

@@ -27,7 +27,7 @@ void for_each_temporary(const Plan& plan, const Step& step, Visit visit) {
       if (plan.buffers[buffer].kind == Buffer::Kind::kTemporary) visit(buffer);
     }
   }
-  if (step.arena >= 0) visit(step.arena);
+  for (const int arena : step.arenas) visit(arena);
 }
 
 // The bytes that are live during each of `steps` steps. No layout is lower than the most of these.

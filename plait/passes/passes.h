@@ -19,6 +19,12 @@ struct Target {
 // In order of preference.
 using Targets = std::span<const Target>;
 
+// A plan numbers memories: the host's, and then each target's own. Targets that share one have the
+// number of the first.
+inline constexpr int kHost = 0;
+int memory_of(Targets targets, int device);
+bool have_one_memory(Targets targets);
+
 // Puts each call's body in its place, at any depth. Afterwards every carried argument of a loop is
 // of one of two kinds. One that the body returns as it is stays the caller's tensor throughout. The
 // others are values: no body writes them, and they share no memory with what a body writes. To get
@@ -44,12 +50,20 @@ GraphPtr recognize_attention(const Graph& graph);
 
 GraphPtr remove_dead_code(const Graph& graph);
 
-// Places each node on the first target that claims it. A composite that none claims expands, and
-// its parts are offered in turn.
+// Throws if a node, at any depth, is pinned to a device that is not among `targets`.
+void check_pins(const Graph& graph, Targets targets);
+
+// Places each node on the target that it is pinned to, or else on the first that claims it. A
+// composite that none claims expands, and its parts are offered in turn.
 GraphPtr partition(const Graph& graph, Targets targets);
 
 // As `partition`, but with no copy and so with no expansion. False if some composite is left.
 bool place_nodes(Graph& graph, Targets targets);
+
+// Moves nodes that are placed, and not yet settled, to another memory where the transfers that this
+// saves outweigh the work that it adds. With `with_ports`, the graph's inputs and outputs count as
+// lying on the first target, and otherwise wherever they are used.
+void settle_nodes(Graph& graph, Targets targets, bool with_ports);
 
 // Where a gather is only gathered from or sliced, has its users pick from its indices.
 GraphPtr compose_gathers(const Graph& graph);

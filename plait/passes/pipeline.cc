@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "plait/graph/builder.h"
 #include "plait/graph/verifier.h"
 #include "plait/passes/lower.h"
 #include "plait/passes/schedule_kernels.h"
@@ -58,10 +59,12 @@ Body optimize(Body source, Targets targets) {
       then(compose_gathers(*graph));
       then_partition();
     }
+    settle_nodes(*graph, targets, true);
     if (any_node(*graph, [](const Node& node) { return node.placement.channels_last; })) {
       then(choose_layouts(*graph));
       then(simplify(*graph));
       then_partition();
+      settle_nodes(*graph, targets, true);
     }
   }
   if (any_node(*graph,
@@ -77,6 +80,7 @@ Body optimize(Body source, Targets targets) {
     then(split_concats(*graph));
   then(order_writes(*graph));
   then_partition();
+  settle_nodes(*graph, targets, false);
   return graph;
 }
 
@@ -104,7 +108,9 @@ Plan plan_pure(Body graph, const FoundSizes& found, Targets targets, const Compi
       plan = lower(*graph, groups);
       const GraphPtr separated = separate_hazards(*graph, groups, plan);
       if (separated == nullptr) break;
-      graph = verified(partition(*separated, targets));
+      const GraphPtr placed = verified(partition(*separated, targets));
+      settle_nodes(*placed, targets, false);
+      graph = placed;
     } catch (const Error& error) {
       stop_fusing(error, depth);
     }
@@ -113,22 +119,35 @@ Plan plan_pure(Body graph, const FoundSizes& found, Targets targets, const Compi
   plan_bodies(plan, groups, found, [&](Body body) {
     return plan_pure(std::move(body), found, targets, options, fusion_depth);
   });
+  return plan;
+}
+
+// Puts the steps in order and the values in memory, from the innermost body out.
+void arrange(Plan& plan, const FoundSizes& found, const CompileOptions& options) {
+  for (Step& step : plan.steps) {
+    for (Plan& body : step.bodies) arrange(body, found, options);
+  }
+  adopt_bodies(plan, found);
   if (options.reuse_memory) forward_results(plan);
   schedule(plan);
   if (options.reuse_memory) reuse_memory(plan);
   place(plan, options.reuse_memory);
-  return plan;
 }
 
 Plan plan_source(const Graph& source, Targets targets, const CompileOptions& options,
                  int fusion_depth) {
+  const OnDevice unpinned(nullptr);
+  check_pins(source, targets);
   GraphPtr graph;
   const auto current = [&]() -> const Graph& { return graph != nullptr ? *graph : source; };
   if (source.depth() > 0) graph = verified(inline_calls(source));
   if (options.ones && !are_literal(targets)) graph = verified(specialize(current(), *options.ones));
   graph = verified(functionalize(current()));
   const FoundSizes found(*graph);
-  return plan_pure(std::move(graph), found, targets, options, fusion_depth);
+  Plan plan = plan_pure(std::move(graph), found, targets, options, fusion_depth);
+  add_transfers(plan, targets);
+  arrange(plan, found, options);
+  return plan;
 }
 
 }  // namespace
@@ -140,7 +159,7 @@ Plan plan_portable(const Graph& source, Targets targets, const CompileOptions& o
 Plan compile(const Graph& source, Targets targets, const CompileOptions& options) {
   for (int depth = kFusionDepth;;) {
     Plan plan = plan_source(source, targets, options, depth);
-    check_plan(plan);
+    check_plan(plan, targets);
     try {
       schedule_kernels(plan, targets, is_verifying());
       return plan;

@@ -39,23 +39,36 @@ double padded(double bytes) { return std::max(std::ceil(bytes / kAlignment), 1.0
 // Builds an arena from the bottom up.
 class Stacker {
  public:
-  explicit Stacker(std::span<const int64_t> bytes)
-      : bytes_(bytes), arena_{std::vector<int64_t>(bytes.size())} {}
+  Stacker(const Plan& plan, std::span<const int64_t> bytes)
+      : plan_(plan), bytes_(bytes), arena_{std::vector<int64_t>(bytes.size())} {}
 
   void raise(int buffer, int lower) {
     arena_.offsets[buffer] = std::max(arena_.offsets[buffer], end_of(lower));
   }
-  void settle(int buffer) { arena_.bytes = std::max(arena_.bytes, end_of(buffer)); }
+  void settle(int buffer) { arena_.raise(plan_.buffers[buffer].memory, end_of(buffer)); }
   const Arena& arena() const { return arena_; }
 
  private:
   int64_t end_of(int buffer) const { return aligned_end(arena_.offsets[buffer], bytes_[buffer]); }
 
+  const Plan& plan_;
   std::span<const int64_t> bytes_;
   Arena arena_;
 };
 
-// Adds the blocks of one segment to the plan's arena. Returns their height.
+// Each memory has an arena of its own.
+std::vector<std::vector<Block>> by_memory(const Plan& plan, const std::vector<Block>& blocks) {
+  std::vector<std::vector<Block>> groups;
+  for (const Block& block : blocks) {
+    const auto memory = static_cast<size_t>(plan.buffers[block.buffer].memory);
+    groups.resize(std::max(groups.size(), memory + 1));
+    groups[memory].push_back(block);
+  }
+  std::erase_if(groups, [](const std::vector<Block>& group) { return group.empty(); });
+  return groups;
+}
+
+// Adds the blocks of one segment and memory to the plan's arena. Returns their height.
 double stack_up(Plan& plan, std::vector<Block> blocks) {
   if (plan.shares_memory) {
     blocks = pack(blocks);
@@ -99,6 +112,12 @@ std::vector<size_t> segment_ends(const Plan& plan) {
   return ends;
 }
 
+void Arena::raise(int memory, int64_t end) {
+  if (end <= height(memory)) return;
+  while (std::cmp_less_equal(heights.size(), memory)) heights.push_back(0);
+  bytes = aligned_end(bytes, end - std::exchange(heights[memory], end));
+}
+
 // In `Dim`s, whose arithmetic throws where it would overflow.
 int64_t aligned_end(int64_t offset, int64_t bytes) {
   return ceil_div(Dim(offset) + bytes, kAlignment) * kAlignment;
@@ -112,7 +131,7 @@ void place(Plan& plan, bool share) {
   // Typical sizes may be absurd where the real ones are not, and must still add up.
   constexpr double kMostBytes = 0x1p60;
   for (Step& step : plan.steps) {
-    if (has_segmented_body(step)) step.arena = -1;
+    if (has_segmented_body(step)) step.arenas.clear();
   }
   const std::vector<Block> blocks = find_blocks(plan, [&](int buffer) {
     return padded(std::fmin(plan.buffers[buffer].bytes.estimate(), kMostBytes));
@@ -132,14 +151,15 @@ void place(Plan& plan, bool share) {
       if (!buffer.held)
         within.push_back({block->buffer, block->first - start, block->last - start, block->bytes});
     }
-    height = std::max(height, stack_up(plan, std::move(within)));
+    for (std::vector<Block>& group : by_memory(plan, within))
+      height = std::max(height, stack_up(plan, std::move(group)));
     start = static_cast<int>(end);
   }
   plan.typical_arena_bytes = static_cast<int64_t>(std::min(height, kMostBytes));
 }
 
 Arena arena_at(const Plan& plan, std::span<const int64_t> bytes) {
-  Stacker planned(bytes);
+  Stacker planned(plan, bytes);
   for (const int buffer : plan.arena) {
     for (const int lower : plan.buffers[buffer].below) planned.raise(buffer, lower);
     planned.settle(buffer);
@@ -150,17 +170,21 @@ Arena arena_at(const Plan& plan, std::span<const int64_t> bytes) {
                           [&](int buffer) { return plan.buffers[buffer].bytes == bytes[buffer]; }))
     return planned.arena();
 
-  std::vector<Block> blocks =
-      find_blocks(plan, [&](int buffer) { return padded(static_cast<double>(bytes[buffer])); });
-  const double bound = std::ranges::max(load_of(blocks, plan.steps.size()));
+  const std::vector<std::vector<Block>> groups = by_memory(
+      plan, find_blocks(plan, [&](int buffer) { return padded(static_cast<double>(bytes[buffer])); }));
+  double bound = 0;
+  for (const std::vector<Block>& group : groups)
+    bound += std::ranges::max(load_of(group, plan.steps.size()));
   if (static_cast<double>(planned.arena().bytes) <= kTight * bound) return planned.arena();
 
-  blocks = pack(blocks);
-  const std::vector<std::vector<int>> supports = supports_of(blocks);
-  Stacker repacked(bytes);
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    for (const int lower : supports[i]) repacked.raise(blocks[i].buffer, blocks[lower].buffer);
-    repacked.settle(blocks[i].buffer);
+  Stacker repacked(plan, bytes);
+  for (const std::vector<Block>& group : groups) {
+    const std::vector<Block> blocks = pack(group);
+    const std::vector<std::vector<int>> supports = supports_of(blocks);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      for (const int lower : supports[i]) repacked.raise(blocks[i].buffer, blocks[lower].buffer);
+      repacked.settle(blocks[i].buffer);
+    }
   }
   if (repacked.arena().bytes >= planned.arena().bytes) return planned.arena();
   check_arena(plan, bytes, repacked.arena());

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plait/codegen/tiles/templates.h"
@@ -18,6 +19,9 @@
 #include "plait/passes/passes.h"
 
 namespace plait::passes {
+
+// The memory of a body's input that none of its kernels touches.
+inline constexpr int kAnywhere = -1;
 
 struct Buffer {
   enum class Kind : uint8_t { kInput, kVariable, kConstant, kResult, kTemporary };
@@ -31,6 +35,7 @@ struct Buffer {
   std::vector<int> below{};
   // A temporary that lives across a cut between segments. It has memory of its own, in no arena.
   bool held = false;
+  int memory = kHost;
 };
 
 struct Stored {
@@ -49,15 +54,20 @@ struct Step {
     Dim offset, bytes;
   };
 
-  // A kernel, unless this is set. Then the first inputs are the op's own (a count or a condition),
+  bool is_kernel() const { return control == Control::kNone && !transfers; }
+
+  // A kernel or a transfer, unless this is set. Then the first inputs are the op's own (a count or a condition),
   // and the rest are the inputs of each of `bodies`, which work on them in place. The outputs are
   // the results of the branch that is taken, if any, and then the new values of the inputs written.
   // The first body of a `kWhile` has one result, which is the condition and no output.
   Control control = Control::kNone;
   std::vector<Plan> bodies;
-  // The temporary in which the bodies have their arenas. Its `bytes` are only typical: at given
-  // sizes it is as large as the largest of those arenas. Bodies that measure need none.
-  int arena = -1;
+  // The temporaries in which the bodies have their arenas, one for each memory. Their `bytes` are
+  // only typical: at given sizes each is as large as the largest of its arenas. Bodies that measure
+  // need none.
+  std::vector<int> arenas{};
+  // Its one output is a copy of its one input, to or from the host, which `device` makes.
+  bool transfers = false;
 
   int device = 0;
   GraphPtr region{};                     // Of a kernel. Its last node makes the outputs.
@@ -83,6 +93,7 @@ struct Step {
   std::optional<Dim> measures{};
   Provenance provenance{};  // Of the node that makes the outputs.
   std::string reason{};     // Why its result is stored.
+  std::string placed{};     // As `Placement::why`.
   std::string in_words{};   // Of a kernel that touches single bits: `Slicing::outcome`.
   bool forced = false;      // It is a copy that a write forces, and `reason` says how.
   bool speaks = false;      // As `Node::speaks`.
@@ -97,7 +108,8 @@ struct Plan {
   std::vector<int> results;
   // Values: what each written input and variable must hold at the end.
   std::vector<int> updates;
-  // The temporary buffers that are not held, each after all that lie below it.
+  // The temporary buffers that are not held, each after all that lie below it. Each memory has an
+  // arena of its own, and none lies on a buffer of another.
   std::vector<int> arena;
   int64_t typical_arena_bytes = 0;
   bool shares_memory = true;  // Temporaries that are never live together may overlap.
@@ -111,6 +123,10 @@ struct Plan {
   std::vector<TensorType> dynamic_types;
 };
 
+inline const Buffer& result_buffer(const Plan& plan, size_t position) {
+  return plan.buffers[plan.values[plan.results[position]].buffer];
+}
+
 // The named dimensions that must be known before `step` runs, each once: those of its kernel, of
 // the buffers that it touches and of its bodies, but for the ones that those bodies find
 // themselves.
@@ -118,7 +134,8 @@ std::vector<Dim> sizes_needed(const Plan& plan, const Step& step);
 
 // Reorders the steps, if that lowers the peak of live memory. Every reader of a value stays before
 // the step that overwrites it, a size is measured before it is needed, and steps of one sequence
-// keep their order.
+// keep their order. Work on other memories comes early and downloads late, so that the host and the
+// devices work at once.
 void schedule(Plan& plan);
 
 // Whether some step measures a size, or some body checks one, at any depth.
@@ -135,8 +152,13 @@ void place(Plan& plan, bool share = true);
 
 // Where the temporaries are, at some sizes.
 struct Arena {
-  std::vector<int64_t> offsets;  // By buffer. Multiples of `kAlignment`, as is `bytes`.
-  int64_t bytes = 0;
+  // Makes the arena of `memory` reach at least to `end`.
+  void raise(int memory, int64_t end);
+  int64_t height(int memory) const { return std::cmp_less(memory, heights.size()) ? heights[memory] : 0; }
+
+  std::vector<int64_t> offsets;  // By buffer. Multiples of `kAlignment`, as are the heights.
+  int64_t bytes = 0;             // In all memories.
+  Ints heights{};                // By memory, up to the last that has any.
 };
 
 // Where the next buffer may start. Throws if that overflows.
@@ -153,9 +175,10 @@ std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes);
 
 // Fails a check unless every read finds the value that it is meant to, at any sizes: between steps,
 // within each kernel that works in place, and in the arenas; and unless each size is measured
-// before it is needed. Bodies are checked as plans of their
-// own. Kernels must still be portable. It shares no logic with the passes that it checks.
-void check_plan(const Plan& plan);
+// before it is needed, and each kernel touches only its device's memory. With no `targets` that is
+// the host's. Bodies are checked as plans of their own. Kernels must still be portable. It shares no
+// logic with the passes that it checks.
+void check_plan(const Plan& plan, Targets targets = {});
 // The same for the offsets of one arena.
 void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& arena);
 

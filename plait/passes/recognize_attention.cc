@@ -22,7 +22,7 @@ using Kind = Adjustment::Kind;
 bool can_move(const Match& match, const Node& last, const Graph& graph, const Versions& versions) {
   bool reads_overwritten = false;
   for (const Node* node : match.nodes) {
-    if (node->sequence != last.sequence) return false;
+    if (node->sequence != last.sequence || node->device != last.device) return false;
     for (const Value* input : node->inputs) reads_overwritten |= versions.is_overwritten(input);
   }
   // A read that moved past a write might force a copy.
@@ -231,7 +231,7 @@ GraphPtr recognize_attention(const Graph& graph) {
   const GraphPtr recognized = rewriter.run([&](const Node& node) {
     if (const auto found = matches.find(&node); found != matches.end()) {
       const OriginScope origin(
-          Provenance{found->second.softmax->origin, &op_named("Attention"), node.sequence});
+          Provenance{found->second.softmax->origin, &op_named("Attention"), node.sequence, node.device});
       const auto result = attention::Builder(rewriter, pinned, found->second, node).build();
       if (result) return rewriter.map(node.output(), *result);
     }

@@ -1,6 +1,8 @@
 // Finding the order with the lowest peak is NP-hard. This tries three that are cheap to find, one
 // greedy and two depth-first, and keeps the order written unless one of them is better.
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <numeric>
 #include <set>
 #include <unordered_map>
@@ -44,6 +46,8 @@ class Scheduler {
     consider(depth_first(hungriest_first()));
     return best;
   }
+
+  const Lists& after() const { return after_; }
 
  private:
   // Records a pair in both directions. All pairs of one `step` must come together.
@@ -195,10 +199,92 @@ class Scheduler {
   std::vector<double> bytes_;  // By buffer.
 };
 
+// Launches and uploads return at once, and a download waits for what its device was given before.
+// So the devices get all the work that is ready before the host starts on any of its own. A download
+// comes only when the host has nothing else to do, and then ahead of the work that it does not need.
+class Overlapper {
+ public:
+  Overlapper(const Plan& plan, const Order& order, const Lists& after)
+      : plan_(plan), after_(after), unmet_(order.size()), keys_(order.size()) {
+    for (int rank = static_cast<int>(order.size()); rank-- > 0;) {
+      const int step = order[rank];
+      int due = role_of(step) == kDownload ? rank : INT_MAX;
+      for (const int next : after[step]) {
+        due = std::min(due, keys_[next].due);
+        ++unmet_[next];
+      }
+      keys_[step] = {due, rank, step};
+    }
+    for (const int step : order) {
+      if (unmet_[step] == 0) ready_[role_of(step)].insert(keys_[step]);
+    }
+  }
+
+  Order run() {
+    while (order_.size() < keys_.size()) {
+      const std::set<Key>&device = ready_[kDevice], &downloads = ready_[kDownload];
+      if (!ready_[kHostWork].empty() || downloads.empty()) {
+        take(device.empty() ? kHostWork : kDevice);
+      } else if (!device.empty() && device.begin()->due <= downloads.begin()->due) {
+        take(kDevice);
+      } else {
+        const int source = plan_.steps[downloads.begin()->step].device;
+        while (!downloads.empty() && plan_.steps[downloads.begin()->step].device == source)
+          take(kDownload);
+      }
+    }
+    return std::move(order_);
+  }
+
+ private:
+  enum Role : uint8_t { kDevice, kHostWork, kDownload };
+
+  struct Key {
+    friend auto operator<=>(const Key&, const Key&) = default;
+
+    int due;  // The rank of the first download that needs the step.
+    int rank, step;
+  };
+
+  Role role_of(int position) const {
+    const Step& step = plan_.steps[position];
+    const bool to_host = step.outputs.empty() ||
+                         plan_.buffers[plan_.values[step.outputs.front()].buffer].memory == kHost;
+    return !to_host ? kDevice : step.transfers ? kDownload : kHostWork;
+  }
+
+  void take(Role role) {
+    const int step = order_.emplace_back(ready_[role].extract(ready_[role].begin()).value().step);
+    for (const int next : after_[step]) {
+      if (--unmet_[next] == 0) ready_[role_of(next)].insert(keys_[next]);
+    }
+  }
+
+  const Plan& plan_;
+  const Lists& after_;
+  // By step.
+  std::vector<int> unmet_;
+  std::vector<Key> keys_;
+
+  std::array<std::set<Key>, 3> ready_;  // By role.
+  Order order_;
+};
+
+bool spans_memories(const Plan& plan) {
+  std::set<int> memories;
+  for (const Step& step : plan.steps) {
+    if (step.transfers) return true;
+    for (const int value : step.outputs) memories.insert(plan.buffers[plan.values[value].buffer].memory);
+  }
+  return memories.size() > 1;
+}
+
 }  // namespace
 
 void schedule(Plan& plan) {
-  const Order order = Scheduler(plan).best();
+  const Scheduler scheduler(plan);
+  Order order = scheduler.best();
+  if (spans_memories(plan)) order = Overlapper(plan, order, scheduler.after()).run();
   if (std::ranges::is_sorted(order)) return;
   std::vector<Step> steps;
   steps.reserve(order.size());

@@ -12,6 +12,7 @@
 #include "plait/codegen/tiles/templates.h"
 #include "plait/graph/lang/code.h"
 #include "plait/lang/stages.h"
+#include "plait/codegen/gpu/schedule.h"
 
 namespace plait::passes {
 namespace {
@@ -64,6 +65,16 @@ void slice(Step& step, loops::Kernel& kernel) {
   lang::refuse_words(code, slicing.obstacle);
 }
 
+void schedule_for_gpu(Step& step, loops::Kernel& kernel, const std::vector<bool>& fixed,
+                      const Gpu& gpu) {
+  if (!step.anchor) slice(step, kernel);
+  const Node* anchor = step.anchor ? &step.region->nodes()[*step.anchor] : nullptr;
+  codegen::TiledKernel scheduled = codegen::gpu::schedule({*step.region, kernel, gpu, anchor, fixed});
+  kernel = std::move(scheduled.loops);
+  step.packing = std::move(scheduled.packing);
+  read_in_place(step, kernel);
+}
+
 class KernelScheduler {
  public:
   KernelScheduler(Targets targets, bool verifying) : targets_(targets), verifying_(verifying) {}
@@ -82,7 +93,7 @@ class KernelScheduler {
   void schedule(Step& step, loops::Kernel& kernel, const std::vector<bool>& fixed) {
     read_in_place(step, kernel);
     const Processor& processor = targets_[step.device].device->info().processor;
-    if (processor.vector_bytes > 0) {
+    if (processor.vector_bytes > 0 || processor.gpu) {
       std::string key = std::to_string(step.device) + to_text(kernel);
       for (size_t i = 0; step.anchor && i < fixed.size(); ++i) key += fixed[i] ? 'f' : '-';
       const auto [known, added] = scheduled_.try_emplace(std::move(key), &step);
@@ -93,15 +104,19 @@ class KernelScheduler {
         if (!known->second->anchor) step.anchor.reset();
         return;
       }
-      if (!tile(step, kernel, fixed, processor)) {
+      if (processor.gpu) {
+        schedule_for_gpu(step, kernel, fixed, *processor.gpu);
+      } else if (!tile(step, kernel, fixed, processor)) {
         slice(step, kernel);
         codegen::schedule_for_vectors(kernel, processor.vector_bytes);
       }
     } else {
       slice(step, kernel);
     }
-    codegen::expand_packed(kernel);
-    if (step.packing) codegen::expand_packed(step.packing->loops);
+    if (!processor.gpu) {
+      codegen::expand_packed(kernel);
+      if (step.packing) codegen::expand_packed(step.packing->loops);
+    }
     if (!verifying_) return;
     loops::verify(kernel);
     if (step.packing) loops::verify(step.packing->loops);

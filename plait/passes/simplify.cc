@@ -70,6 +70,7 @@ class Simplifier {
 
   GraphPtr run() {
     return rewriter_.run([&](const Node& node) {
+      pin_ = node.device.empty() ? "" : quote(node.device);
       if (node.op->control() != Control::kNone || (node.is("Clone") && guards_a_write(node)))
         return rewriter_.copy(node);
       if (node.op->is_internal()) return add_internal(node);
@@ -105,7 +106,7 @@ class Simplifier {
 
   // Equal for nodes that give the same results, whatever they call the sizes that they find.
   std::string key_of(const OpDef& op, Values& operands, const Attributes& attributes) {
-    std::string key = op.name();
+    std::string key = op.name() + pin_;
     for (const Value*& operand : operands) {
       operand = merge_constant(operand);
       key += ' ' + std::to_string(operand->id);
@@ -364,7 +365,7 @@ class Simplifier {
     const Shape ones = Shape::filled(other->shape().size(), 1);
     const Dim channels = conv.output()->shape()[1];
     Values operands = conv.inputs;
-    if (conv.attributes.get<bool>("channels_last") || !operands[1]->is_constant() ||
+    if (conv.device != node.device || conv.attributes.get<bool>("channels_last") || !operands[1]->is_constant() ||
         other->shape() != ones.with(1, channels))
       return nullptr;
     const Value* per_channel = reshape(other, {channels});
@@ -387,6 +388,7 @@ class Simplifier {
   Versions versions_;
 
   std::unordered_map<std::string, const Value*> known_;
+  std::string pin_;  // Of the node at hand. Nodes merge only with those that are pinned alike.
 };
 
 }  // namespace

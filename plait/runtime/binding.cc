@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/graph/transfers.h"
 #include "plait/runtime/ports.h"
 
 namespace plait {
@@ -47,12 +48,26 @@ bool is_entangled(const Graph& graph, std::span<const Tensor> inputs) {
   return std::ranges::count(find_shared(inputs, {}, is_written), true) > 0;
 }
 
+bool are_ready(const Executable& executable, std::span<const Tensor> inputs) {
+  if (executable.is_host_only()) {
+    return std::ranges::all_of(
+        inputs, [](const Tensor& input) { return input.is_contiguous() && input.is_on_host(); });
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_ready(inputs[i], executable.input_memory(i))) return false;
+  }
+  return true;
+}
+
 Copies run_bound(const Graph& graph, const Instance& instance, std::span<const Tensor> inputs,
                  std::span<const VariableState> variables, std::span<Tensor> outputs,
                  Trace* trace) {
+  const Executable& executable = instance.executable();
   const bool is_bound = std::ranges::any_of(outputs, &Tensor::defined);
-  const bool is_packed = std::ranges::all_of(inputs, &Tensor::is_contiguous);
-  if (is_packed && !is_bound) {
+  bool is_plain = are_ready(executable, inputs);
+  for (size_t i = 0; i < variables.size(); ++i)
+    is_plain = is_plain && is_ready(variables[i].data, executable.variable_memory(i));
+  if (is_plain && !is_bound) {
     try {
       return {.forced = instance.run(inputs, variables, outputs, trace)};
     } catch (...) {
@@ -62,9 +77,20 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
   }
 
   Copies copies;
-  std::vector<Tensor> packed;
-  if (!is_packed) {
-    for (const Tensor& input : inputs) packed.push_back(input.contiguous());
+  Substitutes substitutes;
+  std::vector<Tensor> ready_inputs;
+  std::vector<VariableState> ready_variables;
+  if (!is_plain) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const bool is_written = graph.inputs()[i]->written;
+      ready_inputs.push_back(substitutes.ready(inputs[i], executable.input_memory(i), is_written));
+      if (is_written && !inputs[i].is_contiguous()) copies.inputs += 2 * inputs[i].nbytes().value();
+    }
+    for (size_t i = 0; i < variables.size(); ++i) {
+      ready_variables.push_back({substitutes.ready(variables[i].data, executable.variable_memory(i),
+                                                 graph.variables()[i]->written),
+                                 variables[i].version});
+    }
   }
   const std::vector<bool> shared =
       !is_bound ? std::vector<bool>()
@@ -72,7 +98,7 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
   std::vector<Tensor> results;
   results.reserve(outputs.size());
   for (const Tensor& output : outputs) {
-    bool direct = output.defined() && output.is_contiguous();
+    bool direct = output.defined() && is_ready(output, executable.result_memory(results.size()));
     if (direct && shared[results.size()]) {
       direct = false;
       copies.outputs += output.nbytes().value();
@@ -80,15 +106,22 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
     results.push_back(direct ? output : Tensor());
   }
 
-  copies.forced = instance.run(packed.empty() ? inputs : packed, variables, results, trace);
-
-  for (size_t i = 0; i < packed.size(); ++i) {
-    if (!graph.inputs()[i]->written || inputs[i].is_contiguous()) continue;
-    inputs[i].assign(packed[i]);
-    copies.inputs += 2 * packed[i].nbytes().value();
-  }
+  copies.forced = is_plain ? instance.run(inputs, variables, results, trace)
+                           : instance.run(ready_inputs, ready_variables, results, trace);
+  substitutes.write_back();
   deliver(graph, results, outputs);
   return copies;
+}
+
+Tensor Substitutes::ready(const Tensor& tensor, const std::string& memory, bool is_written) {
+  if (tensor.is_contiguous() && tensor.device() == memory) return committed(tensor);
+  const Tensor copy = tensor.copy_to(memory);
+  if (is_written) written_.emplace_back(tensor, copy);
+  return committed(copy);
+}
+
+void Substitutes::write_back() const {
+  for (const auto& [own, copy] : written_) own.assign(copy);
 }
 
 void deliver(const Graph& graph, std::span<Tensor> results, std::span<Tensor> outputs) {

@@ -1,8 +1,11 @@
-// The caller's tensors may be strided and may overlap. A compiled graph takes neither.
+// The caller's tensors may be strided, may overlap and may lie on any device. A compiled graph
+// takes none of that.
 #pragma once
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "plait/graph/alias.h"
@@ -15,8 +18,27 @@ inline bool share_elements(const Tensor& a, const Tensor& b) {
   return a.may_overlap(b) && aliases(a, b);
 }
 
+// Whether a run that wants the tensor in `memory` can take it as it is.
+inline bool is_ready(const Tensor& tensor, const std::string& memory) {
+  const Storage& storage = *tensor.storage();
+  return tensor.is_contiguous() && storage.device() == memory &&
+         (storage.is_on_host() || !storage.is_reserved());
+}
+bool are_ready(const Executable& executable, std::span<const Tensor> inputs);
+
 // Whether an input that `graph` writes shares an element with another.
 bool is_entangled(const Graph& graph, std::span<const Tensor> inputs);
+
+// The copies that a run takes for tensors which are not ready.
+class Substitutes {
+ public:
+  // `tensor` itself, if it is contiguous and lies in `memory`.
+  Tensor ready(const Tensor& tensor, const std::string& memory, bool is_written);
+  void write_back() const;
+
+ private:
+  std::vector<std::pair<Tensor, Tensor>> written_;
+};
 
 // The bytes that a run copied because of aliasing.
 struct Copies {
@@ -28,7 +50,7 @@ struct Copies {
 };
 
 // Runs an instance of `graph` on inputs that are not entangled. An output that is undefined gets
-// memory of its own; the others are filled as if in order, after the inputs have been written.
+// memory of its own, where it was computed; the others are filled as if in order, after the inputs have been written.
 Copies run_bound(const Graph& graph, const Instance& instance, std::span<const Tensor> inputs,
                  std::span<const VariableState> variables, std::span<Tensor> outputs,
                  Trace* trace = nullptr);

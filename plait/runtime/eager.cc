@@ -10,11 +10,14 @@
 #include <cstdlib>
 #include <utility>
 
+#include "plait/core/device_memory.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/layout.h"
 #include "plait/graph/region.h"
+#include "plait/graph/reserved.h"
 #include "plait/runtime/binding.h"
+#include "plait/runtime/copy_kernels.h"
 #include "plait/runtime/eager_key.h"
 #include "plait/runtime/program.h"
 #include "plait/runtime/replay.h"
@@ -40,6 +43,9 @@ bool is_better_in_place(const Request& request, size_t position) {
       operand.numel().value() < kFewestInPlace ||
       reinterpret_cast<uintptr_t>(data.origin) % operand.dtype().bytes() != 0)
     return false;
+  // The memory that it spans would travel, and come back with its gaps.
+  if (data.storage->is_reserved() || operand.device() != DeviceMemory::name_for(request.devices[0]))
+    return false;
   // A write reads all its operands first, and one that is packed is a copy already.
   if (request.op.effect() == Effect::kWrite && position > 0 &&
       operand.may_overlap(request.operands.front()))
@@ -61,7 +67,7 @@ bool is_better_in_place(const Request& request, size_t position) {
 // All that lies from the operand's lowest element to its highest, as a vector.
 Tensor memory_beneath(const Tensor& operand) {
   const auto [low, high] = operand.held().layout.span(operand.shape());
-  const std::byte* first = operand.raw_data() + low * operand.dtype().bytes();
+  const std::byte* first = operand.address() + low * operand.dtype().bytes();
   return Tensor::from_storage(operand.storage(), {operand.dtype(), {high - low}},
                               first - operand.storage()->data());
 }
@@ -126,9 +132,10 @@ class Compiled {
   }
 
   static bool generates_vectors(const Request& request) {
-    return std::ranges::all_of(request.devices, [](const std::string& name) {
+    return std::ranges::all_of(request.devices, [&](const std::string& name) {
       const DeviceInfo& info = open_device(name).info();
-      return !info.literal && info.processor.vector_bytes > 0;
+      return !info.literal && (info.processor.vector_bytes > 0 || info.processor.gpu) &&
+             info.memory == DeviceMemory::name_for(request.devices.front());
     });
   }
 
@@ -217,6 +224,14 @@ std::vector<Tensor> inputs_for(const Request& request, int64_t& copied_bytes) {
   return inputs;
 }
 
+std::vector<Tensor> run_op_by_op(const Request& request, const Graph& graph,
+                                 const std::vector<Tensor>& operands, int64_t& copied_bytes) {
+  EagerContext context{{request.devices.begin(), request.devices.end()}, request.threads};
+  std::vector<Tensor> results = replay(graph, {}, operands, {}, context);
+  copied_bytes += context.copied_bytes;
+  return results;
+}
+
 std::vector<Tensor> run_program(const Request& request, Program& program,
                                 std::span<const int64_t> sizes, int64_t& copied_bytes) {
   const Graph& graph = program.graph();
@@ -231,12 +246,7 @@ std::vector<Tensor> run_program(const Request& request, Program& program,
     program.run(sizes, operands, {});
     return {request.operands.front()};
   }
-  if (is_entangled(graph, operands)) {
-    EagerContext context{{request.devices.begin(), request.devices.end()}, request.threads};
-    std::vector<Tensor> results = replay(graph, {}, operands, {}, context);
-    copied_bytes += context.copied_bytes;
-    return results;
-  }
+  if (is_entangled(graph, operands)) return run_op_by_op(request, graph, operands, copied_bytes);
   std::vector<Tensor> results(graph.outputs().size());
   program.run(sizes, operands, results);
   return results;
@@ -260,6 +270,11 @@ std::vector<Tensor> serve(Request request, int64_t& copied_bytes) {
           return run_program(request, compiled->program(), key.sizes(), copied_bytes);
       } while (std::exchange(request.in_place, {}).any());
     }
+    // Only a kernel that runs by itself, or a session, fits pools to a device.
+    if (request.op.control() != Control::kNone &&
+        DeviceMemory::of(request.devices.front()) != nullptr &&
+        std::ranges::any_of(request.operands, is_reserved))
+      return run_op_by_op(request, *graph_of(request, true), request.operands, copied_bytes);
     const CompiledPtr compiled = find_or_compile(request, Key(request, true));
     return run_program(request, compiled->program(), {}, copied_bytes);
   } catch (const Error&) {
@@ -277,12 +292,11 @@ class EagerExecutor : public Executor {
     return serve({op, operands, attributes, {&device, 1}, 0}, copied_bytes);
   }
 
-  Tensor transfer(const Tensor& tensor, const std::string& device) override {
-    if (!open_device(device).info().host_memory) {
-      fail(ErrorKind::kUnsupported, "the device ", quote(device),
-           " has memory of its own, and tensors live only in host memory");
-    }
-    return tensor;
+  void copy_strided(const Tensor& from, const Tensor& to) override {
+    launch_strided_copy(from, to);
+  }
+  void copy_listed(const Tensor& from, const Tensor& to, const Tensor& pairs) override {
+    launch_listed_copy(from, to, pairs);
   }
 };
 

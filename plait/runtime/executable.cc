@@ -1,9 +1,12 @@
 #include "plait/runtime/executable.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <utility>
 
 #include "plait/graph/inference.h"
+#include "plait/graph/lang/code.h"
 #include "plait/graph/op.h"
 #include "plait/runtime/packed_weights.h"
 
@@ -18,6 +21,47 @@ int64_t weight_bytes(const passes::Step& step) {
   int64_t bytes = 0;
   for (const Value* constant : step.region->constants()) bytes += constant->type.nbytes().value();
   return bytes;
+}
+
+void note_effects(const loops::Kernel& loops, Executable::Kernel& kernel) {
+  const auto note = [&](const loops::Instruction& instruction) {
+    using enum loops::Opcode;
+    if (instruction.opcode == kFault) kernel.may_fault = true;
+    if (kernel.user_code == nullptr) return;
+    if (instruction.opcode == kWhile) kernel.may_not_end = true;
+    if (instruction.opcode == kCall) kernel.may_speak = true;
+    if (instruction.opcode != kReport) return;
+    if (instruction.report == loops::Report::kOnce) {
+      kernel.may_warn = true;
+    } else if (kernel.user_code->sites.at(instruction.site).kind != lang::Site::Kind::kRelease) {
+      kernel.may_speak = true;
+    }
+  };
+  loops::walk(loops.body, note);
+  for (const loops::Function& function : loops.functions) loops::walk(function.body, note);
+  for (const loops::Method& method : loops.methods) {
+    for (const loops::Dispatch& dispatch : method.dispatches) note_effects(*dispatch.kernel, kernel);
+  }
+}
+
+// By memory, address and bytes, each constant and its copy. Bodies often share their constants.
+using Uploads = std::map<std::tuple<int, const std::byte*, int64_t>, std::pair<Tensor, Tensor>>;
+
+void upload_constants(passes::Plan& plan, std::span<const Memory> memories, Uploads& uploads) {
+  for (passes::Buffer& buffer : plan.buffers) {
+    if (buffer.kind != passes::Buffer::Kind::kConstant || buffer.memory == passes::kHost) continue;
+    auto& [original, copy] =
+        uploads[{buffer.memory, buffer.data.address(), buffer.data.nbytes().value()}];
+    if (!copy.defined()) {
+      original = buffer.data;
+      copy = original.copy_to(memories[buffer.memory].name());
+      original.storage()->release_pages();
+    }
+    buffer.data = copy;
+  }
+  for (passes::Step& step : plan.steps) {
+    for (passes::Plan& body : step.bodies) upload_constants(body, memories, uploads);
+  }
 }
 
 }  // namespace
@@ -40,6 +84,7 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
       threads_(threads),
       symbol_count_(symbols.size()) {
   for (const std::string& symbol : symbols) add_size(symbol);
+  find_memories();
   find_kernel_steps(plan_);
   // Generated kernels come first, and so together, for they compile in parallel.
   std::vector<passes::Step*> order = kernel_steps_;
@@ -55,6 +100,11 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
     compile(rest.first(count));
     if (bytes >= kWeightBytesAtOnce) Storage::release_unused();
     rest = rest.subspan(count);
+  }
+  if (!is_host_only_) {
+    Uploads uploads;
+    upload_constants(plan_, memories_, uploads);
+    for (const Memory& memory : memories_) memory.wait();
   }
   pack_weights(plan_, targets_, threads_,
                [&](const passes::Step& step) -> auto& { return kernels_.at(&step).code; });
@@ -82,9 +132,26 @@ void Executable::add_size(const std::string& name) {
   if (size_positions_.emplace(name, size_names_.size()).second) size_names_.push_back(name);
 }
 
+void Executable::find_memories() {
+  const auto on_host = std::ranges::find_if(
+      targets_, [](const passes::Target& target) { return target.device->info().host_memory; });
+  memories_.emplace_back(on_host == targets_.end() ? nullptr : on_host->device);
+  for (const passes::Target& target : targets_) memories_.emplace_back(target.device);
+  is_host_only_ = std::ranges::all_of(memories_, &Memory::is_host);
+  for (const passes::Buffer& buffer : plan_.buffers) {
+    using enum passes::Buffer::Kind;
+    if (buffer.kind == kConstant || buffer.kind == kTemporary) continue;
+    std::vector<const std::string*>& names = buffer.kind == kInput      ? input_memories_
+                                             : buffer.kind == kVariable ? variable_memories_
+                                                                        : result_memories_;
+    names.resize(std::max(names.size(), buffer.position + 1));
+    names[buffer.position] = &memories_[buffer.memory].name();
+  }
+}
+
 void Executable::find_kernel_steps(passes::Plan& plan) {
   for (passes::Step& step : plan.steps) {
-    if (step.control == Control::kNone) kernel_steps_.push_back(&step);
+    if (step.is_kernel()) kernel_steps_.push_back(&step);
     if (step.measures) add_size(step.measures->atom()->name);
     for (passes::Plan& body : step.bodies) find_kernel_steps(body);
   }
@@ -102,6 +169,14 @@ void Executable::compile(std::span<passes::Step* const> steps) {
     for (const Node& node : step.region->nodes()) {
       kernel.nodes.push_back({node.op, node, code_of(node.attributes)});
       if (kernel.nodes.back().code != nullptr) kernel.user_code = kernel.nodes.back().code.get();
+    }
+    if (!step.loops) {
+      kernel.may_fault = true;
+      kernel.may_speak = kernel.user_code != nullptr;
+    } else if (!is_host_only_) {
+      note_effects(*step.loops, kernel);
+      for (const loops::Method& method : step.loops->methods)
+        kernel.methods.emplace_back(method.name, method.conditions);
     }
     kernel.turns = formula(step.turns);
     for (const Dim& size : step.sizes) kernel.sizes.push_back(formula(size));

@@ -9,6 +9,7 @@
 
 #include "plait/core/formula.h"
 #include "plait/passes/plan.h"
+#include "plait/runtime/memory.h"
 
 namespace plait {
 
@@ -34,6 +35,13 @@ class Executable {
     Formula turns{}, window_offset{}, window_bytes{};
     std::vector<Formula> sizes{};
     const lang::Code* user_code = nullptr;  // Of the last of its nodes to have any.
+    // On a device with memory of its own, these decide when the host must wait.
+    bool may_fault = false;
+    bool may_warn = false;
+    bool may_speak = false;  // Print, or end the run with a report.
+    bool may_not_end = false;
+    // On a GPU: each method's name and conditions.
+    std::vector<std::pair<std::string, std::vector<Dim>>> methods{};
   };
 
   // `symbols` are the named dimensions that the inputs give.
@@ -42,10 +50,19 @@ class Executable {
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
-  // Its steps no longer have regions or loops.
+  // Its steps no longer have regions or loops, and its constants lie where they are used.
   const passes::Plan& plan() const { return plan_; }
   const std::vector<passes::Target>& targets() const { return targets_; }
   int threads() const { return threads_; }
+
+  // By the plan's number for it.
+  const Memory& memory(int number) const { return memories_[number]; }
+  size_t memory_count() const { return memories_.size(); }
+  bool is_host_only() const { return is_host_only_; }
+  // Where a run must be given these, as `Storage::device` names it.
+  const std::string& input_memory(size_t position) const { return *input_memories_[position]; }
+  const std::string& variable_memory(size_t position) const { return *variable_memories_[position]; }
+  const std::string& result_memory(size_t position) const { return *result_memories_[position]; }
 
   // A run keeps its sizes in an array, in this order: the symbols, and then those that it measures.
   const std::vector<std::string>& size_names() const { return size_names_; }
@@ -57,19 +74,23 @@ class Executable {
   // Leaves out those that are negative, which stands for not known.
   Sizes named(std::span<const int64_t> sizes) const;
 
-  // Every step that is not control flow, at any depth.
+  // Every kernel, at any depth.
   const std::vector<passes::Step*>& kernel_steps() const { return kernel_steps_; }
   const passes::Target& target(const passes::Step& step) const { return targets_[step.device]; }
   const Kernel& kernel(const passes::Step& step) const { return kernels_.at(&step); }
 
  private:
   void add_size(const std::string& name);
+  void find_memories();
   void find_kernel_steps(passes::Plan& plan);
   void compile(std::span<passes::Step* const> steps);
 
   passes::Plan plan_;
   std::vector<passes::Target> targets_;
   int threads_;
+  std::vector<Memory> memories_;
+  bool is_host_only_ = true;
+  std::vector<const std::string*> input_memories_, variable_memories_, result_memories_;
   size_t symbol_count_;
   std::vector<std::string> size_names_;
   std::unordered_map<std::string, size_t> size_positions_;

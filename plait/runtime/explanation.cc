@@ -73,7 +73,11 @@ class Explainer {
         names[value] = name_result(plan, value, old < 0 ? "" : names[old]);
         told.results.push_back({names[value], plan.values[value].type, old < 0 ? "" : names[old]});
       }
-      if (step.control == Control::kNone) {
+      if (step.transfers) {
+        told.kind = "transfer";
+        told.transfer = {memory_of(plan, step.inputs.front()), memory_of(plan, step.outputs.front()),
+                         figures != nullptr ? std::optional(figures->transferred_bytes) : std::nullopt};
+      } else if (step.control == Control::kNone) {
         describe_kernel(plan, step, told);
       } else {
         describe_control(step, told);
@@ -91,6 +95,10 @@ class Explainer {
  private:
   static std::string shown(const std::string& name) {
     return is_identifier(name) ? name : quote(name);
+  }
+
+  const std::string& memory_of(const Plan& plan, int value) const {
+    return executable_.memory(plan.buffers[plan.values[value].buffer].memory).name();
   }
 
   std::string fresh_name() { return cat('#', values_named_++); }
@@ -124,6 +132,9 @@ class Explainer {
     const bool library = step.claim.kind == Claim::Kind::kLibrary;
     told.kind = "kernel";
     told.device = executable_.target(step).name;
+    told.placed_because = step.placed.empty() && executable_.targets().size() > 1
+                              ? "it is the first device, and runs these ops"
+                              : step.placed;
     const std::string& name = step.claim.reason;
     told.method = step.anchor    ? "template"
                   : !library     ? "generated"
@@ -131,6 +142,8 @@ class Explainer {
                                  : name;
     told.chosen_because = step.claim.choice;
     told.in_words = step.in_words;
+    if (const auto found = figures_.find(&step); found != figures_.end())
+      told.gpu_method = found->second.gpu_method;
     for (const NodeSummary& node : executable_.kernel(step).nodes) {
       told.ops.push_back(node.op->name());
       add_once(told.origins, node.provenance.origin);

@@ -30,6 +30,12 @@ struct Explanation {
     std::optional<int64_t> value;  // Within a loop, on its last turn.
   };
 
+  // Memories are named as by `Tensor::device`.
+  struct Transfer {
+    std::string from, to;
+    std::optional<int64_t> bytes;
+  };
+
   struct Step;
 
   struct Body {
@@ -39,16 +45,19 @@ struct Explanation {
 
   struct Step {
     std::string label;  // "4", or within the bodies of that step, "4.0".
-    std::string kind;   // "kernel", "repeat", "while_loop" or "conditional".
+    std::string kind;   // "kernel", "transfer", "repeat", "while_loop" or "conditional".
     std::vector<std::string> inputs;
     std::vector<Result> results;
     std::vector<std::string> origins;
     std::optional<int64_t> live_bytes;  // Of all intermediate values, those around a body too.
     std::vector<Body> bodies;
+    std::optional<Transfer> transfer;
 
     // The rest is for a kernel.
     std::string device;
+    std::string placed_because;  // Why there, if the session has several devices.
     std::string method;          // "generated", "template", or the library that runs it.
+    std::string gpu_method;  // How a GPU shared out the work, at the sizes of the last run.
     std::string chosen_because;  // Why by that method, where the device had several.
     std::vector<std::string> ops;
     std::vector<std::string> part_of;  // The user's ops that the passes turned into those.

@@ -24,6 +24,10 @@ void print(std::ostream& out, const Explanation::Step& step, const std::string& 
       << join(step.results, ", ", [](const auto& one) { return cat(one.name, ": ", one.type); })
       << (step.results.empty() ? "" : " = ") << step.kind << '(' << join(step.inputs) << ')';
   if (!step.device.empty()) out << " on " << step.device << ", " << printable_text(step.method);
+  if (step.transfer) {
+    out << " from " << step.transfer->from << " to " << step.transfer->to;
+    if (step.transfer->bytes) out << ", " << format_bytes(*step.transfer->bytes);
+  }
   out << '\n';
 
   const std::string inner = margin + "   ";
@@ -37,6 +41,9 @@ void print(std::ostream& out, const Explanation::Step& step, const std::string& 
     if (!result.in_place_on.empty()) overwritten.push_back(result.in_place_on);
   }
   if (!overwritten.empty()) out << inner << "in place on " << join(overwritten) << '\n';
+  if (!step.placed_because.empty())
+    out << inner << "placed there because " << printable_text(step.placed_because) << '\n';
+  if (!step.gpu_method.empty()) out << inner << "on the GPU: " << step.gpu_method << '\n';
   if (!step.chosen_because.empty())
     out << inner << "chosen because " << printable_text(step.chosen_because) << '\n';
   if (!step.in_words.empty()) out << inner << step.in_words << '\n';
@@ -103,6 +110,7 @@ std::string to_text(const Explanation& explanation) {
         << format_bytes(report.live_bytes) << " live";
   }
   if (report.copied_bytes > 0) out << "; " << format_bytes(report.copied_bytes) << " copied";
+  if (report.transferred_bytes > 0) out << "; " << format_bytes(report.transferred_bytes) << " transferred";
   out << '\n';
   if (report.op_by_op) {
     out << "The last run used none of them: an input that the graph writes overlapped another, so "

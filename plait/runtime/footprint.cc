@@ -18,8 +18,9 @@ Footprint::Footprint(const passes::Plan& plan, const Sizes& sizes) : bodies(plan
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const passes::Step& step = plan.steps[i];
     if (step.control == Control::kNone) continue;
-    const int64_t largest = measure_bodies(step, sizes, bodies[i]);
-    if (step.arena >= 0) bytes[step.arena] = largest;
+    bodies[i] = measure_bodies(step, sizes);
+    for (const int buffer : step.arenas)
+      bytes[buffer] = largest_arena(bodies[i], plan.buffers[buffer].memory);
   }
   arena = passes::arena_at(plan, bytes);
 }
@@ -28,17 +29,22 @@ std::vector<int64_t> Footprint::live_bytes(const passes::Plan& plan) const {
   std::vector<double> needed(bytes.begin(), bytes.end());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const passes::Step& step = plan.steps[i];
-    if (step.arena >= 0) needed[step.arena] = static_cast<double>(peak_of(step, bodies[i]));
+    for (const int buffer : step.arenas)
+      needed[buffer] = buffer == step.arenas[0] ? static_cast<double>(peak_of(step, bodies[i])) : 0;
   }
   const std::vector<double> live = passes::live_bytes(plan, needed);
   return {live.begin(), live.end()};
 }
 
-int64_t measure_bodies(const passes::Step& step, const Sizes& sizes,
-                       std::vector<Footprint>& bodies) {
+std::vector<Footprint> measure_bodies(const passes::Step& step, const Sizes& sizes) {
+  std::vector<Footprint> bodies;
+  for (const passes::Plan& body : step.bodies) bodies.emplace_back(body, sizes);
+  return bodies;
+}
+
+int64_t largest_arena(const std::vector<Footprint>& bodies, int memory) {
   int64_t largest = 0;
-  for (const passes::Plan& body : step.bodies)
-    largest = std::max(largest, bodies.emplace_back(body, sizes).arena.bytes);
+  for (const Footprint& body : bodies) largest = std::max(largest, body.arena.height(memory));
   return largest;
 }
 

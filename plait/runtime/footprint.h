@@ -20,9 +20,10 @@ struct Footprint {
   std::vector<std::vector<Footprint>> bodies;  // By step.
 };
 
-// Gives `bodies` the footprint of each body of `step`. Returns the bytes of the largest arena.
-int64_t measure_bodies(const passes::Step& step, const Sizes& sizes,
-                       std::vector<Footprint>& bodies);
+// Of each body of `step`.
+std::vector<Footprint> measure_bodies(const passes::Step& step, const Sizes& sizes);
+// The largest of their arenas in `memory`.
+int64_t largest_arena(const std::vector<Footprint>& bodies, int memory);
 // The most that is live at once within any of those.
 int64_t peak_of(const passes::Step& step, const std::vector<Footprint>& bodies);
 

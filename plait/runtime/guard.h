@@ -11,6 +11,7 @@
 
 #include "plait/core/storage.h"
 #include "plait/devices/device.h"
+#include "plait/runtime/memory.h"
 
 namespace plait {
 
@@ -18,7 +19,8 @@ inline constexpr auto kPoison = std::byte{0xFF};  // NaN in every float dtype.
 
 class GuardedLaunch {
  public:
-  explicit GuardedLaunch(size_t workspace_bytes) : workspace_(nullptr, workspace_bytes) {}
+  GuardedLaunch(const Memory& memory, size_t workspace_bytes)
+      : memory_(memory), workspace_(memory, nullptr, workspace_bytes) {}
 
   // In the launch's order. Those that are the same memory share one copy. An output starts as
   // poison, unless it `overwrites`.
@@ -35,9 +37,8 @@ class GuardedLaunch {
   struct Copy {
     static constexpr size_t kBand = 4 * kAlignment;
 
-    Copy(std::byte* original, size_t bytes);
+    Copy(const Memory& memory, std::byte* original, size_t bytes);
     std::byte* data() const { return storage->data() + kBand; }
-    bool bands_intact() const;
 
     std::byte* original;
     size_t bytes;
@@ -47,7 +48,10 @@ class GuardedLaunch {
   };
 
   Copy& add(const PlaitBufferView& view, size_t bytes, bool with_contents);
+  std::vector<std::byte> contents(const std::byte* data, size_t bytes) const;
+  bool are_bands_intact(const Copy& copy) const;
 
+  const Memory& memory_;
   Copy workspace_;
   std::deque<Copy> copies_;
   std::vector<PlaitBufferView> views_;

@@ -33,6 +33,7 @@ int64_t Instance::run(std::span<const Tensor> inputs, std::span<const VariableSt
   } else {
     segments_->run(state, sizes_, trace);
   }
+  if (trace != nullptr) trace->transferred_bytes = state.transferred_bytes;
   return state.copied_bytes;
 }
 

@@ -94,7 +94,10 @@ KernelLayout::KernelLayout(const lang::Code& code, std::span<const KernelParamet
     if (places[i].data == nullptr) continue;
     const Ints& extents = parameters[i].array->extents;
     for (size_t axis = 0; axis < extents.size(); ++axis) {
-      if (extents[axis] == lang::kAnyExtent) sizes_.add(places[i].data->type.shape[axis].value());
+      if (extents[axis] != lang::kAnyExtent) continue;
+      // With a pool's rows known, its indices are proved to be in range.
+      (axis == 0 && parameters[i].array->is_pool ? key_ : sizes_)
+          .add(places[i].data->type.shape[axis].value());
     }
     if (is_view(i)) describe_view(i);
   }
@@ -122,7 +125,8 @@ void KernelLayout::group(const lang::Code& code) {
     for (size_t j = 0; parameters_[i].is_written && j < places_.size(); ++j) {
       const KernelArgument &a = places_[i], &b = places_[j];
       if (std::max(a.low, b.low) >= std::min(a.high, b.high) ||
-          (j <= i && parameters_[j].is_written) || are_interleaved(a, b))
+          (j <= i && parameters_[j].is_written) ||
+          !a.data->storage->is_beside(*b.data->storage) || are_interleaved(a, b))
         continue;
       // Views of one span are right whether or not they meet, so only others need the slow test.
       if (are_as_wide(a.data->type.dtype, b.data->type.dtype)) {
@@ -194,8 +198,10 @@ GraphPtr KernelLayout::graph(const lang::CodePtr& code) const {
   for (size_t i = 0; i < places_.size(); ++i) {
     const lang::Array& array = *parameters_[i].array;
     Shape shape;
-    for (const int64_t extent : array.extents)
-      shape.push_back(extent == lang::kAnyExtent ? new_name() : Dim(extent));
+    for (const int64_t extent : array.extents) {
+      const bool is_rows = shape.empty() && array.is_pool;
+      shape.push_back(is_rows ? Dim(*next_word++) : extent == lang::kAnyExtent ? new_name() : Dim(extent));
+    }
     const int operand = has_input(i)
                             ? static_cast<int>(inputs.size())
                             : bound.bindings[parameters_[places_[i].leader].position].operand;
@@ -220,6 +226,7 @@ GraphPtr KernelLayout::graph(const lang::CodePtr& code) const {
 
   auto graph = std::make_shared<Graph>();
   const GraphScope scope(*graph);
+  const OnDevice unpinned(nullptr);
   std::vector<Tensor> memory;
   for (const TensorType& type : inputs) memory.emplace_back(graph->add_input(type, ""));
   for (const Tensor& result : lang::call_on_memory(bound, memory))

@@ -50,7 +50,8 @@ class KernelLayout {
   KernelLayout(const lang::Code& code, std::span<const KernelParameter> parameters,
                std::span<KernelArgument> places);
 
-  // Equal for launches that one graph serves. Empty if all arguments are contiguous and apart.
+  // Equal for launches that one graph serves. Empty if all arguments are contiguous and apart, and
+  // none is a pool.
   std::span<const int64_t> key() const { return key_.all(); }
   // The values of the graph's named dimensions, which are `size_symbol(0)` and so on.
   std::span<const int64_t> sizes() const { return sizes_.all(); }
@@ -59,8 +60,9 @@ class KernelLayout {
   // Its outputs are the code's results.
   GraphPtr graph(const lang::CodePtr& code) const;
 
- private:
   bool has_input(size_t argument) const;
+
+ private:
   bool is_view(size_t argument) const;
   void group(const lang::Code& code);
   void join_groups(size_t a, size_t b);

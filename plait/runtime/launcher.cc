@@ -6,12 +6,17 @@
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <utility>
 
+#include "plait/graph/pools.h"
+#include "plait/graph/reserved.h"
+#include "plait/graph/transfers.h"
 #include "plait/runtime/binding.h"
 #include "plait/runtime/kernel_layouts.h"
 #include "plait/runtime/program.h"
 #include "plait/runtime/short_array.h"
+#include "plait/runtime/visit.h"
 
 namespace plait {
 namespace {
@@ -39,6 +44,9 @@ struct Launcher::State {
     if (code == nullptr) fail(ErrorKind::kValue, "Launcher: the code is null");
     parameters = parameters_of(*code);
     result_count = code->arrays_of(lang::Array::Kind::kResult).size();
+    for (const std::string& device : this->devices) {
+      if (memory == nullptr) memory = DeviceMemory::of(device);
+    }
   }
 
   [[noreturn]] void refuse(ErrorKind kind, const lang::Array& array,
@@ -84,7 +92,7 @@ struct Launcher::State {
     }
     ShortArray<KernelArgument, kFewArguments> room(arguments.size());
     const std::span<KernelArgument> places = room.span();
-    bool needs_copies = false;
+    bool needs_copies = false, is_on_host = memory == nullptr;
     for (size_t i = 0; i < arguments.size(); ++i) {
       KernelArgument& place = places[i];
       place.tensor = std::get_if<Tensor>(&arguments[i]);
@@ -95,9 +103,12 @@ struct Launcher::State {
       place.data = &place.tensor->held();
       check(parameters[i], *place.data);
       needs_copies = needs_copies || (parameters[i].is_used() && !is_addressable(*place.data));
+      is_on_host = is_on_host && place.data->storage->is_on_host();
     }
     if (needs_copies) [[unlikely]]
       return run_on_copies(arguments, places);
+    if (!is_on_host) [[unlikely]]
+      return run_on_devices(places);
 
     const KernelLayout layout(*code, parameters, places);
     ShortArray<std::byte*, kFewArguments> addresses(arguments.size());
@@ -107,6 +118,82 @@ struct Launcher::State {
     return results;
   }
 
+  [[gnu::noinline]] std::vector<Tensor> run_on_devices(std::span<KernelArgument> places) {
+    std::vector<Tensor> tensors(places.size());
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (places[i].tensor != nullptr) tensors[i] = *places[i].tensor;
+    }
+    std::optional<PoolRows> rows = fit_pools(tensors);
+    Substitutes substitutes;
+    const std::string& home = DeviceMemory::name_for(devices.front());
+    const std::vector<Tensor> given = tensors;
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (!given[i].defined()) continue;
+      if (parameters[i].is_used()) {
+        tensors[i] = travels_alone(given, i, home)
+                         ? substitutes.ready(given[i], home, parameters[i].is_written)
+                         : committed(given[i]);
+      }
+      places[i].tensor = &tensors[i];
+      places[i].data = &tensors[i].held();
+    }
+
+    const KernelLayout layout(*code, parameters, places);
+    ShortArray<std::byte*, kFewArguments> addresses(places.size());
+    layout.locate_inputs(addresses.span());
+    Program& program = program_for(layout);
+    const Visit visit(layout, parameters, places, *program.usual_variant(), addresses.span());
+    const auto write_back = [&] {
+      visit.write_back();
+      substitutes.write_back();
+    };
+    std::vector<Tensor> results(result_count);
+    try {
+      program.run_at(layout.sizes(), addresses.span(), results);
+    } catch (const Error& error) {
+      // What a kernel wrote before it failed stays, unless the device is gone.
+      if (error.kind() != ErrorKind::kDevice) write_back();
+      if (rows && error.kind() == ErrorKind::kMemory) rows->note_exhaustion();
+      throw;
+    } catch (...) {
+      write_back();
+      throw;
+    }
+    write_back();
+    return results;
+  }
+
+  // Replaces each pool with the rows that the launch gets.
+  std::optional<PoolRows> fit_pools(std::span<Tensor> tensors) const {
+    std::vector<size_t> positions;
+    std::vector<Tensor> pools;
+    bool is_written = false;
+    for (size_t i = 0; memory != nullptr && i < tensors.size(); ++i) {
+      if (!parameters[i].array->is_pool || !tensors[i].is_contiguous()) continue;
+      positions.push_back(i);
+      pools.push_back(tensors[i]);
+      is_written = is_written || parameters[i].is_written;
+    }
+    if (pools.empty()) return std::nullopt;
+    PoolRows rows(std::move(pools), *memory, is_written);
+    for (size_t i = 0; i < positions.size(); ++i) tensors[positions[i]] = rows[i];
+    return rows;
+  }
+
+  // Whether an argument had better go to `home` as a copy of its own, which leaves out its gaps or
+  // its zeros.
+  bool travels_alone(std::span<const Tensor> given, size_t argument, const std::string& home) const {
+    const Tensor& tensor = given[argument];
+    if (tensor.device() == home || (tensor.is_contiguous() && !is_reserved(tensor))) return false;
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (i != argument && given[i].defined() && parameters[i].is_used() &&
+          (parameters[i].is_written || parameters[argument].is_written) &&
+          share_elements(tensor, given[i]))
+        return false;
+    }
+    return true;
+  }
+
   // Arguments that show the same elements in the same order get one copy.
   [[gnu::noinline]] std::vector<Tensor> run_on_copies(std::span<const Argument> arguments,
                                                       std::span<const KernelArgument> places) {
@@ -114,7 +201,8 @@ struct Launcher::State {
     const auto are_same = [](const Tensor& a, const Tensor& b) {
       return a.identity() == b.identity() ||
              (a.type() == b.type() && a.strides() && a.strides() == b.strides() &&
-              a.raw_data() == b.raw_data());
+              a.storage()->is_beside(*b.storage()) && a.held().origin == b.held().origin &&
+ a.held().first == b.held().first);
     };
     std::vector<Argument> packed(arguments.begin(), arguments.end());
     for (size_t i = 0; i < places.size(); ++i) {
@@ -176,6 +264,7 @@ struct Launcher::State {
   int threads;
   std::vector<KernelParameter> parameters;
   size_t result_count;
+  const DeviceMemory* memory = nullptr;  // Of the first device to have its own.
 
   std::mutex mutex;  // Held to add a variant.
   std::deque<Variant> variants;

@@ -14,7 +14,9 @@
 namespace plait {
 
 // It compiles on first use, for all extents. Operands that are strided, or that overlap, compile
-// one more variant and are not copied. One that is misaligned or has no strides is. Thread-safe.
+// one more variant and are not copied. One that is misaligned or has no strides is. One that
+// lies elsewhere than on the kernel's device goes there, and if it is written, comes back.
+// Thread-safe.
 class Launcher {
  public:
   // A number stands for an operand of rank 0 that is only read, and is cast to its dtype.
@@ -28,8 +30,8 @@ class Launcher {
   Launcher& operator=(const Launcher&) = delete;
   ~Launcher();
 
-  // Takes an argument for each operand array, and gives the results. Wrong arguments are refused
-  // before anything is written.
+  // Takes an argument for each operand array, and gives the results, on the kernel's device. Wrong
+  // arguments are refused before anything is written.
   std::vector<Tensor> run(std::span<const Argument> arguments);
   // Times that the code has been compiled.
   int64_t compilations() const;

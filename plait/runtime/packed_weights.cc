@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plait/runtime/short_array.h"
+#include "plait/runtime/streams.h"
 
 namespace plait {
 namespace {
@@ -111,6 +112,7 @@ class PreparedWithWeights final : public PreparedKernel {
       const auto is_versioned = [&](int input) { return given.buffers[input].version != 0; };
       held = weights_.packer->find_or_pack(given.buffers, weights_.inputs,
                                            std::ranges::all_of(weights_.variables, is_versioned));
+      if (!held->is_on_host()) Streams::keep(held);
     }
     ShortArray<PlaitBufferView, 16> room(given.buffer_count + 1);
     const std::span views = room.span();
@@ -189,8 +191,9 @@ void make_packers(std::vector<Job>& jobs, passes::Targets targets, int threads) 
 void let_go(Plan& plan, Step& step, int input) {
   const int value = step.inputs[input];
   buffer_of(plan, value).data.storage()->release_pages();
-  const Tensor nothing = Tensor::empty({DType::kUInt8, {0}});
-  plan.buffers.push_back({Buffer::Kind::kConstant, 0, 0, nothing});
+  const Tensor nothing = Tensor::empty({DType::kUInt8, {0}}, buffer_of(plan, value).data.device());
+  const int memory = buffer_of(plan, value).memory;
+  plan.buffers.push_back({.kind = Buffer::Kind::kConstant, .bytes = 0, .data = nothing, .memory = memory});
   plan.values.push_back(
       {nothing.type(), plan.values[value].name, static_cast<int>(plan.buffers.size()) - 1, true});
   step.inputs[input] = static_cast<int>(plan.values.size()) - 1;
@@ -212,7 +215,7 @@ void pack_weights(Plan& plan, passes::Targets targets, int threads, const CodeOf
     for (const int input : weights.inputs) {
       const Buffer& buffer = buffer_of(*job.plan, step.inputs[input]);
       if (buffer.kind == Buffer::Kind::kConstant) {
-        views.push_back({buffer.data.raw_data(), 0, 0});
+        views.push_back({buffer.data.address(), 0, 0});
       } else {
         weights.variables.push_back(input);
       }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "plait/core/thread_pool.h"
+#include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
 #include "plait/runtime/binding.h"
 #include "plait/runtime/segments.h"
@@ -39,14 +40,7 @@ Program::Program(GraphPtr graph, std::vector<std::string> symbols,
          ", or 0 for every CPU, but is ", options.threads);
   }
   if (devices.empty()) fail(ErrorKind::kValue, "the list of devices is empty");
-  for (const std::string& name : devices) {
-    const Device& device = open_device(name);
-    if (!device.info().host_memory) {
-      fail(ErrorKind::kUnsupported, "the device ", quote(name),
-           " has memory of its own, and sessions run only in host memory");
-    }
-    targets_.push_back({name, &device});
-  }
+  for (const std::string& name : devices) targets_.push_back({name, &open_device(name)});
 }
 
 int64_t Program::compilations() const {
@@ -89,7 +83,7 @@ void Program::run(std::span<const int64_t> values, std::span<const Tensor> input
   const Shortcut& usual = shortcut();
   const auto holds = [&](const Condition& condition) { return condition.holds(values); };
   if (std::ranges::all_of(usual.conditions, holds) &&
-      std::ranges::all_of(inputs, &Tensor::is_contiguous)) {
+      are_ready(usual.segments->executable(), inputs)) {
     RunState state(usual.segments->executable(), checks_, inputs, {}, outputs);
     usual.segments->run(state, values, nullptr);
   } else {
@@ -150,6 +144,7 @@ std::vector<Requirement> Program::compare_ports(const passes::Plan& plan) const 
 const Program::Variant& Program::variant(const Broadcasts& broadcasts) {
   const std::lock_guard lock(compiling_);
   if (const auto found = variants_.find(broadcasts); found != variants_.end()) return found->second;
+  const OnDevice unpinned(nullptr);
   std::optional<std::vector<Requirement>> ones;
   if (broadcasts) ones.emplace();
   for (size_t i = 0; broadcasts && i < broadcasts->size(); ++i) {

@@ -4,11 +4,14 @@
 #include <optional>
 #include <utility>
 
+#include "plait/core/device_memory.h"
 #include "plait/graph/at_once.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/inlining.h"
+#include "plait/graph/reserved.h"
+#include "plait/runtime/binding.h"
 #include "plait/runtime/interruption.h"
 #include "plait/runtime/requirements.h"
 #include "plait/runtime/signals.h"
@@ -20,7 +23,9 @@ using Tensors = std::vector<Tensor>;
 
 class Replay {
  public:
-  Replay(Sizes sizes, EagerContext& context) : sizes_(std::move(sizes)), context_(context) {}
+  // With a `home`, every value that it makes lies there.
+  Replay(Sizes sizes, EagerContext& context, const std::string* home)
+      : sizes_(std::move(sizes)), context_(context), home_(home) {}
 
   // The outputs that are `returned` arguments of a loop come as they are, and the others as copies.
   Tensors run(const Graph& graph, std::span<const Tensor> inputs,
@@ -28,7 +33,7 @@ class Replay {
     Tensors values(graph.values().size());
     for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]->id] = inputs[i];
     for (size_t i = 0; i < variables.size(); ++i) values[graph.variables()[i]->id] = variables[i];
-    for (const Value* constant : graph.constants()) values[constant->id] = constant->data;
+    for (const Value* constant : graph.constants()) values[constant->id] = at_home(constant->data);
 
     Tensors outputs;
     const auto take_outputs = [&](size_t position) {
@@ -46,8 +51,7 @@ class Replay {
         operands.push_back(values[input->id]);
         if (--uses[input->id] == 0) values[input->id] = Tensor();
       }
-      Tensors results = node.op->control() == Control::kNone ? run_and_measure(node, operands)
-                                                             : run_control(node, operands);
+      Tensors results = run_node(node, operands);
       for (size_t i = 0; i < results.size(); ++i)
         values[node.outputs[i]->id] = std::move(results[i]);
     }
@@ -56,6 +60,20 @@ class Replay {
   }
 
  private:
+  Tensor at_home(const Tensor& value) const { return home_ != nullptr ? value.to(*home_) : value; }
+
+  Tensors run_node(const Node& node, const Tensors& operands) {
+    std::vector<std::string> devices = context_.devices;
+    if (!node.device.empty()) context_.devices = {node.device};
+    Tensors results = node.op->control() == Control::kNone ? run_and_measure(node, operands)
+                                                           : run_control(node, operands);
+    context_.devices = std::move(devices);
+    if (node.op->effect() == Effect::kPure) {
+      for (Tensor& result : results) result = at_home(result);
+    }
+    return results;
+  }
+
   // Learns the sizes that the node finds, in place of what an earlier turn of a loop found. One
   // that no result shows is the node's own affair.
   Tensors run_and_measure(const Node& node, const Tensors& operands) {
@@ -129,8 +147,18 @@ class Replay {
 
   Sizes sizes_;
   EagerContext& context_;
+  const std::string* home_;
   Interruption interruption_;
 };
+
+// Whether it makes one alias of several tensors, which must then lie in one memory.
+bool joins(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return (node.op->effect() == Effect::kView && node.op->operands().front().is_list()) ||
+           std::ranges::any_of(bodies_of(node.attributes),
+                               [](const Body& body) { return joins(*body); });
+  });
+}
 
 }  // namespace
 
@@ -138,7 +166,31 @@ std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<con
                            std::span<const Tensor> variables, EagerContext& context) {
   const GraphScope at_once(nullptr);
   const OneRun one_run;
-  return Replay(sizes, context).run(graph, inputs, variables);
+  const OnDevice unpinned(nullptr);
+  if (!joins(graph)) return Replay(sizes, context, nullptr).run(graph, inputs, variables);
+
+  // Inputs that overlap cannot move, so all else comes to them.
+  const auto stays = [&](const Tensor& input) {
+    return std::ranges::any_of(
+        inputs, [&](const Tensor& other) { return &other != &input && input.may_overlap(other); });
+  };
+  const auto first = std::ranges::find_if(inputs, stays);
+  const std::string& home =
+      first != inputs.end() ? first->device() : DeviceMemory::name_for(context.devices.front());
+  Substitutes substitutes;
+  const auto gather = [&](std::span<const Tensor> given, const std::vector<const Value*>& ports) {
+    Tensors gathered;
+    for (const Tensor& tensor : given) {
+      const bool moves = tensor.device() != home && !is_reserved(tensor) && !stays(tensor);
+      gathered.push_back(moves ? substitutes.ready(tensor, home, ports[gathered.size()]->written)
+                               : tensor);
+    }
+    return gathered;
+  };
+  Tensors outputs = Replay(sizes, context, &home)
+                        .run(graph, gather(inputs, graph.inputs()), gather(variables, graph.variables()));
+  substitutes.write_back();
+  return outputs;
 }
 
 }  // namespace plait

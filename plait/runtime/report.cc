@@ -24,6 +24,8 @@ void add_figures(std::span<const Step> steps, std::span<const int64_t> live,
 
 void add_copies(const Routine& routine, Figures& figures) {
   for (const auto& [step, bytes] : routine.forced_copies()) figures[step].forced_bytes = bytes;
+  for (const auto& [step, bytes] : routine.transfers()) figures[step].transferred_bytes = bytes;
+  for (const auto& [step, name] : routine.methods()) figures[step].gpu_method = name;
 }
 
 void add_visit(const Trace::Visit& visit, Figures& figures) {
@@ -39,16 +41,16 @@ void add_visit(const Trace::Visit& visit, Figures& figures) {
 }
 
 // With one turn of each loop, and the branch that copies more.
-int64_t expected_forced_bytes(const Plan& plan, const Figures& figures) {
+int64_t expected_bytes(const Plan& plan, const Figures& figures, int64_t StepFigures::* figure) {
   int64_t total = 0;
   for (const Step& step : plan.steps) {
     int64_t within = 0;
     for (const Plan& body : step.bodies) {
-      const int64_t bytes = expected_forced_bytes(body, figures);
+      const int64_t bytes = expected_bytes(body, figures, figure);
       within = step.control == Control::kConditional ? std::max(within, bytes) : within + bytes;
     }
     const auto found = figures.find(&step);
-    total += (found == figures.end() ? 0 : found->second.forced_bytes) + within;
+    total += (found == figures.end() ? 0 : found->second.*figure) + within;
   }
   return total;
 }
@@ -78,13 +80,15 @@ Report make_report(const Executable& executable, const LastRun& last) {
     report.arena_bytes = footprint->arena.bytes;
   for (const Trace::Visit& visit : last.trace.visits) {
     if (visit.stage == nullptr) continue;
-    report.arena_bytes = std::max(report.arena_bytes, visit.held_bytes + visit.stage->arena_bytes);
+    report.arena_bytes = std::max(report.arena_bytes, visit.held_bytes + visit.stage->arena.bytes);
   }
   const Figures figures = figures_of(last);
   for (const auto& [step, figure] : figures)
     report.live_bytes = std::max(report.live_bytes, figure.live_bytes);
   report.copied_bytes =
-      last.copies ? last.copies->total() : expected_forced_bytes(executable.plan(), figures);
+      last.copies ? last.copies->total() : expected_bytes(executable.plan(), figures, &StepFigures::forced_bytes);
+  report.transferred_bytes = last.trace.transferred_bytes.value_or(
+      expected_bytes(executable.plan(), figures, &StepFigures::transferred_bytes));
   return report;
 }
 

@@ -21,7 +21,9 @@ struct LastRun {
 struct StepFigures {
   int64_t live_bytes = 0;    // Of all intermediate values, those around a body too.
   int64_t forced_bytes = 0;  // What it copies because a write forces it to.
+  int64_t transferred_bytes = 0;
   std::optional<int64_t> measured{};
+  std::string gpu_method{};
 };
 
 // Of each step, at any depth, whose sizes are known.

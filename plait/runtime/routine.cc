@@ -1,5 +1,6 @@
 // Flattens steps into instructions. run.cc runs them.
 #include "plait/runtime/routine.h"
+#include "plait/graph/region.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -12,17 +13,20 @@ using passes::Plan;
 using passes::Step;
 
 Location Location::of(const Buffer& buffer) {
+  const auto at = [&](Kind kind, std::byte* constant = nullptr) {
+    return Location{kind, buffer.position, constant, 0, 0, buffer.memory};
+  };
   switch (buffer.kind) {
     case Buffer::Kind::kInput:
-      return {Kind::kInput, buffer.position};
+      return at(Kind::kInput);
     case Buffer::Kind::kVariable:
-      return {Kind::kVariable, buffer.position};
+      return at(Kind::kVariable);
     case Buffer::Kind::kConstant:
-      return {Kind::kConstant, 0, buffer.data.raw_data()};
+      return at(Kind::kConstant, buffer.data.address());
     case Buffer::Kind::kResult:
-      return {Kind::kResult, buffer.position};
+      return at(Kind::kResult);
     default:
-      return {Kind::kArena};
+      return at(Kind::kArena);
   }
 }
 
@@ -30,8 +34,11 @@ namespace {
 
 // Where a body finds what the step that runs it provides. The outermost plan has none.
 struct Caller {
-  std::span<const Location> inputs, results;
-  int64_t arena_offset;
+  int64_t arena_offset(int memory) const {
+    return std::ranges::find(arenas, memory, &Location::memory)->offset;
+  }
+
+  std::span<const Location> inputs, results, arenas;
 };
 
 // `caller` and `footprint` must outlive the result.
@@ -40,8 +47,8 @@ Routine::Source all_steps(const Plan& plan, const Footprint& footprint, const Ca
     const Buffer& buffer = plan.buffers[id];
     Location location = Location::of(buffer);
     if (buffer.kind == Buffer::Kind::kTemporary) {
-      location.offset =
-          (caller == nullptr ? 0 : caller->arena_offset) + footprint.arena.offsets[id];
+      location.offset = footprint.arena.offsets[id];
+      if (caller != nullptr) location.offset += caller->arena_offset(buffer.memory);
     } else if (caller != nullptr && buffer.kind != Buffer::Kind::kConstant) {
       const auto given = buffer.kind == Buffer::Kind::kInput ? caller->inputs : caller->results;
       PLAIT_CHECK(buffer.position < given.size(), "a body takes what its step provides");
@@ -50,7 +57,13 @@ Routine::Source all_steps(const Plan& plan, const Footprint& footprint, const Ca
     location.bytes = footprint.bytes[id];
     return location;
   };
-  return {plan, plan.steps, locate, footprint.bodies, footprint.arena.bytes};
+  return {plan, plan.steps, locate, footprint.bodies, footprint.arena};
+}
+
+// In an arena, `position` is where the buffer starts, of which an operand may become a window.
+Location with_start(Location location) {
+  if (location.kind == Location::Kind::kArena) location.position = location.offset;
+  return location;
 }
 
 // By step, the temporaries in the arena that no later step touches.
@@ -87,21 +100,24 @@ class Routine::Assembler {
       const size_t first = operands.size();
       for (const std::vector<int>* values : {&step.inputs, &step.outputs}) {
         for (const int value : *values)
-          operands.push_back(source.locate(source.plan.values[value].buffer));
+          operands.push_back(with_start(source.locate(source.plan.values[value].buffer)));
       }
-      if (step.control == Control::kNone) {
+      if (step.transfers) {
+        add_transfer(step, first);
+      } else if (step.control == Control::kNone) {
         add_launch(step, first);
       } else {
         const std::vector<Location> given(operands.begin() + static_cast<ptrdiff_t>(first),
                                           operands.end());
         operands.resize(first);
-        add_control(step, given, source.bodies[i],
-                    step.arena < 0 ? 0 : source.locate(step.arena).offset);
+        std::vector<Location> arenas;
+        for (const int arena : step.arenas) arenas.push_back(source.locate(arena));
+        add_control(step, given, source.bodies[i], arenas);
       }
       if (step.measures) add(Instruction::Kind::kMeasure, std::array{operands.back()});
       if (!checks_.poison) continue;
       for (const int buffer : dying[i])
-        add(Instruction::Kind::kPoison, std::array{source.locate(buffer)});
+        add(Instruction::Kind::kPoison, std::array{with_start(source.locate(buffer))});
     }
   }
 
@@ -117,7 +133,22 @@ class Routine::Assembler {
 
   void set_target(size_t jump, size_t target) { routine_.instructions_[jump].target = target; }
 
-  // Its operands are the last, from `first` on.
+  Room& room(int memory) {
+    return memory == passes::kHost ? routine_.host_room_ : routine_.device_rooms_[memory - 1];
+  }
+
+  // The operands of these two are the last, from `first` on.
+  void add_transfer(const Step& step, size_t first) {
+    Location& to = routine_.operands_.back();
+    if (step.window) {
+      to.offset += executable_.formula(step.window->offset)(sizes_);
+      to.bytes = executable_.formula(step.window->bytes)(sizes_);
+    }
+    to.bytes = std::min(to.bytes, routine_.operands_[first].bytes);
+    if (to.bytes == 0) return routine_.operands_.resize(first);
+    routine_.instructions_.emplace_back(Instruction::Kind::kTransfer, first, 2).step = &step;
+  }
+
   void add_launch(const Step& step, size_t first) {
     std::vector<Location>& operands = routine_.operands_;
     const Executable::Kernel& kernel = executable_.kernel(step);
@@ -130,6 +161,8 @@ class Routine::Assembler {
                                                               operands.size() - first);
     launch.step = &step;
     launch.user_code = kernel.user_code;
+    launch.compiled = &kernel;
+    launch.memory = operands.back().memory;
     launch.device = executable_.target(step).device;
     std::vector<int64_t>& sizes = routine_.kernel_sizes_;
     launch.first_size = sizes.size();
@@ -137,17 +170,17 @@ class Routine::Assembler {
     launch.kernel =
         kernel.code->prepare(std::span(sizes).subspan(launch.first_size), executable_.threads());
     launch.forced_bytes = step.forced ? operands.back().bytes : 0;
-    routine_.workspace_bytes_ =
-        std::max(routine_.workspace_bytes_, launch.kernel->workspace_bytes());
+    size_t& workspace_bytes = room(launch.memory).workspace_bytes;
+    workspace_bytes = std::max(workspace_bytes, launch.kernel->workspace_bytes());
   }
 
   void add_control(const Step& step, std::span<const Location> operands,
-                   const std::vector<Footprint>& footprints, int64_t arena_offset) {
+                   const std::vector<Footprint>& footprints, std::span<const Location> arenas) {
     PLAIT_CHECK(step.control != Control::kCall, "calls are inlined");
     const size_t own = step.control == Control::kWhile ? 0 : 1;
     const auto arguments = operands.first(step.inputs.size()).subspan(own);
     const auto add_body = [&](size_t body, std::span<const Location> results) {
-      const Caller caller{arguments, results, arena_offset};
+      const Caller caller{arguments, results, arenas};
       add_steps(all_steps(step.bodies[body], footprints[body], &caller));
     };
     if (step.control == Control::kRepeat) {
@@ -155,9 +188,10 @@ class Routine::Assembler {
       add_body(0, {});
       set_target(repeat, next());
     } else if (step.control == Control::kWhile) {
-      const Location condition{.offset = static_cast<int64_t>(routine_.workspace_offset_),
-                               .bytes = 1};
-      routine_.workspace_offset_ += kAlignment;
+      const int memory = passes::result_buffer(step.bodies[0], 0).memory;
+      size_t& offset = room(memory).workspace_offset;
+      const Location condition = with_start({.offset = static_cast<int64_t>(offset), .bytes = 1, .memory = memory});
+      offset += kAlignment;
       const size_t start = next();
       add_body(0, {&condition, 1});
       const size_t exit = add(Instruction::Kind::kJumpUnless, {&condition, 1});
@@ -186,8 +220,13 @@ void Routine::assemble(const Executable& executable, const Source& source,
   operands_.clear();
   kernel_sizes_.clear();
   instructions_.clear();
-  workspace_offset_ = source.arena_bytes;
-  workspace_bytes_ = 0;
+  const auto room_in = [&](size_t memory) {
+    return Room{static_cast<size_t>(source.arena.height(static_cast<int>(memory)))};
+  };
+  host_room_ = room_in(passes::kHost);
+  device_rooms_.clear();
+  for (size_t memory = 1; !executable.is_host_only() && memory < executable.memory_count(); ++memory)
+    device_rooms_.push_back(room_in(memory));
   Assembler(*this, executable, sizes, checks).add_steps(source);
 }
 
@@ -196,12 +235,35 @@ void Routine::assemble(const Executable& executable, const Footprint& footprint,
   assemble(executable, all_steps(executable.plan(), footprint, nullptr), sizes, checks);
 }
 
+std::vector<std::pair<const Step*, std::string>> Routine::methods() const {
+  std::vector<std::pair<const Step*, std::string>> names;
+  for (const Instruction& launch : instructions_) {
+    if (launch.compiled == nullptr || launch.compiled->methods.empty()) continue;
+    const Sizes sizes =
+        region_sizes(std::span(kernel_sizes_).subspan(launch.first_size, launch.step->sizes.size()));
+    const auto serves = [&](const auto& method) {
+      return std::ranges::all_of(method.second, [&](const Dim& above) { return above.evaluate(sizes) > 0; });
+    };
+    names.emplace_back(launch.step, std::ranges::find_if(launch.compiled->methods, serves)->first);
+  }
+  return names;
+}
+
 std::vector<std::pair<const Step*, int64_t>> Routine::forced_copies() const {
   std::vector<std::pair<const Step*, int64_t>> copies;
   for (const Instruction& launch : instructions_) {
     if (launch.forced_bytes > 0) copies.emplace_back(launch.step, launch.forced_bytes);
   }
   return copies;
+}
+
+std::vector<std::pair<const Step*, int64_t>> Routine::transfers() const {
+  std::vector<std::pair<const Step*, int64_t>> transfers;
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.kind == Instruction::Kind::kTransfer)
+      transfers.emplace_back(instruction.step, operands_[instruction.first_operand + 1].bytes);
+  }
+  return transfers;
 }
 
 }  // namespace plait

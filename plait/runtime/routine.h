@@ -43,6 +43,7 @@ struct Location {
   size_t position = 0;
   std::byte* constant = nullptr;
   int64_t offset = 0, bytes = 0;
+  int memory = passes::kHost;
 };
 
 // Memory that a run takes for a while.
@@ -65,11 +66,11 @@ class RunState {
         variables(variables),
         results(results) {}
 
-  Allocation allocate(size_t bytes);
+  Allocation allocate(size_t bytes, int memory = passes::kHost);
   // Gives the result at `position` memory if it has none.
   void provide_result(size_t position, const TensorType& type);
   PlaitBufferView view_of(const Location& location, std::byte* arena) const;
-  // Until the host may touch what has been launched.
+  // Until the host may touch what has been launched in its own memory.
   void wait() {
     if (busy != nullptr) busy->synchronize();
     busy = nullptr;
@@ -85,8 +86,8 @@ class RunState {
   // Setting this back frees what has been allocated on the stack since.
   size_t stack_bytes = 0;
 
-  const Device* busy = nullptr;
-  int64_t copied_bytes = 0;
+  const Device* busy = nullptr;  // One that works in the host's memory.
+  int64_t copied_bytes = 0, transferred_bytes = 0;
   int64_t measured = 0;  // By the latest step that measures.
   Interruption interruption;
   std::optional<Signals> signals;  // From the first kernel that a user wrote.
@@ -104,7 +105,7 @@ class Routine {
     std::span<const passes::Step> steps;
     std::function<Location(int buffer)> locate;
     std::span<const std::vector<Footprint>> bodies;  // By step.
-    int64_t arena_bytes;
+    const passes::Arena& arena;
   };
 
   // These replace what it held. `sizes` are as `Executable::size_names`.
@@ -118,6 +119,10 @@ class Routine {
   void run(RunState& state) const;
   // Each step, at any depth, that copies because a write forces it to, with the bytes.
   std::vector<std::pair<const passes::Step*, int64_t>> forced_copies() const;
+  // Each step that runs on a GPU, with the name of its method at these sizes.
+  std::vector<std::pair<const passes::Step*, std::string>> methods() const;
+  // The same of those that transfer.
+  std::vector<std::pair<const passes::Step*, int64_t>> transfers() const;
 
  private:
   class Assembler;
@@ -126,6 +131,7 @@ class Routine {
   struct Instruction {
     enum class Kind : uint8_t {
       kLaunch,
+      kTransfer,    // Its first operand to its second.
       kPoison,      // Its operand.
       kMeasure,     // Its operand.
       kRepeat,      // The instructions up to `target`, as often as its operand says.
@@ -143,13 +149,22 @@ class Routine {
     size_t first_size = 0;
     int64_t forced_bytes = 0;
     const lang::Code* user_code = nullptr;
+    const Executable::Kernel* compiled = nullptr;
+    int memory = passes::kHost;
   };
+
+  // What it takes of one memory: the arena, then the conditions of its loops, and then the workspace.
+  struct Room {
+    size_t workspace_offset = 0, workspace_bytes = 0;
+  };
+
+  void run_on_devices(RunState& state) const;
 
   std::vector<Location> operands_;
   std::vector<int64_t> kernel_sizes_;
   std::vector<Instruction> instructions_;
-  // Its memory is the arena, then the conditions of its loops, and then the workspace.
-  size_t workspace_offset_ = 0, workspace_bytes_ = 0;
+  Room host_room_;
+  std::vector<Room> device_rooms_;  // By memory, from 1 up. Empty if the host's is the only one.
 };
 
 }  // namespace plait

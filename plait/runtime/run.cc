@@ -2,30 +2,61 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
+#include <ranges>
+#include <utility>
 
 #include "plait/runtime/guard.h"
 #include "plait/runtime/routine.h"
+#include "plait/runtime/streams.h"
 
 namespace plait {
+namespace {
 
-Allocation RunState::allocate(size_t bytes) {
+// Of an arena, the end of each by its start. They may overlap.
+using Stretches = std::map<size_t, size_t>;
+
+// An arena that is too large for one allocation becomes several, each of which holds whole buffers.
+// Buffers that were to take turns in the same bytes may then have their own.
+Stretches gather(const Stretches& buffers, size_t most_bytes) {
+  Stretches pieces;
+  for (const auto& [start, end] : buffers) {
+    const bool fits = !pieces.empty() && end - pieces.rbegin()->first <= most_bytes;
+    size_t& reach = fits ? pieces.rbegin()->second : pieces[start];
+    reach = std::max(reach, end);
+  }
+  return pieces;
+}
+
+}  // namespace
+
+Allocation RunState::allocate(size_t bytes, int memory) {
   Allocation allocation;
-  if (bytes <= scratch_.size() - stack_bytes) {
+  if (memory == passes::kHost && bytes <= scratch_.size() - stack_bytes) {
     allocation.data = scratch_.data() + stack_bytes;
     stack_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
   } else {
     // Each run takes its own, from a pool that keeps it warm, so runs need not take turns.
-    allocation.storage = executable.targets().front().device->allocate(bytes);
+    allocation.storage = executable.memory(memory).allocate(bytes);
     allocation.data = allocation.storage->data();
   }
-  if (checks.poison) std::fill_n(allocation.data, bytes, kPoison);
+  if (checks.poison) {
+    executable.memory(memory).fill(allocation.data, bytes, kPoison);
+    executable.memory(memory).wait();
+  }
   return allocation;
 }
 
 void RunState::provide_result(size_t position, const TensorType& type) {
   Tensor& result = results[position];
-  if (!result.defined()) result = Tensor::empty(type);
-  if (checks.poison) std::fill_n(result.raw_data(), result.nbytes().value(), kPoison);
+  if (!result.defined()) {
+    result = executable.is_host_only() ? Tensor::empty(type)
+                                       : Tensor::empty(type, executable.result_memory(position));
+  }
+  if (!checks.poison) return;
+  const Memory& memory = executable.memory(result_buffer(executable.plan(), position).memory);
+  memory.fill(result.address(), result.nbytes().value(), kPoison);
+  memory.wait();
 }
 
 PlaitBufferView RunState::view_of(const Location& location, std::byte* arena) const {
@@ -33,15 +64,15 @@ PlaitBufferView RunState::view_of(const Location& location, std::byte* arena) co
   switch (location.kind) {
     case Location::Kind::kInput:
       return {inputs.empty() ? input_addresses[location.position]
-                             : inputs[location.position].raw_data(),
+                             : inputs[location.position].address(),
               offset, 0};
     case Location::Kind::kVariable:
-      return {variables[location.position].data.raw_data(), offset,
+      return {variables[location.position].data.address(), offset,
               variables[location.position].version};
     case Location::Kind::kConstant:
       return {location.constant, offset, 0};
     case Location::Kind::kResult:
-      return {results[location.position].raw_data(), offset, 0};
+      return {results[location.position].address(), offset, 0};
     case Location::Kind::kHeld:
       return {held[location.position].data, offset, 0};
     default:
@@ -51,8 +82,9 @@ PlaitBufferView RunState::view_of(const Location& location, std::byte* arena) co
 
 class Routine::Run {
  public:
-  Run(const Routine& routine, RunState& state, const PlaitBufferView* views, std::byte* workspace)
-      : routine_(routine), state_(state), views_(views), workspace_(workspace) {}
+  Run(const Routine& routine, RunState& state, const PlaitBufferView* views,
+      std::byte* const* workspaces, Streams* streams = nullptr)
+      : routine_(routine), state_(state), views_(views), workspaces_(workspaces), streams_(streams) {}
 
   void execute(size_t next, size_t end) {
     while (next < end) {
@@ -61,10 +93,11 @@ class Routine::Run {
         case Instruction::Kind::kLaunch:
           launch(instruction);
           break;
+        case Instruction::Kind::kTransfer:
+          transfer(instruction.first_operand, instruction.first_operand + 1);
+          break;
         case Instruction::Kind::kPoison:
-          state_.wait();
-          std::fill_n(address_of(views_[instruction.first_operand]),
-                      routine_.operands_[instruction.first_operand].bytes, kPoison);
+          poison(instruction.first_operand);
           break;
         case Instruction::Kind::kMeasure:
           state_.measured = read<int64_t>(instruction);
@@ -73,7 +106,7 @@ class Routine::Run {
           for (auto left = read<int64_t>(instruction); left > 0 && next < instruction.target;
                --left) {
             execute(next, instruction.target);
-            state_.interruption.note_turn();
+            note_turn();
           }
           next = instruction.target;
           break;
@@ -81,7 +114,7 @@ class Routine::Run {
           if (read<uint8_t>(instruction) == 0) next = instruction.target;
           break;
         case Instruction::Kind::kJump:
-          if (instruction.target < next) state_.interruption.note_turn();
+          if (instruction.target < next) note_turn();
           next = instruction.target;
           break;
       }
@@ -93,17 +126,46 @@ class Routine::Run {
   T read(const Instruction& instruction) {
     state_.wait();
     T value;
-    std::memcpy(&value, address_of(views_[instruction.first_operand]), sizeof(value));
+    const std::byte* from = address_of(views_[instruction.first_operand]);
+    if (streams_ == nullptr) {
+      std::memcpy(&value, from, sizeof(value));
+    } else {
+      streams_->read(routine_.operands_[instruction.first_operand].memory, &value, from,
+                     sizeof(value));
+    }
     return value;
   }
 
+  void note_turn() {
+    state_.interruption.note_turn();
+    if (streams_ != nullptr) streams_->keep_pace();
+  }
+
+  [[gnu::noinline]] void transfer(size_t from, size_t to) {
+    const std::vector<Location>& operands = routine_.operands_;
+    streams_->transfer(operands[to].memory, address_of(views_[to]), operands[from].memory,
+                       address_of(views_[from]), operands[to].bytes);
+  }
+
+  [[gnu::noinline]] void poison(size_t operand) {
+    const Location& location = routine_.operands_[operand];
+    state_.wait();
+    if (location.memory == passes::kHost) {
+      std::fill_n(address_of(views_[operand]), location.bytes, kPoison);
+    } else {
+      streams_->fill(location.memory, address_of(views_[operand]), location.bytes, kPoison);
+    }
+  }
+
   void launch(const Instruction& instruction) {
-    if (state_.busy != instruction.device) state_.wait();
-    state_.busy = instruction.device;
+    if (instruction.memory == passes::kHost) {
+      if (state_.busy != instruction.device) state_.wait();
+      state_.busy = instruction.device;
+    }
     state_.copied_bytes += instruction.forced_bytes;
     if (state_.checks.guard) [[unlikely]]
       return launch_guarded(instruction);
-    launch_on(instruction, views_ + instruction.first_operand, workspace_);
+    launch_on(instruction, views_ + instruction.first_operand, workspaces_[instruction.memory]);
   }
 
   void launch_on(const Instruction& instruction, const PlaitBufferView* buffers,
@@ -116,6 +178,11 @@ class Routine::Run {
                              .size_count = instruction.step->sizes.size(),
                              .workspace = {workspace, 0, 0},
                              .fault = &fault.raised};
+    if (streams_ != nullptr) [[unlikely]] {
+      if (instruction.memory != passes::kHost)
+        return streams_->launch(instruction.memory, *instruction.compiled, *instruction.kernel, launch);
+      streams_->hand_over(*instruction.compiled);
+    }
     if (instruction.user_code == nullptr) {
       instruction.kernel->launch(launch);
     } else {
@@ -125,20 +192,14 @@ class Routine::Run {
       state_.busy = nullptr;
     }
     if (fault.raised == 0) return;
-    const NodeSummary& node = nodes(instruction).at(fault.site);
-    if (const OpDef::FaultRule& rule = node.op->fault_rule())
-      fail(node.op->fault_kind(), node.describe(), ": ", rule(fault.index, fault.extent));
-    // An index within the axis faults only as the start of a slice.
-    const bool within = fault.index >= -fault.extent && fault.index < fault.extent;
-    fail(ErrorKind::kIndex, node.describe(), ": index ", fault.index,
-         fault.index == INT64_MAX ? " or more" : "",
-         within ? " starts a slice that overruns" : " is out of range for", " an axis of extent ",
-         fault.extent);
+    if (streams_ != nullptr) streams_->wait();  // An earlier launch may have faulted too.
+    raise_fault(*instruction.compiled, fault);
   }
 
   [[gnu::noinline]] void launch_guarded(const Instruction& instruction) {
     const passes::Step& step = *instruction.step;
-    GuardedLaunch guarded(instruction.kernel->workspace_bytes());
+    const Memory& memory = state_.executable.memory(instruction.memory);
+    GuardedLaunch guarded(memory, instruction.kernel->workspace_bytes());
     for (size_t i = 0; i < instruction.operand_count; ++i) {
       const PlaitBufferView& view = views_[instruction.first_operand + i];
       const int64_t bytes = routine_.operands_[instruction.first_operand + i].bytes;
@@ -150,30 +211,72 @@ class Routine::Run {
     }
     launch_on(instruction, guarded.views().data(), guarded.workspace());
     state_.wait();
+    if (streams_ != nullptr) streams_->wait();
     if (const std::optional<std::string> misdeed = guarded.finish()) {
-      fail(ErrorKind::kDevice, nodes(instruction).back().describe(), ": its kernel on ",
+      fail(ErrorKind::kDevice, instruction.compiled->nodes.back().describe(), ": its kernel on ",
            state_.executable.target(step).name, ' ', *misdeed);
     }
-  }
-
-  const std::vector<NodeSummary>& nodes(const Instruction& instruction) const {
-    return state_.executable.kernel(*instruction.step).nodes;
   }
 
   const Routine& routine_;
   RunState& state_;
   const PlaitBufferView* views_;  // By operand.
-  std::byte* workspace_;
+  std::byte* const* workspaces_;  // By memory.
+  Streams* streams_;              // Null if the host's memory is the only one.
 };
 
 void Routine::run(RunState& state) const {
+  if (!device_rooms_.empty()) return run_on_devices(state);
   const size_t stack_bytes = state.stack_bytes;
-  const Allocation memory = state.allocate(workspace_offset_ + workspace_bytes_);
+  const Allocation memory = state.allocate(host_room_.workspace_offset + host_room_.workspace_bytes);
   std::array<PlaitBufferView, 32> few;
   std::vector<PlaitBufferView> many(operands_.size() > few.size() ? operands_.size() : 0);
   PlaitBufferView* views = many.empty() ? few.data() : many.data();
   for (size_t i = 0; i < operands_.size(); ++i) views[i] = state.view_of(operands_[i], memory.data);
-  Run(*this, state, views, memory.data + workspace_offset_).execute(0, instructions_.size());
+  std::byte* const workspace = memory.data + host_room_.workspace_offset;
+  Run(*this, state, views, &workspace).execute(0, instructions_.size());
+  state.wait();
+  state.stack_bytes = stack_bytes;
+}
+
+void Routine::run_on_devices(RunState& state) const {
+  const size_t stack_bytes = state.stack_bytes;
+  std::vector<Allocation> allocations;
+  std::vector<std::byte*> workspaces(1 + device_rooms_.size());
+  std::vector<PlaitBufferView> views;
+  views.reserve(operands_.size());
+  for (const Location& operand : operands_) views.push_back(state.view_of(operand, nullptr));
+  for (int memory = 0; std::cmp_less(memory, workspaces.size()); ++memory) {
+    const Room& room = memory == passes::kHost ? host_room_ : device_rooms_[memory - 1];
+    const auto lies_here = [&](const Location& operand) {
+      return operand.kind == Location::Kind::kArena && operand.memory == memory;
+    };
+    const size_t bytes = room.workspace_offset + room.workspace_bytes;
+    // Even an empty buffer needs an address that its device knows.
+    if (bytes == 0 && std::ranges::none_of(operands_, lies_here)) continue;
+    const size_t most = memory == passes::kHost ? SIZE_MAX : state.executable.memory(memory).device().info().most_allocation_bytes;
+    Stretches ends = {{0, bytes}};
+    if (bytes > most) {
+      ends = {{room.workspace_offset, bytes}};
+      for (const Location& operand : operands_ | std::views::filter(lies_here))
+        ends[operand.position] = std::max<size_t>(ends[operand.position], operand.offset + operand.bytes);
+      ends = gather(ends, most);
+    }
+    std::map<size_t, std::byte*> pieces;
+    for (const auto& [start, end] : ends)
+      pieces[start] = allocations.emplace_back(state.allocate(end - start, memory)).data;
+    const auto view_at = [&](size_t buffer_start, size_t offset) {
+      const auto& [start, data] = *std::prev(pieces.upper_bound(buffer_start));
+      return PlaitBufferView{data, offset - start, 0};
+    };
+    workspaces[memory] = address_of(view_at(room.workspace_offset, room.workspace_offset));
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      if (lies_here(operands_[i])) views[i] = view_at(operands_[i].position, operands_[i].offset);
+    }
+  }
+  Streams streams(state);
+  Run(*this, state, views.data(), workspaces.data(), &streams).execute(0, instructions_.size());
+  streams.wait();
   state.wait();
   state.stack_bytes = stack_bytes;
 }

@@ -1,6 +1,5 @@
 // Takes a run from one segment to the next.
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "plait/runtime/guard.h"
@@ -26,7 +25,8 @@ class SegmentedPlan::Run {
     for (size_t i = 0; i < segment.results.size(); ++i)
       provide_result(segment.results[i].position, stage->result_types[i]);
     for (const size_t use : segment.born) {
-      state_.held[segment.uses[use].location.position] = state_.allocate(stage->bytes[use]);
+      const Location& location = segment.uses[use].location;
+      state_.held[location.position] = state_.allocate(stage->bytes[use], location.memory);
       held_bytes_ += stage->bytes[use];
     }
     if (segment.bodies.empty()) {
@@ -41,7 +41,11 @@ class SegmentedPlan::Run {
     if (trace_ != nullptr) note_visit(stage);
     for (const size_t use : segment.dying) {
       Allocation& held = state_.held[segment.uses[use].location.position];
-      if (state_.checks.poison) std::fill_n(held.data, stage->bytes[use], kPoison);
+      if (state_.checks.poison) {
+        const Memory& memory = state_.executable.memory(segment.uses[use].location.memory);
+        memory.fill(held.data, stage->bytes[use], kPoison);
+        memory.wait();
+      }
       held = {};
       held_bytes_ -= stage->bytes[use];
     }
@@ -57,9 +61,9 @@ class SegmentedPlan::Run {
         state_.interruption.note_turn();
       }
     } else {
-      std::byte condition{};
-      state_.held[segment.decider.position].data = &condition;
-      for (run_body(segment.bodies[0]); condition != std::byte{0}; run_body(segment.bodies[0])) {
+      state_.held[segment.decider.position] = state_.allocate(1, segment.decider.memory);
+      for (run_body(segment.bodies[0]); read<uint8_t>(segment.decider) != 0;
+           run_body(segment.bodies[0])) {
         run_body(segment.bodies[1]);
         state_.interruption.note_turn();
       }
@@ -80,7 +84,8 @@ class SegmentedPlan::Run {
   template <typename T>
   T read(const Location& location) const {
     T value;
-    std::memcpy(&value, address_of(state_.view_of(location, nullptr)), sizeof(value));
+    state_.executable.memory(location.memory)
+        .read(&value, address_of(state_.view_of(location, nullptr)), sizeof(value));
     return value;
   }
 
@@ -98,17 +103,17 @@ class SegmentedPlan::Run {
     for (const auto& [position, held] : whole_.late_results_) {
       const TensorType type = concrete_type(plan.values[plan.results[position]].type, known);
       provide_result(position, type);
-      if (held) {
-        std::copy_n(state_.held[*held].data, type.nbytes().value(),
-                    state_.results[position].raw_data());
-      }
+      if (!held) continue;
+      const Memory& memory = state_.executable.memory(result_buffer(plan, position).memory);
+      memory.copy(state_.results[position].address(), state_.held[*held].data, type.nbytes().value());
+      memory.wait();
     }
   }
 
   void note_visit(const std::shared_ptr<const Stage>& stage) const {
     Trace::Visit& visit = trace_->visits[stage->segment->number];
     if (visit.stage == nullptr ||
-        held_bytes_ + stage->arena_bytes > visit.held_bytes + visit.stage->arena_bytes) {
+        held_bytes_ + stage->arena.bytes > visit.held_bytes + visit.stage->arena.bytes) {
       visit.stage = stage;
       visit.held_bytes = held_bytes_;
     }

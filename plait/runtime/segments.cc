@@ -56,7 +56,7 @@ class SegmentedPlan::Cutter {
   void for_each_buffer(const Step& step, Visit visit) const {
     for (const int value : step.inputs) visit(plan_.values[value].buffer);
     for (const int value : step.outputs) visit(plan_.values[value].buffer);
-    if (step.arena >= 0) visit(step.arena);
+    for (const int arena : step.arenas) visit(arena);
   }
 
   void make_segments() {
@@ -113,13 +113,15 @@ class SegmentedPlan::Cutter {
     return types;
   }
 
-  Location new_held() { return {.kind = Location::Kind::kHeld, .position = whole_.held_count_++}; }
+  Location new_held(const Buffer& buffer) {
+    return {.kind = Location::Kind::kHeld, .position = whole_.held_count_++, .memory = buffer.memory};
+  }
 
   void locate_buffers() {
     for (const Buffer& buffer : plan_.buffers) {
       Location& location = locations_.emplace_back(Location::of(buffer));
       if (buffer.held) {
-        location = new_held();
+        location = new_held(buffer);
       } else if (caller_ != nullptr &&
                  (buffer.kind == Buffer::Kind::kInput || buffer.kind == Buffer::Kind::kResult)) {
         const auto given = buffer.kind == Buffer::Kind::kInput ? caller_->inputs : caller_->results;
@@ -134,7 +136,7 @@ class SegmentedPlan::Cutter {
       if (!life) {
         whole_.late_results_.push_back({i, std::nullopt});
       } else if (life->first < known) {
-        locations_[result.buffer] = new_held();
+        locations_[result.buffer] = new_held(plan_.buffers[result.buffer]);
         whole_.late_results_.push_back({i, locations_[result.buffer].position});
       } else {
         segments_[life->first]->results.push_back({i, type_of(result.type)});
@@ -218,7 +220,7 @@ class SegmentedPlan::Cutter {
     for (const int value : step.inputs) inputs.push_back(locations_[plan_.values[value].buffer]);
     for (const int value : step.outputs) results.push_back(locations_[plan_.values[value].buffer]);
     const bool is_while = step.control == Control::kWhile;
-    segment.decider = is_while ? new_held() : inputs.at(0);
+    segment.decider = is_while ? new_held(result_buffer(step.bodies[0], 0)) : inputs.at(0);
     if (is_while) results = {segment.decider};
     const Caller caller{std::span(inputs).subspan(is_while ? 0 : 1), results};
     for (const Plan& body : step.bodies)

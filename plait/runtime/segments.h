@@ -105,10 +105,10 @@ struct Stage {
 
   const Segment* segment = nullptr;
   Ints sizes;
-  std::vector<int64_t> bytes, offsets;         // By use.
+  std::vector<int64_t> bytes;                  // By use.
+  passes::Arena arena;                         // Its offsets are by use too.
   std::vector<std::vector<Footprint>> bodies;  // By step.
   std::vector<TensorType> result_types;        // As `Segment::results`.
-  int64_t arena_bytes = 0;
   Routine routine;
 };
 
@@ -121,6 +121,8 @@ struct Trace {
   };
 
   std::vector<Visit> visits;  // By the segment's number.
+  // Once a run has ended, even of a plan that measures nothing: between the steps, on every turn.
+  std::optional<int64_t> transferred_bytes{};
 };
 
 // Thread-safe.

@@ -10,9 +10,9 @@
 #include "plait/runtime/admission.h"
 #include "plait/runtime/explanation.h"
 #include "plait/runtime/ports.h"
-#include "plait/runtime/program.h"
 #include "plait/runtime/replay.h"
 #include "plait/runtime/report.h"
+#include "plait/runtime/session_programs.h"
 
 namespace plait {
 namespace {
@@ -34,17 +34,22 @@ struct Shared {
       : warnings(admit(graph, options)),
         devices(devices),
         ports(graph),
-        program(copy_graph(graph), ports.symbols(), devices, options),
-        writes_variables(std::ranges::any_of(ports.variables(), &Port::written)) {
-    for (const Value* variable : graph.variables())
-      first_values.push_back(with_new_version(variable->data));
+        programs(copy_graph(graph), ports.symbols(), devices, options),
+        writes_variables(std::ranges::any_of(ports.variables(), &Port::written)),
+        has_device_memory(std::ranges::any_of(devices, DeviceMemory::of)) {
+    for (size_t i = 0; i < graph.variables().size(); ++i) {
+      const Tensor& data = graph.variables()[i]->data;
+      const bool moves = !ports.variables()[i].written && programs.home_of(i) != data.device();
+      first_values.push_back(with_new_version(moves ? programs.copy_home(i, data) : data));
+      if (moves) data.storage()->release_pages();
+    }
   }
 
   // A session's own state, with these values.
   std::shared_ptr<const Variables> own(Variables values) const {
     for (size_t i = 0; i < values.size(); ++i) {
       if (!ports.variables()[i].written) continue;
-      const Tensor source = std::exchange(values[i], {values[i].data.copy()}).data;
+      const Tensor source = std::exchange(values[i], {programs.copy_home(i, values[i].data)}).data;
       source.storage()->release_pages();
     }
     return std::make_shared<const Variables>(std::move(values));
@@ -52,8 +57,8 @@ struct Shared {
 
   std::vector<std::string> warnings, devices;
   Ports ports;
-  Program program;
-  bool writes_variables;
+  SessionPrograms programs;
+  bool writes_variables, has_device_memory;
   Variables first_values;
 };
 
@@ -76,7 +81,7 @@ struct Session::State {
     std::unique_lock lock(mutex);
     const LastRun run = last;
     lock.unlock();
-    if (run.instance == nullptr) return {shared->program.usual_variant(), run};
+    if (run.instance == nullptr) return {shared->programs.first().usual_variant(), run};
     return {{run.instance, &run.instance->executable()}, run};
   }
 
@@ -84,7 +89,7 @@ struct Session::State {
                       std::span<Tensor> outputs) const {
     std::vector<Tensor> data;
     for (const VariableState& variable : state) data.push_back(variable.data);
-    const Program& program = shared->program;
+    const Program& program = shared->programs.whole();
     EagerContext context{shared->devices, program.threads()};
     std::vector<Tensor> results =
         replay(program.graph(), program.sizes(sizes), inputs, data, context);
@@ -107,8 +112,7 @@ Session::Session(const Ir& ir, const std::vector<std::string>& devices, SessionO
   options.debug_memory = options.debug_memory || debug_memory_is_set();
   state_->shared = std::make_shared<Shared>(ir.main_graph(), devices, options);
   Shared& shared = *state_->shared;
-  shared.program.usual_variant();
-  if (shared.ports.symbols().empty()) state_->last.instance = shared.program.instance({});
+  if (shared.ports.symbols().empty()) state_->last.instance = shared.programs.first().instance({});
   state_->variables = shared.own(shared.first_values);
 }
 
@@ -127,37 +131,42 @@ size_t Session::input_position(std::string_view name) const {
 size_t Session::output_position(std::string_view name) const {
   return position_of(outputs(), name, "output");
 }
-int Session::threads() const { return state_->shared->program.threads(); }
+int Session::threads() const { return state_->shared->programs.whole().threads(); }
 
-TensorMap Session::run(const TensorMap& inputs, const TensorMap& outputs) {
+TensorMap Session::run(const TensorMap& inputs, const TensorMap& outputs, bool keep_on_device) {
   std::vector<Tensor> given(this->inputs().size());
   std::vector<Tensor> results(this->outputs().size());
   for (const auto& [name, tensor] : inputs) given[input_position(name)] = tensor;
   for (const auto& [name, tensor] : outputs) results[output_position(name)] = tensor;
-  run_into(given, results);
+  run_into(given, results, keep_on_device);
   TensorMap named;
   for (size_t i = 0; i < results.size(); ++i)
     named.emplace(this->outputs()[i].name, std::move(results[i]));
   return named;
 }
 
-void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs, bool keep_on_device) {
   Shared& shared = *state_->shared;
   const Ints sizes = shared.ports.bind(inputs);
-  std::shared_ptr<const Instance> instance = shared.program.instance(sizes);
+  std::shared_ptr<const Instance> instance = shared.programs.first().instance(sizes);
   if (outputs.size() != this->outputs().size()) {
     fail(ErrorKind::kValue, "the graph has ", this->outputs().size(), " outputs, but ",
          outputs.size(), " were asked for");
   }
+  // Only results that the run makes come to the host.
+  std::vector<size_t> fetched;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].defined()) continue;
+    if (!outputs[i].defined()) {
+      if (!keep_on_device && shared.has_device_memory) fetched.push_back(i);
+      continue;
+    }
     const std::string& name = this->outputs()[i].name;
     check_tensor(outputs[i], instance->result_types()[i], "output", name);
     if (!outputs[i].is_writable())
       fail(ErrorKind::kValue, "output ", quote(name),
            ": it is read-only or shows an element twice");
   }
-  const Graph& graph = shared.program.graph();
+  const Graph& graph = shared.programs.whole().graph();
   LastRun run{.instance = std::move(instance), .op_by_op = is_entangled(graph, inputs)};
 
   std::unique_lock turn(state_->turn, std::defer_lock);
@@ -166,9 +175,17 @@ void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs
       shared.first_values.empty() ? nullptr : state_->current_variables();
   const Variables& variables = held != nullptr ? *held : shared.first_values;
   try {
-    run.copies = run.op_by_op
-                     ? state_->run_op_by_op(sizes, inputs, variables, outputs)
-                     : run_bound(graph, *run.instance, inputs, variables, outputs, &run.trace);
+    if (run.op_by_op) {
+      run.copies = state_->run_op_by_op(sizes, inputs, variables, outputs);
+    } else if (shared.programs.is_single()) {
+      run.copies = run_bound(graph, *run.instance, inputs, variables, outputs, &run.trace);
+    } else {
+      const SessionPrograms::Fitted fitted = shared.programs.fit(inputs, variables);
+      run.instance = fitted.program->instance(sizes);
+      run.copies =
+          run_bound(graph, *run.instance, fitted.inputs, fitted.variables, outputs, &run.trace);
+    }
+    for (const size_t i : fetched) outputs[i] = outputs[i].to("cpu");
   } catch (const Error& error) {
     throw Error(error.kind(), error.what() + shared.ports.note_on_failure());
   }
@@ -180,7 +197,7 @@ Tensor Session::read(std::string_view name) const {
   const size_t position = position_of(variables(), name, "variable");
   std::unique_lock turn(state_->turn, std::defer_lock);
   if (variables()[position].written) turn.lock();
-  return state_->current_variables()->at(position).data.copy();
+  return state_->current_variables()->at(position).data.copy_to("cpu");
 }
 
 void Session::write(std::string_view name, const Tensor& data) {
@@ -190,7 +207,7 @@ void Session::write(std::string_view name, const Tensor& data) {
   if (variables()[position].written)
     return state_->current_variables()->at(position).data.assign(data);
   Variables next = *state_->current_variables();
-  next[position] = with_new_version(data.copy());
+  next[position] = with_new_version(state_->shared->programs.copy_home(position, data));
   state_->set_variables(std::move(next));
 }
 
@@ -218,7 +235,7 @@ Session Session::fork() const {
 }
 
 void Session::save(const std::string& path) const {
-  const GraphPtr graph = copy_graph(state_->shared->program.graph());
+  const GraphPtr graph = copy_graph(state_->shared->programs.whole().graph());
   const std::lock_guard turn(state_->turn);
   const std::shared_ptr<const Variables> values = state_->current_variables();
   for (size_t i = 0; i < values->size(); ++i)
@@ -229,14 +246,14 @@ void Session::save(const std::string& path) const {
 Report Session::report() const {
   const auto [executable, last] = state_->last_run();
   Report report = make_report(*executable, last);
-  report.compilations = state_->shared->program.compilations();
+  report.compilations = state_->shared->programs.compilations();
   return report;
 }
 
 Explanation Session::explanation() const {
   const auto [executable, last] = state_->last_run();
   Explanation explanation = plait::explain(*executable, last);
-  explanation.report.compilations = state_->shared->program.compilations();
+  explanation.report.compilations = state_->shared->programs.compilations();
   return explanation;
 }
 

@@ -37,6 +37,8 @@ struct Report {
   int64_t arena_bytes = 0;   // Memory for intermediate values.
   int64_t live_bytes = 0;    // The most that is needed at once, in the order scheduled.
   int64_t copied_bytes = 0;  // Copies that aliasing forced, on every turn of a loop.
+  // Moved between memories from one step to another. Inputs and outputs are not counted.
+  int64_t transferred_bytes = 0;
   std::map<std::string, int64_t> devices;  // How many nodes each device runs.
   // An input that the graph writes overlapped another, so the ops ran one by one, unfused.
   bool op_by_op = false;
@@ -74,14 +76,17 @@ class Session {
   size_t output_position(std::string_view name) const;
 
   // Gives every output: in the tensor that `outputs` has for it, or else in memory that later runs
-  // never touch. Contiguous inputs are not copied, and one that the graph writes is written in the
-  // caller's tensor. Wrong inputs are refused before anything is written. After any other failure
-  // the session is usable, but what the graph writes holds unspecified values.
-  TensorMap run(const TensorMap& inputs = {}, const TensorMap& outputs = {});
+  // never touch, which is the host's unless `keep_on_device`. A contiguous input that lies where it
+  // is needed is not copied, and one that the graph writes is written in the caller's tensor. Wrong
+  // inputs are refused before anything is written. After any other failure the session is usable,
+  // but what the graph writes holds unspecified values.
+  TensorMap run(const TensorMap& inputs = {}, const TensorMap& outputs = {},
+                bool keep_on_device = false);
   // The same by position. An undefined input is a missing one; an undefined output is allocated.
-  void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                bool keep_on_device = false);
 
-  // Variables, by name or by the graph's tensor. Both copy the data.
+  // Variables, by name or by the graph's tensor. Both copy the data, and `read` gives host memory.
   Tensor read(std::string_view name) const;
   Tensor read(const Tensor& variable) const { return read(variable.name()); }
   void write(std::string_view name, const Tensor& data);

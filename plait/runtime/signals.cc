@@ -52,11 +52,11 @@ OneRun::~OneRun() { one_run = outer_; }
 
 void Signals::attend(const lang::Code& code, const Device& device, const PreparedKernel& kernel,
                      PlaitLaunch launch) {
-  code_ = &code;
+  attended_.code = &code;
   starter_ = std::this_thread::get_id();
-  launch.signals = this;
+  launch.signals = &attended_;
   try {
-    const WhileWaiting waiting([](void* self) { on_poll(static_cast<Signals*>(self)); }, this);
+    const WhileWaiting waiting([](void* self) { static_cast<Signals*>(self)->poll(); }, this);
     kernel.launch(launch);
     device.synchronize();
   } catch (...) {
@@ -64,6 +64,7 @@ void Signals::attend(const lang::Code& code, const Device& device, const Prepare
   }
   if (has_news_) flush();
   if (failure_) std::rethrow_exception(failure_);
+  if (!releases_.empty() && !device.info().host_memory) releases_.clear();
   for (const auto& [first, last, rows] : releases_) {
     for (const PlaitBufferView& view : std::span(launch.buffers, launch.buffer_count))
       release_rows(static_cast<std::byte*>(view.buffer) + view.offset, first, last, rows);
@@ -71,32 +72,59 @@ void Signals::attend(const lang::Code& code, const Device& device, const Prepare
   releases_.clear();
 }
 
+PlaitSignals* Signals::listen(const lang::Code& code) {
+  const std::lock_guard lock(mutex_);
+  starter_ = std::this_thread::get_id();
+  Listener& listener = pending_.emplace_front(*this);
+  listener.code = &code;
+  listener.warned = std::atomic_ref(attended_.warned).load();
+  listener.stopped = is_stopped() ? 1 : 0;
+  return &listener;
+}
+
+void Signals::cancel() noexcept {
+  const std::lock_guard lock(mutex_);
+  std::atomic_ref(attended_.stopped).store(1);
+  for (Listener& listener : pending_) std::atomic_ref(listener.stopped).store(1);
+}
+
+void Signals::conclude() {
+  if (has_news_) flush();
+  pending_.clear();
+  releases_.clear();
+  if (failure_) std::rethrow_exception(failure_);
+}
+
 void Signals::on_report(PlaitSignals* signals, int64_t site, const uint64_t* words,
                         size_t count) noexcept {
-  auto& self = *static_cast<Signals*>(signals);
+  auto& listener = *static_cast<Listener*>(signals);
   try {
-    self.take_report(site, {words, count});
+    listener.owner.take_report(listener, site, {words, count});
   } catch (...) {
-    self.stop();
+    listener.owner.stop();
   }
 }
 
 void Signals::on_poll(PlaitSignals* signals) noexcept {
-  auto& self = *static_cast<Signals*>(signals);
+  static_cast<Listener*>(signals)->owner.poll();
+}
+
+void Signals::poll() noexcept {
   // A handler may itself wait for threads.
-  if (!self.is_starter() || self.is_flushing_) return;
-  if (self.has_news_ && Clock::now() >= self.flush_due_) self.flush();
+  if (!is_starter() || is_flushing_) return;
+  if (has_news_ && Clock::now() >= flush_due_) flush();
   try {
-    if (!self.is_stopped()) self.interruption_.check_if_due();
+    if (!is_stopped()) interruption_.check_if_due();
   } catch (...) {
-    self.stop();
+    stop();
   }
 }
 
-void Signals::take_report(int64_t site, std::span<const uint64_t> words) {
-  if (site < 0 || site >= std::ssize(code_->sites))
-    fail(ErrorKind::kDevice, quote(code_->name), " has no site ", site, " for a device to report");
-  const lang::Site::Kind kind = code_->sites[site].kind;
+void Signals::take_report(Listener& listener, int64_t site, std::span<const uint64_t> words) {
+  const lang::Code& code = *listener.code;
+  if (site < 0 || site >= std::ssize(code.sites))
+    fail(ErrorKind::kDevice, quote(code.name), " has no site ", site, " for a device to report");
+  const lang::Site::Kind kind = code.sites[site].kind;
   if (kind == lang::Site::Kind::kRelease) {
     const std::lock_guard lock(mutex_);
     if (words.size() == 3 && releases_.size() < kMostReleases)
@@ -104,13 +132,17 @@ void Signals::take_report(int64_t site, std::span<const uint64_t> words) {
     return;
   }
   const bool warns =
-      (kind == lang::Site::Kind::kAccess || kind == lang::Site::Kind::kRange) && !code_->strict;
-  if (warns && std::atomic_ref(warned).exchange(1) != 0) return;
-  std::string text = lang::word_report(*code_, static_cast<int>(site), words);
+      (kind == lang::Site::Kind::kAccess || kind == lang::Site::Kind::kRange) && !code.strict;
+  if (warns) {
+    const bool has_warned = std::atomic_ref(attended_.warned).exchange(1) != 0;
+    std::atomic_ref(listener.warned).store(1);
+    if (has_warned) return;
+  }
+  std::string text = lang::word_report(code, static_cast<int>(site), words);
   if (kind == lang::Site::Kind::kPrint) {
     print(text);
     // A turn that prints takes far longer than its instructions say.
-    return on_poll(this);
+    return poll();
   }
   if (kind == lang::Site::Kind::kExhaustion) fail(ErrorKind::kMemory, text);
   if (!warns)
@@ -158,9 +190,11 @@ void Signals::flush() noexcept {
 }
 
 void Signals::stop() noexcept {
-  const std::lock_guard lock(mutex_);
-  if (!failure_) failure_ = std::current_exception();
-  std::atomic_ref(stopped).store(1);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!failure_) failure_ = std::current_exception();
+  }
+  cancel();
 }
 
 }  // namespace plait

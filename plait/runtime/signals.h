@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <forward_list>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -22,10 +23,9 @@
 namespace plait {
 
 // Serves one run.
-class Signals : public PlaitSignals {
+class Signals {
  public:
-  explicit Signals(Interruption& interruption)
-      : PlaitSignals{sizeof(PlaitSignals), 0, 0, on_report, on_poll}, interruption_(interruption) {}
+  explicit Signals(Interruption& interruption) : interruption_(interruption), attended_(*this) {}
   Signals(const Signals&) = delete;
   Signals& operator=(const Signals&) = delete;
 
@@ -34,24 +34,41 @@ class Signals : public PlaitSignals {
   void attend(const lang::Code& code, const Device& device, const PreparedKernel& kernel,
               PlaitLaunch launch);
 
+  // For a launch that is not waited for at once. They last until `conclude`.
+  PlaitSignals* listen(const lang::Code& code);
+  // Asks every launch that is pending to end.
+  void cancel() noexcept;
+  // When none is pending any more: passes on what they reported, and throws what stopped them.
+  void conclude();
+
  private:
   using Clock = std::chrono::steady_clock;
+
+  // What one launch is given.
+  struct Listener : PlaitSignals {
+    explicit Listener(Signals& owner)
+        : PlaitSignals{sizeof(PlaitSignals), 0, 0, on_report, on_poll}, owner(owner) {}
+
+    Signals& owner;
+    const lang::Code* code = nullptr;
+  };
 
   static void on_report(PlaitSignals* signals, int64_t site, const uint64_t* words,
                         size_t count) noexcept;
   static void on_poll(PlaitSignals* signals) noexcept;
 
-  void take_report(int64_t site, std::span<const uint64_t> words);
+  void poll() noexcept;
+  void take_report(Listener& listener, int64_t site, std::span<const uint64_t> words);
   void print(const std::string& text);
   // For the thread that started the run. A handler that throws stops the launch.
   void flush() noexcept;
   // Within a `catch`.
   void stop() noexcept;
-  bool is_stopped() { return std::atomic_ref(stopped).load() != 0; }
+  bool is_stopped() { return std::atomic_ref(attended_.stopped).load() != 0; }
   bool is_starter() const { return std::this_thread::get_id() == starter_; }
 
   Interruption& interruption_;
-  const lang::Code* code_ = nullptr;
+  Listener attended_;  // Its flags are those of the whole run.
   std::thread::id starter_;
   Clock::time_point flush_due_;
   std::atomic<bool> has_news_ = false, is_flushing_ = false;
@@ -61,6 +78,7 @@ class Signals : public PlaitSignals {
   size_t most_printed_ = size_t{1} << 20;  // With more waiting, a thread that prints waits too.
   std::exception_ptr failure_;
   std::vector<std::array<uint64_t, 3>> releases_;  // The hints of this launch.
+  std::forward_list<Listener> pending_;
 };
 
 // While one lives, the runs that this thread starts count as one, and so warn once between them.

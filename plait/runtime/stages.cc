@@ -33,7 +33,7 @@ bool is_modest(const Segment::Type& type, std::span<const int64_t> sizes) {
 // Follows `Buffer::below`. Unlike `arena_at` it never packs again, which would cost more than most
 // segments do: where sizes depend on data, nearly every run has new ones.
 void lay_out(const Segment& segment, Stage& stage) {
-  std::vector<int64_t>& offsets = stage.offsets;
+  std::vector<int64_t>& offsets = stage.arena.offsets;
   offsets.assign(segment.uses.size(), 0);
   const auto end_of = [&](size_t use) {
     return passes::aligned_end(offsets[use], stage.bytes[use]);
@@ -41,7 +41,7 @@ void lay_out(const Segment& segment, Stage& stage) {
   for (const size_t use : segment.arena) {
     for (const int lower : segment.plan->buffers[segment.uses[use].buffer].below)
       offsets[use] = std::max(offsets[use], end_of(segment.find(lower)));
-    stage.arena_bytes = std::max(stage.arena_bytes, end_of(use));
+    stage.arena.raise(segment.uses[use].location.memory, end_of(use));
   }
 }
 
@@ -53,7 +53,9 @@ std::vector<int64_t> Stage::live_bytes() const {
     const Segment::Use& use = segment->uses[i];
     if (!use.temporary) continue;
     const passes::Step& step = segment->steps[use.first];
-    const int64_t needed = step.arena == use.buffer ? peak_of(step, bodies[use.first]) : bytes[i];
+    int64_t needed = bytes[i];
+    if (std::ranges::count(step.arenas, use.buffer) > 0)
+      needed = use.buffer == step.arenas[0] ? peak_of(step, bodies[use.first]) : 0;
     blocks.push_back({use.buffer, use.first, use.last, static_cast<double>(needed)});
   }
   const std::vector<double> live = passes::load_of(blocks, segment->steps.size());
@@ -78,31 +80,35 @@ void SegmentedPlan::fill_stage(const Segment& segment, std::span<const int64_t> 
   stage.bytes.resize(segment.uses.size());
   for (size_t i = 0; i < segment.uses.size(); ++i) stage.bytes[i] = segment.uses[i].bytes(sizes);
   stage.bodies.resize(segment.steps.size());
-  stage.arena_bytes = 0;
+  stage.arena.bytes = 0;
+  stage.arena.heights.clear();
   if (!segment.bodies.empty()) return;
 
   Sizes named;
   for (size_t i = 0; i < segment.steps.size(); ++i) {
     const passes::Step& step = segment.steps[i];
-    if (step.arena < 0) continue;
+    if (step.control == Control::kNone) continue;
     if (named.empty()) {
       for (const size_t size : segment.sizes)
         named.emplace(executable_->size_names()[size], sizes[size]);
     }
-    stage.bodies[i].clear();
-    stage.bytes[segment.find(step.arena)] = measure_bodies(step, named, stage.bodies[i]);
+    stage.bodies[i] = measure_bodies(step, named);
+    for (const int buffer : step.arenas) {
+      stage.bytes[segment.find(buffer)] =
+          largest_arena(stage.bodies[i], segment.plan->buffers[buffer].memory);
+    }
   }
   lay_out(segment, stage);
   const auto locate = [&](int buffer) {
     const size_t use = segment.find(buffer);
     Location location = segment.uses[use].location;
-    location.offset = stage.offsets[use];
+    location.offset = stage.arena.offsets[use];
     location.bytes = stage.bytes[use];
     return location;
   };
   stage.routine.assemble(
       *executable_,
-      {*segment.plan, segment.steps, std::ref(locate), stage.bodies, stage.arena_bytes}, sizes,
+      {*segment.plan, segment.steps, std::ref(locate), stage.bodies, stage.arena}, sizes,
       checks_);
 }
 

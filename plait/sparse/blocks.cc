@@ -64,7 +64,7 @@ const OpDef& follow_seeds_op = define(
     OpDef(
         "FollowSeeds",
         "0, and where the run of each seed in turn ends in `row`. The last is the length of `row` "
-        "if that holds nothing else.")
+        "if that holds nothing else. If a seed repeats, the runs may end sooner.")
         .internal()
         .operand("seeds", DTypes::kIds)
         .operand("row", DTypes::kIds)

@@ -248,10 +248,17 @@ Tensor from_literal(nb::handle object, std::optional<DType> dtype, std::string_v
 
 Tensor convert(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  if (tensor.numel() < kWorthAKernel) return tensor.convert(dtype);
+  if (tensor.is_on_host() && tensor.numel() < kWorthAKernel) return tensor.convert(dtype);
   const ReleasedGil released;
   const GraphScope eager(nullptr);
+  const OnDevice unpinned(nullptr);
   return ops::cast(tensor, dtype);
+}
+
+Tensor on_host(const Tensor& tensor) {
+  if (tensor.is_on_host()) return tensor;
+  const ReleasedGil released;
+  return tensor.to("cpu");
 }
 
 nb::handle numpy_dtype_of(DType dtype) {
@@ -267,7 +274,8 @@ nb::handle numpy_dtype_of(DType dtype) {
 
 nb::object to_numpy(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
-  if (!numpy_shares(dtype)) return make_array(unpack(tensor), dtype, /*writable=*/false);
+  if (!numpy_shares(dtype)) return make_array(unpack(on_host(tensor)), dtype, /*writable=*/false);
+  if (!tensor.is_on_host()) return make_array(on_host(tensor), dtype, /*writable=*/false);
   if (tensor.is_contiguous()) return make_array(tensor, dtype, tensor.is_writable());
   std::optional<Ints> strides = tensor.strides();
   if (!strides) return make_array(tensor.copy(), dtype, /*writable=*/false);
@@ -276,8 +284,8 @@ nb::object to_numpy(const Tensor& tensor) {
 }
 
 nb::object give_to_numpy(const Tensor& tensor) {
-  if (numpy_shares(tensor.dtype())) return to_numpy(tensor);
-  return make_array(unpack(tensor), tensor.dtype(), /*writable=*/true);
+  if (numpy_shares(tensor.dtype())) return to_numpy(on_host(tensor));
+  return make_array(unpack(on_host(tensor)), tensor.dtype(), /*writable=*/true);
 }
 
 void bind_memory(nb::module_& module) {

@@ -38,6 +38,9 @@ inline constexpr int64_t kWorthAKernel = 1 << 16;
 // `tensor`, which holds data, as `dtype`. Runs at once, even with a graph open.
 Tensor convert(const Tensor& tensor, DType dtype);
 
+// `tensor` or a copy of it. Other threads run while the device is awaited.
+Tensor on_host(const Tensor& tensor);
+
 // A tensor on foreign memory. `strides` count elements, and none means row-major. `release` runs
 // with the GIL once the memory is no longer used, which is at once if this throws.
 struct Lease {
@@ -60,7 +63,7 @@ nb::object give_to_numpy(const Tensor& tensor);
 nb::handle numpy_dtype_of(DType dtype);
 
 Tensor from_dlpack(nb::handle object, std::string_view what);
-// A capsule, for `__dlpack__`.
+// A capsule, for `__dlpack__`. Of a tensor on a device, it holds a copy on the host.
 nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> copy);
 
 void bind_memory(nb::module_& module);

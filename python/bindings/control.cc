@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <forward_list>
 #include <optional>
 #include <utility>
 
@@ -105,6 +106,7 @@ nb::object conditional(nb::handle answer, const GraphHandle& then_branch,
 // An inner `in_sequence` continues the outer one, so a thread needs only a count of them.
 thread_local std::optional<InSequence> sequence;
 thread_local int sequence_depth = 0;
+thread_local std::forward_list<OnDevice> pins;  // The innermost comes first.
 
 }  // namespace
 
@@ -123,6 +125,11 @@ void bind_control(nb::module_& module) {
   });
   module.def("end_sequence", [] {
     if (sequence_depth > 0 && --sequence_depth == 0) sequence.reset();
+  });
+
+  module.def("begin_pin", [](const std::string& device) { pins.emplace_front(device); });
+  module.def("end_pin", [] {
+    if (!pins.empty()) pins.pop_front();
   });
 
   module.def("aliases", [](const TensorHandle& a, const TensorHandle& b) {

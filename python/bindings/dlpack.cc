@@ -153,8 +153,8 @@ nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> c
   if (!strided && copy == false) {
     throw nb::buffer_error("no strides describe this view, so DLPack cannot share it");
   }
-  const bool copied = copy == true || !strided;
-  const Tensor exported = copied ? tensor.copy() : tensor;
+  const bool copied = copy == true || !strided || !tensor.is_on_host();
+  const Tensor exported = !tensor.is_on_host() ? on_host(tensor) : copied ? tensor.copy() : tensor;
   if (versioned) return produce<DLManagedTensorVersioned>(exported, copied);
   if (!exported.is_writable()) {
     throw nb::buffer_error("this tensor is read-only, which DLPack can say only from version 1");

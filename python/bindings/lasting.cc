@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "plait/core/device_memory.h"
 #include "plait/core/error.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
@@ -80,11 +81,23 @@ const std::shared_ptr<Storage>& underlying_storage(const Tensor& data) {
 }
 
 void bind_lasting(nb::module_& module) {
-  module.def("lasting_zeros", [](nb::handle shape, DType dtype, nb::handle name) {
-    const TensorType type{dtype, to_shape(shape, "shape")};
-    check_type(type, "an array");
-    return to_python(
-        make_lasting(Storage::zeros(type.nbytes().value()), type, to_text(name, "name")));
+  const auto making = [](Tensor (*make)(TensorType, const std::string&)) {
+    return [make](nb::handle shape, DType dtype, nb::handle name, nb::handle device) {
+      const TensorType type{dtype, to_shape(shape, "shape")};
+      check_type(type, "an array");
+      return to_python(make_lasting(make(type, to_text(device, "device")).storage(), type,
+                                    to_text(name, "name")));
+    };
+  };
+  module.def("lasting_zeros", making(Tensor::zeros));
+  module.def("lasting_empty", making(Tensor::empty));
+  // Of a tensor on a device that is all of its storage.
+  module.def("clear", [](const TensorHandle& data) {
+    const ReleasedGil released;
+    const DeviceMemory* memory = DeviceMemory::of(data.tensor.device());
+    PLAIT_CHECK(memory != nullptr);
+    memory->clear(data.tensor.address(), data.tensor.storage()->bytes());
+    memory->wait();
   });
   // For a tensor that is all of its storage.
   module.def("make_lasting", [](const TensorHandle& data, nb::handle name) {

@@ -3,10 +3,14 @@
 #include "plait/runtime/launcher.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "plait/core/error.h"
+#include "plait/graph/builder.h"
+#include "plait/graph/pools.h"
 #include "plait/lang/nodes.h"
 #include "plait/runtime/session.h"
 #include "python/bindings/arrays.h"
@@ -34,10 +38,11 @@ struct Source {
 class PythonLauncher {
  public:
   // `sources` has a tensor or an argument's position for each operand. `numbers` holds the
-  // positions of the arguments that are passed by value.
+  // positions of the arguments that are passed by value. `is_repeatable` is as in `Lowered`.
   PythonLauncher(const CodeHandle& handle, nb::handle device, int threads, const nb::list& sources,
-                 const nb::set& numbers)
-      : launcher_(handle.code, to_text(device, "a device"), threads) {
+                 const nb::set& numbers, bool is_repeatable)
+      : code_(handle.code), threads_(threads), is_repeatable_(is_repeatable),
+        launcher_(handle.code, to_text(device, "a device"), threads) {
     const lang::Code& code = *handle.code;
     const std::vector<int> operands = code.arrays_of(lang::Array::Kind::kOperand);
     const lang::Uses uses = lang::uses_of(code);
@@ -68,8 +73,15 @@ class PythonLauncher {
     for (const Source& source : sources_) arguments.push_back(argument_from(source, given));
     std::vector<Tensor> results;
     {
+      const std::string* pin = OnDevice::current();
+      Launcher& launcher =
+          pin == nullptr ? launcher_ : pinned_.try_emplace(*pin, code_, *pin, threads_).first->second;
       const ReleasedGil released;
-      results = launcher_.run(arguments);
+      const auto launch = [&] { results = launcher.run(arguments); };
+      is_repeatable_ ? repeat_while_pools_grow(std::cref(launch)) : launch();
+      for (Tensor& result : results) {
+        if (!result.is_on_host()) result = result.to("cpu");
+      }
     }
     if (results.empty()) return nb::none();
     nb::object tuple = checked(PyTuple_New(std::ssize(results)));
@@ -100,7 +112,11 @@ class PythonLauncher {
                      source.dtype);
   }
 
+  lang::CodePtr code_;
+  int threads_;
+  bool is_repeatable_;
   Launcher launcher_;
+  std::map<std::string, Launcher> pinned_;  // For `on_device`. The GIL guards it.
   std::vector<Source> sources_;
   size_t argument_count_ = 0;
 };
@@ -151,7 +167,7 @@ void bind_launcher(nb::module_& module) {
   set_print_handler(print_text);
   set_warning_handler(warn_out_of_range);
   nb::class_<PythonLauncher>(module, "Launcher")
-      .def(nb::init<const CodeHandle&, nb::handle, int, const nb::list&, const nb::set&>())
+      .def(nb::init<const CodeHandle&, nb::handle, int, const nb::list&, const nb::set&, bool>())
       .def("run", &PythonLauncher::run);
   module.def("record_kernel", record_kernel);
 }

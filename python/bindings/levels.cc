@@ -10,6 +10,7 @@
 #include "plait/graph/reserved.h"
 #include "plait/lang/levels/stand_ins.h"
 #include "plait/lang/levels/transfers.h"
+#include "python/bindings/arrays.h"
 #include "python/bindings/lang.h"
 
 namespace plait::python {
@@ -36,7 +37,8 @@ nb::tuple to_python(const levels::Transfer& transfer) {
 
 nb::list stretches(const StoreHandle& self) {
   nb::list found;
-  for (const auto& [offset, bytes] : stretches_of(self.store->tensor()))
+  const Tensor data = on_host(self.store->tensor());
+  for (const auto& [offset, bytes] : stretches_of(data))
     found.append(nb::make_tuple(offset, nb::bytes(bytes.data(), bytes.size())));
   return found;
 }
@@ -76,7 +78,7 @@ void bind_store(nb::module_& module) {
 void bind_level(nb::module_& module) {
   using Self = const Level&;
   nb::class_<Level>(module, "Level")
-      .def_static("root", &Level::root)
+      .def_static("root", [](nb::handle device) { return Level::root(to_text(device, "device")); })
       .def("dense", [](Self self, const Extents& extents,
                        const Extents& axes) { return self.dense(extents, axes); })
       .def("bitmasked", [](Self self, const Extents& extents,
@@ -90,7 +92,11 @@ void bind_level(nb::module_& module) {
               const Extents& offset) {
              return handle_of(self.place(to_text(name, "a name"), dtype, element, offset).store());
            })
-      .def("capacity", [](Self self) { return capacity_of(*self.node().pointer); })
+      // What to give `pointer` for another such level.
+      .def("capacity", [](Self self) {
+        const int64_t capacity = capacity_of(*self.node().pointer);
+        return self.node().pointer->is_elastic ? 0 : capacity;
+      })
       .def("stores",
            [](Self self) {
              std::vector<StoreHandle> all;
@@ -109,7 +115,7 @@ nb::tuple lower(const StandIns& self, const CodeHandle& code) {
   std::vector<Level> deactivated;
   for (const levels::Node* node : lowered.deactivated) deactivated.emplace_back(*node);
   return nb::make_tuple(CodeHandle{lowered.code, lowered.seed}, lowered.operands, stores,
-                        deactivated);
+                        deactivated, lowered.is_repeatable);
 }
 
 void bind_stand_ins(nb::module_& module) {
@@ -148,7 +154,7 @@ void bind_levels(nb::module_& module) {
   module.def("read_only", [](const TensorHandle& data) {
     const std::shared_ptr<Storage>& storage = data.tensor.storage();
     return python::to_python(Tensor::from_storage(
-        Storage::borrow(storage->data(), storage->bytes(), storage, /*writable=*/false),
+        Storage::borrow(storage->data(), storage->bytes(), storage, /*writable=*/false, storage->device()),
         data.tensor.type()));
   });
 }

@@ -19,7 +19,7 @@ constinit Imported refuse_overlap("plait._arrays", "refuse_overlap");
 Tensor reinterpret(const Tensor& tensor, DType dtype) {
   const Tensor whole = tensor.contiguous();
   return Tensor::from_storage(whole.storage(), {dtype, whole.shape()},
-                              whole.raw_data() - whole.storage()->data());
+                              whole.address() - whole.storage()->data());
 }
 
 }  // namespace
@@ -57,6 +57,7 @@ Tensor pack_array(const Tensor& given, DType dtype, std::string_view what) {
   {
     const ReleasedGil released;
     const GraphScope eager(nullptr);
+    const OnDevice unpinned(nullptr);
     least = ops::min(given).item();
     greatest = ops::max(given).item();
   }

@@ -139,7 +139,7 @@ class PythonSession {
 
     if (!stand_ins.empty())
       stand_ins.refuse_overlaps(values_of(given_inputs), values_of(given_outputs));
-    without_gil([&] { session_.run_into(inputs, outputs); });
+    without_gil([&] { session_.run_into(inputs, outputs, keep_on_device); });
     stand_ins.write_back();
 
     nb::dict results;
@@ -163,7 +163,7 @@ class PythonSession {
     for (nb::handle value : given) inputs.push_back(to_input(inputs.size(), value, stand_ins));
     std::vector<Tensor> outputs(outputs_.keys.size());
     if (!stand_ins.empty()) stand_ins.refuse_overlaps(given, nb::list());
-    without_gil([&] { session_.run_into(inputs, outputs); });
+    without_gil([&] { session_.run_into(inputs, outputs, /*keep_on_device=*/true); });
     stand_ins.write_back();
     return to_tuple(outputs);
   }
@@ -317,6 +317,7 @@ nb::dict report(PythonSession& self) {
   result["arena_bytes"] = report.arena_bytes;
   result["live_bytes"] = report.live_bytes;
   result["copied_bytes"] = report.copied_bytes;
+  result["transferred_bytes"] = report.transferred_bytes;
   result["devices"] = devices;
   result["op_by_op"] = report.op_by_op;
   return result;
@@ -384,7 +385,8 @@ void bind_session(nb::module_& module) {
       .def("save", mismatch("save", {"path"}))
       .def("report", report,
            "Figures as of the last run: `kernels`, `compilations`, `arena_bytes`, `live_bytes`,\n"
-           "`copied_bytes`, `devices`, which counts the nodes on each, and `op_by_op`, which is\n"
+           "`copied_bytes`, `transferred_bytes`, which steps move between memories, `devices`,\n"
+           "which counts the nodes on each, and `op_by_op`, which is\n"
            "true if an input that the graph writes overlapped another.")
       .def(
           "explain",

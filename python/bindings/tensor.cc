@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "plait/core/device_memory.h"
 #include "plait/core/error.h"
+#include "plait/graph/builder.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/layout.h"
 #include "python/bindings/arrays.h"
@@ -39,15 +41,20 @@ Tensor share(nb::handle object) {
   return with_data(*array, "from_dlpack");
 }
 
-Tensor copy_of(const Tensor& tensor) {
+Tensor copy_of(const Tensor& tensor, const std::string& device = "cpu") {
   const ReleasedGil released;
-  return tensor.copy();
+  return tensor.copy_to(device);
 }
 
 // The same elements, kept alive by `keeper` in place of whatever keeps `tensor`'s.
 Tensor kept_by(const Tensor& tensor, nb::handle keeper) {
   const std::optional<Ints> strides = tensor.strides();
-  if (!strides) return tensor;
+  if (!strides || DeviceReservation::of(*tensor.storage()) != nullptr) return tensor;
+  if (!tensor.is_on_host()) {
+    TensorData data = tensor.held();
+    data.storage = Storage::part_of(data.storage, 0, data.storage->bytes());
+    return Tensor(std::make_shared<const TensorData>(std::move(data)));
+  }
   Lease lease{.exporter = keeper.ptr(),
               .release = [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); },
               .context = keeper.inc_ref().ptr()};
@@ -79,7 +86,7 @@ nb::object span_of(const TensorHandle& handle, bool for_writing) {
   }
   const Tensor span = Tensor::from_storage(
       tensor.storage(), {tensor.dtype(), Shape{before + after + 1}},
-      tensor.raw_data() - tensor.storage()->data() - before * tensor.dtype().bytes());
+      tensor.held().origin - tensor.storage()->data() - before * tensor.dtype().bytes());
   return nb::make_tuple(to_python(span), before, to_tuple(*strides));
 }
 
@@ -110,8 +117,8 @@ void bind_tensor(nb::module_& module) {
                    [](Self self) { return to_python(with_data(self.tensor, "device").device()); })
       .def(
           "numpy", [](Self self) { return to_numpy(with_data(self.tensor, "NumPy")); },
-          "An array that shares the memory. A view that no strides describe gives a read-only\n"
-          "copy, and so does a packed dtype other than an 8-bit float.")
+          "An array that shares the memory. A tensor on a device gives a read-only copy, as do a\n"
+          "view that no strides describe, and a packed dtype other than an 8-bit float.")
       .def(
           "to_numpy",
           [](Self self) {
@@ -120,7 +127,11 @@ void bind_tensor(nb::module_& module) {
           },
           "A contiguous, writable array that holds a copy of the elements, unpacked.")
       .def(
-          "item", [](Self self) { return to_python(with_data(self.tensor, "item").item()); },
+          "item",
+          [](Self self) {
+            const Tensor& tensor = with_data(self.tensor, "item");
+            return to_python(tensor.is_on_host() || tensor.numel() != 1 ? tensor.item() : on_host(tensor).item());
+          },
           "The only element, as a Python number.")
       .def(
           "to",
@@ -129,7 +140,9 @@ void bind_tensor(nb::module_& module) {
               fail(ErrorKind::kType,
                    "to: device must be a device's name, but is a dtype: use cast");
             }
-            return to_python(with_data(self.tensor, "to").to(to_text(device, "to: device")));
+            const Tensor& tensor = with_data(self.tensor, "to");
+            const std::string& memory = DeviceMemory::name_for(to_text(device, "to: device"));
+            return to_python(tensor.device() == memory ? tensor : copy_of(tensor, memory));
           },
           nb::arg("device").none(),
           "This tensor if `device` can use its memory, else a copy that it can.")
@@ -144,7 +157,7 @@ void bind_tensor(nb::module_& module) {
       .def("_numpy_shares",
            [](Self self) {
              const Tensor& tensor = with_data(self.tensor, "NumPy");
-             return numpy_shares(tensor.dtype()) && tensor.strides().has_value();
+             return tensor.is_on_host() && numpy_shares(tensor.dtype()) && tensor.strides().has_value();
            })
       .def("_identity",
            [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
@@ -159,7 +172,22 @@ void bind_tensor(nb::module_& module) {
       "read_data",
       [](nb::handle data, nb::handle dtype) { return to_python(read_data(data, dtype)); },
       nb::arg().none(), nb::arg().none());
-  module.def("copy_data", [](Self self) { return to_python(copy_of(self.tensor)); });
+  module.def("copy_data", [](Self self, nb::handle device) {
+    return to_python(copy_of(self.tensor, to_text(device, "device")));
+  }, nb::arg(), nb::arg().none());
+  // Between tensors of one type, wherever they lie. Unlike `ops.copy_`, it needs no kernel.
+  module.def("assign", [](Self target, Self source) {
+    const ReleasedGil released;
+    target.tensor.assign(source.tensor);
+  });
+  // What a tensor on `device` says that its own is.
+  module.def("memory_of", [](nb::handle device) {
+    return to_python(DeviceMemory::name_for(to_text(device, "device")));
+  });
+  module.def("pinned_device", [] {
+    const std::string* pin = OnDevice::current();
+    return pin != nullptr ? to_python(*pin) : nb::none();
+  });
   // A packed tensor's memory as a vector of bytes, and the reverse, which shares the memory.
   module.def("bytes_of", [](Self self) {
     const Tensor copy = copy_of(with_data(self.tensor, "NumPy"));
@@ -188,8 +216,10 @@ void bind_tensor(nb::module_& module) {
   module.def("layout_of", [](Self self) -> nb::object {
     const std::optional<Ints> strides = self.tensor.strides();
     if (!strides) return nb::int_(reinterpret_cast<uintptr_t>(self.tensor.identity()));
-    return nb::make_tuple(reinterpret_cast<uintptr_t>(self.tensor.raw_data()),
-                          self.tensor.held().first, to_tuple(*strides));
+    const TensorData& data = self.tensor.held();
+    return nb::make_tuple(to_python(self.tensor.device()),
+                          reinterpret_cast<uintptr_t>(DeviceReservation::of(*data.storage)),
+                          reinterpret_cast<uintptr_t>(data.origin), data.first, to_tuple(*strides));
   });
 }
 

@@ -100,7 +100,7 @@ def build_in(ir: _plait.Ir, data: dict[str, Tensor], keep_writes: bool) -> _plai
                 "the function writes an array that it also uses through another NumPy view: "
                 "make it a tensor first, with plait.from_dlpack, and take views of that"
             )
-    copies = {name: _plait.copy_data(tensor) for name, tensor in data.items()}
+    copies = {name: _plait.copy_data(tensor, "cpu") for name, tensor in data.items()}
     fields = {name for name, tensor in data.items() if _plait.lasting_name(tensor)}
     return _plait.bind_inputs(ir, copies, written | fields if keep_writes else set())
 

@@ -13,7 +13,7 @@ import numpy as np
 from . import _plait, _trees
 from ._arrays import standing_for
 from ._captures import Captures, build_in, repairs
-from ._errors import InvalidTypeError
+from ._errors import InvalidTypeError, InvalidValueError
 from ._graphs import output
 from ._symbolic import Dim, Float, Number, Trace, evaluate, trace_knowing, tracing
 from ._tensor import Tensor
@@ -38,7 +38,7 @@ class _Call:
         self.structure = _trees.flatten((arguments, keywords), self.leaves)
         # The arrays and floats, which the graph takes as inputs.
         self.inputs: list[Any] = []
-        key: list[Any] = [self.structure]
+        key: list[Any] = [self.structure, _plait.pinned_device()]
         for position, leaf in enumerate(self.leaves):
             if not isinstance(leaf, _ARRAYS) and _trees.is_foreign_array(leaf):
                 leaf = self.leaves[position] = standing_for(leaf, _plait.read_data(leaf, None))
@@ -46,7 +46,12 @@ class _Call:
             if isinstance(leaf, _ARRAYS):
                 self.inputs.append(leaf)
                 dtype = leaf.dtype
-                key.append((dtype if isinstance(leaf, Tensor) else _dtype_of(dtype), leaf.ndim))
+                if isinstance(leaf, Tensor):
+                    key.append((dtype, leaf.ndim))
+                    if leaf.has_data and (device := leaf.device) != "cpu":
+                        key.append(device)
+                else:
+                    key.append((_dtype_of(dtype), leaf.ndim))
             elif isinstance(leaf, float):
                 self.inputs.append(leaf)
                 key.append(float)
@@ -187,14 +192,16 @@ class Compiled(Generic[P, R]):
 
     __module__ = "plait"
 
-    def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[P, R], device: str | Sequence[str] | None, options: dict[str, Any]
+    ) -> None:
         """`options` are those of its sessions."""
         if not callable(function):
             raise InvalidTypeError(f"compile needs a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._signature = inspect.signature(function)
-        self._options = options
+        self._device, self._options = device, options
         self._traces = itertools.count()
         self._programs: dict[Any, list[tuple[_Program, _plait.Session]]] = {}
 
@@ -211,7 +218,8 @@ class Compiled(Generic[P, R]):
                 break
         else:
             program = _Program(self._function, call, self._paths(call), set(), export=False)
-            session = _plait.Session(program.ir, **self._options)
+            operands = [*call.inputs, *program.captured.values()]
+            session = _plait.Session(program.ir, self._devices_for(operands), **self._options)
             _separate_random_streams(session, program.ir, next(self._traces))
             self._programs.setdefault(call.key, []).append((program, session))
         result: R = program.run(session, call)
@@ -233,6 +241,21 @@ class Compiled(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
+
+    def _devices_for(self, operands: list[Any]) -> str | Sequence[str]:
+        given = self._device
+        if (pin := _plait.pinned_device()) is not None:
+            named = [] if given is None else [given] if isinstance(given, str) else given
+            return list(dict.fromkeys([pin, *named]))
+        if given is not None:
+            return given
+        found = sorted({x.device for x in operands if isinstance(x, Tensor) and x.has_data} - {"cpu"})
+        if len(found) > 1:
+            raise InvalidValueError(
+                f"the tensors of this call lie on two devices, {found[0]} and {found[1]}: "
+                "move one with `to`, or give `compile` a device"
+            )
+        return found or "cpu"
 
     def _take_apart(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
         if keywords:
@@ -294,7 +317,7 @@ class _Options(TypedDict, total=False):
 @overload
 def compile(
     fn: Callable[P, R],
-    device: str | Sequence[str] = "cpu",
+    device: str | Sequence[str] | None = None,
     threads: int | None = None,
     **options: Unpack[_Options],
 ) -> Compiled[P, R]: ...
@@ -302,13 +325,13 @@ def compile(
 
 @overload
 def compile(
-    *, device: str | Sequence[str] = "cpu", threads: int | None = None, **options: Unpack[_Options]
+    *, device: str | Sequence[str] | None = None, threads: int | None = None, **options: Unpack[_Options]
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 
 
 def compile(
     fn: Callable[..., Any] | None = None,
-    device: str | Sequence[str] = "cpu",
+    device: str | Sequence[str] | None = None,
     threads: int | None = None,
     **options: Unpack[_Options],
 ) -> Any:
@@ -319,12 +342,13 @@ def compile(
     argument reach the caller's array, and captured tensors and arrays are used by reference. Where
     the function asks for the value of a `Dim` or a float, it is traced again whenever the answer
     changes. A size that depends on data never traces again, and its value cannot be asked for.
-    The other arguments are those of `Session`.
+    The other arguments are those of `Session`. With no `device`, a call runs where its tensors lie,
+    or else on the CPU. Results stay on the device that computed them.
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         known = ", ".join(_Options.__annotations__)
         raise InvalidTypeError(f"compile has no option {min(unknown)!r}; it has {known}")
-    settings = {"device": device, "threads": threads, **options}
+    settings = {"threads": threads, **options}
     if fn is None:
-        return lambda function: Compiled(function, settings)
-    return Compiled(fn, settings)
+        return lambda function: Compiled(function, device, settings)
+    return Compiled(fn, device, settings)

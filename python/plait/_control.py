@@ -377,6 +377,21 @@ def in_sequence(enabled: bool = True) -> Iterator[bool]:
         yield enabled
 
 
+@contextlib.contextmanager
+def on_device(device: str) -> Iterator[None]:
+    """The ops within run on `device`, which a session of the graph must then name.
+
+    The innermost pin wins, and so does one within a subgraph over that of its call.
+    """
+    if not isinstance(device, str):
+        raise InvalidTypeError(f"on_device: device must be a name such as 'cpu', but is {device!r}")
+    _plait.begin_pin(device)
+    try:
+        yield
+    finally:
+        _plait.end_pin()
+
+
 OPS = {function.__name__: function for function in (call, conditional, repeat, while_loop)}
 for _function in OPS.values():
     _function.__module__ = "plait.ops"

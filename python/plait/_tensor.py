@@ -25,6 +25,8 @@ _Op: TypeAlias = "Callable[[Operand, Operand], Tensor]"
 
 _OPERANDS = (OpMethods, int, float, np.ndarray, np.generic, Number, list, tuple, range)
 _DLPACK_CPU = (1, 0)
+_DLPACK_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7}
+_DLPACK_OTHER_TYPE = 12
 
 
 def _is_operand(other: Any) -> bool:
@@ -220,6 +222,8 @@ class Tensor(OpMethods):
         return int(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and self.has_data and self.device != "cpu":
+            raise InvalidValueError(f"this tensor lies on {self.device}, so NumPy cannot share it")
         if copy is False and not self._numpy_shares():
             raise InvalidValueError(
                 f"no strides describe this {self._type()} tensor, so NumPy cannot share it"
@@ -245,11 +249,19 @@ class Tensor(OpMethods):
         copy: bool | None = None,
     ) -> Any:
         if stream is not None or (dl_device is not None and tuple(dl_device) != _DLPACK_CPU):
-            raise BufferError("this tensor is in host memory, and has no other device or stream")
+            raise BufferError("DLPack gives a tensor in host memory, on no other device or stream")
+        asks_for_copy = copy if copy is not None else dl_device is not None
+        if self.has_data and self.device != "cpu" and not asks_for_copy:
+            raise BufferError(
+                f"this tensor lies on {self.device}, whose memory DLPack cannot share: "
+                'ask for a copy, or make one with .to("cpu")'
+            )
         return self._to_dlpack(max_version is not None and max_version[0] >= 1, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        kind, _, variant = (self.device if self.has_data else "cpu").partition(":")
+        number = variant.partition(",")[0]
+        return _DLPACK_TYPES.get(kind, _DLPACK_OTHER_TYPE), int(number) if number.isdigit() else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.dtype.is_packed:
@@ -262,14 +274,33 @@ class Tensor(OpMethods):
     def __repr__(self) -> str:
         if not self.has_data:
             return f"<Tensor {self.name + ': ' if self.name else ''}{self._type()}>"
+        threshold, shown, place = np.get_printoptions()["threshold"], self, ""
+        if self.device != "cpu":
+            if int(self.size) > threshold:
+                threshold, shown = 0, _edges_of(self)
+            shown, place = shown.to("cpu"), f", device={self.device!r}"
         # Printing does not need ml_dtypes.
-        shown = _plait.read_data(self, _plait.float32 if is_from_ml_dtypes(self.dtype) else None)
-        text = np.array2string(shown.numpy(), separator=", ", prefix="tensor(")
+        shown = _plait.read_data(shown, _plait.float32 if is_from_ml_dtypes(self.dtype) else None)
+        text = np.array2string(shown.numpy(), separator=", ", prefix="tensor(", threshold=threshold)
         shape = f", shape={self.shape}" if self.size == 0 and self.ndim != 1 else ""
-        return f"tensor({text}{shape}, dtype={self.dtype})"
+        return f"tensor({text}{shape}, dtype={self.dtype}{place})"
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else repr(self)
+
+
+def _edges_of(x: Tensor) -> Tensor:
+    """The elements that NumPy prints of a large array, and on each axis one for it to leave out."""
+    if _plait.is_recording():
+        return x
+    edge = np.get_printoptions()["edgeitems"]
+    x = _plait.kept_by(x, x)
+    for axis, extent in enumerate(map(int, x.shape)):
+        if extent > 2 * edge + 1:
+            before = (slice(None),) * axis
+            ends = [x[(*before, slice(edge + 1))], x[(*before, slice(extent - edge, None))]]
+            x = ops.concat(ends, axis)
+    return x
 
 
 def _from_bytes(data: NDArray[Any], shape: ShapeLike, dtype: DTypeLike, device: str) -> Tensor:
@@ -278,7 +309,7 @@ def _from_bytes(data: NDArray[Any], shape: ShapeLike, dtype: DTypeLike, device: 
 
 
 def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -> Tensor:
-    """A tensor that holds a copy of `data`.
+    """A tensor that holds a copy of `data`, in the memory of `device`.
 
     Arrays keep their dtype; Python's ints and floats give `int32` and `float32`. Data that is known
     only when the open graph runs gives a tensor of that graph.
@@ -291,7 +322,7 @@ def tensor(data: Operand, dtype: DTypeLike | None = None, device: str = "cpu") -
         if source.dtype.is_packed:
             return _from_bytes(_plait.bytes_of(source).numpy(), source.shape, source.dtype, device)
         return _plait.share(np.array(source.numpy(), order="C")).to(device)
-    return _plait.copy_data(source).to(device)
+    return _plait.copy_data(source, device)
 
 
 def from_dlpack(x: Any) -> Tensor:

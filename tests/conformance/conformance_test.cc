@@ -20,17 +20,35 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-Cases chosen(Cases cases) {
+// Every shader takes the driver tens of milliseconds, so in a quick run each Vulkan device, at each
+// width, has its own share of the sample.
+constexpr uint64_t kVulkanShares = 5;
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+uint64_t share_of(const std::string& device) {
+  if (device == "vulkan:minimal") return 0;
+  return 1 + (device == "vulkan" ? 0 : 1) + (is_set("PLAIT_TEST_SECOND_WIDTH") ? 2 : 0);
+}
+
+Cases chosen(Cases cases, const std::string& device) {
   if (const char* text = std::getenv("PLAIT_TEST_CASE")) {
     std::erase_if(cases, [&](const Case& one) { return one.name.find(text) == std::string::npos; });
     return cases;
   }
-  const char* full = std::getenv("PLAIT_TEST_FULL");
-  return full != nullptr && std::string_view(full) == "1" ? cases : sample(cases);
+  if (is_set("PLAIT_TEST_FULL")) return cases;
+  cases = sample(cases);
+  if (!device.starts_with("vulkan")) return cases;
+  uint64_t position = 0;
+  std::erase_if(cases, [&](const Case&) { return position++ % kVulkanShares != share_of(device); });
+  return cases;
 }
 
 void expect_conforms(const Cases& cases, const std::string& device) {
-  for (const Failure& failure : run_cases(chosen(cases), device)) {
+  for (const Failure& failure : run_cases(chosen(cases, device), device)) {
     ADD_FAILURE() << device << ": " << failure.name << ": " << failure.report;
   }
 }
@@ -57,9 +75,9 @@ TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
     }
   }
   const std::vector<passes::Target> targets = {{"cpu", &open_device("cpu")}};
-  // The first two get no kernel from this device. Only what runs at once leads to the others, which
-  // tests/runtime covers.
-  std::set<std::string> reached = {"Blank",          "BoundKernel",    "Strided",
+  // The first three get no kernel from this device. Only what runs at once leads to the others,
+  // which tests/runtime covers.
+  std::set<std::string> reached = {"Blank", "BoundKernel", "FirstPositions", "Strided",
                                    "StridedInplace", "KernelOnMemory", "CastAndReduce"};
   for (const passes::Step& step : passes::compile(program.ir.main_graph(), targets).steps) {
     if (step.region == nullptr) continue;
@@ -185,7 +203,12 @@ TEST_P(KnownAnswers, AGatherReachesPastTwoBillionElements) {
     output(ops::index_select(x, input({70}, DType::kInt64, "indices")), "y");
   }
   const TensorMap inputs = {{"x", borrow(bytes, {kCount})}, {"indices", tensor(indices)}};
-  EXPECT_EQ(Session(ir, GetParam()).run(inputs).at("y").to_vector<uint8_t>(), expected);
+  const auto gather = [&] { return Session(ir, GetParam()).run(inputs).at("y"); };
+  if (open_device(GetParam()).info().most_allocation_bytes < kCount) {
+    EXPECT_THAT(gather, testing::Throws<Error>(testing::Property(&Error::kind, ErrorKind::kMemory)));
+  } else {
+    EXPECT_EQ(gather().to_vector<uint8_t>(), expected);
+  }
 }
 
 std::string test_name(const testing::TestParamInfo<std::string>& info) {
@@ -194,16 +217,28 @@ std::string test_name(const testing::TestParamInfo<std::string>& info) {
   return name;
 }
 
+// `./dev test` runs this program again with subgroups of another width, for the devices that have
+// subgroups.
+auto with_vulkan(std::vector<std::string> devices) {
+  if (is_set("PLAIT_TEST_SECOND_WIDTH")) {
+    devices.clear();
+  } else {
+    devices.emplace_back("vulkan:minimal");
+  }
+  devices.insert(devices.end(), {"vulkan", "vulkan:gpu"});
+  return testing::ValuesIn(devices);
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Conformance,
-                         testing::Values("reference:loops", "cpu:generated", "cpu:onednn", "cpu"),
+                         with_vulkan({"reference:loops", "cpu:generated", "cpu:onednn", "cpu"}),
                          test_name);
 INSTANTIATE_TEST_SUITE_P(On, Tiles,
-                         testing::Values("cpu:generated", "cpu:onednn", "cpu", "cpu:sse2",
-                                         "cpu:avx2", "cpu:wide"),
+                         with_vulkan({"cpu:generated", "cpu:onednn", "cpu", "cpu:sse2", "cpu:avx2",
+                                      "cpu:wide"}),
                          test_name);
 INSTANTIATE_TEST_SUITE_P(On, KnownAnswers,
-                         testing::Values("reference", "reference:loops", "cpu:generated",
-                                         "cpu:onednn", "cpu"),
+                         with_vulkan({"reference", "reference:loops", "cpu:generated", "cpu:onednn",
+                                      "cpu"}),
                          test_name);
 
 }  // namespace

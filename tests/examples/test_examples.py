@@ -1,6 +1,7 @@
 """The programs in examples/ do what they say."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -18,6 +19,11 @@ def stdout_of(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def devices_of(session):
+    """Those that run its kernels."""
+    return set(re.findall(r"= \w+\(.*\) on (\S+), ", session.explain()))
 
 
 def test_mlp_agrees_with_numpy(repository, plait_tool, tmp_path):

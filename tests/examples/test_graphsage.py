@@ -11,7 +11,7 @@ import scipy.sparse
 import plait
 from devtools import environments
 from examples import graphsage
-from tests.examples.test_examples import stdout_of
+from tests.examples.test_examples import devices_of, stdout_of
 from tests.python.support import raises
 
 NODES = 3000
@@ -84,6 +84,15 @@ def test_every_neighbour_from_python(saved, expected, device):
     for seeds in (SEEDS, [DEGREES.argmax()], [DEGREES.argmin()], []):
         assert_close(session.run(batch(seeds))["scores"], expected[seeds])
     assert session.report()["compilations"] == 1
+
+
+@pytest.mark.parametrize("fanouts", [(-1, -1), (5, 3)], ids=["all", "sampled"])
+def test_vulkan_alone_gives_what_the_cpu_does(fanouts, vulkan_device):
+    ir = model(*fanouts)
+    session, cpu = plait.Session(ir, vulkan_device), plait.Session(ir, "cpu")
+    for seeds in (SEEDS, [DEGREES.argmin()], []):
+        assert_close(session.run(batch(seeds, 4))["scores"], cpu.run(batch(seeds, 4))["scores"])
+    assert devices_of(session) == {vulkan_device}
 
 
 def test_every_neighbour_from_the_tool(saved, expected, plait_tool, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 
 import plait
 from benchmarks.pretrained import minilm_onnx, resnet50_onnx
+from tests.examples.test_examples import devices_of
 
 pytestmark = pytest.mark.models
 
@@ -61,6 +62,17 @@ def test_from_python_compiled_once(model, form):
     for inputs in model.inputs:
         model.check(inputs, session.run(inputs))
     assert session.report()["compilations"] == 1
+
+
+@pytest.mark.parametrize("device", ["vulkan", "vulkan:gpu"])
+def test_on_vulkan_alone(model, device):
+    ir = plait.load(model.files["onnx"])
+    session, inputs = plait.Session(ir, device), model.inputs[0]
+    outputs = session.run(inputs)
+    model.check(inputs, outputs)
+    for name, expected in plait.Session(ir, "cpu").run(inputs).items():
+        np.testing.assert_allclose(outputs[name], expected, rtol=0, atol=1e-4, strict=True)
+    assert devices_of(session) == {device}
 
 
 def test_minilms_attention_is_recognised_and_takes_linear_memory():

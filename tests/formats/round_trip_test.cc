@@ -70,6 +70,7 @@ class RoundTrip : public FileFixture, public ::testing::WithParamInterface<Form>
 
   void expect_same_provenance(const Provenance& a, const Provenance& b) {
     EXPECT_EQ(a.origin, b.origin);
+    EXPECT_EQ(a.device, b.device);
     EXPECT_EQ(new_sequences_.emplace(a.sequence, b.sequence).first->second, b.sequence);
     EXPECT_EQ(old_sequences_.emplace(b.sequence, a.sequence).first->second, a.sequence);
   }

@@ -16,7 +16,8 @@ using testing::HasSubstr;
 constexpr DType kInt32 = DType::kInt32;
 
 struct Line {
-  lang::Level blocks = lang::Level::root().pointer({4}, {}, /*capacity=*/3);
+  std::string device = "cpu";
+  lang::Level blocks = lang::Level::root(device).pointer({4}, {}, /*capacity=*/3);
   lang::Field x = blocks.dense({2}).place("x", kInt32);
 
   // Each active cell's right neighbour gets one more than it has, and block 0 goes.
@@ -33,8 +34,11 @@ struct Line {
   }
 };
 
-TEST(Levels, RunAtOnce) {
-  const Line line;
+class LevelsOn : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Each, LevelsOn, testing::Values("cpu", "vulkan"));
+
+TEST_P(LevelsOn, RunAtOnce) {
+  const Line line{GetParam()};
   line.x.assign(tensor<int>({9, 0, 0, 0, 0, 0, 0, 0}));
   const lang::Kernel spread = line.spread();
   EXPECT_EQ(spread()[0].item<int>(), 2);
@@ -60,7 +64,7 @@ TEST(Levels, BecomeVariablesOfAGraph) {
     line.spread()();
     output(line.spread()()[0], "visits");
   });
-  for (const char* device : {"cpu", "reference"}) {
+  for (const char* device : {"cpu", "reference", "vulkan"}) {
     Session session(parse(to_text(ir)), device);
     EXPECT_EQ(session.run().at("visits").item<int>(), 4);
     EXPECT_THAT(line.x.read_from(session).to_vector<int>(), ElementsAre(0, 0, 1, 0, 3, 0, 0, 0));

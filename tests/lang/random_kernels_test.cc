@@ -56,6 +56,10 @@ TEST(RandomKernels, Sse2) { agrees("cpu:sse2", 4000, 15); }
 TEST(RandomKernels, Wide) { agrees("cpu:wide", 5000, 15); }
 TEST(RandomKernels, PackedLoops) { agrees("reference:loops", kFirstPackedSeed, 80); }
 TEST(RandomKernels, PackedCpu) { agrees("cpu", kFirstPackedSeed + 1000, 25); }
+TEST(RandomKernels, Vulkan) { agrees("vulkan", 6000, 20); }
+TEST(RandomKernels, MinimalVulkan) { agrees("vulkan:minimal", 7000, 20); }
+TEST(RandomKernels, PackedVulkan) { agrees("vulkan", kFirstPackedSeed + 2000, 10); }
+TEST(RandomKernels, PackedMinimalVulkan) { agrees("vulkan:minimal", kFirstPackedSeed + 3000, 10); }
 
 TEST(GeneratedKernels, HaveEveryOpcodeAndDType) {
   std::set<Opcode> opcodes;

@@ -103,6 +103,7 @@ Seen observe(const Case& given, const Setting& setting) {
     session.run_into(roots, seen.tensors);
     seen.tensors.pop_back();
   }
+  for (Tensor& result : seen.tensors) result = result.to("cpu");
   seen.tensors.insert(seen.tensors.end(), roots.begin(), roots.end());
   std::istringstream printed(listener.printed);
   for (std::string line; std::getline(printed, line);) seen.lines.push_back(line);

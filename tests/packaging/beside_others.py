@@ -4,6 +4,7 @@ usage: beside_others.py plait-first|plait-last
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -53,6 +54,10 @@ def use_plait(scale):
     session = plait.Session(plait.load("model.plait"), "cpu:onednn")
     np.testing.assert_allclose(session.run({"x": X})["y"], EXPECTED * scale, atol=1e-4)
     np.testing.assert_raises(plait.Error, session.run, {"misspelt": X})
+    if "VK_DRIVER_FILES" in os.environ:
+        # Through shaderc, and the driver's own LLVM.
+        y = plait.Session(ir, "vulkan").run({"x": X})["y"]
+        np.testing.assert_allclose(y, EXPECTED * scale, atol=1e-4)
 
 
 def main(order):

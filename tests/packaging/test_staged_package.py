@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 PREFIX = Path(sys.base_prefix).resolve()
-PLUGINS = ["lib/libplait_device_cpu.so", "lib/libplait_device_reference.so"]
+PLUGINS = [f"lib/libplait_device_{name}.so" for name in ("cpu", "reference", "vulkan")]
+DRIVER_VARIABLES = ("PLAIT_VULKAN_LOADER", "VK_DRIVER_FILES")
 SYSTEM_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|dl|gcc_s|m|pthread|rt))\.so\.\d")
 
 
@@ -81,7 +82,7 @@ def test_links_the_one_library(package, binary):
 
 def test_library_needs_no_device_library(package):
     needed = dynamic_entries(package / "lib/libplait.so", "NEEDED")
-    assert [name for name in needed if re.search("dnnl|LLVM|plait_device", name)] == []
+    assert [name for name in needed if re.search("dnnl|LLVM|shaderc|plait_device", name)] == []
 
 
 @pytest.mark.parametrize("binary", ["lib/libplait.so", *PLUGINS])
@@ -113,6 +114,15 @@ def test_tool_finds_its_plugins(package, tmp_path):
     listing = output(package / "bin/plait", "devices", env=env, cwd=tmp_path)
     assert "cpu" in listing
     assert "reference" in listing
+    assert "vulkan" in listing
+
+
+def test_tool_runs_on_a_driver_with_libraries_of_its_own(package, tmp_path):
+    """Lavapipe brings another LLVM, libstdc++ and SPIRV-Tools into the process."""
+    env = {name: os.environ[name] for name in DRIVER_VARIABLES} | {"PLAIT_CACHE_DIR": str(tmp_path)}
+    model = tmp_path / "model.plait.txt"
+    model.write_text("graph main(%x: f32[8]) {\n  %y = Tanh(%x)\n  output y = %y\n}\n")
+    output(package / "bin/plait", "check", model, "--random", "--device", "vulkan", env=env)
 
 
 @pytest.mark.parametrize("order", ["plait-first", "plait-last"])
@@ -120,6 +130,9 @@ def test_tool_finds_its_plugins(package, tmp_path):
 def test_runs_beside_onnx_and_numba(request, package, tmp_path, order, scope):
     """With a `scope`, the other packages get the system's libstdc++, as in the system's Python."""
     env = {"PYTHONPATH": str(package.parent), "PLAIT_CACHE_DIR": str(tmp_path / "cache")}
+    if not scope:
+        # The pinned driver needs a newer libstdc++ than the system may have.
+        env |= {name: os.environ[name] for name in DRIVER_VARIABLES}
     code = f"import ctypes, runpy, sys; sys.argv[1:] = [{order!r}];"
     if scope:
         code += f"ctypes.CDLL({request.getfixturevalue('system_libstdcxx')!r}, ctypes.{scope});"
@@ -128,7 +141,8 @@ def test_runs_beside_onnx_and_numba(request, package, tmp_path, order, scope):
     printed = output(sys.executable, "-c", code, env=env, cwd=tmp_path)
 
     mapped = [Path(path) for path in json.loads(printed.splitlines()[-1])]
-    ours = [path for path in mapped if re.match(r"_plait|lib(plait|dnnl|absl)", path.name)]
+    ours = [path for path in mapped if re.match(r"_plait|lib(plait|dnnl|absl|shaderc|glslang)", path.name)]
     assert package / "lib/libplait_device_cpu.so" in ours
+    assert scope or package / "lib/libplait_device_vulkan.so" in ours
     assert [path for path in ours if not path.is_relative_to(package)] == []
     assert any(path.match("libstdc++-*") and path.is_relative_to(package) for path in mapped)

@@ -293,7 +293,7 @@ TEST(CheckPlan, CatchesAnArenaThatIsOutOfOrderOrTooSmall) {
   place(plan);
   expect_caught(plan, [](Plan& p) { std::ranges::reverse(p.arena); }, "is laid out before");
   Arena arena = arena_at(plan, bytes_at(plan));
-  arena.bytes -= 64;
+  arena.heights[kHost] -= 64;
   EXPECT_THAT([&] { check_arena(plan, bytes_at(plan), arena); },
               Fails(ErrorKind::kInternal, "outside the arena"));
 }

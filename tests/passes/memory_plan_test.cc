@@ -41,7 +41,7 @@ TEST(LiveBytes, CountATemporaryFromItsFirstStepToItsLast) {
   const int x = builder.make(1, {builder.given(Kind::kInput, 5000)});
   const int y = builder.make(10, {x});
   builder.plan.buffers.push_back({.bytes = 100});
-  builder.plan.steps.back().arena = static_cast<int>(builder.plan.buffers.size()) - 1;
+  builder.plan.steps.back().arenas = {static_cast<int>(builder.plan.buffers.size()) - 1};
   builder.result({builder.overwrite(builder.overwrite(blank, {y}))});
   EXPECT_THAT(load_at(builder.plan), ElementsAre(1, 111, 1010, 1000, 1000));
 }

@@ -24,6 +24,9 @@ loops::Register decode(loops::Emitter& out, loops::Register code, DType dtype);
 // What a cast of a plain value to `dtype` gives, as its `code()`.
 loops::Register encode(loops::Emitter& out, loops::Register value, DType dtype);
 
+// Replaces a word with `change` of it, in one step. Gives the word as it was.
+loops::Register change_word(loops::BlockEmitter& out, int buffer, const Dim& word,
+                            const std::function<loops::Register(loops::Register)>& change);
 // Stores the bits of `bits` that `mask` has, in one step, and leaves the word's others as they are.
 void store_bits(loops::BlockEmitter& out, int buffer, const Dim& word, loops::Register mask,
                 loops::Register bits);

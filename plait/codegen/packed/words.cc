@@ -21,25 +21,6 @@ using loops::ScalarOp;
 
 constexpr DType kWord = DType::kUInt32;
 
-// Replaces a word with `change` of it, in one step. Gives the word as it was.
-Register change_word(loops::BlockEmitter& out, int buffer, const Dim& word,
-                     const std::function<Number(Number)>& change) {
-  const Register seen = out.local(out.load(buffer, word));
-  const Register running = out.local(out.constant(true, DType::kBool));
-  out.emit_while(running, [&] {
-    const Number old{&out, out.read(seen)};
-    const Number next = change(old);
-    const Number differs = !equal(next, old);
-    out.assign(running, differs.reg);
-    emit_if(out, differs.reg, [&] {
-      const Number found{&out, out.exchange(buffer, word, old.reg, next.reg)};
-      out.assign(seen, found.reg);
-      out.assign(running, (!equal(found, old)).reg);
-    });
-  });
-  return out.read(seen);
-}
-
 // How one buffer's elements lie in its words.
 struct Words {
   DType element;
@@ -333,7 +314,8 @@ class Expander {
     const DType dtype = term.reg.dtype, exact = dtype.arithmetic();
     const DType word_dtype = out_.kernel().buffers[atomic.buffer].dtype;
     const Number shift = shift_of(atomic.index).cast(word_dtype);
-    const auto change = [&](Number word) {
+    const auto change = [&](Register seen) {
+      const Number word = number(seen);
       const Number old = low_code(right(word, shift)).bitcast(dtype);
       const auto code = [&](Number value) { return value.bitcast(dtype.code()); };
       const Number next =
@@ -341,7 +323,7 @@ class Expander {
               ? select(equal(code(old), code(number(atomic.operands[1]))), code(term), code(old))
               : code(apply(atomic.op, old.cast(exact), term.cast(exact)).cast(dtype));
       const Number others = word & !left(shift.like(dtype.code_mask()), shift);
-      return others | left(next.cast(word_dtype), shift);
+      return (others | left(next.cast(word_dtype), shift)).reg;
     };
     const Register before = out_.local(out_.constant(0, word_dtype));
     under(atomic.mask, [&] {
@@ -358,10 +340,28 @@ class Expander {
 
 }  // namespace
 
+Register change_word(loops::BlockEmitter& out, int buffer, const Dim& word,
+                     const std::function<Register(Register)>& change) {
+  const Register seen = out.local(out.load(buffer, word));
+  const Register running = out.local(out.constant(true, DType::kBool));
+  out.emit_while(running, [&] {
+    const Number old{&out, out.read(seen)};
+    const Number next{&out, change(old.reg)};
+    const Number differs = !equal(next, old);
+    out.assign(running, differs.reg);
+    emit_if(out, differs.reg, [&] {
+      const Number found{&out, out.exchange(buffer, word, old.reg, next.reg)};
+      out.assign(seen, found.reg);
+      out.assign(running, (!equal(found, old)).reg);
+    });
+  });
+  return out.read(seen);
+}
+
 void store_bits(loops::BlockEmitter& out, int buffer, const Dim& word, Register mask,
                 Register bits) {
   change_word(out, buffer, word,
-              [&](Number old) { return old ^ ((old ^ Number{&out, bits}) & Number{&out, mask}); });
+              [&](Register seen) { const Number old{&out, seen}; return (old ^ ((old ^ Number{&out, bits}) & Number{&out, mask})).reg; });
 }
 
 void expand_words(loops::Kernel& kernel) {

@@ -1,8 +1,5 @@
-// The template for attention: its tasks, its hooks, and the arithmetic of its softmax.
+// The template for attention: its tasks and its hooks.
 #include <algorithm>
-#include <cmath>
-#include <limits>
-#include <numbers>
 #include <set>
 #include <utility>
 
@@ -17,44 +14,8 @@ namespace plait::codegen {
 namespace {
 
 using formula::Number;
-using loops::Register;
 using loops::ScalarOp;
 using enum AttentionPlan::Operand;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-// The coefficients of 2^x for |x| up to 1/2, lowest degree first. The first is exactly 1, so a peak
-// that stays where it is changes no sum.
-std::vector<double> power_series(DType dtype) {
-  // These minimise the greatest relative error, to 1e-7.
-  if (dtype == DType::kFloat32)
-    return {1, 0.693147f, 0.24022247f, 0.055507112f, 0.009671294f, 0.0013269407f};
-  constexpr int kDegree = 13;
-  std::vector<double> series = {1};
-  for (int k = 1; k <= kDegree; ++k) series.push_back(series.back() * std::numbers::ln2 / k);
-  return series;
-}
-
-int mantissa_bits_of(DType dtype) { return dtype == DType::kFloat32 ? 23 : 52; }
-int exponent_bias_of(DType dtype) { return dtype == DType::kFloat32 ? 127 : 1023; }
-
-// exp(difference) / 2^shift, for a difference up to 0. Cheaper than `exp`: nothing overflows, and
-// the difference is already rounded, so one rounding more in its product with log2(e) does no harm.
-Number shifted_exp(Number difference, Number shift) {
-  const DType dtype = difference.reg.dtype;
-  const Number bias = shift.like(exponent_bias_of(dtype)) - shift;
-  // A sum with this is rounded to an integer, whose low bits are a biased exponent.
-  const Number rounder = bias + std::ldexp(1.5, mantissa_bits_of(dtype));
-  // At this limit they are zeros, and so is the result. A NaN passes.
-  const Number least = bias * -std::numbers::ln2;
-  const Number x = formula::select(difference < least, least, difference);
-  const Number rounded = mul_add(x, std::numbers::log2e, rounder);
-  const Number rest = mul_add(x, std::numbers::log2e, rounder - rounded);
-  const std::vector<double> series = power_series(dtype);
-  Number power = x.like(series.back());
-  for (size_t k = series.size() - 1; k-- > 0;) power = mul_add(power, rest, series[k]);
-  return power * (rounded.bits() << mantissa_bits_of(dtype)).bitcast(dtype);
-}
 
 }  // namespace
 
@@ -64,7 +25,8 @@ AttentionEmitter::AttentionEmitter(const Anchored& anchored, const Attending& at
       anchored_(anchored),
       plan_(anchored.anchor(), attending, *this),
       buffers_(add_input_buffers(kernel, anchored.region())),
-      filler_(*this, anchored, buffers_) {
+      filler_(*this, anchored, buffers_),
+      softmax_(*this, plan_, lanes()) {
   add_output_buffers(kernel, anchored.region(), buffers_);
 }
 
@@ -84,32 +46,13 @@ Interval AttentionEmitter::start() {
                              .overhead = saturated(keys * columns) * kCopy / lanes()}}},
                   .cell_work = (terms + columns * kCopy) * min(plan_.rows, plan_.panel) / lanes()});
   batch_ = task.copy;
-  // The logarithm of the number of keys, rounded up.
-  const Register count = splat(*this, cast(index(max(2 * plan_.keys - 1, 1)), dtype()), lanes());
-  const Number exponent = number(count).bits() >> mantissa_bits_of(dtype());
-  headroom_ = exponent.cast(dtype()) - exponent_bias_of(dtype());
+  softmax_.start();
   return task.cells[0];
 }
 
 Rows AttentionEmitter::lines_for(Operand operand, const Dim& lines) {
   const Dim stride = spread_stride(plan_.columns_of(operand));
   return {scratch(rounded_up(lines, kLineBytes / dtype().bytes()) * stride), 0, stride};
-}
-
-Register AttentionEmitter::scale(loops::Emitter& out) const {
-  const Number given{&out, out.constant(plan_.attending.scale, dtype())};
-  if (!plan_.attending.over_root_features) return given.reg;
-  const Number features{&out, out.cast(out.index(plan_.features), dtype())};
-  return (given / formula::apply(ScalarOp::kSqrt, features)).reg;
-}
-
-Register AttentionEmitter::element_of(Hook& hook, Operand operand, const Dim& line,
-                                      const Dim& column) const {
-  NestEmitter& out = hook.out();
-  const Register element = hook.load(operand, plan_.index_of(operand, batch_, line, column));
-  if (operand == kQuery) return out.apply(ScalarOp::kMul, {element, scale(out)});
-  if (!element.dtype.is_bool()) return element;
-  return out.select(element, out.constant(kInfinity, dtype()), out.constant(-kInfinity, dtype()));
 }
 
 // Whether some element that the operand is made from moves in memory with both variables.
@@ -146,16 +89,14 @@ void AttentionEmitter::copy(Operand operand, const Stretch& lines, const Interva
   const bool lies_turned =
       is_computed ? turned : lines.most > 1 && lies_along(line) && !lies_along(column);
   const auto fill = lies_turned == turned ? &BlockFiller::fill : &BlockFiller::fill_transposing;
+  const auto element_of = [&](Hook& hook, const Dim& i, const Dim& j) {
+    return softmax_.element_of(hook, operand, plan_.index_of(operand, batch_, i, j));
+  };
   const auto copy_part = [&](const Stretch& part) {
     const Dim done = part.part.begin - columns.begin;
-    if (!turned) {
-      return (filler_.*fill)(
-          lines, part, to.from(0, done),
-          [&](Hook& hook, const Dim& i, const Dim& j) { return element_of(hook, operand, i, j); });
-    }
-    (filler_.*fill)(part, lines, to.from(done, 0), [&](Hook& hook, const Dim& j, const Dim& i) {
-      return element_of(hook, operand, i, j);
-    });
+    if (!turned) return (filler_.*fill)(lines, part, to.from(0, done), element_of);
+    (filler_.*fill)(part, lines, to.from(done, 0),
+                    [&](Hook& hook, const Dim& j, const Dim& i) { return element_of(hook, i, j); });
   };
   if (is_mask) return copy_part({columns, extent, plan_.block});
   // What is turned passes through scratch of a static size.
@@ -193,58 +134,6 @@ void AttentionEmitter::finish(const Interval& rows, const Rows& sums, const Rows
 
 Number AttentionEmitter::lanes_below(const Dim& count) {
   return number(first_lanes(max(min(count, lanes()), 0)));
-}
-
-// The lowest finite number, since -inf less -inf would be NaN.
-Number AttentionEmitter::first_peak() {
-  return number(vector_of(dtype() == DType::kFloat32 ? std::numeric_limits<float>::lowest()
-                                                     : std::numeric_limits<double>::lowest()));
-}
-
-// With no features, the scale never meets a query. If it is infinite, the scores are still NaN.
-Number AttentionEmitter::first_total() {
-  if (plan_.features.is_static()) return number(vector_of(0));
-  return number(splat(*this, scale(*this), lanes())) * 0;
-}
-
-Number AttentionEmitter::never() { return number(vector_of(-kInfinity)); }
-
-// A `bool` has become either infinity. As a ceiling, that also hides a score that is NaN. One that
-// it allows becomes infinite, and so still makes its row NaN.
-Number AttentionEmitter::score_of(Number product, const MaskLoader& load) {
-  Number score = product;
-  if (plan_.attending.cap != 0)
-    score = formula::apply(ScalarOp::kTanh, score) * plan_.attending.cap;
-  if (plan_.masks.empty()) return score;
-  if (plan_.masks.back() == kKept) score = formula::select(load(kKept) < 0, score.like(0), score);
-  const Number mask = load(kMask);
-  if (!plan_.anchor.inputs[kMask]->dtype().is_bool()) return score + mask;
-  return formula::select(score < mask, score, mask);
-}
-
-// Where the product is not kept, the mask is the score. Elsewhere the product is taken to make up
-// for less than half of a mask that is vast.
-Number AttentionEmitter::is_weightless(Number peak, const MaskLoader& load) {
-  const Number faint = peak - (exponent_bias_of(dtype()) + 1);
-  Number limit = raise(first_peak(), at_most(faint * 2, -Attending::kVast));
-  if (plan_.masks.back() == kKept) limit = formula::select(load(kKept) < 0, faint, limit);
-  return load(kMask) < limit;
-}
-
-Number AttentionEmitter::weigh(Number score, Number peak) const {
-  return shifted_exp(score - peak, headroom_);
-}
-
-Number AttentionEmitter::decay(Number before, Number peak) {
-  return shifted_exp(before - peak, number(vector_of(0)));
-}
-
-// A row whose keys are all hidden gets 0 / 0, but a sum over no keys is 0.
-Number AttentionEmitter::factor_for(Number total) {
-  const Number inverse = total.like(1) / total;
-  if (plan_.keys.is_static()) return inverse;
-  return formula::select(number(splat(*this, within(0, plan_.keys), lanes())), inverse,
-                         total.like(0));
 }
 
 void tile_attention(const Anchored& anchored, const Attending& attending,

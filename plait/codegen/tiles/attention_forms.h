@@ -1,8 +1,4 @@
 // The two forms of attention, and what they are written with.
-//
-// Both keep three things for each row: the *peak* of its scores so far, the *total* of its weights,
-// which go as exp(score - peak), and the *sums* of values times weights. When a block raises the
-// peak, the other two *decay*. So only one block's scores ever exist.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +9,7 @@
 #include "plait/codegen/formula.h"
 #include "plait/codegen/tiles/attention_plan.h"
 #include "plait/codegen/tiles/panels.h"
+#include "plait/codegen/tiles/softmax.h"
 
 namespace plait::codegen {
 
@@ -25,6 +22,7 @@ class AttentionEmitter : public TileEmitter {
                    loops::Kernel& kernel);
 
   const AttentionPlan& plan() const { return plan_; }
+  const Softmax& softmax() const { return softmax_; }
   // Starts the task, and gives its panels.
   Interval start();
 
@@ -49,38 +47,16 @@ class AttentionEmitter : public TileEmitter {
   // `first_lanes`, for a count of any size.
   Number lanes_below(const Dim& count);
 
-  Number first_peak();
-  Number first_total();
-  Number never();  // The score of a key that is hidden.
-  // Gives what `copy` made of a mask, for the scores in hand.
-  using MaskLoader = std::function<Number(Operand)>;
-  Number score_of(Number product, const MaskLoader& load);
-  // Whether the masks alone show that a score has no weight beside `peak`.
-  Number is_weightless(Number peak, const MaskLoader& load);
-  // It passes over a NaN in `score`, which shows in the weights instead.
-  static Number raise(Number peak, Number score) {
-    return formula::select(peak < score, score, peak);
-  }
-  // exp(score - peak), over a power of two that keeps a row's total within 1. The sums then
-  // overflow only if the result does.
-  Number weigh(Number score, Number peak) const;
-  // exp(before - peak).
-  Number decay(Number before, Number peak);
-  // What the sums are multiplied by in the end.
-  Number factor_for(Number total);
-
  private:
-  Register scale(loops::Emitter& out) const;
   bool reads_a_matrix(Operand operand, const Index& index, const Dim& line,
                       const Dim& column) const;
-  Register element_of(Hook& hook, Operand operand, const Dim& line, const Dim& column) const;
 
   const Anchored& anchored_;
   AttentionPlan plan_;
   std::vector<int> buffers_;
   BlockFiller filler_;
   Dim batch_;
-  Number headroom_{};  // The exponent of that power of two.
+  Softmax softmax_;
 };
 
 // Lanes run along the rows of each panel.

@@ -106,8 +106,8 @@ class Panels {
     out_.copy(kQuery, {panel.rows, plan_.rows, plan_.panel}, {0, plan_.features}, panel.queries,
               /*turned=*/true);
     for_each_vector(panel, [&](const Panel& part) {
-      out_.store_number(part.peak, 0, 0, out_.first_peak());
-      out_.store_number(part.total, 0, 0, out_.first_total());
+      out_.store_number(part.peak, 0, 0, out_.softmax().first_peak());
+      out_.store_number(part.total, 0, 0, out_.softmax().first_total());
       out_.loop("zero", {0, padded_width_}, padded_width_, kTallest, [&](const Dim& first) {
         for (int row = 0; row < kTallest; ++row)
           out_.store_vector(part.sums.buffer, part.sums.at(first + row, 0), out_.vector_of(0));
@@ -142,7 +142,7 @@ class Panels {
   }
 
   // For one key of the block, and the first vector of the panel's rows.
-  AttentionEmitter::MaskLoader masks_at(const Panel& panel, const Dim& key) {
+  Softmax::MaskLoader masks_at(const Panel& panel, const Dim& key) {
     return [this, key, lane = panel.first_lane](Operand mask) {
       const Rows& from = masks_.at(mask);
       return plan_.is_full(mask) ? out_.load_number(from, key, lane)
@@ -159,7 +159,7 @@ class Panels {
       const Number peak = out_.load_number(part.peak, 0, 0);
       const Register own = out_.local(no.reg);
       out_.loop("key", {0, count}, plan_.block, 1, [&](const Dim& key) {
-        const Number is_weightless = out_.is_weightless(peak, masks_at(part, key));
+        const Number is_weightless = out_.softmax().is_weightless(peak, masks_at(part, key));
         out_.assign(own, formula::select(is_weightless, out_.number(out_.read(own)), yes).reg);
       });
       const Number found = out_.number(out_.read(own));
@@ -225,14 +225,14 @@ class Panels {
     const auto score_at = [&](int row, int vector) { return out_.number(tile.get(row, vector)); };
     tile.for_each([&](int row, int vector) {
       const auto masks = masks_at(panel.from(vector * lanes_), key + row);
-      tile.set(row, vector, out_.score_of(score_at(row, vector), masks).reg);
+      tile.set(row, vector, out_.softmax().score_of(score_at(row, vector), masks).reg);
     });
     tile.store_to(scores_.buffer, scores_.at(key, 0), scores_.stride);
     const auto raise_peaks = [&] {
       for (int vector = 0; vector < shape.vectors; ++vector) {
         Number peak = out_.number(out_.read(peaks[vector]));
         for (int row = 0; row < shape.rows; ++row)
-          peak = AttentionEmitter::raise(peak, score_at(row, vector));
+          peak = Softmax::raise(peak, score_at(row, vector));
         out_.assign(peaks[vector], peak.reg);
       }
     };
@@ -254,11 +254,11 @@ class Panels {
       Number score = out_.load_number(scores_, key, lane);
       if (plan_.attending.causal) {
         const Dim earlier = (keys.begin + key) * plan_.group - panel.rows.begin - lane;
-        score = formula::select(out_.lanes_below(earlier), out_.never(), score);
+        score = formula::select(out_.lanes_below(earlier), out_.softmax().never(), score);
         out_.store_number(scores_, key, lane, score);
       }
       const Number peak = out_.number(out_.read(peaks[vector]));
-      out_.assign(peaks[vector], AttentionEmitter::raise(peak, score).reg);
+      out_.assign(peaks[vector], Softmax::raise(peak, score).reg);
     }
   }
 
@@ -272,7 +272,7 @@ class Panels {
     out_.loop("key", {0, count}, plan_.block, 1, [&](const Dim& key) {
       for (int vector = 0; vector < vectors; ++vector) {
         const Number score = out_.load_number(scores_, key, vector * lanes_);
-        const Number weight = out_.weigh(score, peak_of(vector));
+        const Number weight = out_.softmax().weigh(score, peak_of(vector));
         out_.store_number(scores_, key, vector * lanes_, weight);
         totals.set(0, vector, (total_of(vector) + weight).reg);
       }
@@ -281,7 +281,7 @@ class Panels {
     for (int vector = 0; vector < vectors; ++vector) {
       const int lane = vector * lanes_;
       const Number before = out_.load_number(panel.peak, 0, lane);
-      const Number decay = decays.emplace_back(out_.decay(before, peak_of(vector)));
+      const Number decay = decays.emplace_back(out_.softmax().decay(before, peak_of(vector)));
       out_.store_number(panel.peak, 0, lane, peak_of(vector));
       out_.store_number(panel.total, 0, lane,
                         mul_add(out_.load_number(panel.total, 0, lane), decay, total_of(vector)));
@@ -291,7 +291,8 @@ class Panels {
 
   void finish(const Panel& panel) {
     for_each_vector(panel, [&](const Panel& part) {
-      out_.store_number(part.total, 0, 0, out_.factor_for(out_.load_number(part.total, 0, 0)));
+      out_.store_number(part.total, 0, 0,
+                        out_.softmax().factor_for(out_.load_number(part.total, 0, 0)));
       out_.loop("column", {0, plan_.width}, plan_.width, lanes_, [&](const Dim& column) {
         transpose_square(out_, part.sums.from(column, 0), results_.from(0, column));
       });

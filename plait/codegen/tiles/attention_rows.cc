@@ -46,8 +46,8 @@ class FewRows {
     const Stretch rows{{0, plan_.rows}, plan_.rows, plan_.few_rows};
     out_.copy(kQuery, rows, {0, plan_.features}, queries_);
     out_.loop("row", plan_.rows, [&](const Dim& row) {
-      out_.store_number(peaks_, row, 0, out_.first_peak());
-      out_.store_number(totals_, row, 0, out_.first_total());
+      out_.store_number(peaks_, row, 0, out_.softmax().first_peak());
+      out_.store_number(totals_, row, 0, out_.softmax().first_total());
       out_.loop("zero", {0, plan_.width}, plan_.width, lanes_, [&](const Dim& column) {
         out_.store_vector(sums_.buffer, sums_.at(row, column), out_.vector_of(0));
       });
@@ -68,8 +68,9 @@ class FewRows {
       });
     });
     out_.loop("row", plan_.rows, [&](const Dim& row) {
-      out_.store_number(totals_, row, 0,
-                        out_.factor_for(across(ScalarOp::kAdd, out_.load_number(totals_, row, 0))));
+      out_.store_number(
+          totals_, row, 0,
+          out_.softmax().factor_for(across(ScalarOp::kAdd, out_.load_number(totals_, row, 0))));
     });
     out_.finish(rows.part, sums_, totals_);
   }
@@ -193,22 +194,22 @@ class FewRows {
     const Number before = out_.load_number(peaks_, row, 0);
     const Register peaks = out_.local(before.reg);
     for_each_vector([&](const Dim& key) {
-      Number score = out_.score_of(out_.load_number(scores_, own, key), [&](Operand mask) {
-        return out_.load_number(masks_.at(mask), row, key);
-      });
+      Number score = out_.softmax().score_of(
+          out_.load_number(scores_, own, key),
+          [&](Operand mask) { return out_.load_number(masks_.at(mask), row, key); });
       const Dim seen = plan_.keys_seen(row + 1) - block.begin - key;
-      score = formula::select(out_.lanes_below(seen), score, out_.never());
+      score = formula::select(out_.lanes_below(seen), score, out_.softmax().never());
       out_.store_number(scores_, own, key, score);
-      out_.assign(peaks, AttentionEmitter::raise(out_.number(out_.read(peaks)), score).reg);
+      out_.assign(peaks, Softmax::raise(out_.number(out_.read(peaks)), score).reg);
     });
     const Number peak = across(ScalarOp::kMax, out_.number(out_.read(peaks)));
     const Register total = out_.local(out_.vector_of(0));
     for_each_vector([&](const Dim& key) {
-      const Number weight = out_.weigh(out_.load_number(scores_, own, key), peak);
+      const Number weight = out_.softmax().weigh(out_.load_number(scores_, own, key), peak);
       out_.store_number(scores_, own, key, weight);
       out_.accumulate(ScalarOp::kAdd, total, weight.reg);
     });
-    const Number decay = out_.decay(before, peak);
+    const Number decay = out_.softmax().decay(before, peak);
     out_.store_number(peaks_, row, 0, peak);
     out_.store_number(decays_, own, 0, decay);
     out_.store_number(

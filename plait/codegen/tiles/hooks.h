@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -59,9 +60,11 @@ class Hook {
  public:
   using Register = loops::Register;
 
-  // `buffers` is by value of the region, as `add_input_buffers` gives it.
-  Hook(loops::Kernel& kernel, const Anchored& anchored, const std::vector<int>& buffers)
-      : anchored_(anchored), out_(kernel), lowering_(out_, buffers) {}
+  // `buffers` is by value of the region, as `add_input_buffers` gives it. `prefix` starts the names
+  // of its variables.
+  Hook(loops::Kernel& kernel, const Anchored& anchored, const std::vector<int>& buffers,
+       std::string prefix = "i")
+      : anchored_(anchored), out_(kernel, std::move(prefix)), lowering_(out_, buffers) {}
 
   // For arithmetic on single elements, and for the template's own buffers.
   NestEmitter& out() { return out_; }
@@ -76,11 +79,15 @@ class Hook {
   Register load(const Value& value, const Index& index) { return lowering_.evaluate(value, index); }
   // Whether `index` lies within the operand along `axes`. Undefined if that is certain.
   Register is_within(size_t operand, const Index& index, const Ints& axes);
-  // `element()` is the anchor's result at `index`. A hook has at most one such call.
+  // `element()` is the anchor's result at `index`.
   void store(const Index& index, std::function<Register()> element);
+  // If the anchor is the region's last node: one turn of its domain, as its own rule has it.
+  void take_turn(const Index& index) { lowering_.store(anchored_.anchor(), index); }
 
   // What was emitted, with each innermost loop in lanes.
   loops::Block finish(int lanes);
+  // The same as it stands, for one thread of a workgroup.
+  loops::Block finish() { return out_.finish(); }
 
  private:
   const Anchored& anchored_;

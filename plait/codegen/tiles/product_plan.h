@@ -8,22 +8,12 @@
 #include <optional>
 #include <vector>
 
+#include "plait/codegen/tiles/contraction.h"
 #include "plait/codegen/tiles/hooks.h"
 #include "plait/codegen/tiles/register_tile.h"
 #include "plait/graph/tiling.h"
 
 namespace plait::codegen {
-
-// A term of a contraction. Each is a row-major position among the variables of its role.
-struct Position {
-  Dim batch = 0, row = 0, tap = 0, inner = 0, column = 0;
-};
-
-// `index`, which is in the contraction's variables, at `position`.
-Index index_at(const Contraction& contraction, const Index& index, const Position& position);
-
-// `index` with each of `variables` replaced by the value in its place.
-Index substituted(const Index& index, const Index& variables, const Index& values);
 
 // For a grid's overheads: what a vector costs, in multiply-adds. Activations were stored just
 // before, as often as not by another core. Weights come from memory, but are asked for ahead.
@@ -36,15 +26,6 @@ struct DepthBlock {
   Dim number;
   Interval taps, inner;
   Dim first = 0;  // Its first term's position in the whole depth.
-};
-
-// A right operand whose elements are `(codes - zero_points) * scales`, of values in the region.
-struct Codes {
-  const Value* codes;
-  const Value* scales = nullptr;  // Either of these may be missing.
-  const Value* zero_points = nullptr;
-  Index index, group;  // Of the code, and of those two, in the contraction's variables.
-  int64_t run = 0;     // The terms share them in runs of this many, or if it is 0, all.
 };
 
 struct ProductPlan {

@@ -4,11 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <filesystem>
-#include <fstream>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -248,22 +245,15 @@ class LiveCode {
   size_t sweep_at_ = 0;
 };
 
-// Names the code that translates kernels: this plugin and libplait.so. Empty if either has no ID.
-std::string this_build() {
-  const std::string plugin = build_id(reinterpret_cast<const void*>(&this_build));
-  const std::string library = build_id(reinterpret_cast<const void*>(&build_id));
-  return plugin.empty() || library.empty() ? "" : cat(plugin, " ", library);
-}
-
 // One thread's means of getting code.
 class CodeSource {
  public:
   CodeSource(const Target& target, bool use_disk) : target_(target), use_disk_(use_disk) {}
 
   Code get(const loops::Kernel& kernel, const std::string& key) {
-    if (const char* folder = secure_getenv("PLAIT_DUMP_KERNELS");
-        folder != nullptr && *folder != '\0') {
-      dump(kernel, std::filesystem::path(folder) / cache_entry_name(key));
+    if (dumps_kernels()) {
+      dump_kernel(key, ".loops", loops::to_text(kernel));
+      dump_kernel(key, ".s", compiler().compile(kernel, Compiler::Output::kAssembly));
     }
     if (Code code = LiveCode::instance().find(key)) return code;
     std::optional<std::string> object = use_disk_ ? cache_get(key) : std::nullopt;
@@ -282,18 +272,6 @@ class CodeSource {
     return *compiler_;
   }
 
-  void dump(const loops::Kernel& kernel, const std::filesystem::path& stem) {
-    std::error_code reported_by_write;
-    std::filesystem::create_directories(stem.parent_path(), reported_by_write);
-    const auto write = [&](const std::string& path, const std::string& text) {
-      if (!(std::ofstream(path) << text << std::flush)) {
-        fail(ErrorKind::kFile, "PLAIT_DUMP_KERNELS: cannot write ", quote(path));
-      }
-    };
-    write(stem.string() + ".loops", loops::to_text(kernel));
-    write(stem.string() + ".s", compiler().compile(kernel, Compiler::Output::kAssembly));
-  }
-
   const Target& target_;
   bool use_disk_;
   std::unique_ptr<Compiler> compiler_;
@@ -307,7 +285,7 @@ std::vector<std::unique_ptr<CompiledKernel>> compile_generated(
     const loops::Kernel* kernel;
     Code code;
   };
-  const std::string build = this_build();
+  const std::string build = plugin_build(reinterpret_cast<const void*>(&compile_generated));
   const std::string prefix = cat("cpu ", build, " ", target.cpu, " ", target.features, "\n");
   std::unordered_map<std::string, Job> jobs;
   std::vector<std::pair<const std::string, Job>*> distinct;

@@ -282,6 +282,12 @@ class Translator {
       case Opcode::kFault:
         emit_fault(instruction);
         break;
+      case Opcode::kBarrier:
+      case Opcode::kReduceGroup:
+      case Opcode::kReduceSubgroup:
+      case Opcode::kLead:
+      case Opcode::kReturn:
+        fail(ErrorKind::kInternal, "a kernel for the CPU has an instruction of workgroups");
       case Opcode::kSplat:
         return arithmetic_.splat(value(operands[0]), result.lanes);
       case Opcode::kLaneIds:

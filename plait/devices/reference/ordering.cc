@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <unordered_map>
 #include <vector>
 
 #include "plait/devices/reference/arithmetic.h"
@@ -75,6 +76,15 @@ void run_argsort(const Step& step) {
     });
     return order;
   });
+}
+
+void run_first_positions(const Step& step) {
+  const Array& ids = step.operands[0];
+  std::unordered_map<Bits, int64_t> firsts;
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    const int64_t first = firsts.try_emplace(load(ids.dtype, ids.data, i), i).first->second;
+    store(DType::kInt64, step.result.data, i, first);
+  }
 }
 
 void run_searchsorted(const Step& step) {

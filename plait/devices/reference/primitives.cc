@@ -283,6 +283,7 @@ Primitive find_primitive(const OpDef& op) {
       {"Dequantize", run_dequantize},
       {"DrawEntries", run_draw_entries},
       {"DynamicSlice", run_dynamic_slice},
+      {"FirstPositions", run_first_positions},
       {"FollowSeeds", run_follow_seeds},
       {"IndexSelect", run_index_select},
       {"Iota", run_positions},

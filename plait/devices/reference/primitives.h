@@ -40,6 +40,7 @@ void run_matmul(const Step& step);
 void run_dequantize(const Step& step);
 void run_scan(const Step& step, loops::ScalarOp op);
 void run_argsort(const Step& step);
+void run_first_positions(const Step& step);
 void run_searchsorted(const Step& step);
 void run_checked_ids(const Step& step);
 void run_segment_ids(const Step& step);

@@ -21,6 +21,8 @@ void check_axes(const Array& array) {
   if (array.extents.size() > kMaxRank)
     refuse(" has rank ", array.extents.size(), ", and the limit is ", kMaxRank);
   if (array.first_index.size() > array.extents.size()) refuse(" has more first indices than axes");
+  if (array.is_pool && (array.extents.empty() || array.extents.front() != kAnyExtent))
+    refuse(" is a pool, so must take any number of rows");
   for (const int64_t extent : array.extents) {
     if (extent == kAnyExtent && array.kind != Array::Kind::kOperand) refuse(" needs fixed extents");
     if (extent < kAnyExtent || extent > kMostExtent)

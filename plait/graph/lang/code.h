@@ -45,6 +45,9 @@ struct Array {
   Ints first_index{};
   // The author vouches for every index. No file or text can say this.
   bool unchecked = false;
+  // An operand whose first extent is `kAnyExtent`, and whose last rows are spare: with fewer of
+  // them the code does the same, or fails with a `kExhaustion`. See graph/pools.h.
+  bool is_pool = false;
 };
 
 // Where an instruction was written, and what it has to say.

@@ -103,6 +103,10 @@ class Reader {
       lexer_.expect("=", "after first_index");
       array.first_index = std::get<Ints>(text::read_attribute(lexer_, AttributeKind::kInts));
     }
+    if (lexer_.accept("pool")) {
+      lexer_.expect("=", "after pool");
+      array.is_pool = std::get<bool>(text::read_attribute(lexer_, AttributeKind::kBool));
+    }
     if (seeds && (code_.seed >= 0 || array.dtype != DType::kUInt64 || array.rank() > 0))
       lexer_.fail(first, ErrorKind::kValue, "a kernel may have one seed, of type u64[]");
     if (seeds) code_.seed = static_cast<int>(code_.arrays.size());

@@ -75,6 +75,7 @@ class Writer {
     put("  ", position == code_.seed ? "seed" : name_of(array.kind), " ", arrays_[position], ": ",
         array.dtype.short_name(), "[", join(array.extents, ", ", spell), "]");
     if (!array.first_index.empty()) put(" first_index=[", join(array.first_index), "]");
+    if (array.is_pool) put(" pool=true");
     put("\n");
   }
 

@@ -17,7 +17,8 @@ Register Emitter::index(const Dim& value) {
 
 Register Emitter::apply(ScalarOp op, std::vector<Register> operands) {
   const Register last = operands.back();
-  const Register result = new_register(is_comparison(op) ? DType::kBool : last.dtype, last.lanes);
+  const Register result =
+      is_comparison(op) ? new_register(DType::kBool, last.lanes) : new_register_like(last);
   return emit(
       {.opcode = Opcode::kScalar, .result = result, .operands = std::move(operands), .op = op});
 }
@@ -108,13 +109,13 @@ void Emitter::call(int function, int site, std::vector<Register> arguments,
 
 Register Emitter::local(Register initial) {
   return emit({.opcode = Opcode::kLocal,
-               .result = new_register(initial.dtype, initial.lanes),
+               .result = new_register_like(initial),
                .operands = {initial}});
 }
 
 Register Emitter::read(Register local) {
   return emit({.opcode = Opcode::kRead,
-               .result = new_register(local.dtype, local.lanes),
+               .result = new_register_like(local),
                .operands = {local}});
 }
 
@@ -142,6 +143,13 @@ void BlockEmitter::emit_while(Register running, const std::function<void()>& bod
 
 void replace_instructions(Kernel& kernel,
                           const std::function<Register(Emitter&, const Instruction&)>& replace) {
+  rewrite_instructions(kernel, [&](BlockEmitter& out, const Instruction& instruction) {
+    const Register result = has_body(instruction.opcode) ? Register() : replace(out, instruction);
+    return result.defined() ? std::optional(result) : std::nullopt;
+  });
+}
+
+void rewrite_instructions(Kernel& kernel, const Rewrite& rewrite) {
   std::vector<Register> replacements(kernel.register_count);
   const auto update = [&](Register& used) {
     if (used.defined() && replacements[used.id].defined()) used = replacements[used.id];
@@ -152,15 +160,12 @@ void replace_instructions(Kernel& kernel,
       for (Instruction& instruction : block) {
         for (Register& operand : instruction.operands) update(operand);
         update(instruction.mask);
+        const Register result = instruction.result;
+        if (has_body(instruction.opcode)) instruction.body = rebuild(std::move(instruction.body));
+        const std::optional<Register> replacement = rewrite(emitter, instruction);
         // A copy of some code may define a register again.
-        if (instruction.result.defined()) replacements[instruction.result.id] = {};
-        if (has_body(instruction.opcode)) {
-          instruction.body = rebuild(std::move(instruction.body));
-        } else if (const Register result = replace(emitter, instruction); result.defined()) {
-          replacements[instruction.result.id] = result;
-          continue;
-        }
-        emitter.emit(std::move(instruction));
+        if (result.defined()) replacements[result.id] = replacement.value_or(Register());
+        if (!replacement) emitter.emit(std::move(instruction));
       }
     });
   };

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <vector>
+#include <optional>
 
 #include "plait/graph/loops/kernel.h"
 
@@ -17,6 +18,10 @@ class Emitter {
   Kernel& kernel() { return kernel_; }
   Register new_register(DType dtype, int lanes = 1) {
     return {kernel_.register_count++, dtype, lanes};
+  }
+  Register new_register_like(Register other) {
+    other.id = kernel_.register_count++;
+    return other;
   }
   // Returns the instruction's result.
   virtual Register emit(Instruction instruction) = 0;
@@ -81,5 +86,10 @@ class BlockEmitter : public Emitter {
 // undefined register to keep the instruction.
 void replace_instructions(Kernel& kernel,
                           const std::function<Register(Emitter&, const Instruction&)>& replace);
+
+// The same, for a `rewrite` that gives nothing to keep the instruction. It may thus stand in for one
+// with no result, or with a body, which has been rewritten by then.
+using Rewrite = std::function<std::optional<Register>(BlockEmitter&, Instruction&)>;
+void rewrite_instructions(Kernel& kernel, const Rewrite& rewrite);
 
 }  // namespace plait::loops

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "plait/core/error.h"
+#include "plait/core/strings.h"
 
 namespace plait::loops {
 namespace {
@@ -25,10 +26,11 @@ constexpr std::array kOpcodeNames = {
     "constant", "index",        "",           "bind",       "load",     "store",    "local",
     "read",     "assign",       "accumulate", "for",        "if",       "fault",    "within",
     "atomic",   "while",        "call",       "report",     "splat",    "lane_ids", "gather",
-    "scatter",  "reduce_lanes", "prefetch",   "interleave", "every_nth"};
-static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kEveryNth) + 1);
+    "scatter",  "reduce_lanes", "prefetch",   "interleave", "every_nth", "barrier", "reduce_group", "reduce_subgroup", "lead", "return"};
+static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kReturn) + 1);
 
-constexpr std::array kRoleNames = {"input", "output", "scratch", "shared", "private"};
+constexpr std::array kRoleNames = {"input", "output", "scratch", "shared", "private", "group", "fault", "mailbox"};
+constexpr std::array kMatrixNames = {"", " left", " right", " sum"};
 constexpr std::array kReportNames = {"always", "once", "fatal"};
 
 // Registers are numbered as they appear, so that the text does not depend on how it was built.
@@ -40,10 +42,17 @@ class Printer {
       const Buffer& buffer = kernel.buffers[i];
       out_ << ", " << kRoleNames[static_cast<size_t>(buffer.role)] << " b" << i << ": "
            << buffer.dtype.short_name() << '[' << buffer.elements << ']';
+      if (buffer.view_of >= 0) out_ << " on b" << buffer.view_of;
     }
     out_ << ')';
     if (!kernel.task.is_static())
       out_ << " for task " << declaration(kernel.task) << " of " << kernel.tasks;
+    if (const auto& group = kernel.workgroup) {
+      out_ << ", in threads " << group->thread << " < " << group->threads;
+      for (const Dim& other : {group->subgroup, group->subgroups, group->lane, group->tag}) {
+        if (other != 0) out_ << ", " << other;
+      }
+    }
     if (!kernel.span_end.is_static()) out_ << " up to " << kernel.span_end;
     if (kernel.last_task_waits) out_ << ", the last after the others";
     if (kernel.measured >= 0) out_ << ", measuring into b" << kernel.measured;
@@ -57,6 +66,7 @@ class Printer {
     print(kernel.body, "");
     out_ << '\n';
     for (size_t i = 0; i < kernel.functions.size(); ++i) print(kernel.functions[i], i);
+    for (const Method& method : kernel.methods) print(method);
   }
 
   std::string text() const { return out_.str(); }
@@ -75,6 +85,16 @@ class Printer {
   void declare(Register value) {
     out_ << name(value) << ": " << value.dtype.short_name();
     if (value.lanes > 1) out_ << 'x' << value.lanes;
+    out_ << kMatrixNames[static_cast<size_t>(value.matrix)];
+  }
+
+  void print(const Method& method) {
+    out_ << "method " << quote(method.name) << " if [" << join(method.conditions)
+         << "] with temporaries [" << join(method.temporaries) << "]\n";
+    for (const Dispatch& dispatch : method.dispatches) {
+      out_ << "dispatch on [" << join(dispatch.buffers) << "] at [" << join(dispatch.sizes) << "] "
+           << to_text(*dispatch.kernel);
+    }
   }
 
   void print(const Function& function, size_t position) {
@@ -112,6 +132,7 @@ class Printer {
          << (instruction.around_lanes ? "around_lanes " : "")
          << kOpcodeNames[static_cast<size_t>(opcode)];
     if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes ||
+        opcode == Opcode::kReduceGroup || opcode == Opcode::kReduceSubgroup ||
         opcode == Opcode::kAtomic)
       out_ << ' ' << name_of(instruction.op);
     if (opcode == Opcode::kScalar) out_ << name_of(instruction.op);
@@ -128,6 +149,7 @@ class Printer {
     if (opcode == Opcode::kLoad || opcode == Opcode::kStore || opcode == Opcode::kAtomic ||
         opcode == Opcode::kPrefetch)
       out_ << '[' << instruction.index << ']';
+    if (instruction.buffer >= 0 && instruction.step != 1) out_ << " by " << instruction.step;
     if (instruction.upper_half) out_ << " and [" << *instruction.upper_half << ']';
     if (opcode == Opcode::kBind || opcode == Opcode::kFor)
       out_ << ' ' << declaration(instruction.variable);

@@ -1,7 +1,7 @@
 // The loop IR: one structured language at two levels.
 //
 // The *portable* level is what fusion emits. The *scheduled* level adds tasks and vectors for one
-// device. Registers are assigned once, and are visible to the rest of their block; only locals
+// processor, or workgroups for a GPU. Registers are assigned once, and are visible to the rest of their block; only locals
 // change. Addresses and loop bounds are `Dim`s over the kernel's sizes and loop variables, so that
 // strides, ranges and dependences are questions of algebra.
 #pragma once
@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,12 +20,18 @@
 
 namespace plait::loops {
 
+// A matrix that the threads of a subgroup hold between them, of the extents in `Gpu::matrix`. It can
+// be a constant or a local, be loaded and stored in rows that are `step` elements apart, and take
+// part in a `kMulAdd` of one of each role. All threads of the subgroup must do so alike.
+enum class Matrix : uint8_t { kNone, kLeft, kRight, kSum };
+
 struct Register {
   bool defined() const { return id >= 0; }
 
   int id = -1;
   DType dtype;
   int lanes = 1;
+  Matrix matrix = Matrix::kNone;
 };
 
 enum class Opcode : uint8_t {
@@ -62,6 +69,13 @@ enum class Opcode : uint8_t {
   kPrefetch,     // a hint that buffer[index], which may lie outside the buffer, is needed soon
   kInterleave,   // result = lane 0 of each operand, then lane 1 of each...
   kEveryNth,     // result = lanes begin, begin + step... of operands[0]; `begin` is static
+  // In workgroups only. All of a workgroup's threads must reach the first two together.
+  kBarrier,         // What any of them has stored before, all can load after.
+  kReduceGroup,     // result = operands[0] of all of them, combined by op in a fixed order
+  kReduceSubgroup,  // The same over those threads of the subgroup that reach it
+  // Only `gpu::legalize` emits these.
+  kLead,    // result = how many bytes into a 32-bit word the buffer starts, as one int64
+  kReturn,  // The thread ends.
 };
 
 enum class Report : uint8_t {
@@ -124,12 +138,20 @@ struct Buffer {
     kScratch,  // Private to a worker and uninitialised. The device takes it from the workspace.
     kShared,   // Scheduled level only. The same, but all of a launch's tasks see one.
     kPrivate,  // Small, of a static size and uninitialised. Each turn of a parallel loop, and each
-               // call, has its own, and only one function or the body uses it.
+               // call, has its own, and only one function or the body uses it. On a GPU, each
+               // thread has.
+    kGroup,    // Of a static size and uninitialised. The threads of a workgroup see one.
+    // Only `gpu::legalize` adds these, which codegen/gpu/mailbox.h describes.
+    kFault,
+    kMailbox,
   };
 
   Role role;
   DType dtype;
   Dim elements;
+  // If set, this is that buffer's memory in another dtype, from the start of its first word. Only
+  // `gpu::legalize` makes views.
+  int view_of = -1;
 };
 
 // A launch's faults go to four int64 words, which start as zeros. A fault sets the first to 1 and,
@@ -177,6 +199,36 @@ struct Grid {
   Dim cell_work = 1;
 };
 
+// On a GPU, a task is a workgroup, and each of its threads runs the kernel's body. Workgroups may run
+// one after another, so none waits for another.
+struct Workgroup {
+  int threads = 1;
+  Dim thread{};  // A variable below `threads`.
+  // Variables, or 0 if unused: the thread's subgroup, how many of those the workgroup has, and the
+  // thread's place in its own. They follow from neither `thread` nor any assumed width.
+  Dim subgroup{}, subgroups{}, lane{};
+  Dim tag{};  // Likewise: the number by which the host knows this launch's reports.
+};
+
+struct Kernel;
+
+// One launch of a kernel of workgroups. It sees what those before it have stored.
+struct Dispatch {
+  std::shared_ptr<const Kernel> kernel;
+  // For each of its buffers, a position among those of the whole launch, which the method's
+  // temporaries follow. It is -1 for a private buffer or a workgroup's.
+  std::vector<int> buffers;
+  std::vector<Dim> sizes;  // Its own, in those of the whole launch. With no tasks it is skipped.
+};
+
+// One way for a GPU to do a kernel's work.
+struct Method {
+  std::string name;                // For people: "a workgroup for each row".
+  std::vector<Dim> conditions{};   // It serves at sizes where each of these is above 0.
+  std::vector<Dim> temporaries{};  // The bytes of each. They start uninitialised.
+  std::vector<Dispatch> dispatches{};
+};
+
 struct Kernel {
   std::vector<Buffer> buffers;  // Inputs, then outputs, then the rest.
   int size_count = 0;           // A launch gives the values of `size_symbol(0)` and so on.
@@ -205,6 +257,11 @@ struct Kernel {
   bool tiled = false;
   // If set, `tasks` is the copies times the parts along each axis, and `work` is not used.
   std::optional<Grid> grid;
+
+  // A kernel that is scheduled for a GPU has no body, but these. A launch takes the first that
+  // serves, and the last has no conditions.
+  std::vector<Method> methods;
+  std::optional<Workgroup> workgroup;  // Of the kernel of a dispatch.
 };
 
 // Calls `visit` for every instruction, nested ones too, in order.

@@ -10,7 +10,7 @@
 namespace plait::loops {
 namespace {
 
-bool same_type(Register a, Register b) { return a.dtype == b.dtype && a.lanes == b.lanes; }
+bool same_type(Register a, Register b) { return a.dtype == b.dtype && a.lanes == b.lanes && a.matrix == b.matrix; }
 
 class Verifier {
  public:
@@ -39,7 +39,16 @@ class Verifier {
     owner_ = &kernel_.body;
     if (!kernel_.task.is_static()) declare(kernel_.task);
     if (!kernel_.span_end.is_static()) declare(kernel_.span_end);
+    if (const auto& group = kernel_.workgroup) {
+      for (const Dim& variable :
+           {group->thread, group->subgroup, group->subgroups, group->lane, group->tag}) {
+        if (!variable.is_static()) declare(variable);
+      }
+    }
     check(kernel_.body);
+    for (const Method& method : kernel_.methods) check(method);
+    expect(kernel_.methods.empty() || kernel_.methods.back().conditions.empty(),
+           "at some sizes no method serves");
   }
 
  private:
@@ -74,6 +83,23 @@ class Verifier {
     for (const Register& parameter : function.parameters) define(parameter, false);
     check(function.body, function.results);
     for (const Register& parameter : function.parameters) definitions_[parameter.id] = {};
+  }
+
+  void check(const Method& method) const {
+    for (const Dim& condition : method.conditions) use(condition);
+    for (const Dim& bytes : method.temporaries) use(bytes);
+    const auto count = std::ssize(kernel_.buffers) + std::ssize(method.temporaries);
+    for (const auto& [kernel, positions, sizes] : method.dispatches) {
+      for (const Dim& size : sizes) use(size);
+      expect(kernel->workgroup && std::ssize(sizes) == kernel->size_count &&
+                 positions.size() == kernel->buffers.size(),
+             "a dispatch does not fit its kernel");
+      for (size_t i = 0; i < positions.size(); ++i) {
+        const bool is_given = kernel->buffers[i].role <= Buffer::Role::kOutput;
+        expect(positions[i] < count && is_given == (positions[i] >= 0), "a buffer has no place");
+      }
+      verify(*kernel);
+    }
   }
 
   // The locals `results` are used at the end.
@@ -171,6 +197,11 @@ class Verifier {
     for (const Register& operand : operands) expect(operand.lanes == result.lanes, "lanes differ");
     const DType dtype = operands.back().dtype;
     if (op == ScalarOp::kCast) return;
+    if (result.matrix != Matrix::kNone) {
+      return expect(op == ScalarOp::kMulAdd && operands[0].matrix == Matrix::kLeft &&
+                        operands[1].matrix == Matrix::kRight && same_type(operands[2], result),
+                    "matrices are only multiplied and added");
+    }
     if (op == ScalarOp::kBitcast)
       return expect(dtype.bits() == result.dtype.bits(), "widths differ");
     expect(dtype == dtype.arithmetic(), "arithmetic on a dtype that is only stored");
@@ -223,11 +254,13 @@ class Verifier {
         return check_access(instruction, instruction.operands.at(0), true);
       case Opcode::kLocal:
       case Opcode::kRead:
-        return expect_operand(0, result.dtype, result.lanes);
+      case Opcode::kReduceGroup:
+      case Opcode::kReduceSubgroup:
+        return expect(same_type(instruction.operands.at(0), result), "a result has the wrong type");
       case Opcode::kAssign:
       case Opcode::kAccumulate:
-        return expect_operand(1, instruction.operands.at(0).dtype,
-                              instruction.operands.at(0).lanes);
+        return expect(same_type(instruction.operands.at(0), instruction.operands.at(1)),
+                      "an operand has the wrong type");
       case Opcode::kFor:
         expect(instruction.step > 0, "a loop does not advance");
         if (!instruction.operands.empty()) expect_operand(0, DType::kBool, 1);

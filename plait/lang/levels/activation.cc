@@ -50,7 +50,7 @@ void Addressing::write_activation(const Cell& cell, const std::string& origin) {
 
   const int table = array_of(*pointer.entries), owners = array_of(*pointer.owners);
   const int count = array_of(*pointer.count);
-  const int64_t capacity = capacity_of(pointer);
+  const Integer capacity = last_slot(pointer);
   const Integers place = place_of(*pointer.entries, cell, above), in_use = {pen_.constant(kInUse)};
   const Integer zero = pen_.constant(0), nobody = pen_.constant(0, pointer.owners->dtype);
   Integer self = nobody;
@@ -66,7 +66,7 @@ void Addressing::write_activation(const Cell& cell, const std::string& origin) {
     const Integer entry = pen_.load_atomically(table, place);
     const Integer used = pen_.load(last), next = used + 1;
     pen_.store(found, {}, entry);
-    pen_.leave_if((!entry.equals(0)) | used.at_least(capacity));
+    pen_.leave_if((!entry.equals(0)) | !(used < capacity));
     const Integer earlier = pen_.exchange(owners, {next}, nobody, self);
     pen_.when(earlier.equals(0), [&] { pen_.exchange(table, place, zero, next); });
     pen_.when(!earlier.equals(0), [&] {
@@ -76,10 +76,14 @@ void Addressing::write_activation(const Cell& cell, const std::string& origin) {
   });
   const Integer entry = pen_.load(found);
   pen_.when(entry.equals(0), [&] {
-    const std::string text =
-        cat("cannot activate another block of ", pointer.name(), ": all ", capacity,
-            " of its pool are in use; give the level a larger capacity");
-    pen_.say(Opcode::kFail, pen_.add_site({Site::Kind::kExhaustion, origin, text}), {});
+    const std::string text = cat("cannot activate another block of ", pointer.name(), ": all ");
+    const Site::Field count{
+        DType::kInt32, "",
+        pointer.is_elastic ? " of its pool are in use. On a device, a pool grows only between "
+                             "launches, unless the level is given a capacity"
+                           : " of its pool are in use; give the level a larger capacity"};
+    pen_.say(Opcode::kFail, pen_.add_site({Site::Kind::kExhaustion, origin, text, {count}}),
+             {capacity});
   });
   // A block that this kernel has deactivated gets its slot back.
   pen_.when(entry < 0, [&] { pen_.exchange(table, place, entry, -entry); });
@@ -127,7 +131,7 @@ void Addressing::unlink(const Node& pointer, const Integers& entry) {
   const Integer slot = pen_.load(table, entry);
   pen_.when(slot.at_least(1), [&] {
     clear(pointer, Integers(pointer.rank(), pen_.constant(0)),
-          slot.clamped(0, capacity_of(pointer)));
+          as_slot(slot, last_slot(pointer)));
     const int count = array_of(*pointer.count);
     const Integer tally = pen_.constant(kDead);
     const Integer has_killed = pen_.exchange(table, entry, slot, -slot).equals(slot);

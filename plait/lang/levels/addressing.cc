@@ -28,12 +28,20 @@ Integers with_slot(const Slot& slot, Integers indices) {
   return indices;
 }
 
+Integer as_slot(Integer number, Integer last) {
+  return number.with(ScalarOp::kMax, 0).with(ScalarOp::kMin, last.as(number.dtype()));
+}
+
 int Addressing::array_of(const Store& store) {
   std::vector<Array>& arrays = pen_.code().arrays;
   const auto [entry, is_new] = arrays_.try_emplace(&store, static_cast<int>(arrays.size()));
   if (is_new) {
     arrays.push_back(
         {.name = store.name(), .dtype = store.dtype, .extents = store.type().shape.sizes()});
+    if (store.pointer() != nullptr && store.pointer()->is_elastic) {
+      arrays.back().extents.front() = kAnyExtent;
+      arrays.back().is_pool = true;
+    }
     stores_.push_back(&store);
   }
   return entry->second;
@@ -50,7 +58,15 @@ Slot Addressing::slot_of(const Cell& cell, const Node* pointer) {
   const Integer entry =
       pen_.load(array_of(table), place_of(table, own, slot_of(own, table.pointer())));
   // The upper bound changes nothing, but proves that accesses to the pools are in range.
-  return entry.clamped(0, capacity_of(*pointer));
+  return as_slot(entry, last_slot(*pointer));
+}
+
+// Every kernel asks the owners, so that no pool is given fewer rows than there are slots in use.
+Integer Addressing::last_slot(const Node& pointer) {
+  const int64_t capacity = capacity_of(pointer);
+  if (!pointer.is_elastic) return pen_.constant(capacity);
+  const Instruction rows{.opcode = Opcode::kExtent, .array = array_of(*pointer.owners)};
+  return pen_.value(pen_.writer().define(rows, DType::kInt32)) - 1;
 }
 
 Integer Addressing::is_active(const Cell& cell) {
@@ -73,8 +89,7 @@ Integer Addressing::length_of(const Cell& cell, const Slot& slot, const Store& m
 }
 
 Integer Addressing::count_of(const Node& pointer) {
-  return pen_.load(array_of(*pointer.count), {pen_.constant(kInUse)})
-      .clamped(0, capacity_of(pointer));
+  return as_slot(pen_.load(array_of(*pointer.count), {pen_.constant(kInUse)}), last_slot(pointer));
 }
 
 Cell Addressing::cell_of(const Node& pointer, Integer owner) {
@@ -95,7 +110,7 @@ Integers Addressing::entry_of(const Cell& cell, bool is_contended) {
   const int slots = array_of(*above->entries);
   const Integer entry = is_contended ? pen_.load_atomically(slots, place) : pen_.load(slots, place);
   // The block above may be dead.
-  return place_of(table, cell, entry.with(ScalarOp::kMax, -entry).clamped(0, capacity_of(*above)));
+  return place_of(table, cell, as_slot(entry.with(ScalarOp::kMax, -entry), last_slot(*above)));
 }
 
 }  // namespace plait::lang::levels

@@ -56,6 +56,8 @@ class Addressing {
   Integer is_marked(const Cell& cell, const Slot& slot, const Store& marks);
   // Of the list that holds such a cell of a dynamic level.
   Integer length_of(const Cell& cell, const Slot& slot, const Store& marks);
+  // The last for which the pools have a row.
+  Integer last_slot(const Node& pointer);
   // How many slots are in use.
   Integer count_of(const Node& pointer);
   // The cell that an entry of `owners` names.
@@ -98,5 +100,7 @@ class Addressing {
 };
 
 Integers with_slot(const Slot& slot, Integers indices);
+// The nearest number from 0 to `last`.
+Integer as_slot(Integer number, Integer last);
 
 }  // namespace plait::lang::levels

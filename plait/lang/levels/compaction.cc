@@ -8,7 +8,7 @@ namespace plait::lang::levels {
 void Addressing::compact(const Node& pointer) {
   const int table = array_of(*pointer.entries), owners = array_of(*pointer.owners);
   const int count = array_of(*pointer.count);
-  const int64_t capacity = capacity_of(pointer);
+  const Integer last = last_slot(pointer);
   const Integer zero = pen_.constant(0), nobody = pen_.constant(0, pointer.owners->dtype);
   const Integer end = count_of(pointer) + 1;
 
@@ -57,14 +57,14 @@ void Addressing::compact(const Node& pointer) {
 
   const Integer first = count_of(pointer) + 1;
   pen_.for_each({{first, end}}, true, [&](const Integers& slot) {
-    const Integer target = (-pen_.load(owners, slot)).clamped(0, capacity).as(DType::kInt32);
+    const Integer target = as_slot(-pen_.load(owners, slot), last).as(DType::kInt32);
     pen_.when(target.at_least(1), [&] { move(pointer, slot[0], target); });
     pen_.store(owners, slot, nobody);
     pen_.when(slot[0].equals(first), [&] {
       const Site::Field row{DType::kInt64};
       pen_.say(Opcode::kPrint, pen_.add_site({Site::Kind::kRelease, "", "", {row, row, row}}),
                {first.as(DType::kInt64), end.as(DType::kInt64),
-                pen_.constant(capacity + 1, DType::kInt64)});
+                (last + 1).as(DType::kInt64)});
     });
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "plait/core/device_memory.h"
 #include "plait/core/error.h"
 #include "plait/graph/lang/code.h"
 #include "plait/lang/levels/transfers.h"
@@ -41,8 +42,9 @@ std::map<int64_t, int64_t> multiplied(const levels::Node& parent, const Ints& ex
 
 }  // namespace
 
-Level Level::root() {
+Level Level::root(const std::string& device) {
   const auto tree = std::make_shared<levels::Tree>();
+  tree->device = DeviceMemory::name_for(device);
   return Level(tree->nodes.emplace_back(tree.get(), nullptr, Kind::kDense));
 }
 

@@ -25,8 +25,9 @@ class Field;
 // `axes`, by number, or with none, for axes 0, 1 and so on.
 class Level {
  public:
-  // A new layout, which lives for as long as any of its levels, fields or kernels.
-  static Level root();
+  // A new layout, which lives for as long as any of its levels, fields or kernels. Its fields
+  // lie in the memory of `device`, so their kernels run there.
+  static Level root(const std::string& device = "cpu");
 
   Level dense(const Ints& extents, const Ints& axes = {}) const;
   // Each cell is active or not, and has its memory either way.

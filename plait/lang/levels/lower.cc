@@ -95,6 +95,23 @@ void lower_body(Accesses& lowering, Debts& debts, Block& body) {
   debts.settle();
 }
 
+// Whether nothing that the code does depends on what it has changed, or shows how often it ran.
+// Two arrays may turn out to be one, and a write to a field changes what is active.
+bool is_repeatable(const Code& written, const StandIns& stand_ins) {
+  const Uses uses = uses_of(written);
+  std::set<const Tree*> read, changed;  // Null stands for all plain arrays.
+  for (int array = 0; array < std::ssize(written.arrays); ++array) {
+    const StandIn* stand_in = stand_ins.find(array);
+    if (stand_in == nullptr && written.arrays[array].kind != Array::Kind::kOperand) continue;
+    const Tree* tree = stand_in != nullptr ? stand_in->node->tree : nullptr;
+    if (uses.reads[array]) read.insert(tree);
+    if (uses.writes[array]) changed.insert(tree);
+    if (stand_in != nullptr && stand_in->kind == StandIn::Kind::kDeactivation) return false;
+  }
+  return !uses.speaks &&
+         std::ranges::none_of(read, [&](const Tree* tree) { return changed.contains(tree); });
+}
+
 // Gives the new position of each array.
 std::vector<int> drop_stand_ins(Code& code, const StandIns& stand_ins) {
   std::vector<int> positions;
@@ -120,6 +137,8 @@ Lowered StandIns::lower(const CodePtr& written) const {
   lowered.operands = written->arrays_of(Array::Kind::kOperand);
   if (arrays_.empty()) return lowered;
   std::erase_if(lowered.operands, [&](int array) { return find(array) != nullptr; });
+
+  lowered.is_repeatable = barriers_.empty() && is_repeatable(*written, *this);
 
   Code code = prepared(*written, *this);
   Pen pen(code);

@@ -37,6 +37,8 @@ struct Lowered {
   int seed = -1;  // The array that is the seed, although draws may have become arithmetic.
   // If a run fails, these need compacting: see `deactivation`.
   std::vector<const Node*> deactivated{};
+  // A run that failed part way may be made again, with the effect of one.
+  bool is_repeatable = false;
 };
 
 // Of one kernel. Indices are values, which count from 0.

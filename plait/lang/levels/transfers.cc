@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/graph/pools.h"
 #include "plait/lang/builder.h"
 #include "plait/lang/nodes.h"
 
@@ -115,7 +116,7 @@ std::shared_ptr<const Transfer> kept(Tree& tree, std::pair<const void*, Ints> ke
 void Transfer::run(std::vector<Tensor> arguments,
                    const std::function<Tensor(const Store&)>& source) const {
   for (const Store* store : stores) arguments.push_back(source(*store));
-  call(code, arguments);
+  repeat_while_pools_grow([&] { call(code, arguments); });
 }
 
 std::shared_ptr<const Transfer> transfer(Task task, const Part& part) {
@@ -154,7 +155,7 @@ std::shared_ptr<const Transfer> deactivation(const Node& node) {
 void tidy(const Tree& tree) {
   const auto has_dead = [](const Store& store) {
     return store.kind == Store::Kind::kCount && store.held.defined() &&
-           store.held.data<const int32_t>()[kDead] != 0;
+           store.held.at(kDead).as<bool>();
   };
   if (std::ranges::any_of(tree.stores, has_dead))
     deactivation(tree.nodes.front())->run({scalar_tensor(false, DType::kBool)}, &Store::tensor);

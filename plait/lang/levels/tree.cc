@@ -7,6 +7,7 @@
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/lang/code.h"
+#include "plait/graph/pools.h"
 #include "plait/graph/reserved.h"
 #include "plait/lang/levels/addressing.h"
 
@@ -22,6 +23,8 @@ constexpr double kMostThinPoolBytes = 0x1p40;
 constexpr double kCopies = 4;
 // Once one in so many slots has died, a search of them all costs little more than a list.
 constexpr int64_t kSlotsForListed = 8;
+// A device commits all of the list.
+constexpr int64_t kMostListed = int64_t{1} << 20;
 
 bool can_reserve(double bytes) {
   try {
@@ -91,7 +94,8 @@ const Node* Store::pointer() const {
 }
 
 Ints Store::block() const {
-  if (kind == Kind::kCount) return {kFirstDead + capacity_of(*node) / kSlotsForListed};
+  if (kind == Kind::kCount)
+    return {kFirstDead + std::min(capacity_of(*node) / kSlotsForListed, kMostListed)};
   if (kind == Kind::kOwners) return {};
   Ints extents = node->cells_in(pointer());
   extents.insert(extents.end(), element.begin(), element.end());
@@ -127,7 +131,18 @@ std::string Store::name() const {
 
 const Tensor& Store::tensor() const {
   const std::lock_guard lock(node->tree->mutex);
-  if (!held.defined()) held = reserved_zeros(type());
+  if (held.defined()) return held;
+  const TensorType whole = type();
+  const Node* level = pointer();
+  if (level == nullptr || !level->is_elastic || node->tree->device == "cpu")
+    return held = reserved_zeros(whole, node->tree->device);
+  std::vector<Tensor> pools;
+  for (const Store& other : node->tree->stores) {
+    if (other.pointer() != level) continue;
+    if (!other.held.defined()) other.held = reserved_zeros(other.type(), node->tree->device);
+    pools.push_back(other.held);
+  }
+  note_level(pools);
   return held;
 }
 
@@ -147,6 +162,7 @@ int64_t capacity_of(const Node& pointer) {
     all_bytes += bytes;
   }
   while (most > 1 && !can_reserve(most * all_bytes * kCopies)) most /= 2;
+  pointer.is_elastic = most * all_bytes > kFirstPoolBytes;
   return pointer.capacity = static_cast<int64_t>(std::clamp<double>(most, 1, kMostExtent - 1));
 }
 

@@ -57,6 +57,8 @@ struct Node {
   const Store* owners = nullptr;   // For each slot, 1 more than the position of its cell, or 0.
   const Store* count = nullptr;
   mutable int64_t capacity = 0;  // With 0, `capacity_of` has yet to choose it.
+  // That is too many blocks for a device to commit, so its pools are those of graph/pools.h.
+  mutable bool is_elastic = false;
 };
 
 struct Store {
@@ -88,6 +90,7 @@ using StorePtr = std::shared_ptr<const Store>;
 struct Tree : std::enable_shared_from_this<Tree> {
   StorePtr share(const Store& store) { return {shared_from_this(), &store}; }
 
+  std::string device = "cpu";  // Whose memory holds the stores.
   std::deque<Node> nodes;
   std::deque<Store> stores;
 

@@ -132,7 +132,8 @@ class Members:
         return data
 
     def dense(self, at_once: bool = False) -> Tensor:
-        dense = blank(self.dtype, self.shape + self.element, at_once)
+        memory = self.tensors()[0].device
+        dense = blank(self.dtype, self.shape + self.element, at_once, memory)
         return self._do(Members._emit_read_all, dense, at_once=at_once)
 
     def assign(self, dense: Tensor) -> None:

@@ -86,7 +86,7 @@ def compile_kernel(definition: Definition, parameters: Sequence[Parameter]) -> S
     if code.seed is not None:
         compilation.operands[code.seed] = SeedOperand()
     returns = Returns.of(definition)
-    code, arrays, stores, pointers = compilation.stand_ins.lower(code)
+    code, arrays, stores, pointers, is_repeatable = compilation.stand_ins.lower(code)
     layouts = [thing for thing in compilation.fields if isinstance(thing, Layout)]
 
     def layout_of(store: Store) -> Layout:
@@ -98,5 +98,5 @@ def compile_kernel(definition: Definition, parameters: Sequence[Parameter]) -> S
     )
     deactivated = tuple({layout_of(level.stores()[0]) for level in pointers})
     return Specialization(
-        code, operands, tuple(compilation.fields), returns.types(), returns.is_tuple, deactivated
+        code, operands, tuple(compilation.fields), returns.types(), returns.is_tuple, deactivated, is_repeatable
     )

@@ -30,6 +30,7 @@ class Arch(enum.Enum):
 class Config:
     arch: Arch = Arch.x64
     device: str = "cpu"  # Plait's name for what runs the kernels.
+    memory: str = "cpu"  # And for the memory in which that keeps fields and ndarrays.
     default_fp: DType = float32
     default_ip: DType = int32
     debug: bool = False  # Each `assert` is checked.

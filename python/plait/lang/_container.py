@@ -23,6 +23,7 @@ from plait._plait import DType
 from plait._symbolic import is_symbolic, tracing
 from plait._tensor import Tensor
 
+from . import _config
 from ._dtypes import stored_as
 from ._errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from ._matrix import Matrix, as_matrix
@@ -32,6 +33,7 @@ from ._tracing import in_kernel
 from ._types import chosen_compute, matrix_type, split_type, type_name
 
 MOST_EXTENT = 2**31 - 1
+_MOST_SPREAD_ON_HOST = 4096
 
 
 class Layout(enum.Enum):
@@ -44,11 +46,11 @@ class Layout(enum.Enum):
 def zeros(shape: Shape, dtype: DType, name: str) -> Tensor:
     """A tensor that a graph takes as the variable `name`."""
     if tracing.current is None:
-        return _plait.lasting_zeros(shape, dtype, name)
+        return _plait.lasting_zeros(shape, dtype, name, _config.config().memory)
     # Of a NumPy array, `compile` can tell whether it outlives the call.
     if not dtype.is_packed:
         return _plait.make_lasting(_plait.share(np.zeros(shape, dtype.dtype)), name)
-    memory = np.zeros(int(_plait.lasting_zeros(shape, dtype, name).nbytes), np.uint8)
+    memory = np.zeros(int(_plait.lasting_zeros(shape, dtype, name, "cpu").nbytes), np.uint8)
     return _plait.make_lasting(_plait.from_bytes(_plait.share(memory), shape, dtype), name)
 
 
@@ -120,6 +122,24 @@ def _converted(entries: Any, dtype: DType) -> NDArray[Any]:
         return np.array(numbers, dtype.dtype).reshape(shape)
 
 
+def _reshaped(data: Tensor, shape: Shape) -> Tensor:
+    return data if data.shape == shape else data.reshape(shape)
+
+
+def _store(target: Tensor, data: Any) -> None:
+    """What need not be spread over many elements goes to a device without a kernel."""
+    if not target.dtype.is_packed and not isinstance(data, Tensor):
+        with np.errstate(over="ignore"):
+            data = np.asarray(data, target.dtype.dtype)
+        if data.size != target.size and int(target.size) <= _MOST_SPREAD_ON_HOST:
+            data = np.broadcast_to(data, tuple(map(int, target.shape)))
+        data = _plait.read_data(data, None)
+    if isinstance(data, Tensor) and (data.shape, data.dtype) == (target.shape, target.dtype):
+        _plait.assign(target, data)
+    else:
+        target[...] = data
+
+
 class Entries(MutableSequence[Any]):
     """The entries of one vector or matrix element, in its container's memory."""
 
@@ -181,13 +201,18 @@ class Container(TensorOwner):
         return math.prod(self.element_shape) * self.dtype.itemsize
 
     @functools.cached_property
+    def _is_mapped(self) -> bool:
+        """Whether a NumPy array can show the memory: it is the host's, and is not packed."""
+        return not self.dtype.is_packed and self.tensor.device == "cpu"
+
+    @functools.cached_property
     def _shared(self) -> NDArray[Any]:
         return self.tensor.numpy()
 
     @property
     def _array(self) -> NDArray[Any]:
-        """The memory itself, or if that is packed, a read-only copy."""
-        return self.tensor.numpy() if self.dtype.is_packed else self._shared
+        """The memory itself, or else a read-only copy."""
+        return self._shared if self._is_mapped else self.tensor.numpy()
 
     def _recorded(self) -> Tensor:
         return _plait.capture(self.tensor)
@@ -202,20 +227,20 @@ class Container(TensorOwner):
         if is_recording():
             element = self._recorded()[index]
             return element if self.element_shape else ops.clone(element)
-        if self.dtype.is_packed:
-            return self._packed_element(self.tensor[(*index, ...)])
+        if not self._is_mapped:
+            return self._unmapped_element(self.tensor[(*index, ...)])
         if not self.element_shape:
             return _reported(self._array.item(index))
         shared = self._array[index]
         entries = Entries(lambda: shared.ravel().tolist(), shared.flat.__setitem__, self.dtype)
         return Matrix.of(self.element_shape, entries, self.dtype)
 
-    def _packed_element(self, element: Tensor) -> Any:
+    def _unmapped_element(self, element: Tensor) -> Any:
         if not self.element_shape:
-            return element.item()
+            return _reported(element.item())
 
         def write(position: int, number: Any) -> None:
-            element.flatten_()[position] = number
+            _store(element.flatten_()[position], number)
 
         entries = Entries(lambda: element.numpy().ravel().tolist(), write, self.dtype)
         return Matrix.of(self.element_shape, entries, self.dtype)
@@ -250,10 +275,10 @@ class Container(TensorOwner):
             raise KernelSyntaxError(f"this writes a {self._kind} from Python, so no kernel may")
         if _plait.is_recording():
             self._recorded()[(*index, ...)] = data
-        elif self.dtype.is_packed:
-            self.tensor[(*index, ...)] = data
-        else:
+        elif self._is_mapped:
             self._array[index] = data
+        else:
+            _store(self.tensor[(*index, ...)], data)
 
     def fill(self, val: Any) -> None:
         """Sets every element to a scalar, a vector or a matrix."""
@@ -266,7 +291,7 @@ class Container(TensorOwner):
                 f"to_numpy would give the {self._kind} as it was when the function was traced: "
                 "use ops.clone, which gives its value at that point of each call"
             )
-        if self.dtype.is_packed and dtype is None:
+        if not self._is_mapped and dtype is None:
             return self.tensor.to_numpy()
         return np.array(self._array, dtype, order="C")
 
@@ -284,6 +309,9 @@ class Container(TensorOwner):
             )
         if is_recording() or self.dtype.is_packed:
             self._write((), ops.cast(source, self.dtype).reshape(self.total_shape))
+            return
+        if not self._is_mapped:
+            self._write((), _reshaped(_plait.read_data(source, self.dtype), self.total_shape))
             return
         # NumPy leaves it open what a float beyond an integer's range becomes.
         if source.dtype.is_float and self.dtype.is_integer:
@@ -313,6 +341,8 @@ class Container(TensorOwner):
         self.from_numpy(arr.detach().cpu())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and not self._is_mapped:
+            return self.tensor.__array__(dtype, copy)
         return np.array(self._array, dtype) if copy else self._array.view()
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -322,7 +352,7 @@ class Container(TensorOwner):
         return self._exported().__dlpack_device__()
 
     def _exported(self) -> Tensor:
-        return self.tensor if self.dtype.is_packed else _plait.share(self._array)
+        return _plait.share(self._array) if self._is_mapped else self.tensor
 
 
 def to_torch(array: NDArray[Any], device: Any) -> Any:

@@ -75,6 +75,7 @@ class Launch:
         )
         self._names = names
         self._deactivated = compiled.deactivated
+        self._is_repeatable = compiled.is_repeatable
         self._settings = _config.config()
         self._fields = [tensor for field in compiled.fields for tensor in field._tensors()]
         self._operands = [
@@ -120,7 +121,7 @@ class Launch:
                 sources.append(operand.parameter)
         most = self._settings.cpu_max_num_threads
         threads = most if most < len(os.sched_getaffinity(0)) else 0
-        return _plait.Launcher(self._code, self._settings.device, threads, sources, numbers)
+        return _plait.Launcher(self._code, self._settings.device, threads, sources, numbers, self._is_repeatable)
 
     def runner(self) -> Any:
         """A function of the tuple of arguments. Where it can be, it is the launcher's own."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from plait._plait import Code, DType, Level, Store, Task
 from plait._symbolic import tracing
 from plait._tensor import Tensor
 
-from . import _runtime
+from . import _config, _runtime
 from ._container import is_recording
 from ._errors import KernelRuntimeError
 from ._positions import Shape
@@ -27,11 +28,19 @@ class Transfer:
     def __init__(self, made: tuple[Code, list[Store]], source: Callable[[Store], Tensor]) -> None:
         self._code, stores = made
         self.tensors = list(map(source, stores))
+        self._run = self.runner(self.tensors[-1].device if self.tensors else "cpu")
+
+    def runner(self, device: str) -> Callable[[tuple[Any, ...]], Any]:
+        """It takes all the operands."""
         operands = list(range(len(self._code.operands)))
-        self.run_on = _plait.Launcher(self._code, "cpu", 0, operands, set()).run
+        return _plait.Launcher(self._code, device, 0, operands, set(), True).run
+
+    @functools.cached_property
+    def run_on_host(self) -> Callable[[tuple[Any, ...]], Any]:
+        return self._run if self.tensors[-1].device == "cpu" else self.runner("cpu")
 
     def run(self, *arguments: Any) -> None:
-        self.run_on((*arguments, *self.tensors))
+        self._run((*arguments, *self.tensors))
 
     def record(self, *arguments: Tensor) -> None:
         _plait.record_kernel(self._code, [*arguments, *self.tensors])
@@ -50,7 +59,8 @@ class Layout:
 
     def __init__(self) -> None:
         self.above: tuple[Any, ...] = ()  # The dense nodes that it lies beneath.
-        self._parts: list[Any] = [Level.root()]
+        self.memory = _config.config().memory
+        self._parts: list[Any] = [Level.root(self.memory)]
         self._steps: list[_Step] = []
         self._held: dict[int, Tensor] = {}  # By the store's key.
         self._transfers: dict[Any, Transfer] = {}
@@ -155,11 +165,11 @@ def _restored(steps: list[_Step], contents: list[list[tuple[int, bytes]]]) -> La
     return layout
 
 
-def blank(dtype: DType, shape: Shape, at_once: bool = False) -> Tensor:
+def blank(dtype: DType, shape: Shape, at_once: bool = False, memory: str = "cpu") -> Tensor:
     """Zeros for a transfer to write."""
     if is_recording() and not at_once:
         return ops.clone(ops.zeros(shape, dtype))
-    return _plait.lasting_zeros(shape, dtype, "")
+    return _plait.lasting_zeros(shape, dtype, "", memory)
 
 
 def check_shape(dense: Tensor, shape: Shape) -> None:
@@ -213,7 +223,7 @@ class Cells(NamedTuple):
 
     def dense(self, at_once: bool = False) -> Tensor:
         """A copy, with 0 in the inactive cells."""
-        dense = blank(self.dtype, self.shape + self.element, at_once)
+        dense = blank(self.dtype, self.shape + self.element, at_once, self.layout.memory)
         self._do(Task.read_all, dense, at_once=at_once)
         return dense
 
@@ -270,7 +280,7 @@ class Cells(NamedTuple):
         """Runs on copies of a session's variables, and gives each beside the layout's own."""
         transfer = self._transfer(task)
         pairs = [(own, read(own)) for own in transfer.tensors]
-        transfer.run_on((dense, *(copy for _, copy in pairs)))
+        transfer.run_on_host((dense, *(copy for _, copy in pairs)))
         return pairs
 
 

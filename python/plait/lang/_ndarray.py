@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import operator
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait import _plait
+from plait._symbolic import tracing
 from plait._tensor import Tensor
 
+from . import _config
 from ._container import MOST_EXTENT, Container, Layout, zeros
 from ._errors import KernelRuntimeError, KernelTypeError
 from ._positions import Shape
 from ._runtime import fresh_name
 from ._types import MatrixType, VectorType, split_type
+
+_clearing = threading.Lock()
 
 
 def _checked_shape(shape: Any) -> Shape:
@@ -42,7 +49,6 @@ class Ndarray(Container):
 
     _kind = "ndarray"
     layout = Layout.AOS
-    tensor: Tensor
     shape: Shape
     offset: Shape
 
@@ -50,10 +56,23 @@ class Ndarray(Container):
         super().__init__(element_type)
         self.shape = _checked_shape(shape)
         self.offset = (0,) * len(self.shape)
-        self.tensor = zeros(self.total_shape, self.dtype, fresh_name("ndarray"))
+        name, memory = fresh_name("ndarray"), _config.config().memory
+        if memory == "cpu" or tracing.current is not None:
+            vars(self)["tensor"] = zeros(self.total_shape, self.dtype, name)
+        else:
+            self._uncleared = _plait.lasting_empty(self.total_shape, self.dtype, name, memory)
         self.grad: Ndarray | None = None
         # Equal for two that one specialisation serves, and quick to hash.
         self._key = f"{self.dtype}{self.element_shape}{len(self.shape)}"
+
+    @functools.cached_property
+    def tensor(self) -> Tensor:
+        """A device has no pages that are zeros until written, so it clears them at first use."""
+        with _clearing:
+            if "tensor" not in vars(self):
+                _plait.clear(self._uncleared)
+                vars(self)["tensor"] = self._uncleared
+        return self._uncleared
 
     def get_type(self) -> NdarrayMetadata:
         return NdarrayMetadata(self.element_type, self.shape, self.grad is not None, self.layout)

@@ -44,7 +44,7 @@ class Memory(NamedTuple):
             return self.whole
         if is_recording():
             return _plait.capture(self.whole)[(..., *self.entry)]
-        if self.whole.dtype.is_packed:
+        if self.whole.dtype.is_packed or self.whole.device != "cpu":
             return self.whole[(..., *self.entry)]
         return _plait.share(self.array())
 

@@ -59,7 +59,7 @@ class _State:
         self.compiled = 0
         self.serials = itertools.count()
         self.layouts: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
-        self.seed = _plait.lasting_zeros((), _plait.uint64, "random_seed")
+        self.seed = _plait.lasting_zeros((), _plait.uint64, "random_seed", "cpu")
         # Multiples of 2**64 over the golden ratio lie far apart, so no two seeds' calls meet.
         self.seed.numpy()[()] = _config.config().random_seed * 0x9E3779B97F4A7C15 % 2**64
 
@@ -118,36 +118,45 @@ def sync() -> None:
     """Does nothing, since a kernel has finished by the time that its call returns."""
 
 
-def _device_for(arch: Any) -> tuple[Arch, str] | None:
-    """Nothing if it is not there."""
-    if isinstance(arch, str) and arch in Arch.__members__:
-        arch = Arch[arch]
+def _device_for(arch: Any) -> tuple[Arch, str]:
+    """Raises `DeviceError` if it is not there."""
     if isinstance(arch, Arch):
-        return (arch, "cpu") if arch is Arch.x64 else None
+        arch = arch.name
     if not isinstance(arch, str):
         raise InvalidTypeError(
             f"init: arch must be such as ti.cpu, or a device's name, not {arch!r}"
         )
+    device = "cpu" if arch == Arch.x64.name else arch
     try:
-        _plait.lasting_zeros((), f32, "").to(arch)
-    except (DeviceError, InvalidValueError):
-        return None
-    return Arch.x64, arch
+        _plait.memory_of(device)
+    except InvalidValueError as error:
+        raise DeviceError(str(error)) from None
+    return Arch.__members__.get(device.partition(":")[0], Arch.x64), device
 
 
 def is_arch_supported(arch: Any) -> bool:
-    return _device_for(arch) is not None
+    try:
+        _device_for(arch)
+    except DeviceError:
+        return False
+    return True
 
 
 def _choose(arch: Any, enable_fallback: bool) -> tuple[Arch, str]:
     wanted = list(arch) if isinstance(arch, list | tuple) else [Arch.x64 if arch is None else arch]
+    reasons = []
     for candidate in wanted:
-        if found := _device_for(candidate):
-            return found
+        try:
+            return _device_for(candidate)
+        except DeviceError as error:
+            reasons.append(str(error))
     problem = f"Arch=[{', '.join(map(str, wanted))}] is not supported"
+    # Of a list, most have no plugin at all, and one that has says more.
+    reasons.sort(key=lambda reason: reason.startswith("there is no device"))
+    why = f": {reasons[0]}" if reasons else ""
     if not enable_fallback:
-        raise DeviceError(problem)
-    warnings.warn(f"{problem}, falling back to CPU", stacklevel=3)
+        raise DeviceError(problem + why)
+    warnings.warn(f"{problem}, falling back to CPU{why}", stacklevel=3)
     return Arch.x64, "cpu"
 
 
@@ -226,6 +235,7 @@ def init(
         Config(
             arch=chosen,
             device=device,
+            memory=_plait.memory_of(device),
             default_fp=_default_type("default_fp", default_fp, (f32, f64, f16)),
             default_ip=_default_type("default_ip", default_ip, (i32, i64)),
             debug=debug,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from numpy.typing import NDArray
@@ -29,6 +30,11 @@ class MaybeSparse(Container):
                 "write it in a kernel, or with `from_numpy`"
             )
 
+    @functools.cached_property
+    def _is_mapped(self) -> bool:
+        tensors = [self.tensor] if self._cells is None else self._cells.tensors()
+        return not self.dtype.is_packed and tensors[0].device == "cpu"
+
     def _dense_copy(self, cells: Cells) -> Tensor:
         return cells.dense() if is_recording() else _plait.read_only(cells.dense())
 
@@ -43,7 +49,7 @@ class MaybeSparse(Container):
         if self._cells is None or is_recording() or dtype is not None:
             return super().to_numpy(dtype)
         dense = self._cells.dense()
-        return dense.to_numpy() if self.dtype.is_packed else dense.numpy()
+        return dense.numpy() if dense._numpy_shares() else dense.to_numpy()
 
     def __getitem__(self, key: Any) -> Any:
         if (cells := self._cells) is None:

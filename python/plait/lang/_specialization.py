@@ -99,3 +99,4 @@ class Specialization:
     returns: tuple[Any, ...]
     returns_tuple: bool
     deactivated: tuple[Any, ...] = ()  # The layouts that need tidying if a run fails.
+    is_repeatable: bool = False  # A run that exhausts a pool may be made again once that has grown.

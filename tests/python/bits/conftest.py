@@ -2,6 +2,7 @@ import pytest
 
 import plait.lang as ti
 from tests.python.bits.support import DEVICES
+from tests.python.support import VULKAN
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +11,7 @@ def default_settings(monkeypatch):
     ti.reset()
 
 
-@pytest.fixture(params=DEVICES)
+@pytest.fixture(params=[*DEVICES, *VULKAN])
 def device(request, default_settings):
     """Calls `ti.init` for the device, and gives its name."""
     ti.init(arch=request.param, enable_fallback=False)

@@ -8,6 +8,7 @@ import pytest
 import plait
 from plait import ops
 from tests.python.bits.support import DEVICES, FULL, noise
+from tests.python.support import VULKAN
 
 U1 = plait.qint(1, signed=False)
 
@@ -52,7 +53,8 @@ def program(xp, x, seed):
 
 
 @pytest.mark.parametrize("seed", range(300 if FULL else 30))
-def test_a_random_graph(seed):
+@pytest.mark.parametrize("device", [*DEVICES, *VULKAN])
+def test_a_random_graph(seed, device):
     shapes = [(5, [34, 64, 333, 1024][seed % 4]), (2, 97)]
     named = seed % 3 == 0
     ir = plait.Ir()
@@ -60,10 +62,9 @@ def test_a_random_graph(seed):
         x = plait.input(("n", "m") if named else shapes[0], U1, name="x")
         bits = ops.cast(program(ops, ops.cast(x, plait.int8), seed), U1)
         plait.output(ops.sum(bits, 1) if seed % 5 == 0 else bits, "y")
-    for device in DEVICES:
-        session = plait.Session(ir, device)
-        for shape in shapes[: 1 + named]:
-            cells = noise(*shape, seed=seed)
-            expected = program(np, cells.astype(np.int8), seed)
-            result = session.run({"x": plait.tensor(cells, U1)})["y"]
-            np.testing.assert_array_equal(result, expected.sum(1) if seed % 5 == 0 else expected)
+    session = plait.Session(ir, device)
+    for shape in shapes[: 1 + named]:
+        cells = noise(*shape, seed=seed)
+        expected = program(np, cells.astype(np.int8), seed)
+        result = session.run({"x": plait.tensor(cells, U1)})["y"]
+        np.testing.assert_array_equal(result, expected.sum(1) if seed % 5 == 0 else expected)

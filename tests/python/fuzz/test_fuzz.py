@@ -13,6 +13,7 @@ from tests.python.fuzz.case import Case
 from tests.python.fuzz.check import Failure, check
 from tests.python.fuzz.generator import generate
 from tests.python.fuzz.shrink import shrink
+from tests.python.support import VULKAN
 
 SCALE = 10 if os.environ.get("PLAIT_TEST_FULL") == "1" else 1
 
@@ -25,8 +26,14 @@ def python(*arguments):
 
 @pytest.mark.parametrize(
     ("device", "sizes", "count"),
-    [("reference:loops", "small", 400), ("cpu", "small", 20), ("cpu", "large", 30)],
+    [
+        ("reference:loops", "small", 400),
+        ("cpu", "small", 20),
+        ("cpu", "large", 30),
+        *((device, sizes, 10) for device in VULKAN for sizes in ("small", "large")),
+    ],
 )
+@pytest.mark.unsampled
 def test_plait_agrees_with_numpy(device, sizes, count):
     flags = ["--device", device, "--sizes", sizes, "--seeds", f"0:{count * SCALE}", "--shrink", "1"]
     status, output = python("-m", "tests.python.fuzz", *flags)

@@ -7,7 +7,7 @@ import pytest
 import plait
 from tests.python.fuzz.case import Case
 from tests.python.fuzz.check import THREADS, check
-from tests.python.support import assert_same
+from tests.python.support import VULKAN, assert_same
 
 DEVICES = ["reference:loops", "cpu:generated", "cpu"]
 
@@ -34,7 +34,8 @@ TARGETS = {
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("write", WRITES)
-def test_an_op_reads_all_its_operands_before_it_writes(write, target):
+@pytest.mark.parametrize("kind", ["cpu", *VULKAN])
+def test_an_op_reads_all_its_operands_before_it_writes(write, target, kind):
     is_dynamic = "'n'" in TARGETS[target]
     for size in [141] if is_dynamic else [2, 141]:
         lines = [f"N = {size}", TARGETS[target], ZERO, WRITES[write]]
@@ -42,11 +43,12 @@ def test_an_op_reads_all_its_operands_before_it_writes(write, target):
         lines.append("plait.output(a, 'y3')" if "clone" in target else "")
         runs = ({"n": 2}, {"n": size}) if is_dynamic else ({},)
         # Only a product tells the last two devices apart.
-        for device in DEVICES if "@" in WRITES[write] else DEVICES[:2]:
+        on_host = DEVICES if "@" in WRITES[write] else DEVICES[:2]
+        for device in on_host if kind == "cpu" else [kind]:
             check(Case("\n".join(lines), runs), device)
 
 
-@pytest.fixture(params=["reference", *DEVICES])
+@pytest.fixture(params=["reference", *DEVICES, *VULKAN])
 def device(request):
     return request.param
 

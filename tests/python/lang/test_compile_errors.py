@@ -12,6 +12,8 @@ INDEX, OTHER = ti.KernelIndexError, ti.CompilationError
 
 PRELUDE = """\
 import math
+
+pytestmark = pytest.mark.host
 x = ti.field(int, (2, 2))
 outside = ti.ndarray(float, 3)
 pair = ti.types.struct(a=int, b=int)

@@ -11,6 +11,7 @@ import pytest
 
 import plait
 import plait.lang as ti
+from tests.python.support import VULKAN
 
 Array = ti.types.ndarray()
 FULL = os.environ.get("PLAIT_TEST_FULL") == "1"
@@ -18,7 +19,7 @@ FULL = os.environ.get("PLAIT_TEST_FULL") == "1"
 COUNTS = (1, 5, 32, 77)
 
 
-@pytest.fixture(params=["cpu", "cpu:sse2", "cpu:wide", "reference:loops"])
+@pytest.fixture(params=["cpu", "cpu:sse2", "cpu:wide", "reference:loops", *VULKAN])
 def arch(request):
     ti.init(arch=request.param, enable_fallback=False)
     return request.param

@@ -140,12 +140,15 @@ def spin(state: ti.types.ndarray(), turns: int, until: int):
         state[1] = k
 
 def announce(state):
-    while not state[0]:
+    # A device writes its own copy.
+    deadline = time.monotonic() + (0.1 if ti.config().arch == ti.vulkan else 60)
+    while not state[0] and time.monotonic() < deadline:
         time.sleep(0.001)
     print("running", flush=True)
 
 for run in (spin, plait.compile(lambda *given: spin(*given), sys.argv[1])):
     for turns in (1, 1000):
+        run(np.zeros(2, np.int32), turns, 4)
         state = np.zeros(2, np.int32)
         threading.Thread(target=announce, args=[state], daemon=True).start()
         try:
@@ -156,6 +159,7 @@ for run in (spin, plait.compile(lambda *given: spin(*given), sys.argv[1])):
 """
 
 
+@pytest.mark.unsampled
 def test_ctrl_c_stops_a_kernel_that_never_ends(device, tmp_path):
     script = tmp_path / "endless.py"
     script.write_text(ENDLESS)

@@ -11,6 +11,8 @@ import plait
 import plait.lang as ti
 from tests.python.support import raises
 
+pytestmark = pytest.mark.host
+
 
 @pytest.fixture(autouse=True)
 def no_collector():

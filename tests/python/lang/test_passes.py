@@ -6,8 +6,9 @@ import pytest
 import plait
 import plait.lang as ti
 from plait import ops
+from tests.python.support import VULKAN
 
-DEVICES = ["cpu", "reference", "reference:loops"]
+DEVICES = ["cpu", "reference", "reference:loops", *VULKAN]
 Array = ti.types.ndarray()
 
 

@@ -12,6 +12,8 @@ import plait
 import plait.lang as ti
 from plait import ops
 
+pytestmark = pytest.mark.host
+
 Array = ti.types.ndarray()
 
 

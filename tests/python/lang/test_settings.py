@@ -45,7 +45,7 @@ def test_defaults_hold_in_annotations_until_the_next_init():
 
 
 @pytest.mark.parametrize(
-    "arch", [ti.cuda, ti.vulkan, ti.opencl, ti.gpu, ti.metal, ti.opengl, ti.amdgpu, "nowhere"]
+    "arch", [ti.cuda, ti.opencl, ti.metal, ti.opengl, ti.amdgpu, "nowhere", "vulkan:99"]
 )
 def test_a_missing_arch_falls_back(arch):
     with pytest.warns(UserWarning, match="not supported, falling back to CPU") as caught:
@@ -53,6 +53,12 @@ def test_a_missing_arch_falls_back(arch):
     assert (ti.config().arch, caught[0].filename) == (ti.cpu, __file__)
     with raises(RuntimeError, "is not supported"):
         ti.init(arch=arch, enable_fallback=False)
+
+
+@pytest.mark.parametrize("arch", [ti.vulkan, ti.gpu, "vulkan:0"])
+def test_vulkan_is_an_arch(arch):
+    ti.init(arch=arch, enable_fallback=False)
+    assert (ti.config().arch, ti.field(ti.f32, 3).tensor.device) == (ti.vulkan, "vulkan")
 
 
 def test_a_list_of_arches_takes_the_first_that_is_there():
@@ -102,6 +108,8 @@ def test_cpu_max_num_threads_takes_effect(tmp_path):
     script.write_text("""
 import os
 import plait.lang as ti
+
+pytestmark = pytest.mark.host
 
 @ti.kernel
 def wave(x: ti.types.ndarray()):

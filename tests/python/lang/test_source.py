@@ -15,6 +15,8 @@ import plait.lang as ti
 
 PROGRAM = """\
 import plait.lang as ti
+
+pytestmark = pytest.mark.host
 @ti.func
 def twice(x):
     x += x

@@ -10,7 +10,7 @@ import plait
 from plait import ops, qfixed, qfloat, qint
 from tests.python.oracle.test_against_numpy import CASES, TWINS, VIEWS
 from tests.python.packed.oracle import FULL, stored, unpacked
-from tests.python.support import bfloat16, raises
+from tests.python.support import VULKAN, bfloat16, raises
 
 # The floats are wide enough for the calls' scatters, which round after each update, to be exact.
 STAND_INS = [qint(6), qfloat(6, 14), qfixed(20, 64)]
@@ -90,7 +90,8 @@ def assert_alike(actual, plain, label):
 
 
 @pytest.mark.parametrize("name", [*CASES, *TWINS])
-def test_packed_operands(name):
+@pytest.mark.parametrize("device", ["reference", *VULKAN] + ["reference:loops", "cpu"] * FULL)
+def test_packed_operands(name, device):
     packed, plain = Calls(name, packed=True), Calls(name, packed=False)
     for dtype in stand_ins_for(name):
         for arguments, keywords in calls_of(name, dtype):
@@ -101,6 +102,5 @@ def test_packed_operands(name):
             packed.add(dtype, arguments, keywords)
             plain.add(dtype, arguments, keywords)
     expected = plain.run("reference")
-    for device in ["reference", "reference:loops", "cpu"] if FULL else ["reference"]:
-        for actual, wanted, label in zip(packed.run(device), expected, packed.labels, strict=True):
-            assert_alike(actual, wanted, f"{device}: {label}")
+    for actual, wanted, label in zip(packed.run(device), expected, packed.labels, strict=True):
+        assert_alike(actual, wanted, label)

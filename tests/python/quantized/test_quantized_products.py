@@ -8,7 +8,7 @@ import plait
 from plait import ops
 from tests.python.matmul.oracle import DEVICES, FULL, WIDTHS, methods_of, normal, whole
 from tests.python.oracle.quantization import values
-from tests.python.support import FLOATS, assert_same, bfloat16
+from tests.python.support import VULKAN, FLOATS, assert_same, bfloat16
 
 REFERENCES = ["reference", "reference:loops"]
 
@@ -102,18 +102,19 @@ def test_codes_that_are_inputs(bits, device, transposed):
 
 
 @pytest.mark.parametrize("kind", ["constant", "variable", "input"])
-@pytest.mark.parametrize("device", [*DEVICES, "cpu:onednn", *REFERENCES])
+@pytest.mark.parametrize("device", [*DEVICES, "cpu:onednn", *REFERENCES, *VULKAN])
 def test_every_device(device, kind):
     weights = draw(np.random.default_rng(0), (70, 37), 4, 32, zeros=True)
     product = Product(weights, device, ("n", 70), kind)
     for rows in (1, 26):
         product.check(rows, 70)
-    if device not in REFERENCES:
+    if device not in REFERENCES + VULKAN:
         product.check_stores_no_floats()
 
 
 @pytest.mark.parametrize("seed", range(200 if FULL else 32))
-def test_random_shapes(seed):
+@pytest.mark.parametrize("device", ["cpu", *VULKAN])
+def test_random_shapes(seed, device):
     random = np.random.default_rng(seed)
     depth = random.choice([2, 5, 31, 64, 257, 520, 1100])
     columns = random.choice([1, 2, 7, 16, 24, 48, 65, 200, 256])
@@ -126,7 +127,8 @@ def test_random_shapes(seed):
     bits, zeros = random.integers(2, 9), random.random() < 0.5
     weights = draw(random, shape, bits, size, zeros, int(transposed != across))
     function = (lambda x, w: x @ w.T) if transposed else np.matmul
-    product = Product(weights, random.choice(WIDTHS), (rows, depth), kind, function)
+    chosen = random.choice(WIDTHS) if device == "cpu" else device
+    product = Product(weights, chosen, (rows, depth), kind, function)
     product.check(rows, depth)
     # A single column has no template, and is stored once if many rows read it.
     assert product.session.report()["kernels"] == 1 or (columns == 1 and rows > 8)

@@ -1,0 +1,291 @@
+#include "plait/devices/vulkan/stream.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "plait/core/error.h"
+#include "plait/devices/host.h"
+
+namespace plait::vulkan {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kMostInBatch = 1024, kMostFlights = 4;
+// Staging goes in pieces, so that the host copies one while the device copies another.
+constexpr uint64_t kPieceBytes = 4 << 20, kMostStagedBytes = 64 << 20;
+// Pending work holds memory that its owner has freed. After this much, the stream catches up.
+constexpr uint64_t kMostAllocatedBytes = 512 << 20;
+// Up to this, the host copies or fills mapped memory sooner than it could submit the work.
+constexpr uint64_t kMostBytesByHost = 256 << 10;
+// How long a kernel has to end once it is told to.
+constexpr std::chrono::seconds kGrace(3);
+
+using Streams = std::vector<std::unique_ptr<Stream>>;
+
+// A key rather than a `thread_local`, which the main thread would destroy before its statics.
+Streams& streams_of_thread() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made = 0;
+    const auto on_thread_end = [](void* value) {
+      const std::unique_ptr<Streams> streams(static_cast<Streams*>(value));
+      for (std::unique_ptr<Stream>& stream : *streams) Stream::leave(std::move(stream));
+    };
+    if (pthread_key_create(&made, on_thread_end) != 0) throw std::bad_alloc();
+    return made;
+  }();
+  if (void* streams = pthread_getspecific(key)) return *static_cast<Streams*>(streams);
+  auto streams = std::make_unique<Streams>();
+  if (pthread_setspecific(key, streams.get()) != 0) throw std::bad_alloc();
+  return *streams.release();
+}
+
+}  // namespace
+
+Resources::Resources(Adapter adapter)
+    : context(std::move(adapter)),
+      tensors(context, Heap::Use::kTensors),
+      exchange(context, Heap::Use::kExchange),
+      uniforms(context, Heap::Use::kUniforms),
+      pipelines(context),
+      nothing(exchange.allocate(0)) {}
+
+Resources::~Resources() = default;
+
+Stream& Resources::stream() {
+  context.require_working();
+  return own_stream();
+}
+
+Stream& Resources::own_stream() {
+  Streams& streams = streams_of_thread();
+  for (const std::unique_ptr<Stream>& stream : streams) {
+    if (&stream->resources() == this) return *stream;
+  }
+  require_live_driver();
+  const std::lock_guard lock(mutex);
+  if (spare_streams.empty()) return *streams.emplace_back(std::make_unique<Stream>(*this));
+  streams.push_back(std::move(spare_streams.back()));
+  spare_streams.pop_back();
+  return *streams.back();
+}
+
+Stream::Stream(Resources& resources)
+    : resources_(resources),
+      context_(resources.context),
+      recordings_(context_, resources.uniforms),
+      messages_(resources.exchange, context_.limits().binding_alignment) {}
+
+void Stream::leave(std::unique_ptr<Stream> stream) noexcept {
+  if (!driver_is_alive()) return static_cast<void>(stream.release());
+  stream->messages_.forget();
+  catch_errors([&] { stream->synchronize(); });
+  Resources& resources = stream->resources_;
+  const std::lock_guard lock(resources.mutex);
+  resources.spare_streams.push_back(std::move(stream));
+}
+
+Place Stream::allocate(uint64_t bytes) {
+  if (allocated_bytes_ > kMostAllocatedBytes) finish();
+  Place place = take(resources_.tensors, bytes);
+  if (!is_idle()) allocated_bytes_ += bytes;
+  return place;
+}
+
+Place Stream::take(Heap& heap, uint64_t bytes) {
+  try {
+    return heap.allocate(bytes);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kMemory || bytes > heap.most_bytes()) throw;
+  }
+  finish();
+  release_unused();
+  return heap.allocate(bytes);
+}
+
+void Stream::start_launch() {
+  if (!messages_.has_room_for_fault()) finish();
+}
+
+void Stream::dispatch(const std::shared_ptr<Pipeline>& pipeline, uint32_t groups,
+                      std::span<const Range> ranges, std::span<const uint64_t> words, int threads) {
+  make_room();
+  if (!pipeline->is_built()) {
+    unbuilt_.push_back(pipeline);
+    threads_ = threads;
+  }
+  batch_.dispatch(pipeline, groups, ranges, words, context_.limits().uniform_alignment);
+}
+
+void Stream::upload(const Place& to, const std::byte* from, uint64_t bytes) {
+  if (resources_.tensors.is_mapped() && !is_busy_with({to, bytes, true})) {
+    std::memcpy(to.mapped(), from, bytes);
+    return;
+  }
+  for (uint64_t done = 0; done < bytes; done += kPieceBytes) {
+    const uint64_t size = std::min(kPieceBytes, bytes - done);
+    make_room();
+    if (staged_bytes_ >= kMostStagedBytes) finish();
+    const Place piece = take(resources_.exchange, size);
+    staged_bytes_ += size;
+    std::memcpy(piece.mapped(), from + done, size);
+    batch_.copy(to + done, piece, size);
+    if (done + size < bytes) flush();
+  }
+}
+
+void Stream::download(std::byte* to, const Place& from, uint64_t bytes) {
+  const Access access(from, bytes, false);
+  if (resources_.tensors.is_cached()) {
+    if (batch_.conflicts_with(access)) submit(batch_);
+    const auto last = std::find_if(flights_.rbegin(), flights_.rend(), [&](const Flight& flight) {
+      return flight.batch.conflicts_with(access);
+    });
+    if (last != flights_.rend()) wait(last->ticket);
+    // Nothing that talks to the host is left running.
+    if (messages_.has_listeners()) wait_for_flights();
+    std::memcpy(to, from.mapped(), bytes);
+    return;
+  }
+  const auto fetch = [&](uint64_t done) {
+    const uint64_t size = std::min(kPieceBytes, bytes - done);
+    Place piece = take(resources_.exchange, size);
+    // It goes ahead of the queued commands, unless it needs them.
+    Batch alone;
+    Batch& batch = batch_.conflicts_with(access) ? batch_ : alone;
+    batch.copy(piece, from + done, size);
+    return std::pair(std::move(piece), submit(batch));
+  };
+  auto next = fetch(0);
+  for (uint64_t done = 0; done < bytes; done += kPieceBytes) {
+    const auto [piece, ticket] = next;
+    if (done + kPieceBytes < bytes) next = fetch(done + kPieceBytes);
+    wait(ticket);
+    std::memcpy(to + done, piece.mapped(), std::min(kPieceBytes, bytes - done));
+  }
+}
+
+void Stream::copy(const Place& to, const Place& from, uint64_t bytes) {
+  const Access target(to, bytes, true), source(from, bytes, false);
+  if (target.address == source.address) return;
+  if (resources_.tensors.is_cached() && bytes <= kMostBytesByHost && !is_busy_with(target) &&
+      !is_busy_with(source)) {
+    std::memmove(to.mapped(), from.mapped(), bytes);
+    return;
+  }
+  make_room();
+  if (!target.conflicts_with(source)) return batch_.copy(to, from, bytes);
+  const Place between = allocate(bytes);
+  batch_.copy(between, from, bytes);
+  batch_.copy(to, between, bytes);
+}
+
+void Stream::fill(const Place& to, uint64_t bytes, std::byte value) {
+  if (resources_.tensors.is_mapped() && bytes <= kMostBytesByHost &&
+      !is_busy_with({to, bytes, true})) {
+    std::memset(to.mapped(), std::to_integer<int>(value), bytes);
+    return;
+  }
+  // Vulkan fills whole words alone.
+  const std::array<std::byte, 4> word = {value, value, value, value};
+  const uint64_t head = std::min(bytes, -to.offset % word.size());
+  const uint64_t tail = (bytes - head) % word.size(), middle = bytes - head - tail;
+  if (head > 0) upload(to, word.data(), head);
+  if (tail > 0) upload(to + head + middle, word.data(), tail);
+  make_room();
+  if (middle > 0) batch_.fill(to + head, middle, std::bit_cast<uint32_t>(word));
+}
+
+void Stream::flush() {
+  // A kernel that reports may wait for the host, so it starts only when the host attends to it.
+  if (batch_.size() > 0 && !messages_.has_listeners()) send();
+}
+
+void Stream::synchronize() {
+  try {
+    context_.require_working();
+    finish();
+  } catch (...) {
+    messages_.forget();
+    batch_ = {};
+    // A lost device touches nothing more.
+    if (context_.is_lost()) flights_.clear();
+    throw;
+  }
+  check_validation();
+  messages_.check_loops();
+}
+
+bool Stream::is_busy_with(const Access& access) const {
+  return batch_.conflicts_with(access) || std::ranges::any_of(flights_, [&](const Flight& flight) {
+           return flight.batch.conflicts_with(access);
+         });
+}
+
+void Stream::make_room() {
+  if (batch_.size() >= kMostInBatch) send();
+}
+
+void Stream::send() {
+  submit(batch_);
+  if (messages_.has_listeners()) return wait_for_flights();
+  if (flights_.size() > kMostFlights) wait(flights_.front().ticket);
+}
+
+Ticket Stream::submit(Batch& batch) {
+  // If this fails, the commands are dropped. They would fail again, and stop all later work.
+  Flight flight = {std::exchange(batch, {}), 0};
+  if (&batch == &batch_) build_all(std::exchange(unbuilt_, {}), threads_);
+  try {
+    flight.ticket = recordings_.submit(flight.batch, completed_);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kMemory) throw;
+    release_unused();
+    flight.ticket = recordings_.submit(flight.batch, completed_);
+  }
+  return flights_.emplace_back(std::move(flight)).ticket;
+}
+
+void Stream::release_unused() {
+  recordings_.keep(0, completed_);
+  for (Heap* heap : {&resources_.tensors, &resources_.exchange, &resources_.uniforms})
+    heap->release_unused();
+}
+
+void Stream::wait(Ticket ticket) {
+  std::optional<Clock::time_point> deadline;
+  for (microseconds slice = milliseconds(1); ticket > completed_;) {
+    if (context_.wait(ticket, slice)) break;
+    // Another thread may have given up on work that lies ahead of this.
+    context_.require_working();
+    slice = messages_.deliver() ? microseconds(0) : milliseconds(messages_.has_listeners() ? 1 : 50);
+    if (!messages_.poll()) continue;
+    if (!deadline) deadline = Clock::now() + kGrace;
+    if (Clock::now() < *deadline) continue;
+    context_.abandon(ticket);
+    fail(ErrorKind::kDevice, "a kernel did not end when it was told to stop");
+  }
+  completed_ = std::max(completed_, ticket);
+  while (!flights_.empty() && flights_.front().ticket <= completed_) flights_.pop_front();
+}
+
+void Stream::wait_for_flights() {
+  while (!flights_.empty()) wait(flights_.back().ticket);
+}
+
+void Stream::finish() {
+  if (batch_.size() > 0) submit(batch_);
+  wait_for_flights();
+  messages_.settle();
+  staged_bytes_ = allocated_bytes_ = 0;
+}
+
+}  // namespace plait::vulkan
