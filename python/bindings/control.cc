@@ -1,6 +1,8 @@
 // Control flow and ordering. python/plait/_control.py has sorted out the arguments by now.
 #include "plait/ops/control.h"
 
+#include <nanobind/stl/string.h>
+
 #include <algorithm>
 #include <memory>
 #include <forward_list>

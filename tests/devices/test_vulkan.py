@@ -128,6 +128,20 @@ def test_raises_a_fault_from_the_first_of_many_launches(vulkan_device):
     assert session.run({"x": floats(4) + 1, "i": np.array([3], np.int32)})["y"] == 1503
 
 
+@pytest.mark.parametrize("device", ["vulkan", "vulkan:minimal"])
+def test_loads_nothing_at_a_wild_index_that_all_threads_share(device):
+    @ti.kernel
+    def peek(x: ti.types.ndarray(), at: ti.types.ndarray()):
+        for i in x:
+            if at[0] < x.shape[0]:
+                x[i] = x[at[0]]
+
+    ir = build(peek, x=(["n"], np.float32), at=((1,), np.int32))
+    x = floats(20_000)
+    plait.Session(ir, device).run({"x": x, "at": np.array([2**31 - 1], np.int32)})
+    assert_same(x, floats(20_000))
+
+
 def test_threads_share_a_session(vulkan_device):
     session = doubling(vulkan_device)
     with ThreadPoolExecutor(4) as pool:
@@ -220,7 +234,7 @@ def test_validation_catches_a_missing_barrier_and_fails_the_process():
 
 @in_own_process()
 def test_survives_running_out_of_memory():
-    session = doubling()
+    session, in_first_block = doubling(), plait.tensor(floats(3), device="vulkan")
     check_doubles(session)
     mock["budget"] = mock["allocated"] + 100 * MIB
     large = np.zeros(70 * MIB, np.uint8)
@@ -240,6 +254,7 @@ def test_survives_running_out_of_memory():
         mock[f"fail {function}"] = 0
     check_doubles(session, 77)
     softmaxes()[1]()
+    assert_same(in_first_block, floats(3))
 
 
 @in_own_process()
@@ -292,7 +307,7 @@ def test_chooses_among_devices():
         doubling("vulkan:2")
     mock["version"] = 1 << 22 | 1 << 12
     with pytest.raises(plait.Error, match="unusable, since it is older than Vulkan 1.2"):
-        doubling()
+        doubling("vulkan:gpu")
 
 
 @in_own_process()
@@ -304,7 +319,8 @@ def test_works_within_a_plainer_device():
         plait.tensor(np.zeros(2049 * MIB, np.uint8), device="vulkan")
 
 
-@in_own_process()
+# In a child, the layer's own exit handler waits for its threads.
+@in_own_process(PLAIT_VULKAN_VALIDATE="0")
 def test_is_refused_in_a_forked_child():
     session, tensor = doubling(), plait.tensor(floats(3), device="vulkan")
     check_doubles(session)

@@ -164,7 +164,7 @@ def test_a_session_takes_and_fills_tensors_anywhere(device, home):
 @pytest.mark.parametrize("home", ["cpu", "vulkan"])
 def test_inputs_that_overlap(home):
     def shift(a, b):
-        kept = plait.variable(floats(2), "kept")
+        kept = plait.variable(floats(2), name="kept")
         ops.add_(ops.concat_([a, kept]), 10)
         return b + 1
 
@@ -178,7 +178,7 @@ def test_inputs_that_overlap(home):
 def test_variables(vulkan_device, tmp_path):
     def step():
         first = plait.tensor(floats(3), device=vulkan_device)
-        rate, total = plait.variable(first, "rate"), plait.variable(first, "total")
+        rate, total = plait.variable(first, name="rate"), plait.variable(first, name="total")
         return ops.add_(total, rate) + plait.constant(first)
 
     session = plait.Session(build(step), vulkan_device)

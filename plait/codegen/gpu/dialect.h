@@ -71,7 +71,7 @@ class Dialect {
 std::vector<Binding> bindings_of(const loops::Kernel& legal);
 
 // The statements of a legal kernel. `shader` has its bindings, and gains its parameters.
-std::string write_statements(const loops::Kernel& legal, std::span<const int64_t> sizes,
+std::string write_statements(const loops::Kernel& legal, const ShaderOptions& options,
                              Dialect& dialect, Shader& shader);
 
 }  // namespace plait::codegen::gpu

@@ -29,9 +29,9 @@ void Lines::open(std::string_view head) {
   ++depth_;
 }
 
-void Lines::close() {
+void Lines::close(std::string_view tail) {
   --depth_;
-  add("}");
+  add(cat('}', tail));
 }
 
 IndexWriter::IndexWriter(const loops::Kernel& kernel, std::span<const int64_t> sizes,

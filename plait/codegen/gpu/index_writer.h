@@ -21,7 +21,7 @@ class Lines {
  public:
   void add(std::string_view line);
   void open(std::string_view head);
-  void close();
+  void close(std::string_view tail = "");
   std::string new_name(char prefix) { return prefix + std::to_string(names_++); }
   const std::string& text() const { return text_; }
 

@@ -151,7 +151,7 @@ Methods order_scatter(const Job& job) {
 
   Methods methods = SortedScatter(Frame(job, root), domain).methods();
   // Else a thread goes along the ordered axes, for each index of the others.
-  Ints order(domain.extents.size());
+  Ints order = Ints::filled(domain.extents.size(), 0);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_partition(
       order, [&](int64_t axis) { return std::ranges::count(domain.ordered_axes, axis) == 0; });

@@ -69,6 +69,9 @@ struct ShaderOptions {
   // wherever that is then safe, so few sizes give another source.
   std::span<const int64_t> sizes;
   bool aligned = false;  // Every buffer starts at a multiple of 16 bytes.
+  // The driver goes through short branches that no thread takes, and through a loop once more after
+  // its last turn. It makes their loads, unchecked, so those have to stay within their buffers.
+  bool loads_when_idle = false;
 };
 
 }  // namespace plait::codegen::gpu

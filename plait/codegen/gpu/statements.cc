@@ -1,6 +1,7 @@
 // Writes a legal kernel's instructions, one to one.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "plait/codegen/gpu/dialect.h"
 #include "plait/codegen/gpu/index_writer.h"
@@ -45,11 +46,14 @@ const char* operator_for(ScalarOp op, bool of_bools) {
 
 class Writer {
  public:
-  Writer(const loops::Kernel& kernel, std::span<const int64_t> sizes, Dialect& dialect,
+  Writer(const loops::Kernel& kernel, const ShaderOptions& options, Dialect& dialect,
          Shader& shader)
       : kernel_(kernel),
         dialect_(dialect),
-        indices_(kernel, sizes, dialect, shader, lines_),
+        loads_when_idle_(options.loads_when_idle),
+        returns_(any_within(kernel.body, [](const Instruction& one) { return one.opcode == Opcode::kReturn; })),
+        may_be_idle_(returns_),
+        indices_(kernel, options.sizes, dialect, shader, lines_),
         texts_(kernel.register_count),
         dims_(kernel.register_count) {}
 
@@ -91,13 +95,16 @@ class Writer {
     return texts_[result.id] = std::move(name);
   }
 
-  void write_body(const std::string& head, const Instruction& owner, const Integer& variable = {}) {
+  void write_body(const std::string& head, const Instruction& owner, const Integer& variable = {},
+                  std::string_view tail = "") {
+    const bool outer = std::exchange(may_be_idle_, returns_ || owner.opcode == Opcode::kWhile || !has_loop(owner));
     lines_.open(head);
     indices_.enter();
     indices_.define(owner.variable, variable);
     for (const Instruction& instruction : owner.body) write(instruction);
     indices_.leave();
-    lines_.close();
+    lines_.close(tail);
+    may_be_idle_ = outer;
   }
 
   void write(const Instruction& instruction) {
@@ -181,9 +188,29 @@ class Writer {
     const std::string end = indices_.write(loop.end, wide).text;
     const std::string counter = lines_.new_name('i');
     const std::string flag = loop.operands.empty() ? "" : text(loop.operands[0]) + " && ";
-    write_body(cat("for (", indices_.type(wide), ' ', counter, " = ", begin, "; ", flag, counter,
-                   " < ", end, "; ", counter, " += ", indices_.write(loop.step, wide).text, ')'),
-               loop, {counter, wide});
+    const std::string start = cat(indices_.type(wide), ' ', counter, " = ", begin, ';');
+    const std::string test = cat(flag, counter, " < ", end);
+    const std::string step = cat(counter, " += ", indices_.write(loop.step, wide).text);
+    if (!loads_when_idle_) return write_body(cat("for (", start, ' ', test, "; ", step, ')'), loop, {counter, wide});
+    lines_.add(start);
+    write_body(cat("if (", test, ") do"), loop, {counter, wide}, cat(" while ((", step, ", ", test, "));"));
+  }
+
+  // The nearest to `place` that lies within its buffer.
+  std::string confine(const Place& place) {
+    const loops::Buffer& view = kernel_.buffers[place.buffer];
+    const loops::Buffer& whole = view.view_of < 0 ? view : kernel_.buffers[view.view_of];
+    // Narrow elements may start within a word, and so end in one more.
+    const int lead = whole.dtype.bytes() < view.dtype.bytes() ? 4 - whole.dtype.bytes() : 0;
+    const Dim last = max(whole.elements * whole.dtype.bytes() + lead - 1, 0) / (view.dtype.bytes() * place.lanes);
+    const bool wide = place.wide || indices_.is_wide(last);
+    const DType dtype = wide ? DType::kInt64 : DType::kInt32;
+    const auto as_unsigned = [&](const Integer& value) {
+      return dialect_.convert(indices_.as(value, wide), dtype, dtype.code());
+    };
+    const std::string least = cat(dialect_.function(ScalarOp::kMin, dtype.code()), '(', as_unsigned({place.index, place.wide}), ", ",
+                                  as_unsigned(indices_.write(last, wide)), ')');
+    return indices_.as(indices_.name(dialect_.convert(least, dtype.code(), dtype), wide), place.wide);
   }
 
   void write_access(const Instruction& access) {
@@ -192,7 +219,10 @@ class Writer {
     const Range elements = indices_.ranges().of(kernel_.buffers[access.buffer].elements);
     const Dim index = access.index / value.lanes;
     const bool wide = !elements.fits(31) && !indices_.ranges().of(index).fits(31);
-    const Place place{access.buffer, indices_.write(index, wide).text, wide, value.lanes};
+    Place place{access.buffer, indices_.write(index, wide).text, wide, value.lanes};
+    if (loads_when_idle_ && may_be_idle_ && access.opcode == Opcode::kLoad &&
+        is_given(kernel_.buffers[access.buffer]))
+      place.index = confine(place);
     if (value.matrix != Matrix::kNone) {
       const std::string matrix = is_write(access) ? text(value) : declare(value);
       lines_.add(dialect_.move_matrix(is_write(access), matrix, place, access.step));
@@ -253,6 +283,9 @@ class Writer {
 
   const loops::Kernel& kernel_;
   Dialect& dialect_;
+  bool loads_when_idle_;
+  bool returns_;
+  bool may_be_idle_;  // Whether such a driver may come to the present block with no thread.
   Lines lines_;
   IndexWriter indices_;
   std::vector<std::string> texts_;   // By register: a name, or what binds as tightly.
@@ -285,9 +318,9 @@ std::vector<Binding> bindings_of(const loops::Kernel& legal) {
   return bindings;
 }
 
-std::string write_statements(const loops::Kernel& legal, std::span<const int64_t> sizes,
+std::string write_statements(const loops::Kernel& legal, const ShaderOptions& options,
                              Dialect& dialect, Shader& shader) {
-  return Writer(legal, sizes, dialect, shader).run();
+  return Writer(legal, options, dialect, shader).run();
 }
 
 }  // namespace plait::codegen::gpu

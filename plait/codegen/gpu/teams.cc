@@ -21,8 +21,8 @@ using loops::Opcode;
 using loops::Register;
 using Role = loops::Buffer::Role;
 
-// A thread's own sum has at most about this many terms, so that its error stays small.
-constexpr int64_t kMostTerms = 8192;
+// A thread's own sum has at most about as many blocks as a block has terms.
+constexpr int64_t kTermsInBlock = 64, kMostTerms = kTermsInBlock * kTermsInBlock;
 constexpr int64_t kMostParts = 4096;
 
 // What a row does, as far as teams care.
@@ -193,6 +193,28 @@ class Team {
             .index = size_ > 1 ? row_ * parts_here_ + part : part * count_ + row_};
   }
 
+  // This thread's share of the turns. It adds floats in blocks, so that their error stays small.
+  void take_turns(const Dim& begin, const Dim& end, const Dim& extent,
+                  std::vector<std::pair<Register, loops::ScalarOp>> totals,
+                  const std::function<void(const Dim&)>& turn) {
+    GroupEmitter& out = *out_;
+    std::erase_if(totals, [](const auto& total) {
+      return total.second != loops::ScalarOp::kAdd || !total.first.dtype.is_float();
+    });
+    const int64_t block = kTermsInBlock * size_;
+    if (totals.empty() || provably_at_most(extent, 4 * block))
+      return out.loop(begin + member_, end, extent, size_, turn);
+    out.loop(begin, end, extent, block, [&](const Dim& first) {
+      std::vector<Register> earlier;
+      for (const auto& total : totals) {
+        earlier.push_back(out.read(total.first));
+        out.assign(total.first, identity(total));
+      }
+      out.loop(first + member_, min(first + block, end), extent, size_, turn);
+      for (size_t i = 0; i < totals.size(); ++i) out.accumulate(totals[i].second, totals[i].first, earlier[i]);
+    });
+  }
+
   void share(size_t position) {
     GroupEmitter& out = *out_;
     const auto& [nest, totals] = survey_.loops[position].value();
@@ -204,8 +226,8 @@ class Team {
     const Dim turns = nest.emit_turns(out);
     // Each part starts on a whole round of the team.
     const Dim each = is_split_ ? ceil_div(turns, parts_here_ * size_) * size_ : turns;
-    out.loop(part_ * each + member_, is_split_ ? min(turns, (part_ + 1) * each) : turns, turns, size_,
-             [&](const Dim& turn) { nest.emit_turn(out, turn); });
+    take_turns(part_ * each, is_split_ ? min(turns, (part_ + 1) * each) : turns, turns, totals,
+               [&](const Dim& turn) { nest.emit_turn(out, turn); });
     for (size_t i = 0; i < totals.size(); ++i) {
       const auto& [local, op] = totals[i];
       const Register sum = size_ > 1 ? out.reduce_group(op, out.read(local)) : out.read(local);
@@ -224,7 +246,7 @@ class Team {
     for (const auto& total : survey_.loops[position].value().totals) {
       const auto& [local, op] = total;
       const Register own = out.local(identity(total));
-      out.loop(member_, parts_here_, parts_here_, size_, [&](const Dim& part) {
+      take_turns(0, parts_here_, parts_here_, {{own, op}}, [&](const Dim& part) {
         const Register word = out.emit(access_of_totals(position, local, part, false));
         out.accumulate(op, own, from_word(out, word, local.dtype));
       });

@@ -113,7 +113,11 @@ class Glsl final : public codegen::gpu::Dialect {
 
   std::string convert(const std::string& value, DType from, DType to) override {
     if (from == DType::kFloat16) return cat("unpackHalf2x16(", value, ").x");
-    return cat(type(to), '(', value, ')');
+    const std::string converted = cat(type(to), '(', value, ')');
+    if (to != DType::kFloat32 || from.bits() != 64) return converted;
+    // `precise` does not keep a driver from dropping a rounding that is followed by a widening. A zero
+    // that it cannot see does.
+    return cat("uintBitsToFloat(floatBitsToUint(", converted, ") | uint(", word(Shader::kFirstGroup), " >> 63))");
   }
 
   std::string reinterpret(const std::string& value, DType from, DType to) override {
@@ -316,7 +320,7 @@ Shader write_glsl(const loops::Kernel& kernel, const codegen::gpu::ShaderOptions
   const loops::Kernel legal = codegen::gpu::legalize(kernel, options);
   Shader shader{.bindings = codegen::gpu::bindings_of(legal)};
   Glsl dialect(legal, glsl, shader);
-  shader.source = dialect.source(write_statements(legal, options.sizes, dialect, shader));
+  shader.source = dialect.source(write_statements(legal, options, dialect, shader));
   return shader;
 }
 

@@ -14,8 +14,9 @@
 namespace plait::vulkan {
 namespace {
 
-// No pointer is as high, so the host cannot read the device's memory by mistake.
-constexpr uint64_t kFirstAddress = uint64_t{1} << 60;
+// No pointer is as high, so the host cannot read the device's memory by mistake. Yet alias analysis
+// can count its bits.
+constexpr uint64_t kFirstAddress = uint64_t{1} << 49;
 constexpr uint64_t kBlockAlignment = 64 << 10;
 constexpr uint64_t kMostUnusedBytes = uint64_t{1} << 30;
 

@@ -79,7 +79,7 @@ std::shared_ptr<const Program> Shaders::get(std::span<const int64_t> sizes, bool
   GlslOptions options = adapter.glsl;
   options.by_address = by_address;
   const auto program = std::make_shared<Program>(
-      write_glsl(*kernel_, {.features = features_, .sizes = sizes, .aligned = aligned}, options), by_address);
+      write_glsl(*kernel_, {.features = features_, .sizes = sizes, .aligned = aligned, .loads_when_idle = by_address && adapter.is_llvmpipe}, options), by_address);
   Shader& shader = program->shader;
   if (dumps_kernels()) {
     dump_kernel(shader.source, ".loops", loops::to_text(*kernel_));

@@ -79,7 +79,7 @@ def test_a_constant_is_in_each_memory_that_reads_it():
 
 def test_a_variable_stays_on_its_device_and_takes_a_row_from_the_host():
     def program(x):
-        cache = plait.variable(np.zeros((64, N), np.float32), "cache")
+        cache = plait.variable(np.zeros((64, N), np.float32), name="cache")
         with on_device("cpu"):
             row = x + 1
         with on_device("vulkan"):
@@ -97,7 +97,7 @@ def test_a_variable_stays_on_its_device_and_takes_a_row_from_the_host():
 @pytest.mark.parametrize("debug_memory", [False, True])
 def test_consecutive_writes_on_one_device_make_no_round_trip(debug_memory):
     def program(x):
-        state = plait.variable(np.zeros(N, np.float32), "state")
+        state = plait.variable(np.zeros(N, np.float32), name="state")
         for i, device in enumerate(["cpu", "cpu", "vulkan", "vulkan"]):
             with on_device(device):
                 state[i : i + 2] += 10**i
@@ -110,7 +110,7 @@ def test_consecutive_writes_on_one_device_make_no_round_trip(debug_memory):
 
 def test_what_a_write_replaces_whole_is_not_moved():
     def program(x):
-        state = plait.variable(np.zeros(N, np.float32), "state")
+        state = plait.variable(np.zeros(N, np.float32), name="state")
         with on_device("cpu"):
             ops.copy_(state, x + 1)
         with on_device("vulkan"):
@@ -176,7 +176,7 @@ def test_a_split_model_matches_an_unsplit_one():
             for device, weights in zip(devices, filters, strict=True):
                 with on_device(device):
                     x = ops.relu(ops.conv(x, weights, padding=1)) + x
-            return ops.softmax(ops.mean(x, axis=(2, 3)) @ plait.variable(head, "head"))
+            return ops.softmax(ops.mean(x, axis=(2, 3)) @ plait.variable(head, name="head"))
 
         return build(program, x=(("n", 8, 6, 6), "float32"))
 
