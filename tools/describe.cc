@@ -130,7 +130,9 @@ Json step_json(const Explanation::Step& step) {
                            {"origins", strings(step.origins)},
                            {"live_bytes", or_null(step.live_bytes)}};
   if (step.transfer) {
-    members.insert(members.end(), {{"from", step.transfer->from}, {"to", step.transfer->to}, {"bytes", or_null(step.transfer->bytes)}});
+    members.insert(members.end(), {{"from", step.transfer->from},
+                                   {"to", step.transfer->to},
+                                   {"bytes", or_null(step.transfer->bytes)}});
     return Json::object(members);
   }
   if (step.bodies.empty()) {
@@ -138,7 +140,7 @@ Json step_json(const Explanation::Step& step) {
                                    {"placed_because", or_null(step.placed_because)},
                                    {"method", step.method},
                                    {"gpu_method", or_null(step.gpu_method)},
-{"chosen_because", or_null(step.chosen_because)},
+                                   {"chosen_because", or_null(step.chosen_because)},
                                    {"ops", strings(step.ops)},
                                    {"part_of", strings(step.part_of)},
                                    {"code", strings(step.code)},

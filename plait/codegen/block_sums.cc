@@ -67,7 +67,8 @@ void sum_in_blocks(Instruction loop, Register total, loops::BlockEmitter& out) {
 }
 
 // The same for bounds from data. Most segments are one block, and those never touch the wide total.
-void sum_segment_in_blocks(Instruction loop, Register several, DType wide_dtype, loops::BlockEmitter& out) {
+void sum_segment_in_blocks(Instruction loop, Register several, DType wide_dtype,
+                           loops::BlockEmitter& out) {
   const Register total = loop.body.back().operands[0];
   const Register wide = out.local(out.constant(0, wide_dtype));
 
@@ -96,7 +97,8 @@ void sum_segment_in_blocks(Instruction loop, Register several, DType wide_dtype,
 
 // A sum of single elements is so quick that even one block's bookkeeping shows, so it has a loop of
 // its own for that case.
-void sum_segment(Instruction loop, bool single_elements, DType wide_dtype, loops::BlockEmitter& out) {
+void sum_segment(Instruction loop, bool single_elements, DType wide_dtype,
+                 loops::BlockEmitter& out) {
   const Register several =
       out.apply(loops::ScalarOp::kLess, {out.index(kSumBlock), out.index(loop.end - loop.begin)});
   if (!single_elements) return sum_segment_in_blocks(std::move(loop), several, wide_dtype, out);

@@ -88,7 +88,8 @@ void read_through_output(loops::Kernel& kernel, int input) {
   redirect(kernel.body, input, output);
   for (loops::Method& method : kernel.methods) {
     for (auto& [dispatched, positions, sizes] : method.dispatches) {
-      const auto from = std::ranges::find(positions, input), to = std::ranges::find(positions, output);
+      const auto from = std::ranges::find(positions, input),
+                 to = std::ranges::find(positions, output);
       if (from == positions.end() || to == positions.end()) continue;
       auto changed = std::make_shared<loops::Kernel>(*dispatched);
       redirect(changed->body, from - positions.begin(), to - positions.begin());

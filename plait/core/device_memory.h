@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "plait/core/storage.h"
@@ -22,6 +21,7 @@ class DeviceMemory {
   static const DeviceMemory* of(const std::string& device);
   // What `Storage::device` calls the memory of `device`.
   static const std::string& name_for(const std::string& device);
+  static const std::string& host_name();
   static void install(Finder finder);
 
   virtual ~DeviceMemory() = default;
@@ -39,41 +39,6 @@ class DeviceMemory {
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) const = 0;
   virtual void clear(std::byte* to, size_t bytes) const = 0;
   virtual void wait() const = 0;
-};
-
-// Reserved storage on a device, which cannot commit memory page by page. It commits its first bytes
-// instead, and the rest are zeros. Those bytes move as they grow, so `data()` is only a number from
-// which tensors count their offsets.
-class DeviceReservation : public Storage {
- public:
-  // Null for any other storage.
-  static DeviceReservation* of(Storage& storage) {
-    return storage.is_reserved() && !storage.is_on_host()
-               ? static_cast<DeviceReservation*>(&storage)
-               : nullptr;
-  }
-
-  DeviceReservation(const DeviceMemory& memory, size_t bytes);
-
-  const DeviceMemory& memory() const { return memory_; }
-  // Held for all that follows, and while anything uses what is committed.
-  std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
-
-  const std::shared_ptr<Storage>& committed() const { return committed_; }
-  // What is committed if it has that many bytes, and else a longer copy, which `commit` takes.
-  std::shared_ptr<Storage> extended(size_t bytes) const;
-  void commit(std::shared_ptr<Storage> first) { committed_ = std::move(first); }
-
-  // Of a pool and those that grow along with it, the bytes of a row in all, and in the widest.
-  struct Weight {
-    int64_t total = 0, widest = 0;
-  };
-  Weight weight;
-
- private:
-  const DeviceMemory& memory_;
-  std::recursive_mutex mutex_;
-  std::shared_ptr<Storage> committed_;
 };
 
 }  // namespace plait

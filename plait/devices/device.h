@@ -38,8 +38,8 @@ struct DeviceInfo {
   int64_t most_allocation_bytes = INT64_MAX;
   // A plugin sets this if the variant is only another name for that one.
   std::optional<std::string> same_as{};
-  // The host sets this: where the device's buffers lie, as `Storage::device` names it. That is "cpu"
-  // for host memory, and else the device's own name.
+  // The host sets this: where the device's buffers lie, as `Storage::device` names it. That is
+  // "cpu" for host memory, and else the device's own name.
   std::string memory = "cpu";
 };
 

@@ -28,8 +28,8 @@ std::string cache_entry_name(std::string_view key);
 
 // The GNU build ID, in hexadecimal, of the loaded library that holds `address`; or "" without one.
 std::string build_id(const void* address);
-// Names the code that translates kernels: libplait.so, and the plugin that holds `address`. Empty if
-// either has no ID.
+// Names the code that translates kernels: libplait.so, and the plugin that holds `address`. Empty
+// if either has no ID.
 std::string plugin_build(const void* address);
 
 // Whether PLAIT_DUMP_KERNELS names a folder.

@@ -23,9 +23,7 @@ std::vector<Tensor> run_at_once(const OpDef& op, const std::vector<Tensor>& oper
     return {view_at_once(op, operands, infer(op, types, std::move(attributes)))};
   }
   // The executor infers, and only when it meets a new kind of call.
-  const std::string* pin = OnDevice::current();
-  return Executor::installed().run(op, operands, attributes,
-                                   pin != nullptr ? *pin : device_of(op, operands));
+  return Executor::installed().run(op, operands, attributes, device_of(op, operands));
 }
 
 }  // namespace plait

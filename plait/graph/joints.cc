@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "plait/core/codes.h"
-#include "plait/core/device_memory.h"
+#include "plait/core/device_reservation.h"
 #include "plait/core/error.h"
 #include "plait/graph/layout.h"
 #include "plait/graph/transfers.h"
@@ -150,8 +150,8 @@ void transfer(TensorData joined, TensorData plain, bool into_joined) {
   if (DeviceReservation::of(*joined.storage) != nullptr)
     fail(ErrorKind::kUnsupported, "on a device, a view of a sparse field's tensor needs strides");
   const bool on_host = is_on_host(joined) && is_on_host(plain);
-  if (!on_host && (is_on_host(plain) || !joined.storage->is_beside(*plain.storage) ||
-                   !fills_words(plain)))
+  if (!on_host &&
+      (is_on_host(plain) || !joined.storage->is_beside(*plain.storage) || !fills_words(plain)))
     return transfer_staged(joined, plain, into_joined);
   // Where both are row-major, a reshape between them changes nothing.
   while (joined.joint != nullptr && joined.layout.is_row_major() && plain.layout.is_row_major() &&

@@ -2,18 +2,17 @@
 //
 // A pool has a row for every slot that there can be, and the slots in use are the first. Code asks
 // how many rows it has been given (`lang::Array::is_pool`), and fails if it needs another. So a run
-// gives it only the first rows, and the next run more if half of those are in use. Pools with as
-// many rows in all are taken to be of one level, and get the same number.
+// gives it only the first rows, and the next run more if half of those are in use. The pools of a
+// level get the same number. Where nothing tells their level, those with as many rows in all do.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <span>
 #include <vector>
 
-#include "plait/core/device_memory.h"
-#include "plait/graph/graph.h"
+#include "plait/core/device_reservation.h"
+#include "plait/graph/tensor.h"
 
 namespace plait {
 
@@ -44,24 +43,12 @@ class PoolRows {
   static bool grow_if_crowded(Level& level);
 
   std::vector<Tensor> pools_;
-  std::vector<std::unique_lock<std::recursive_mutex>> locks_;
+  std::vector<DeviceReservation::Lock> locks_;
   std::vector<Level> levels_;
+  std::vector<size_t> level_of_;  // By pool.
 };
 
 // Calls `run`, and again for as long as it exhausts a pool that then grows.
 void repeat_while_pools_grow(const std::function<void()>& run);
-
-enum class PoolUse : uint8_t {
-  kNone,   // Nothing uses the value at all.
-  kPool,   // Only kernels do, as a pool.
-  kOther,
-};
-
-// By the id of each input and variable.
-std::vector<PoolUse> pool_uses(const Graph& graph);
-// A copy whose inputs have these types and whose variables this data. Only those that are pools or
-// unused may differ in type.
-GraphPtr with_ports(const Graph& graph, std::span<const TensorType> inputs,
-                    std::span<const Tensor> variables);
 
 }  // namespace plait

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
-#include "plait/core/device_memory.h"
+#include "plait/core/device_reservation.h"
 #include "plait/core/error.h"
 #include "plait/core/reservation.h"
 #include "plait/graph/text_literals.h"

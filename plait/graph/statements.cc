@@ -66,6 +66,15 @@ std::vector<const Graph*> with_subgraphs(const Graph& graph) {
   return graphs;
 }
 
+void add_pinned_devices(const Graph& graph, std::vector<std::string>& devices) {
+  for (const Graph* part : with_subgraphs(graph)) {
+    for (const Node& node : part->nodes()) {
+      if (!node.device.empty() && std::ranges::count(devices, node.device) == 0)
+        devices.push_back(node.device);
+    }
+  }
+}
+
 Codes codes_of(const Graph& graph) {
   Codes codes;
   std::unordered_map<std::string, size_t> by_text;

@@ -23,6 +23,8 @@ std::vector<Statement> statements(const Graph& graph);
 std::vector<const Graph*> subgraphs_of(const Graph& graph);
 // Those, and then the graph itself.
 std::vector<const Graph*> with_subgraphs(const Graph& graph);
+// Appends the devices that nodes are pinned to, at any depth, unless they are there.
+void add_pinned_devices(const Graph& graph, std::vector<std::string>& devices);
 
 // The kernels' code within `graph` at any depth. Equal code is one entry, even if it is held twice,
 // as by a graph that was built from two loads of a file.

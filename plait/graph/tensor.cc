@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "plait/core/codes.h"
-#include "plait/core/device_memory.h"
+#include "plait/core/device_reservation.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/inference.h"
 #include "plait/graph/layout.h"

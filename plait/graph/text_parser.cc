@@ -148,7 +148,8 @@ class Parser {
     if (const Token word = lexer_.peek(); lexer_.accept("on_device")) {
       lexer_.expect("=", "and a device after on_device");
       provenance.device = lexer_.name("a device in quotes");
-      if (provenance.device.empty()) lexer_.fail(word, ErrorKind::kValue, "the device's name is empty");
+      if (provenance.device.empty())
+        lexer_.fail(word, ErrorKind::kValue, "the device's name is empty");
     }
     provenance.origin = lexer_.accept("@") ? lexer_.name("an origin in quotes") : line_of(start);
     return provenance;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "plait/core/codes.h"
-#include "plait/core/device_memory.h"
+#include "plait/core/device_reservation.h"
 #include "plait/core/error.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/op.h"
@@ -81,11 +81,6 @@ void download(const Tensor& from, const Tensor& to) {
   copy_elements(mirror, to.held());
 }
 
-// All of a `DeviceReservation`, or null.
-DeviceReservation* reservation_of(const Tensor& tensor) {
-  return is_reserved(tensor) ? DeviceReservation::of(*tensor.storage()) : nullptr;
-}
-
 // Both are contiguous, and either reserved or on the host. It commits no more than is in use.
 void copy_in_use(const Tensor& from, const Tensor& to) {
   const std::vector<ByteSpan> spans = spans_in_use(from);
@@ -107,25 +102,24 @@ void copy_in_use(const Tensor& from, const Tensor& to) {
   }
 }
 
-std::unique_lock<std::recursive_mutex> lock_of(Storage& storage) {
-  DeviceReservation* reservation = DeviceReservation::of(storage);
-  return reservation != nullptr ? reservation->lock() : std::unique_lock<std::recursive_mutex>();
-}
-
 }  // namespace
 
+DeviceReservation* reservation_of(const Tensor& tensor) {
+  return is_reserved(tensor) ? DeviceReservation::of(*tensor.storage()) : nullptr;
+}
+
 const std::string& device_of(const OpDef& op, std::span<const Tensor> operands) {
-  static const std::string& host = *new std::string("cpu");
+  if (const std::string* pin = OnDevice::current()) return *pin;
   const std::string* found = nullptr;
   for (const Tensor& tensor : operands) {
     if (tensor.is_on_host()) continue;
     if (found != nullptr && *found != tensor.device()) {
-      fail(ErrorKind::kValue, op.function_name(), ": the operands lie on two devices, ", *found, " and ",
-           tensor.device(), "; move one with `to`");
+      fail(ErrorKind::kValue, op.function_name(), ": the operands lie on two devices, ", *found,
+           " and ", tensor.device(), "; move one with `to`");
     }
     found = &tensor.device();
   }
-  return found != nullptr ? *found : host;
+  return found != nullptr ? *found : DeviceMemory::host_name();
 }
 
 Tensor committed(const Tensor& tensor) {
@@ -153,8 +147,7 @@ std::vector<ByteSpan> spans_in_use(const Tensor& whole) {
 void copy_across(const TensorData& from_data, const TensorData& to_data) {
   if (to_data.type.shape.numel() == 0) return;
   Tensor from = tensor_of(from_data), to = tensor_of(to_data);
-  const auto [first, second] = std::minmax({from.storage().get(), to.storage().get()});
-  const auto first_lock = lock_of(*first), second_lock = lock_of(*second);
+  const auto locks = DeviceReservation::lock_all({from.storage().get(), to.storage().get()});
   if (reservation_of(to) != nullptr)
     return copy_in_use(is_reserved(from) ? from : from.to("cpu").contiguous(), to);
   if (reservation_of(from) != nullptr) {
@@ -185,7 +178,9 @@ void copy_by_list(const TensorData& joined, const TensorData& plain, bool into_j
   }
 
   const DType dtype = joined.type.dtype;
-  const auto elements_in = [&](int64_t bytes) { return bytes / dtype.word_bytes() * dtype.per_word(); };
+  const auto elements_in = [&](int64_t bytes) {
+    return bytes / dtype.word_bytes() * dtype.per_word();
+  };
   const int64_t count = joined.type.shape.numel().value();
   for (int64_t i = 0; i < count; ++i) {
     const Cell cell = cell_of(joined, i);

@@ -11,6 +11,7 @@
 
 namespace plait {
 
+class DeviceReservation;
 class OpDef;
 
 // One with no storage stands for some host memory.
@@ -18,8 +19,12 @@ inline bool is_on_host(const TensorData& data) {
   return data.storage == nullptr || data.storage->is_on_host();
 }
 
-// The one device that holds any of `operands`, or else "cpu". Throws if two do.
+// Where an op runs at once: on the device that is pinned, or else on the one that holds any of
+// `operands`, or else on "cpu". Throws if two do.
 const std::string& device_of(const OpDef& op, std::span<const Tensor> operands);
+
+// The one that `tensor` is all of, or null.
+DeviceReservation* reservation_of(const Tensor& tensor);
 
 // The same elements where a kernel can reach them. That is `tensor` itself, but for one on a
 // `DeviceReservation`, which this commits as far as its last element.

@@ -97,10 +97,12 @@ Tensor ones(const Shape& shape, DType dtype) { return filled("ones", shape, 1, d
 
 Tensor full_like(const Operand& x, const Operand& value, std::optional<DType> dtype) {
   const CallSite site(x);
-  const Tensor filled = full(x.shape(), value, dtype.value_or(x.dtype()));
-  const Tensor* model = x.if_tensor();
-  return filled.has_data() && model != nullptr && model->has_data() ? filled.to(model->device())
-                                                                    : filled;
+  std::optional<OnDevice> beside;
+  if (const Tensor* model = x.if_tensor(); GraphScope::current() == nullptr &&
+                                           OnDevice::current() == nullptr && model != nullptr &&
+                                           model->has_data() && !model->is_on_host())
+    beside.emplace(model->device());
+  return full(x.shape(), value, dtype.value_or(x.dtype()));
 }
 
 Tensor zeros_like(const Operand& x, std::optional<DType> dtype) { return full_like(x, 0, dtype); }

@@ -35,7 +35,9 @@ void for_each_neighbours(const Plan& plan, const std::function<int64_t(int)>& he
 
   // Two that were neighbours of a third stay in order when it goes, so only arrivals matter.
   using Place = std::pair<int, int64_t>;
-  const auto place_of = [&](int buffer) { return Place(plan.buffers[buffer].memory, height(buffer)); };
+  const auto place_of = [&](int buffer) {
+    return Place(plan.buffers[buffer].memory, height(buffer));
+  };
   std::set<std::pair<Place, int>> live;
   std::vector<decltype(live)::iterator> arrivals;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
@@ -105,9 +107,9 @@ void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& 
       plan,
       [&](int buffer) {
         const int64_t offset = arena.offsets[buffer];
-        PLAIT_CHECK(
-            offset >= 0 && offset % kAlignment == 0 && bytes[buffer] <= arena.height(plan.buffers[buffer].memory) - offset,
-            "buffer ", buffer, " is misaligned or outside the arena");
+        PLAIT_CHECK(offset >= 0 && offset % kAlignment == 0 &&
+                        bytes[buffer] <= arena.height(plan.buffers[buffer].memory) - offset,
+                    "buffer ", buffer, " is misaligned or outside the arena");
         return bytes[buffer] == 0 ? -1 : offset;
       },
       [&](int lower, int upper, size_t step) {

@@ -45,8 +45,9 @@ class MemoryChecker {
     PLAIT_CHECK(memory >= kHost && std::cmp_less_equal(memory, targets_.size()), "step ", position,
                 " touches value ", value, ", which is in no memory");
     const std::string name = memory == kHost ? "cpu" : memory_of_target(memory - 1);
-    PLAIT_CHECK(name == memory_of_target(step.device), "step ", position, " works in the memory of ",
-                memory_of_target(step.device), ", but value ", value, " is in that of ", name);
+    PLAIT_CHECK(name == memory_of_target(step.device), "step ", position,
+                " works in the memory of ", memory_of_target(step.device), ", but value ", value,
+                " is in that of ", name);
   }
 
   void check_transfer(const Step& step, size_t position) const {
@@ -57,7 +58,8 @@ class MemoryChecker {
     PLAIT_CHECK(uploads != (memory_of_value(to) == kHost), "step ", position,
                 " transfers neither to nor from the host");
     check_touch(step, uploads ? to : from, position);
-    const Dim& room = step.window ? step.window->bytes : plan_.buffers[plan_.values[to].buffer].bytes;
+    const Dim& room =
+        step.window ? step.window->bytes : plan_.buffers[plan_.values[to].buffer].bytes;
     PLAIT_CHECK(room == plan_.buffers[plan_.values[from].buffer].bytes ||
                     room == plan_.values[from].type.nbytes(),
                 "step ", position, " transfers ", plan_.values[from].type, " to ", room, " bytes");

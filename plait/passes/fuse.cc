@@ -120,8 +120,9 @@ class Fuser {
     const Domain domain = node.op->domain(node);
     kernel.variables = index_over(domain.extents, "i");
     kernel.scatters = node.op->is_overwriting() && !domain.ordered_axes.empty();
-    kernel.is_by_element = targets_[kernel.group.device].device->info().processor.gpu &&
-                           (kernel.scatters || (node.op->is_procedure() && !node.op->is_overwriting()));
+    kernel.is_by_element =
+        targets_[kernel.group.device].device->info().processor.gpu &&
+        (kernel.scatters || (node.op->is_procedure() && !node.op->is_overwriting()));
     if (node.op->is_overwriting()) store(node.inputs.front(), "a write changes it");
     // Only loops that are parallel, and have none within them, can be put in another order.
     if (node.op->cost() == Cost::kReduction || !domain.ordered_axes.empty() ||
@@ -216,7 +217,9 @@ class Fuser {
     return node.op->cost() == Cost::kFree && (node.inputs.empty() || node.op->is_repeating()) &&
            node.device.empty() &&
            memory_of(targets_, device) != memory_of(targets_, node.placement.device) &&
-           targets_[device].device->claim(*extract_region(std::array{&node}, KeepConstants::kAll).graph).kind != Claim::Kind::kNone;
+           targets_[device]
+                   .device->claim(*extract_region(std::array{&node}, KeepConstants::kAll).graph)
+                   .kind != Claim::Kind::kNone;
   }
 
   std::string check_limits(const Node& node, const std::vector<Demand>& demands) const {
@@ -224,7 +227,8 @@ class Fuser {
     if (are_too_many(demands)) return "it is read in too many places";
     for (const Demand& demand : demands) {
       const Kernel& kernel = kernels_[demand.kernel];
-      if (kernel.group.device != node.placement.device && !may_follow(node, kernel.group.device)) return "another device uses it";
+      if (kernel.group.device != node.placement.device && !may_follow(node, kernel.group.device))
+        return "another device uses it";
       if (kernel.is_by_element && node.op->cost() == Cost::kReduction)
         return "many threads would each compute it";
       // A view that repeats is left to its operand, which is smaller.

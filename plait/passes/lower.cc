@@ -37,7 +37,8 @@ std::string why_placed(const Group& group) {
   std::vector<std::string> reasons;
   for (const Node* node : group.nodes) {
     const std::string& why = node->placement.why;
-    if (node->placement.device == group.device && !why.empty() && std::ranges::count(reasons, why) == 0)
+    if (node->placement.device == group.device && !why.empty() &&
+        std::ranges::count(reasons, why) == 0)
       reasons.push_back(why);
   }
   return join(reasons, "; ");

@@ -31,7 +31,8 @@ void adopt_bodies(Plan& plan, const FoundSizes& found);
 // those kernels read stored first. `plan` is what `lower` made of `groups`.
 GraphPtr separate_hazards(const Graph& graph, const std::vector<Group>& groups, const Plan& plan);
 
-// Whether the step is a kernel or a transfer with one output, which the passes below may put elsewhere.
+// Whether the step is a kernel or a transfer with one output, which the passes below may put
+// elsewhere.
 inline bool is_plain_kernel(const Step& step) {
   return step.control == Control::kNone && step.outputs.size() == 1 && !step.measures &&
          !step.own_loops;

@@ -8,7 +8,9 @@ namespace plait::passes {
 int memory_of(Targets targets, int device) {
   const DeviceInfo& info = targets[device].device->info();
   if (info.host_memory) return kHost;
-  const auto shares = [&](const Target& other) { return other.device->info().memory == info.memory; };
+  const auto shares = [&](const Target& other) {
+    return other.device->info().memory == info.memory;
+  };
   return 1 + static_cast<int>(std::ranges::find_if(targets, shares) - targets.begin());
 }
 

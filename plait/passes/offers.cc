@@ -36,22 +36,23 @@ bool multiplies_codes(const Node& node) {
          });
 }
 
-  // All that a device can see of the node, but for where it came from.
-  std::string question(const Node& node) {
-    constexpr size_t kMostOperands = 16;  // Finding those that repeat takes quadratic time.
-    if (node.inputs.size() > kMostOperands) return std::to_string(node.id);
-    std::string text = node.op->name() + (multiplies_codes(node) ? " of codes" : "");
-    for (const Value* input : node.inputs) {
-      text += ' ';
-      text += std::to_string(std::ranges::find(node.inputs, input) - node.inputs.begin());
-      text += input->is_constant() ? '#' + std::to_string(input->id)
-                                   : input->dtype().short_name() + to_string(input->shape());
-    }
-    for (const auto& [name, value] : node.attributes) text += ' ' + to_string(value);
-    return text;
+// All that a device can see of the node, but for where it came from.
+std::string question(const Node& node) {
+  constexpr size_t kMostOperands = 16;  // Finding those that repeat takes quadratic time.
+  if (node.inputs.size() > kMostOperands) return std::to_string(node.id);
+  std::string text = node.op->name() + (multiplies_codes(node) ? " of codes" : "");
+  for (const Value* input : node.inputs) {
+    text += ' ';
+    text += std::to_string(std::ranges::find(node.inputs, input) - node.inputs.begin());
+    text += input->is_constant() ? '#' + std::to_string(input->id)
+                                 : input->dtype().short_name() + to_string(input->shape());
   }
+  for (const auto& [name, value] : node.attributes) text += ' ' + to_string(value);
+  return text;
+}
 
-// A node whose results have no size yet, or that works on packed elements, is offered only in parts.
+// A node whose results have no size yet, or that works on packed elements, is offered only in
+// parts.
 bool is_offered(const Node& node) {
   return !must_unpack(node) && (!node.op->finds_sizes() || node.op->is_measuring());
 }
@@ -116,7 +117,8 @@ Placement Offers::place(const Node& node) {
     return placement;
   }
   if (node.op->decomposition()) return {};
-  const bool is_part = node.source != node.op && node.source->function_name() != node.op->function_name();
+  const bool is_part =
+      node.source != node.op && node.source->function_name() != node.op->function_name();
   fail(ErrorKind::kUnsupported, with_origin(node.origin, node.op->function_name()), " giving ",
        node.output()->type, " cannot run on ", refusals(first, end, answers),
        pin ? ", to which it is pinned" : "",

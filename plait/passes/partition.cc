@@ -37,7 +37,8 @@ GraphPtr place_or_expand(const Graph& graph, Targets targets) {
   Offers offers(targets);
   Rewriter rewriter(graph);
   return rewriter.run([&](const Node& node) {
-    if (const Placement placement = is_placed(node) ? node.placement : offers.place(node); placement.device >= 0) {
+    if (const Placement placement = is_placed(node) ? node.placement : offers.place(node);
+        placement.device >= 0) {
       rewriter.copy(node);
       rewriter.graph().set_placement(rewriter.graph().nodes().back(), placement);
     } else {

@@ -171,7 +171,8 @@ Arena arena_at(const Plan& plan, std::span<const int64_t> bytes) {
     return planned.arena();
 
   const std::vector<std::vector<Block>> groups = by_memory(
-      plan, find_blocks(plan, [&](int buffer) { return padded(static_cast<double>(bytes[buffer])); }));
+      plan,
+      find_blocks(plan, [&](int buffer) { return padded(static_cast<double>(bytes[buffer])); }));
   double bound = 0;
   for (const std::vector<Block>& group : groups)
     bound += std::ranges::max(load_of(group, plan.steps.size()));

@@ -56,10 +56,11 @@ struct Step {
 
   bool is_kernel() const { return control == Control::kNone && !transfers; }
 
-  // A kernel or a transfer, unless this is set. Then the first inputs are the op's own (a count or a condition),
-  // and the rest are the inputs of each of `bodies`, which work on them in place. The outputs are
-  // the results of the branch that is taken, if any, and then the new values of the inputs written.
-  // The first body of a `kWhile` has one result, which is the condition and no output.
+  // A kernel or a transfer, unless this is set. Then the first inputs are the op's own (a count or
+  // a condition), and the rest are the inputs of each of `bodies`, which work on them in place. The
+  // outputs are the results of the branch that is taken, if any, and then the new values of the
+  // inputs written. The first body of a `kWhile` has one result, which is the condition and no
+  // output.
   Control control = Control::kNone;
   std::vector<Plan> bodies;
   // The temporaries in which the bodies have their arenas, one for each memory. Their `bytes` are
@@ -154,7 +155,9 @@ void place(Plan& plan, bool share = true);
 struct Arena {
   // Makes the arena of `memory` reach at least to `end`.
   void raise(int memory, int64_t end);
-  int64_t height(int memory) const { return std::cmp_less(memory, heights.size()) ? heights[memory] : 0; }
+  int64_t height(int memory) const {
+    return std::cmp_less(memory, heights.size()) ? heights[memory] : 0;
+  }
 
   std::vector<int64_t> offsets;  // By buffer. Multiples of `kAlignment`, as are the heights.
   int64_t bytes = 0;             // In all memories.
@@ -176,8 +179,8 @@ std::vector<double> live_bytes(const Plan& plan, std::span<const double> bytes);
 // Fails a check unless every read finds the value that it is meant to, at any sizes: between steps,
 // within each kernel that works in place, and in the arenas; and unless each size is measured
 // before it is needed, and each kernel touches only its device's memory. With no `targets` that is
-// the host's. Bodies are checked as plans of their own. Kernels must still be portable. It shares no
-// logic with the passes that it checks.
+// the host's. Bodies are checked as plans of their own. Kernels must still be portable. It shares
+// no logic with the passes that it checks.
 void check_plan(const Plan& plan, Targets targets = {});
 // The same for the offsets of one arena.
 void check_arena(const Plan& plan, std::span<const int64_t> bytes, const Arena& arena);

@@ -230,8 +230,8 @@ GraphPtr recognize_attention(const Graph& graph) {
   std::unordered_set<const Node*> pinned;
   const GraphPtr recognized = rewriter.run([&](const Node& node) {
     if (const auto found = matches.find(&node); found != matches.end()) {
-      const OriginScope origin(
-          Provenance{found->second.softmax->origin, &op_named("Attention"), node.sequence, node.device});
+      const OriginScope origin(Provenance{found->second.softmax->origin, &op_named("Attention"),
+                                          node.sequence, node.device});
       const auto result = attention::Builder(rewriter, pinned, found->second, node).build();
       if (result) return rewriter.map(node.output(), *result);
     }

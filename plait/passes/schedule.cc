@@ -200,8 +200,9 @@ class Scheduler {
 };
 
 // Launches and uploads return at once, and a download waits for what its device was given before.
-// So the devices get all the work that is ready before the host starts on any of its own. A download
-// comes only when the host has nothing else to do, and then ahead of the work that it does not need.
+// So the devices get all the work that is ready before the host starts on any of its own. A
+// download comes only when the host has nothing else to do, and then ahead of the work that it does
+// not need.
 class Overlapper {
  public:
   Overlapper(const Plan& plan, const Order& order, const Lists& after)
@@ -274,7 +275,8 @@ bool spans_memories(const Plan& plan) {
   std::set<int> memories;
   for (const Step& step : plan.steps) {
     if (step.transfers) return true;
-    for (const int value : step.outputs) memories.insert(plan.buffers[plan.values[value].buffer].memory);
+    for (const int value : step.outputs)
+      memories.insert(plan.buffers[plan.values[value].buffer].memory);
   }
   return memories.size() > 1;
 }

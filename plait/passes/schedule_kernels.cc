@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "plait/codegen/bits/bits.h"
+#include "plait/codegen/gpu/schedule.h"
 #include "plait/codegen/hazards.h"
 #include "plait/codegen/packed/packed.h"
 #include "plait/codegen/schedule.h"
 #include "plait/codegen/tiles/templates.h"
 #include "plait/graph/lang/code.h"
 #include "plait/lang/stages.h"
-#include "plait/codegen/gpu/schedule.h"
 
 namespace plait::passes {
 namespace {
@@ -69,7 +69,8 @@ void schedule_for_gpu(Step& step, loops::Kernel& kernel, const std::vector<bool>
                       const Gpu& gpu) {
   if (!step.anchor) slice(step, kernel);
   const Node* anchor = step.anchor ? &step.region->nodes()[*step.anchor] : nullptr;
-  codegen::TiledKernel scheduled = codegen::gpu::schedule({*step.region, kernel, gpu, anchor, fixed});
+  codegen::TiledKernel scheduled =
+      codegen::gpu::schedule({*step.region, kernel, gpu, anchor, fixed});
   kernel = std::move(scheduled.loops);
   step.packing = std::move(scheduled.packing);
   read_in_place(step, kernel);

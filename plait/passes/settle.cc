@@ -138,8 +138,9 @@ class Settler {
     const int preferred = first >= 0 ? first : node.placement.device;
     for (int memory = 0; memory < memory_count_; ++memory) {
       const int device = offers_.place_in(node, memory).device;
-      const double delay =
-          device < 0 ? kImpossible : work.seconds(costs_of(device)) - work.seconds(costs_of(preferred));
+      const double delay = device < 0
+                               ? kImpossible
+                               : work.seconds(costs_of(device)) - work.seconds(costs_of(preferred));
       place.delays.push_back(device == preferred ? 0 : std::max(delay, 0.0) + kReluctance);
     }
     if (place.delays[place.memory] == kImpossible) place.delays.clear();
@@ -164,7 +165,8 @@ class Settler {
       }
       is_written[output.target->id] = true;
       const Node* writer = output.value->producer;
-      if (writer != nullptr && std::ranges::count(places_[writer->id].links, output.target->id) == 0)
+      if (writer != nullptr &&
+          std::ranges::count(places_[writer->id].links, output.target->id) == 0)
         join(writer->id, *output.target);
     }
     for (const Value* input : graph_.inputs()) {

@@ -365,8 +365,8 @@ class Simplifier {
     const Shape ones = Shape::filled(other->shape().size(), 1);
     const Dim channels = conv.output()->shape()[1];
     Values operands = conv.inputs;
-    if (conv.device != node.device || conv.attributes.get<bool>("channels_last") || !operands[1]->is_constant() ||
-        other->shape() != ones.with(1, channels))
+    if (conv.device != node.device || conv.attributes.get<bool>("channels_last") ||
+        !operands[1]->is_constant() || other->shape() != ones.with(1, channels))
       return nullptr;
     const Value* per_channel = reshape(other, {channels});
     if (node.is("Mul"))

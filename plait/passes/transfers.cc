@@ -1,5 +1,6 @@
 // A value never changes, so a copy of it in another memory serves every later reader there. A write
-// takes over the copy in its own memory, and its result stays there until a step elsewhere needs it.
+// takes over the copy in its own memory, and its result stays there until a step elsewhere needs
+// it.
 //
 // An input, a variable and a result each have a *home*, which is where the plan's caller has them.
 // The values that pass through one lie in that very buffer whenever they are in its memory.
@@ -68,10 +69,7 @@ class Router {
  public:
   // Routes the plan's bodies.
   Router(Plan& plan, Targets targets)
-      : plan_(plan),
-        targets_(targets),
-        chains_(plan.buffers.size()),
-        copies_(plan.values.size()) {
+      : plan_(plan), targets_(targets), chains_(plan.buffers.size()), copies_(plan.values.size()) {
     for (const Stored& value : plan.values) originals_.push_back(value.buffer);
     for (Step& step : plan.steps) {
       const int memory = step.is_kernel() ? memory_of(targets, step.device) : kAnywhere;
@@ -220,7 +218,8 @@ class Router {
     const Chain& chain = chains_[originals_[value]];
     const Kind kind = plan_.buffers[originals_[value]].kind;
     const bool is_blank = kind == Kind::kTemporary || kind == Kind::kResult;
-    if (plan_.values[value].given && (is_blank || chain.home == kAnywhere)) return give(value, memory);
+    if (plan_.values[value].given && (is_blank || chain.home == kAnywhere))
+      return give(value, memory);
 
     const int source = memory == kHost ? copies_[value].front() : fetch(value, kHost);
     const int overwritten = memory == chain.home ? chain.at_home : -1;

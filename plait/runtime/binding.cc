@@ -65,7 +65,7 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
   const Executable& executable = instance.executable();
   const bool is_bound = std::ranges::any_of(outputs, &Tensor::defined);
   bool is_plain = are_ready(executable, inputs);
-  for (size_t i = 0; i < variables.size(); ++i)
+  for (size_t i = 0; !executable.is_host_only() && i < variables.size(); ++i)
     is_plain = is_plain && is_ready(variables[i].data, executable.variable_memory(i));
   if (is_plain && !is_bound) {
     try {
@@ -88,7 +88,7 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
     }
     for (size_t i = 0; i < variables.size(); ++i) {
       ready_variables.push_back({substitutes.ready(variables[i].data, executable.variable_memory(i),
-                                                 graph.variables()[i]->written),
+                                                   graph.variables()[i]->written),
                                  variables[i].version});
     }
   }

@@ -50,7 +50,8 @@ struct Copies {
 };
 
 // Runs an instance of `graph` on inputs that are not entangled. An output that is undefined gets
-// memory of its own, where it was computed; the others are filled as if in order, after the inputs have been written.
+// memory of its own, where it was computed; the others are filled as if in order, after the inputs
+// have been written.
 Copies run_bound(const Graph& graph, const Instance& instance, std::span<const Tensor> inputs,
                  std::span<const VariableState> variables, std::span<Tensor> outputs,
                  Trace* trace = nullptr);

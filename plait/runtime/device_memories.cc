@@ -5,43 +5,33 @@
 #include <string>
 
 #include "plait/core/device_memory.h"
-#include "plait/devices/device.h"
+#include "plait/runtime/memory.h"
 
 namespace plait {
 namespace {
 
-PlaitBufferView view_at(const std::byte* address) {
-  return {const_cast<std::byte*>(address), 0, 0};
-}
-
 class OwnMemory : public DeviceMemory {
  public:
-  explicit OwnMemory(const Device& device) : device_(device) {}
+  explicit OwnMemory(const Device& device) : memory_(&device) {}
 
-  const std::string& name() const override { return device_.info().memory; }
-  int64_t most_bytes() const override { return device_.info().most_allocation_bytes; }
-  std::shared_ptr<Storage> allocate(size_t bytes) const override { return device_.allocate(bytes); }
+  const std::string& name() const override { return memory_.name(); }
+  int64_t most_bytes() const override { return memory_.device().info().most_allocation_bytes; }
+  std::shared_ptr<Storage> allocate(size_t bytes) const override { return memory_.allocate(bytes); }
 
   void download(std::byte* host, const std::byte* from, size_t bytes) const override {
-    move(CopyDirection::kToHost, host, from, bytes);
+    memory_.read(host, from, bytes);
   }
   void upload(std::byte* to, const std::byte* host, size_t bytes) const override {
-    move(CopyDirection::kToDevice, to, host, bytes);
+    memory_.write(to, host, bytes);
   }
   void copy(std::byte* to, const std::byte* from, size_t bytes) const override {
-    move(CopyDirection::kWithinDevice, to, from, bytes);
+    memory_.copy(to, from, bytes);
   }
-  void clear(std::byte* to, size_t bytes) const override {
-    if (bytes > 0) device_.fill(view_at(to), bytes, std::byte{0});
-  }
-  void wait() const override { device_.synchronize(); }
+  void clear(std::byte* to, size_t bytes) const override { memory_.fill(to, bytes, std::byte{0}); }
+  void wait() const override { memory_.wait(); }
 
  private:
-  void move(CopyDirection direction, std::byte* to, const std::byte* from, size_t bytes) const {
-    if (bytes > 0) device_.copy(direction, view_at(to), view_at(from), bytes);
-  }
-
-  const Device& device_;
+  Memory memory_;
 };
 
 const DeviceMemory* find_memory(const std::string& name) {

@@ -16,6 +16,7 @@
 #include "plait/graph/layout.h"
 #include "plait/graph/region.h"
 #include "plait/graph/reserved.h"
+#include "plait/graph/statements.h"
 #include "plait/runtime/binding.h"
 #include "plait/runtime/copy_kernels.h"
 #include "plait/runtime/eager_key.h"
@@ -289,7 +290,11 @@ class EagerExecutor : public Executor {
   std::vector<Tensor> run(const OpDef& op, const std::vector<Tensor>& operands,
                           const Attributes& attributes, const std::string& device) override {
     int64_t copied_bytes = 0;
-    return serve({op, operands, attributes, {&device, 1}, 0}, copied_bytes);
+    if (op.control() == Control::kNone)
+      return serve({op, operands, attributes, {&device, 1}, 0}, copied_bytes);
+    std::vector<std::string> devices = {device};
+    for (const Body& body : bodies_of(attributes)) add_pinned_devices(*body, devices);
+    return serve({op, operands, attributes, devices, 0}, copied_bytes);
   }
 
   void copy_strided(const Tensor& from, const Tensor& to) override {

@@ -40,7 +40,8 @@ void note_effects(const loops::Kernel& loops, Executable::Kernel& kernel) {
   loops::walk(loops.body, note);
   for (const loops::Function& function : loops.functions) loops::walk(function.body, note);
   for (const loops::Method& method : loops.methods) {
-    for (const loops::Dispatch& dispatch : method.dispatches) note_effects(*dispatch.kernel, kernel);
+    for (const loops::Dispatch& dispatch : method.dispatches)
+      note_effects(*dispatch.kernel, kernel);
   }
 }
 

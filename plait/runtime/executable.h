@@ -61,7 +61,9 @@ class Executable {
   bool is_host_only() const { return is_host_only_; }
   // Where a run must be given these, as `Storage::device` names it.
   const std::string& input_memory(size_t position) const { return *input_memories_[position]; }
-  const std::string& variable_memory(size_t position) const { return *variable_memories_[position]; }
+  const std::string& variable_memory(size_t position) const {
+    return *variable_memories_[position];
+  }
   const std::string& result_memory(size_t position) const { return *result_memories_[position]; }
 
   // A run keeps its sizes in an array, in this order: the symbols, and then those that it measures.

@@ -75,8 +75,9 @@ class Explainer {
       }
       if (step.transfers) {
         told.kind = "transfer";
-        told.transfer = {memory_of(plan, step.inputs.front()), memory_of(plan, step.outputs.front()),
-                         figures != nullptr ? std::optional(figures->transferred_bytes) : std::nullopt};
+        told.transfer = {
+            memory_of(plan, step.inputs.front()), memory_of(plan, step.outputs.front()),
+            figures != nullptr ? std::optional(figures->transferred_bytes) : std::nullopt};
       } else if (step.control == Control::kNone) {
         describe_kernel(plan, step, told);
       } else {

@@ -57,7 +57,7 @@ struct Explanation {
     std::string device;
     std::string placed_because;  // Why there, if the session has several devices.
     std::string method;          // "generated", "template", or the library that runs it.
-    std::string gpu_method;  // How a GPU shared out the work, at the sizes of the last run.
+    std::string gpu_method;      // How a GPU shared out the work, at the sizes of the last run.
     std::string chosen_because;  // Why by that method, where the device had several.
     std::vector<std::string> ops;
     std::vector<std::string> part_of;  // The user's ops that the passes turned into those.

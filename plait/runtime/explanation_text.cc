@@ -110,7 +110,8 @@ std::string to_text(const Explanation& explanation) {
         << format_bytes(report.live_bytes) << " live";
   }
   if (report.copied_bytes > 0) out << "; " << format_bytes(report.copied_bytes) << " copied";
-  if (report.transferred_bytes > 0) out << "; " << format_bytes(report.transferred_bytes) << " transferred";
+  if (report.transferred_bytes > 0)
+    out << "; " << format_bytes(report.transferred_bytes) << " transferred";
   out << '\n';
   if (report.op_by_op) {
     out << "The last run used none of them: an input that the graph writes overlapped another, so "

@@ -125,8 +125,8 @@ void KernelLayout::group(const lang::Code& code) {
     for (size_t j = 0; parameters_[i].is_written && j < places_.size(); ++j) {
       const KernelArgument &a = places_[i], &b = places_[j];
       if (std::max(a.low, b.low) >= std::min(a.high, b.high) ||
-          (j <= i && parameters_[j].is_written) ||
-          !a.data->storage->is_beside(*b.data->storage) || are_interleaved(a, b))
+          (j <= i && parameters_[j].is_written) || !a.data->storage->is_beside(*b.data->storage) ||
+          are_interleaved(a, b))
         continue;
       // Views of one span are right whether or not they meet, so only others need the slow test.
       if (are_as_wide(a.data->type.dtype, b.data->type.dtype)) {
@@ -200,7 +200,9 @@ GraphPtr KernelLayout::graph(const lang::CodePtr& code) const {
     Shape shape;
     for (const int64_t extent : array.extents) {
       const bool is_rows = shape.empty() && array.is_pool;
-      shape.push_back(is_rows ? Dim(*next_word++) : extent == lang::kAnyExtent ? new_name() : Dim(extent));
+      shape.push_back(is_rows                      ? Dim(*next_word++)
+                      : extent == lang::kAnyExtent ? new_name()
+                                                   : Dim(extent));
     }
     const int operand = has_input(i)
                             ? static_cast<int>(inputs.size())

@@ -44,9 +44,8 @@ struct Launcher::State {
     if (code == nullptr) fail(ErrorKind::kValue, "Launcher: the code is null");
     parameters = parameters_of(*code);
     result_count = code->arrays_of(lang::Array::Kind::kResult).size();
-    for (const std::string& device : this->devices) {
-      if (memory == nullptr) memory = DeviceMemory::of(device);
-    }
+    if (!this->devices.empty()) memory = DeviceMemory::of(this->devices.front());
+    is_host_only = std::ranges::none_of(this->devices, DeviceMemory::of);
   }
 
   [[noreturn]] void refuse(ErrorKind kind, const lang::Array& array,
@@ -92,7 +91,7 @@ struct Launcher::State {
     }
     ShortArray<KernelArgument, kFewArguments> room(arguments.size());
     const std::span<KernelArgument> places = room.span();
-    bool needs_copies = false, is_on_host = memory == nullptr;
+    bool needs_copies = false, is_on_host = is_host_only;
     for (size_t i = 0; i < arguments.size(); ++i) {
       KernelArgument& place = places[i];
       place.tensor = std::get_if<Tensor>(&arguments[i]);
@@ -127,6 +126,11 @@ struct Launcher::State {
     Substitutes substitutes;
     const std::string& home = DeviceMemory::name_for(devices.front());
     const std::vector<Tensor> given = tensors;
+    // Committing more of a reservation moves it, so no address is taken until all is committed.
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (given[i].defined() && parameters[i].is_used() && given[i].device() == home)
+        committed(given[i]);
+    }
     for (size_t i = 0; i < places.size(); ++i) {
       if (!given[i].defined()) continue;
       if (parameters[i].is_used()) {
@@ -182,7 +186,8 @@ struct Launcher::State {
 
   // Whether an argument had better go to `home` as a copy of its own, which leaves out its gaps or
   // its zeros.
-  bool travels_alone(std::span<const Tensor> given, size_t argument, const std::string& home) const {
+  bool travels_alone(std::span<const Tensor> given, size_t argument,
+                     const std::string& home) const {
     const Tensor& tensor = given[argument];
     if (tensor.device() == home || (tensor.is_contiguous() && !is_reserved(tensor))) return false;
     for (size_t i = 0; i < given.size(); ++i) {
@@ -202,7 +207,7 @@ struct Launcher::State {
       return a.identity() == b.identity() ||
              (a.type() == b.type() && a.strides() && a.strides() == b.strides() &&
               a.storage()->is_beside(*b.storage()) && a.held().origin == b.held().origin &&
- a.held().first == b.held().first);
+              a.held().first == b.held().first);
     };
     std::vector<Argument> packed(arguments.begin(), arguments.end());
     for (size_t i = 0; i < places.size(); ++i) {
@@ -264,7 +269,8 @@ struct Launcher::State {
   int threads;
   std::vector<KernelParameter> parameters;
   size_t result_count;
-  const DeviceMemory* memory = nullptr;  // Of the first device to have its own.
+  const DeviceMemory* memory = nullptr;  // Of the first device.
+  bool is_host_only;
 
   std::mutex mutex;  // Held to add a variant.
   std::deque<Variant> variants;

@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "plait/core/device_memory.h"
+
 namespace plait {
 
 Memory::Memory(const Device* device)
     : device_(device), is_host_(device == nullptr || device->info().host_memory) {}
 
 const std::string& Memory::name() const {
-  static const std::string host = "cpu";
-  return is_host_ ? host : device_->info().memory;
+  return is_host_ ? DeviceMemory::host_name() : device_->info().memory;
 }
 
 std::shared_ptr<Storage> Memory::allocate(size_t bytes) const {

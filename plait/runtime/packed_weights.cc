@@ -193,7 +193,8 @@ void let_go(Plan& plan, Step& step, int input) {
   buffer_of(plan, value).data.storage()->release_pages();
   const Tensor nothing = Tensor::empty({DType::kUInt8, {0}}, buffer_of(plan, value).data.device());
   const int memory = buffer_of(plan, value).memory;
-  plan.buffers.push_back({.kind = Buffer::Kind::kConstant, .bytes = 0, .data = nothing, .memory = memory});
+  plan.buffers.push_back(
+      {.kind = Buffer::Kind::kConstant, .bytes = 0, .data = nothing, .memory = memory});
   plan.values.push_back(
       {nothing.type(), plan.values[value].name, static_cast<int>(plan.buffers.size()) - 1, true});
   step.inputs[input] = static_cast<int>(plan.values.size()) - 1;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plait/core/device_memory.h"
+#include "plait/devices/device.h"
 #include "plait/graph/at_once.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/data_sizes.h"
@@ -63,11 +64,16 @@ class Replay {
   Tensor at_home(const Tensor& value) const { return home_ != nullptr ? value.to(*home_) : value; }
 
   Tensors run_node(const Node& node, const Tensors& operands) {
-    std::vector<std::string> devices = context_.devices;
-    if (!node.device.empty()) context_.devices = {node.device};
+    // Oracles take no notice of pins.
+    const bool is_pinned =
+        !node.device.empty() && !std::ranges::all_of(context_.devices, [](const std::string& name) {
+          return open_device(name).info().literal;
+        });
+    std::vector<std::string> devices;
+    if (is_pinned) devices = std::exchange(context_.devices, {node.device});
     Tensors results = node.op->control() == Control::kNone ? run_and_measure(node, operands)
                                                            : run_control(node, operands);
-    context_.devices = std::move(devices);
+    if (is_pinned) context_.devices = std::move(devices);
     if (node.op->effect() == Effect::kPure) {
       for (Tensor& result : results) result = at_home(result);
     }
@@ -187,8 +193,9 @@ std::vector<Tensor> replay(const Graph& graph, const Sizes& sizes, std::span<con
     }
     return gathered;
   };
-  Tensors outputs = Replay(sizes, context, &home)
-                        .run(graph, gather(inputs, graph.inputs()), gather(variables, graph.variables()));
+  Tensors outputs =
+      Replay(sizes, context, &home)
+          .run(graph, gather(inputs, graph.inputs()), gather(variables, graph.variables()));
   substitutes.write_back();
   return outputs;
 }

@@ -86,7 +86,8 @@ Report make_report(const Executable& executable, const LastRun& last) {
   for (const auto& [step, figure] : figures)
     report.live_bytes = std::max(report.live_bytes, figure.live_bytes);
   report.copied_bytes =
-      last.copies ? last.copies->total() : expected_bytes(executable.plan(), figures, &StepFigures::forced_bytes);
+      last.copies ? last.copies->total()
+                  : expected_bytes(executable.plan(), figures, &StepFigures::forced_bytes);
   report.transferred_bytes = last.trace.transferred_bytes.value_or(
       expected_bytes(executable.plan(), figures, &StepFigures::transferred_bytes));
   return report;

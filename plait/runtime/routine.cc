@@ -1,10 +1,11 @@
 // Flattens steps into instructions. run.cc runs them.
 #include "plait/runtime/routine.h"
-#include "plait/graph/region.h"
 
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
+
+#include "plait/graph/region.h"
 
 namespace plait {
 
@@ -190,7 +191,8 @@ class Routine::Assembler {
     } else if (step.control == Control::kWhile) {
       const int memory = passes::result_buffer(step.bodies[0], 0).memory;
       size_t& offset = room(memory).workspace_offset;
-      const Location condition = with_start({.offset = static_cast<int64_t>(offset), .bytes = 1, .memory = memory});
+      const Location condition =
+          with_start({.offset = static_cast<int64_t>(offset), .bytes = 1, .memory = memory});
       offset += kAlignment;
       const size_t start = next();
       add_body(0, {&condition, 1});
@@ -225,7 +227,8 @@ void Routine::assemble(const Executable& executable, const Source& source,
   };
   host_room_ = room_in(passes::kHost);
   device_rooms_.clear();
-  for (size_t memory = 1; !executable.is_host_only() && memory < executable.memory_count(); ++memory)
+  for (size_t memory = 1; !executable.is_host_only() && memory < executable.memory_count();
+       ++memory)
     device_rooms_.push_back(room_in(memory));
   Assembler(*this, executable, sizes, checks).add_steps(source);
 }
@@ -239,10 +242,11 @@ std::vector<std::pair<const Step*, std::string>> Routine::methods() const {
   std::vector<std::pair<const Step*, std::string>> names;
   for (const Instruction& launch : instructions_) {
     if (launch.compiled == nullptr || launch.compiled->methods.empty()) continue;
-    const Sizes sizes =
-        region_sizes(std::span(kernel_sizes_).subspan(launch.first_size, launch.step->sizes.size()));
+    const Sizes sizes = region_sizes(
+        std::span(kernel_sizes_).subspan(launch.first_size, launch.step->sizes.size()));
     const auto serves = [&](const auto& method) {
-      return std::ranges::all_of(method.second, [&](const Dim& above) { return above.evaluate(sizes) > 0; });
+      return std::ranges::all_of(method.second,
+                                 [&](const Dim& above) { return above.evaluate(sizes) > 0; });
     };
     names.emplace_back(launch.step, std::ranges::find_if(launch.compiled->methods, serves)->first);
   }

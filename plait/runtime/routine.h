@@ -119,10 +119,10 @@ class Routine {
   void run(RunState& state) const;
   // Each step, at any depth, that copies because a write forces it to, with the bytes.
   std::vector<std::pair<const passes::Step*, int64_t>> forced_copies() const;
-  // Each step that runs on a GPU, with the name of its method at these sizes.
-  std::vector<std::pair<const passes::Step*, std::string>> methods() const;
   // The same of those that transfer.
   std::vector<std::pair<const passes::Step*, int64_t>> transfers() const;
+  // Each step that runs on a GPU, with the name of its method at these sizes.
+  std::vector<std::pair<const passes::Step*, std::string>> methods() const;
 
  private:
   class Assembler;
@@ -153,7 +153,8 @@ class Routine {
     int memory = passes::kHost;
   };
 
-  // What it takes of one memory: the arena, then the conditions of its loops, and then the workspace.
+  // What it takes of one memory: the arena, then the conditions of its loops, and then the
+  // workspace.
   struct Room {
     size_t workspace_offset = 0, workspace_bytes = 0;
   };

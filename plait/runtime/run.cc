@@ -63,9 +63,9 @@ PlaitBufferView RunState::view_of(const Location& location, std::byte* arena) co
   const auto offset = static_cast<uint64_t>(location.offset);
   switch (location.kind) {
     case Location::Kind::kInput:
-      return {inputs.empty() ? input_addresses[location.position]
-                             : inputs[location.position].address(),
-              offset, 0};
+      return {
+          inputs.empty() ? input_addresses[location.position] : inputs[location.position].address(),
+          offset, 0};
     case Location::Kind::kVariable:
       return {variables[location.position].data.address(), offset,
               variables[location.position].version};
@@ -84,7 +84,11 @@ class Routine::Run {
  public:
   Run(const Routine& routine, RunState& state, const PlaitBufferView* views,
       std::byte* const* workspaces, Streams* streams = nullptr)
-      : routine_(routine), state_(state), views_(views), workspaces_(workspaces), streams_(streams) {}
+      : routine_(routine),
+        state_(state),
+        views_(views),
+        workspaces_(workspaces),
+        streams_(streams) {}
 
   void execute(size_t next, size_t end) {
     while (next < end) {
@@ -180,7 +184,8 @@ class Routine::Run {
                              .fault = &fault.raised};
     if (streams_ != nullptr) [[unlikely]] {
       if (instruction.memory != passes::kHost)
-        return streams_->launch(instruction.memory, *instruction.compiled, *instruction.kernel, launch);
+        return streams_->launch(instruction.memory, *instruction.compiled, *instruction.kernel,
+                                launch);
       streams_->hand_over(*instruction.compiled);
     }
     if (instruction.user_code == nullptr) {
@@ -228,7 +233,8 @@ class Routine::Run {
 void Routine::run(RunState& state) const {
   if (!device_rooms_.empty()) return run_on_devices(state);
   const size_t stack_bytes = state.stack_bytes;
-  const Allocation memory = state.allocate(host_room_.workspace_offset + host_room_.workspace_bytes);
+  const Allocation memory =
+      state.allocate(host_room_.workspace_offset + host_room_.workspace_bytes);
   std::array<PlaitBufferView, 32> few;
   std::vector<PlaitBufferView> many(operands_.size() > few.size() ? operands_.size() : 0);
   PlaitBufferView* views = many.empty() ? few.data() : many.data();
@@ -254,12 +260,15 @@ void Routine::run_on_devices(RunState& state) const {
     const size_t bytes = room.workspace_offset + room.workspace_bytes;
     // Even an empty buffer needs an address that its device knows.
     if (bytes == 0 && std::ranges::none_of(operands_, lies_here)) continue;
-    const size_t most = memory == passes::kHost ? SIZE_MAX : state.executable.memory(memory).device().info().most_allocation_bytes;
+    const size_t most = memory == passes::kHost
+                            ? SIZE_MAX
+                            : state.executable.memory(memory).device().info().most_allocation_bytes;
     Stretches ends = {{0, bytes}};
     if (bytes > most) {
       ends = {{room.workspace_offset, bytes}};
       for (const Location& operand : operands_ | std::views::filter(lies_here))
-        ends[operand.position] = std::max<size_t>(ends[operand.position], operand.offset + operand.bytes);
+        ends[operand.position] =
+            std::max<size_t>(ends[operand.position], operand.offset + operand.bytes);
       ends = gather(ends, most);
     }
     std::map<size_t, std::byte*> pieces;

@@ -105,7 +105,8 @@ class SegmentedPlan::Run {
       provide_result(position, type);
       if (!held) continue;
       const Memory& memory = state_.executable.memory(result_buffer(plan, position).memory);
-      memory.copy(state_.results[position].address(), state_.held[*held].data, type.nbytes().value());
+      memory.copy(state_.results[position].address(), state_.held[*held].data,
+                  type.nbytes().value());
       memory.wait();
     }
   }

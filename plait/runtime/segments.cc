@@ -114,7 +114,8 @@ class SegmentedPlan::Cutter {
   }
 
   Location new_held(const Buffer& buffer) {
-    return {.kind = Location::Kind::kHeld, .position = whole_.held_count_++, .memory = buffer.memory};
+    return {
+        .kind = Location::Kind::kHeld, .position = whole_.held_count_++, .memory = buffer.memory};
   }
 
   void locate_buffers() {

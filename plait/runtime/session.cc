@@ -145,7 +145,8 @@ TensorMap Session::run(const TensorMap& inputs, const TensorMap& outputs, bool k
   return named;
 }
 
-void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs, bool keep_on_device) {
+void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                       bool keep_on_device) {
   Shared& shared = *state_->shared;
   const Ints sizes = shared.ports.bind(inputs);
   std::shared_ptr<const Instance> instance = shared.programs.first().instance(sizes);

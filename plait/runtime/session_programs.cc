@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "plait/graph/reserved.h"
+#include "plait/graph/statements.h"
 
 namespace plait {
 namespace {
@@ -26,13 +27,17 @@ SessionPrograms::SessionPrograms(GraphPtr graph, std::vector<std::string> symbol
       devices_(std::move(devices)),
       options_(options),
       whole_(graph, symbols_, devices_, options) {
-  for (const std::string& device : devices_) {
-    if (memory_ == nullptr) memory_ = DeviceMemory::of(device);
+  std::vector<std::string> likely = {devices_.front()};
+  add_pinned_devices(*graph, likely);
+  for (const std::string& device : likely) {
+    if (memory_ == nullptr && std::ranges::count(devices_, device) > 0)
+      memory_ = DeviceMemory::of(device);
   }
   const std::vector<PoolUse> uses = memory_ != nullptr ? pool_uses(*graph) : std::vector<PoolUse>();
   for (const Value* port : ports_of(*graph)) {
-    const bool may_shrink = memory_ != nullptr && port->shape().is_static() &&
-                            (uses[port->id] != PoolUse::kNone || port->type.nbytes() >= kWorthLeaving);
+    const bool may_shrink =
+        memory_ != nullptr && port->shape().is_static() &&
+        (uses[port->id] != PoolUse::kNone || port->type.nbytes() >= kWorthLeaving);
     uses_.push_back(may_shrink ? uses[port->id] : PoolUse::kOther);
   }
 
@@ -69,7 +74,8 @@ SessionPrograms::Fitted SessionPrograms::fit(std::span<const Tensor> inputs,
   std::vector<Tensor> pools;
   bool is_written = false;
   for (size_t i = 0; i < ports.size(); ++i) {
-    Tensor& tensor = i < inputs.size() ? fitted.inputs[i] : fitted.variables[i - inputs.size()].data;
+    Tensor& tensor =
+        i < inputs.size() ? fitted.inputs[i] : fitted.variables[i - inputs.size()].data;
     if (uses_[i] == PoolUse::kNone) tensor = Tensor::empty({ports[i]->dtype(), {0}});
     if (uses_[i] != PoolUse::kPool || !tensor.is_contiguous()) continue;
     places.push_back(&tensor);

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/graph/pool_ports.h"
 #include "plait/graph/pools.h"
 #include "plait/runtime/program.h"
 
@@ -53,7 +54,7 @@ class SessionPrograms {
   SessionOptions options_;
   Program whole_;
   Program* first_ = &whole_;
-  const DeviceMemory* memory_ = nullptr;  // Of the first device to have its own.
+  const DeviceMemory* memory_ = nullptr;  // Of the first device, or else of one that a pin names.
   std::vector<PoolUse> uses_;             // Of each input, and then each variable.
   std::vector<std::string> homes_;
 

@@ -107,9 +107,8 @@ void SegmentedPlan::fill_stage(const Segment& segment, std::span<const int64_t> 
     return location;
   };
   stage.routine.assemble(
-      *executable_,
-      {*segment.plan, segment.steps, std::ref(locate), stage.bodies, stage.arena}, sizes,
-      checks_);
+      *executable_, {*segment.plan, segment.steps, std::ref(locate), stage.bodies, stage.arena},
+      sizes, checks_);
 }
 
 template <typename Fill>

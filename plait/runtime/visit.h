@@ -15,7 +15,8 @@ namespace plait {
 // Only the elements of written arguments come back.
 class Visit {
  public:
-  // `addresses` are what `layout.locate_inputs` gave. It replaces those of the inputs that it moves.
+  // `addresses` are what `layout.locate_inputs` gave. It replaces those of the inputs that it
+  // moves.
   Visit(const KernelLayout& layout, std::span<const KernelParameter> parameters,
         std::span<const KernelArgument> places, const Executable& executable,
         std::span<std::byte*> addresses);

@@ -1,16 +1,15 @@
 // Control flow and ordering. python/plait/_control.py has sorted out the arguments by now.
 #include "plait/ops/control.h"
 
-#include <nanobind/stl/string.h>
-
 #include <algorithm>
-#include <memory>
 #include <forward_list>
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "plait/graph/alias.h"
 #include "plait/graph/data_sizes.h"
+#include "plait/graph/statements.h"
 #include "plait/ops/ids.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/graph.h"
@@ -129,7 +128,15 @@ void bind_control(nb::module_& module) {
     if (sequence_depth > 0 && --sequence_depth == 0) sequence.reset();
   });
 
-  module.def("begin_pin", [](const std::string& device) { pins.emplace_front(device); });
+  module.def("begin_pin",
+             [](nb::handle device) { pins.emplace_front(to_text(device, "on_device: device")); });
+  module.def("pins_of", [](const Ir& ir) {
+    std::vector<std::string> devices;
+    add_pinned_devices(ir.main_graph(), devices);
+    nb::list names;
+    for (const std::string& device : devices) names.append(to_python(device));
+    return names;
+  });
   module.def("end_pin", [] {
     if (!pins.empty()) pins.pop_front();
   });

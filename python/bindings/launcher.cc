@@ -41,7 +41,9 @@ class PythonLauncher {
   // positions of the arguments that are passed by value. `is_repeatable` is as in `Lowered`.
   PythonLauncher(const CodeHandle& handle, nb::handle device, int threads, const nb::list& sources,
                  const nb::set& numbers, bool is_repeatable)
-      : code_(handle.code), threads_(threads), is_repeatable_(is_repeatable),
+      : code_(handle.code),
+        threads_(threads),
+        is_repeatable_(is_repeatable),
         launcher_(handle.code, to_text(device, "a device"), threads) {
     const lang::Code& code = *handle.code;
     const std::vector<int> operands = code.arrays_of(lang::Array::Kind::kOperand);
@@ -74,8 +76,9 @@ class PythonLauncher {
     std::vector<Tensor> results;
     {
       const std::string* pin = OnDevice::current();
-      Launcher& launcher =
-          pin == nullptr ? launcher_ : pinned_.try_emplace(*pin, code_, *pin, threads_).first->second;
+      Launcher& launcher = pin == nullptr
+                               ? launcher_
+                               : pinned_.try_emplace(*pin, code_, *pin, threads_).first->second;
       const ReleasedGil released;
       const auto launch = [&] { results = launcher.run(arguments); };
       is_repeatable_ ? repeat_while_pools_grow(std::cref(launch)) : launch();

@@ -93,10 +93,11 @@ void bind_level(nb::module_& module) {
              return handle_of(self.place(to_text(name, "a name"), dtype, element, offset).store());
            })
       // What to give `pointer` for another such level.
-      .def("capacity", [](Self self) {
-        const int64_t capacity = capacity_of(*self.node().pointer);
-        return self.node().pointer->is_elastic ? 0 : capacity;
-      })
+      .def("capacity",
+           [](Self self) {
+             const int64_t capacity = capacity_of(*self.node().pointer);
+             return self.node().pointer->is_elastic ? 0 : capacity;
+           })
       .def("stores",
            [](Self self) {
              std::vector<StoreHandle> all;
@@ -153,9 +154,10 @@ void bind_levels(nb::module_& module) {
   // The same elements, of a tensor that is all of its storage.
   module.def("read_only", [](const TensorHandle& data) {
     const std::shared_ptr<Storage>& storage = data.tensor.storage();
-    return python::to_python(Tensor::from_storage(
-        Storage::borrow(storage->data(), storage->bytes(), storage, /*writable=*/false, storage->device()),
-        data.tensor.type()));
+    return python::to_python(
+        Tensor::from_storage(Storage::borrow(storage->data(), storage->bytes(), storage,
+                                             /*writable=*/false, storage->device()),
+                             data.tensor.type()));
   });
 }
 

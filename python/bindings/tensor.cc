@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "plait/core/device_memory.h"
+#include "plait/core/device_reservation.h"
 #include "plait/core/error.h"
 #include "plait/graph/builder.h"
 #include "plait/graph/graph.h"
@@ -130,7 +130,8 @@ void bind_tensor(nb::module_& module) {
           "item",
           [](Self self) {
             const Tensor& tensor = with_data(self.tensor, "item");
-            return to_python(tensor.is_on_host() || tensor.numel() != 1 ? tensor.item() : on_host(tensor).item());
+            return to_python(tensor.is_on_host() || tensor.numel() != 1 ? tensor.item()
+                                                                        : on_host(tensor).item());
           },
           "The only element, as a Python number.")
       .def(
@@ -157,7 +158,8 @@ void bind_tensor(nb::module_& module) {
       .def("_numpy_shares",
            [](Self self) {
              const Tensor& tensor = with_data(self.tensor, "NumPy");
-             return tensor.is_on_host() && numpy_shares(tensor.dtype()) && tensor.strides().has_value();
+             return tensor.is_on_host() && numpy_shares(tensor.dtype()) &&
+                    tensor.strides().has_value();
            })
       .def("_identity",
            [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
@@ -172,9 +174,12 @@ void bind_tensor(nb::module_& module) {
       "read_data",
       [](nb::handle data, nb::handle dtype) { return to_python(read_data(data, dtype)); },
       nb::arg().none(), nb::arg().none());
-  module.def("copy_data", [](Self self, nb::handle device) {
-    return to_python(copy_of(self.tensor, to_text(device, "device")));
-  }, nb::arg(), nb::arg().none());
+  module.def(
+      "copy_data",
+      [](Self self, nb::handle device) {
+        return to_python(copy_of(self.tensor, to_text(device, "device")));
+      },
+      nb::arg(), nb::arg().none());
   // Between tensors of one type, wherever they lie. Unlike `ops.copy_`, it needs no kernel.
   module.def("assign", [](Self target, Self source) {
     const ReleasedGil released;

@@ -33,7 +33,8 @@ class _Call:
 
     __slots__ = ("inputs", "key", "leaves", "structure")
 
-    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any], follows: bool) -> None:
+        """If it `follows` its tensors, their devices are part of its key."""
         self.leaves: list[Any] = []
         self.structure = _trees.flatten((arguments, keywords), self.leaves)
         # The arrays and floats, which the graph takes as inputs.
@@ -48,7 +49,7 @@ class _Call:
                 dtype = leaf.dtype
                 if isinstance(leaf, Tensor):
                     key.append((dtype, leaf.ndim))
-                    if leaf.has_data and (device := leaf.device) != "cpu":
+                    if follows and leaf.has_data and (device := leaf.device) != "cpu":
                         key.append(device)
                 else:
                     key.append((_dtype_of(dtype), leaf.ndim))
@@ -219,7 +220,7 @@ class Compiled(Generic[P, R]):
         else:
             program = _Program(self._function, call, self._paths(call), set(), export=False)
             operands = [*call.inputs, *program.captured.values()]
-            session = _plait.Session(program.ir, self._devices_for(operands), **self._options)
+            session = _plait.Session(program.ir, self._devices_for(program, operands), **self._options)
             _separate_random_streams(session, program.ir, next(self._traces))
             self._programs.setdefault(call.key, []).append((program, session))
         result: R = program.run(session, call)
@@ -242,26 +243,26 @@ class Compiled(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
 
-    def _devices_for(self, operands: list[Any]) -> str | Sequence[str]:
-        given = self._device
-        if (pin := _plait.pinned_device()) is not None:
-            named = [] if given is None else [given] if isinstance(given, str) else given
-            return list(dict.fromkeys([pin, *named]))
+    def _devices_for(self, program: _Program, operands: list[Any]) -> str | Sequence[str]:
+        given, pin = self._device, _plait.pinned_device()
         if given is not None:
-            return given
-        found = sorted({x.device for x in operands if isinstance(x, Tensor) and x.has_data} - {"cpu"})
+            if pin is None:
+                return given
+            return list(dict.fromkeys([pin, *([given] if isinstance(given, str) else given)]))
+        tensors = (x for x in operands if isinstance(x, Tensor) and x.has_data)
+        found = [pin] if pin is not None else sorted({x.device for x in tensors} - {"cpu"})
         if len(found) > 1:
             raise InvalidValueError(
                 f"the tensors of this call lie on two devices, {found[0]} and {found[1]}: "
                 "move one with `to`, or give `compile` a device"
             )
-        return found or "cpu"
+        return list(dict.fromkeys([*(found or ["cpu"]), *_plait.pins_of(program.ir)]))
 
     def _take_apart(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
         if keywords:
             bound = self._signature.bind(*arguments, **keywords)
             arguments, keywords = bound.args, bound.kwargs
-        return _Call(arguments, keywords)
+        return _Call(arguments, keywords, self._device is None)
 
     def _paths(self, call: _Call) -> list[str]:
         """A name for each leaf of the arguments."""
@@ -325,7 +326,10 @@ def compile(
 
 @overload
 def compile(
-    *, device: str | Sequence[str] | None = None, threads: int | None = None, **options: Unpack[_Options]
+    *,
+    device: str | Sequence[str] | None = None,
+    threads: int | None = None,
+    **options: Unpack[_Options],
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 
 
@@ -343,7 +347,7 @@ def compile(
     the function asks for the value of a `Dim` or a float, it is traced again whenever the answer
     changes. A size that depends on data never traces again, and its value cannot be asked for.
     The other arguments are those of `Session`. With no `device`, a call runs where its tensors lie,
-    or else on the CPU. Results stay on the device that computed them.
+    or else on the CPU, but for the ops that are pinned elsewhere. Results stay on the device that computed them.
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         known = ", ".join(_Options.__annotations__)

@@ -77,7 +77,7 @@ TEST(Suite, LeadsToEveryInternalOpEvenWhenSampled) {
   const std::vector<passes::Target> targets = {{"cpu", &open_device("cpu")}};
   // The first three get no kernel from this device. Only what runs at once leads to the others,
   // which tests/runtime covers.
-  std::set<std::string> reached = {"Blank", "BoundKernel", "FirstPositions", "Strided",
+  std::set<std::string> reached = {"Blank",          "BoundKernel",    "FirstPositions", "Strided",
                                    "StridedInplace", "KernelOnMemory", "CastAndReduce"};
   for (const passes::Step& step : passes::compile(program.ir.main_graph(), targets).steps) {
     if (step.region == nullptr) continue;
@@ -205,7 +205,8 @@ TEST_P(KnownAnswers, AGatherReachesPastTwoBillionElements) {
   const TensorMap inputs = {{"x", borrow(bytes, {kCount})}, {"indices", tensor(indices)}};
   const auto gather = [&] { return Session(ir, GetParam()).run(inputs).at("y"); };
   if (open_device(GetParam()).info().most_allocation_bytes < kCount) {
-    EXPECT_THAT(gather, testing::Throws<Error>(testing::Property(&Error::kind, ErrorKind::kMemory)));
+    EXPECT_THAT(gather,
+                testing::Throws<Error>(testing::Property(&Error::kind, ErrorKind::kMemory)));
   } else {
     EXPECT_EQ(gather().to_vector<uint8_t>(), expected);
   }

@@ -247,10 +247,14 @@ def test_survives_running_out_of_memory():
     del held
     plait.tensor(np.zeros(90 * MIB, np.uint8), device="vulkan")
 
-    for function in ("vkQueueSubmit", "vkBeginCommandBuffer", "vkCreateComputePipelines"):
+    for function, use in [
+        ("vkBeginCommandBuffer", lambda: check_doubles(session, 77)),
+        ("vkQueueSubmit", lambda: check_doubles(session, 77)),
+        ("vkCreateComputePipelines", softmaxes),
+    ]:
         mock[f"fail {function}"] = OUT_OF_DEVICE_MEMORY
         with raises(MemoryError, "out of memory"):
-            check_doubles(session, 77) if function != "vkCreateComputePipelines" else softmaxes()
+            use()
         mock[f"fail {function}"] = 0
     check_doubles(session, 77)
     softmaxes()[1]()
@@ -278,6 +282,12 @@ def test_gives_up_on_a_kernel_that_does_not_stop():
     def speak(x: ti.types.ndarray()):
         print(x[0])
 
+    @ti.kernel
+    def count_down(x: ti.types.ndarray()):
+        while x[0] > 0:
+            x[0] -= 1
+
+    counting = plait.Session(build(count_down, x=((1,), np.int32)), "vulkan")
     session = plait.Session(build(speak, x=((1,), np.float32)), "vulkan")
     session.run({"x": floats(1)})
 
@@ -294,6 +304,10 @@ def test_gives_up_on_a_kernel_that_does_not_stop():
     with pytest.raises(plait.Error, match="still running a kernel that would not stop"):
         check_doubles(doubling())
     mock["fail vkWaitSemaphores"] = 0
+    # The word to stop must not reach the next kernel.
+    x = np.full(1, 70_000, np.int32)
+    counting.run({"x": x})
+    assert x[0] == 0
     check_doubles(doubling())
     session.run({"x": floats(1)})
 

@@ -109,7 +109,8 @@ class KnownKernels : public testing::TestWithParam<std::string> {
   lang::Listener listener;
 };
 
-INSTANTIATE_TEST_SUITE_P(On, KnownKernels, testing::Values("reference", "reference:loops", "cpu", "vulkan"));
+INSTANTIATE_TEST_SUITE_P(On, KnownKernels,
+                         testing::Values("reference", "reference:loops", "cpu", "vulkan"));
 
 TEST_P(KnownKernels, LoopAndJump) {
   const Grid steps = b.result("steps", kInt32, {8});

@@ -141,7 +141,11 @@ def test_runs_beside_onnx_and_numba(request, package, tmp_path, order, scope):
     printed = output(sys.executable, "-c", code, env=env, cwd=tmp_path)
 
     mapped = [Path(path) for path in json.loads(printed.splitlines()[-1])]
-    ours = [path for path in mapped if re.match(r"_plait|lib(plait|dnnl|absl|shaderc|glslang)", path.name)]
+    ours = [
+        path
+        for path in mapped
+        if re.match(r"_plait|lib(plait|dnnl|absl|shaderc|glslang)", path.name)
+    ]
     assert package / "lib/libplait_device_cpu.so" in ours
     assert scope or package / "lib/libplait_device_vulkan.so" in ours
     assert [path for path in ours if not path.is_relative_to(package)] == []

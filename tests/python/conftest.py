@@ -20,7 +20,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
         devices = [value for value in values if isinstance(value, str) and value in VULKAN]
-        if devices and item.path.parent.name in SAMPLED and not item.get_closest_marker("unsampled"):
+        if (
+            devices
+            and item.path.parent.name in SAMPLED
+            and not item.get_closest_marker("unsampled")
+        ):
             groups[item.path, devices[0]].append(item)
     # A test that is asked for by its name is not left to chance.
     if config.getoption("keyword") or any("::" in argument for argument in config.args):

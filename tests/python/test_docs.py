@@ -8,7 +8,16 @@ import pytest
 
 @pytest.mark.parametrize(
     "page",
-    ["python.md", "sparse.md", "lang.md", "levels.md", "packed.md", "bits.md", "quantization.md", "devices.md"],
+    [
+        "python.md",
+        "sparse.md",
+        "lang.md",
+        "levels.md",
+        "packed.md",
+        "bits.md",
+        "quantization.md",
+        "devices.md",
+    ],
 )
 def test_the_examples_run(page, repository, tmp_path, monkeypatch):
     text = (repository / "docs" / page).read_text()

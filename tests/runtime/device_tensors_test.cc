@@ -47,7 +47,8 @@ TEST(DeviceTensors, StayThereOnlyIfASessionIsAsked) {
       graph main(%x: f32[n]) {
         %y = Add(%x, %x)
         output y = %y
-      })"), kDevice);
+      })"),
+                  kDevice);
   const Tensor kept = session.run({{"x", tensor<float>({1, 2})}}, {}, true).at("y");
   EXPECT_EQ(kept.device(), kDevice);
   const Tensor fetched = session.run({{"x", kept}}).at("y");

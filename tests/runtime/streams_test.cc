@@ -223,12 +223,15 @@ TEST_F(TwoMemories, AreKeptApartByTheCheckOfPlans) {
                                  const std::string& message) {
     passes::Plan damaged = plan;
     damage(damaged);
-    EXPECT_THAT([&] { passes::check_plan(damaged, targets_); }, Fails(ErrorKind::kInternal, message));
+    EXPECT_THAT([&] { passes::check_plan(damaged, targets_); },
+                Fails(ErrorKind::kInternal, message));
   };
   expect_caught([](passes::Plan& p) { p.steps[0].device = 0; }, "works in the memory of far");
   expect_caught([](passes::Plan& p) { p.steps[1].device = 1; }, "works in the memory of cpu");
   expect_caught(
-      [](passes::Plan& p) { p.buffers[p.values[p.steps[1].outputs[0]].buffer].memory = passes::kHost; },
+      [](passes::Plan& p) {
+        p.buffers[p.values[p.steps[1].outputs[0]].buffer].memory = passes::kHost;
+      },
       "neither to nor from the host");
 }
 

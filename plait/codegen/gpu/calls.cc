@@ -31,7 +31,8 @@ void inline_calls(loops::Kernel& kernel) {
     const std::vector<loops::Function> functions = kernel.functions;
     loops::rewrite_instructions(
         kernel, [&](loops::BlockEmitter& out, const Instruction& call) -> std::optional<Register> {
-          if (!is_call(call) || any_within(functions[call.function].body, is_call)) return std::nullopt;
+          if (!is_call(call) || any_within(functions[call.function].body, is_call))
+            return std::nullopt;
           const auto& [parameters, results, body] = functions[call.function];
           Copy copy(out);
           for (size_t i = 0; i < parameters.size(); ++i) copy.map(parameters[i], call.operands[i]);
@@ -47,7 +48,8 @@ void inline_calls(loops::Kernel& kernel) {
 class Machine {
  public:
   explicit Machine(loops::Kernel& kernel) : kernel_(kernel), out_(kernel) {
-    const bool is_parallel = any_within(kernel.body, [](const Instruction& loop) { return loop.parallel; });
+    const bool is_parallel =
+        any_within(kernel.body, [](const Instruction& loop) { return loop.parallel; });
     words_ = is_parallel ? kStackWordsInParallel : kStackWords;
     stack_ = add_buffer(kernel, {loops::Buffer::Role::kScratch, DType::kUInt64, words_});
     for (const loops::Function& function : kernel.functions) frames_.push_back(frame_of(function));
@@ -59,7 +61,8 @@ class Machine {
     loops::rewrite_instructions(
         kernel, [&](loops::BlockEmitter& out, const Instruction& call) -> std::optional<Register> {
           if (!is_call(call)) return std::nullopt;
-          for (Instruction& instruction : out_.collect([&] { run(call); })) out.emit(std::move(instruction));
+          for (Instruction& instruction : out_.collect([&] { run(call); }))
+            out.emit(std::move(instruction));
           return Register();
         });
   }
@@ -77,19 +80,26 @@ class Machine {
   Frame frame_of(const loops::Function& function) {
     Frame frame{function.parameters.size()};
     const auto add = [&](const Instruction& made) {
-      const bool added = made.result.defined()
-                             ? frame.registers.try_emplace(made.result.id, frame.words).second
-                             : frame.variables.try_emplace(name_of(made.variable), frame.words).second;
+      const bool added =
+          made.result.defined()
+              ? frame.registers.try_emplace(made.result.id, frame.words).second
+              : frame.variables.try_emplace(name_of(made.variable), frame.words).second;
       if (!added) return;
-      frame.definitions.push_back({.opcode = made.opcode, .result = made.result, .constant = made.constant, .variable = made.variable});
+      frame.definitions.push_back({.opcode = made.opcode,
+                                   .result = made.result,
+                                   .constant = made.constant,
+                                   .variable = made.variable});
       frame.words += made.opcode == Opcode::kConstant ? 0 : 1;
     };
-    for (const Register& parameter : function.parameters) add({.opcode = Opcode::kLoad, .result = parameter});
-    for (const Register& result : function.results) add({.opcode = Opcode::kLocal, .result = result});
+    for (const Register& parameter : function.parameters)
+      add({.opcode = Opcode::kLoad, .result = parameter});
+    for (const Register& result : function.results)
+      add({.opcode = Opcode::kLocal, .result = result});
     const std::function<void(const Block&)> add_all = [&](const Block& block) {
       for (const Instruction& instruction : block) {
         const bool is_cut = any_within(instruction.body, is_call);
-        if (instruction.result.defined() || instruction.opcode == Opcode::kBind || (is_cut && is_loop(instruction)))
+        if (instruction.result.defined() || instruction.opcode == Opcode::kBind ||
+            (is_cut && is_loop(instruction)))
           add(instruction);
         if (is_cut) add_all(instruction.body);
       }
@@ -105,10 +115,12 @@ class Machine {
 
   Register number(int64_t value) { return out_.constant(value, DType::kInt32); }
   void put(const Dim& word, Register value) { out_.store(stack_, word, to_word(out_, value)); }
-  Register get(const Dim& word, DType dtype) { return from_word(out_, out_.load(stack_, word), dtype); }
+  Register get(const Dim& word, DType dtype) {
+    return from_word(out_, out_.load(stack_, word), dtype);
+  }
 
-  // Code for segments is first written as if all that the frame holds were in scope, and `seal` then
-  // loads what it uses, and stores what it makes.
+  // Code for segments is first written as if all that the frame holds were in scope, and `seal`
+  // then loads what it uses, and stores what it makes.
   int new_segment() {
     segments_.emplace_back();
     return static_cast<int>(segments_.size()) - 1;
@@ -129,7 +141,8 @@ class Machine {
     });
     Block block = out_.collect([&] {
       for (const Instruction& held : frame_->definitions) {
-        if (held.result.defined() ? !made.contains(held.result.id) : !bound.contains(name_of(held.variable)))
+        if (held.result.defined() ? !made.contains(held.result.id)
+                                  : !bound.contains(name_of(held.variable)))
           restore(held);
       }
       emit_with_arrays(std::exchange(open_, {}));
@@ -137,7 +150,8 @@ class Machine {
         const Register result = held.result;
         if (!result.defined()) {
           if (bound.contains(name_of(held.variable))) put(word_of(held), out_.index(held.variable));
-        } else if (held.opcode != Opcode::kConstant && (made.contains(result.id) || changed.contains(result.id))) {
+        } else if (held.opcode != Opcode::kConstant &&
+                   (made.contains(result.id) || changed.contains(result.id))) {
           put(word_of(held), held.opcode == Opcode::kLocal ? out_.read(result) : result);
         }
       }
@@ -153,8 +167,10 @@ class Machine {
 
   void restore(const Instruction& held) {
     if (held.opcode == Opcode::kConstant) return void(out_.emit(held));
-    const Register value = get(word_of(held), held.result.defined() ? held.result.dtype : DType::kInt64);
-    if (held.result.defined() && held.opcode != Opcode::kLocal) return define_as(out_, held.result, value);
+    const Register value =
+        get(word_of(held), held.result.defined() ? held.result.dtype : DType::kInt64);
+    if (held.result.defined() && held.opcode != Opcode::kLocal)
+      return define_as(out_, held.result, value);
     out_.emit({.opcode = held.result.defined() ? Opcode::kLocal : Opcode::kBind,
                .result = held.result,
                .operands = {value},
@@ -171,7 +187,9 @@ class Machine {
       }
       const Dim word = base_ + array->second + access.index;
       const Register old = under_mask(out_, access.mask, [&] {
-        const Register value = access.opcode == Opcode::kStore ? Register() : get(word, kernel_.buffers[access.buffer].dtype);
+        const Register value = access.opcode == Opcode::kStore
+                                   ? Register()
+                                   : get(word, kernel_.buffers[access.buffer].dtype);
         if (is_write(access))
           put(word, value.defined() ? updated_by(out_, access, value) : access.operands[0]);
         return value;
@@ -218,9 +236,13 @@ class Machine {
     if (is_loop(loop)) append([&] { put(word_of(loop), out_.index(loop.begin)); });
     go_to(head, head);
     const int after = branch([&] {
-      const Register more = is_loop(loop) ? out_.apply(ScalarOp::kLess, {get(word_of(loop), DType::kInt64), out_.index(loop.end)})
-                                          : out_.constant(true, DType::kBool);
-      return loop.operands.empty() ? more : out_.apply(ScalarOp::kAnd, {more, out_.read(loop.operands[0])});
+      const Register more =
+          is_loop(loop) ? out_.apply(ScalarOp::kLess,
+                                     {get(word_of(loop), DType::kInt64), out_.index(loop.end)})
+                        : out_.constant(true, DType::kBool);
+      return loop.operands.empty()
+                 ? more
+                 : out_.apply(ScalarOp::kAnd, {more, out_.read(loop.operands[0])});
     });
     cut(loop.body);
     if (is_loop(loop)) append([&] { put(word_of(loop), out_.index(loop.variable + loop.step)); });
@@ -258,13 +280,15 @@ class Machine {
   void run(const Instruction& call) {
     push(call, 0, 0);
     const Block machine = out_.collect([&] {
-      out_.emit({.opcode = Opcode::kLocal, .result = next_, .operands = {number(call.function + 1)}});
+      out_.emit(
+          {.opcode = Opcode::kLocal, .result = next_, .operands = {number(call.function + 1)}});
       out_.emit({.opcode = Opcode::kLocal, .result = top_, .operands = {out_.index(0)}});
       emit_until(out_, [&] {
         out_.emit({.opcode = Opcode::kBind, .operands = {out_.read(top_)}, .variable = base_});
         const Number segment{&out_, out_.read(next_)};
         for (size_t i = 1; i < segments_.size(); ++i)
-          out_.emit({.opcode = Opcode::kIf, .operands = {equal(segment, i).reg}, .body = segments_[i]});
+          out_.emit(
+              {.opcode = Opcode::kIf, .operands = {equal(segment, i).reg}, .body = segments_[i]});
         return equal(Number{&out_, out_.read(next_)}, 0).reg;
       });
     });

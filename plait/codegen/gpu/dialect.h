@@ -59,7 +59,9 @@ class Dialect {
   virtual std::string store(const Place& place, const std::string& value) = 0;
   virtual std::string atomic(const std::string& result, loops::ScalarOp op, const Place& place,
                              const std::vector<std::string>& operands) = 0;
-  virtual std::string barrier() = 0;
+  // These order the accesses to inputs and outputs: one for a workgroup, and one for all threads.
+  virtual std::string barrier(bool relaxed) = 0;
+  virtual std::string fence() = 0;
 
   virtual std::string matrix_of(loops::Register type, const std::string& element) = 0;
   virtual std::string multiply_matrices(const std::vector<std::string>& operands) = 0;

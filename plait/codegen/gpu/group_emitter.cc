@@ -94,7 +94,8 @@ void GroupEmitter::append(loops::Block block) {
   for (loops::Instruction& instruction : block) emit(std::move(instruction));
 }
 
-void GroupEmitter::barrier() { emit({.opcode = Opcode::kBarrier}); }
+void GroupEmitter::barrier() { emit({.opcode = Opcode::kBarrier, .relaxed = true}); }
+void GroupEmitter::full_barrier() { emit({.opcode = Opcode::kBarrier}); }
 
 Register GroupEmitter::reduce_group(loops::ScalarOp op, Register value) {
   if (threads() == 1) return value;

@@ -37,7 +37,8 @@ class GroupEmitter : private internal::KernelHolder, public loops::BlockEmitter 
 
   // One more size, which the host works out from those of the whole launch.
   Dim size(const Dim& value);
-  // These give a buffer, the same each time. `position` is among those of the whole launch, or from `add_temporary`.
+  // These give a buffer, the same each time. `position` is among those of the whole launch, or from
+  // `add_temporary`.
   int input(int position, DType dtype, const Dim& elements);
   int output(int position, DType dtype, const Dim& elements);
   int group_array(DType dtype, int64_t elements);
@@ -55,7 +56,9 @@ class GroupEmitter : private internal::KernelHolder, public loops::BlockEmitter 
   }
   void append(loops::Block block);
 
+  // For the workgroup's own memory, or for all.
   void barrier();
+  void full_barrier();
   Register reduce_group(loops::ScalarOp op, Register value);
 
   // The kernel's body is what `body` emits. Nothing may be emitted afterwards.

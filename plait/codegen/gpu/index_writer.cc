@@ -19,23 +19,24 @@ int64_t Parameter::operator()(std::span<const int64_t> sizes) const {
   const uint64_t divisor = given > 0 && given <= INT32_MAX ? given : uint64_t{1} << 31;
   const int shift = std::bit_width(divisor - 1);
   const uint64_t multiplier = ((uint64_t{1} << (32 + shift)) + divisor - 1) / divisor;
-  return static_cast<int64_t>(uint64_t{static_cast<uint32_t>(multiplier)} | uint64_t{1} * shift << 32);
+  return static_cast<int64_t>(uint64_t{static_cast<uint32_t>(multiplier)} | uint64_t{1} * shift
+                                                                                << 32);
 }
 
-void Lines::add(std::string_view line) { text_.append(2 * depth_, ' ').append(line) += '\n'; }
+void SourceLines::add(std::string_view line) { text_.append(2 * depth_, ' ').append(line) += '\n'; }
 
-void Lines::open(std::string_view head) {
+void SourceLines::open(std::string_view head) {
   add(cat(head, " {"));
   ++depth_;
 }
 
-void Lines::close(std::string_view tail) {
+void SourceLines::close(std::string_view tail) {
   --depth_;
   add(cat('}', tail));
 }
 
 IndexWriter::IndexWriter(const loops::Kernel& kernel, std::span<const int64_t> sizes,
-                         Dialect& dialect, Shader& shader, Lines& lines)
+                         Dialect& dialect, Shader& shader, SourceLines& lines)
     : ranges_(sizes), dialect_(dialect), shader_(shader), lines_(lines), scopes_(1) {
   for (int i = 0; i < kernel.size_count; ++i) symbols_.push_back(size_symbol(i));
 }
@@ -73,7 +74,8 @@ bool IndexWriter::suits_host(const Dim& dim) const {
 }
 
 IndexWriter::Integer IndexWriter::parameter(const Dim& value, Parameter::Kind kind) {
-  const size_t position = std::ranges::find(parameters_, std::pair(value, kind)) - parameters_.begin();
+  const size_t position =
+      std::ranges::find(parameters_, std::pair(value, kind)) - parameters_.begin();
   if (position == parameters_.size()) {
     parameters_.emplace_back(value, kind);
     shader_.parameters.push_back({kind, Formula(value, symbols_)});
@@ -167,7 +169,10 @@ IndexWriter::Integer IndexWriter::quotient(const Dim& dividend, const Dim& divis
   const std::string sign = name(cat(top, " >> ", wide ? 63 : 31), wide).text;
   const std::string natural = name(cat(top, " ^ ", sign), wide).text;
   const std::string whole =
-      name(quotient_of_naturals(natural, bottom, is_natural ? std::optional(divisor) : std::nullopt, wide), wide).text;
+      name(quotient_of_naturals(natural, bottom, is_natural ? std::optional(divisor) : std::nullopt,
+                                wide),
+           wide)
+          .text;
   return name(cat(b, " == 0 ? ", zero, " : ", whole, " ^ ", sign), wide);
 }
 
@@ -181,8 +186,8 @@ std::string IndexWriter::quotient_of_naturals(const std::string& a, const std::s
     const Integer word = parameter(*divisor, Parameter::Kind::kReciprocal);
     const std::string top = as_unsigned(a, false);
     const std::string high = dialect_.high_product(top, as_unsigned(as(word, false), false));
-    return as_signed(cat('(', top, " + ", high, ") >> ", as({cat(word.text, " >> 32"), true}, false)),
-                     false);
+    return as_signed(
+        cat('(', top, " + ", high, ") >> ", as({cat(word.text, " >> 32"), true}, false)), false);
   }
   const std::string zero = literal(0, wide);
   if (!wide) return cat(b, " == 0 ? ", zero, " : ", divide(a, b, false));

@@ -5,11 +5,11 @@
 // sizes alone is left to the host, and so is the reciprocal of such a divisor.
 #pragma once
 
+#include <array>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
-#include <array>
-#include <optional>
 
 #include "plait/codegen/gpu/dialect.h"
 #include "plait/codegen/gpu/ranges.h"
@@ -17,7 +17,7 @@
 namespace plait::codegen::gpu {
 
 // Lines of code, in nested blocks.
-class Lines {
+class SourceLines {
  public:
   void add(std::string_view line);
   void open(std::string_view head);
@@ -40,7 +40,7 @@ class IndexWriter {
   };
 
   IndexWriter(const loops::Kernel& kernel, std::span<const int64_t> sizes, Dialect& dialect,
-              Shader& shader, Lines& lines);
+              Shader& shader, SourceLines& lines);
 
   const Ranges& ranges() const { return ranges_; }
   bool is_wide(const Dim& dim) const { return !ranges_.of(dim).fits(32); }
@@ -76,14 +76,14 @@ class IndexWriter {
   Integer write_atom(const Atom& atom);
   Integer quotient(const Dim& dividend, const Dim& divisor);
   // `divisor` is what `b` holds, if that is a `Dim`.
-  std::string quotient_of_naturals(const std::string& a, const std::string& b, const std::optional<Dim>& divisor,
-                                   bool wide);
+  std::string quotient_of_naturals(const std::string& a, const std::string& b,
+                                   const std::optional<Dim>& divisor, bool wide);
 
   Ranges ranges_;
   std::vector<Dim> symbols_;
   Dialect& dialect_;
   Shader& shader_;
-  Lines& lines_;
+  SourceLines& lines_;
   std::vector<std::pair<Dim, Parameter::Kind>> parameters_;
   std::vector<Scope> scopes_;
 };

@@ -39,9 +39,11 @@ Instruction Copy::of(const Instruction& instruction) {
   copy.mask = of(copy.mask);
   for (Dim* dim : {&copy.index, &copy.begin, &copy.end}) *dim = of(*dim);
   if (copy.typical) copy.typical = of(*copy.typical);
-  if (copy.result.defined()) map(instruction.result, copy.result = out_->new_register_like(copy.result));
+  if (copy.result.defined())
+    map(instruction.result, copy.result = out_->new_register_like(copy.result));
   if (!copy.variable.is_static()) {
-    copy.variable = Dim::index(cat('c', out_->kernel().register_count++), of(copy.variable.atom()->left));
+    copy.variable =
+        Dim::index(cat('c', out_->kernel().register_count++), of(copy.variable.atom()->left));
     map(instruction.variable, copy.variable);
   }
   for (const Instruction& inner : instruction.body) copy.body.push_back(of(inner));

@@ -61,12 +61,14 @@ class Expander {
 
   bool is_reachable(const loops::Buffer& buffer) const {
     const int bytes = buffer.dtype.bytes();
-    return !is_given(buffer) || bytes >= 4 || (bytes == 1 ? features_.storage8 : features_.storage16);
+    return !is_given(buffer) || bytes >= 4 ||
+           (bytes == 1 ? features_.storage8 : features_.storage16);
   }
 
   Place place_of(const Instruction& access) {
     const int bytes = buffer_of(access).dtype.bytes();
-    const int words = view_as(out_->kernel(), access.buffer, DType::integer(std::max(bytes, 4), false));
+    const int words =
+        view_as(out_->kernel(), access.buffer, DType::integer(std::max(bytes, 4), false));
     if (bytes >= 4) return {words, access.index, {}};
     Dim byte = access.index * bytes;
     if (!aligned_) {
@@ -79,7 +81,8 @@ class Expander {
   }
 
   static Number extract(Number word, const Place& place, DType dtype) {
-    if (dtype.bytes() < 4) word = apply(ScalarOp::kShiftRight, word, place.shift).cast(dtype.code());
+    if (dtype.bytes() < 4)
+      word = apply(ScalarOp::kShiftRight, word, place.shift).cast(dtype.code());
     return from_code(word, dtype);
   }
   static Number shifted(Number code, const Place& place) {
@@ -116,7 +119,8 @@ class Expander {
   Register add_by_halves(const Instruction& atomic) {
     const int halves = view_as(out_->kernel(), atomic.buffer, kWord);
     const Number term = number(atomic.operands[0]), low = term.cast(kWord);
-    const Number old = number(out_->fetch_atomic(ScalarOp::kAdd, halves, 2 * atomic.index, low.reg));
+    const Number old =
+        number(out_->fetch_atomic(ScalarOp::kAdd, halves, 2 * atomic.index, low.reg));
     const Number high = (term >> 32).cast(kWord) + (old + low < old).cast(kWord);
     emit_if(*out_, (!equal(high, 0)).reg,
             [&] { out_->atomic(ScalarOp::kAdd, halves, 2 * atomic.index + 1, high.reg); });

@@ -78,7 +78,8 @@ Number convert(Number x, DType dtype) {
 
 // Unless `b` may be NaN, one comparison will do.
 Number extreme(ScalarOp op, Number a, Number b, bool is_number) {
-  if (is_number) return select(op == kMax ? apply(kLessEqual, a, b) : apply(kLessEqual, b, a), b, a);
+  if (is_number)
+    return select(op == kMax ? apply(kLessEqual, a, b) : apply(kLessEqual, b, a), b, a);
   return select((op == kMax ? b < a : a < b) | is_nan(a), a, b);
 }
 
@@ -108,7 +109,8 @@ class Expander {
     const auto found = constants_.find(b.reg.id);
     const auto known = found == constants_.end() ? std::nullopt : std::optional(found->second);
     if (dtype.is_float()) {
-      if (op == kMax || op == kMin) return extreme(op, a, b, known && !std::isnan(known->as<double>()));
+      if (op == kMax || op == kMin)
+        return extreme(op, a, b, known && !std::isnan(known->as<double>()));
       return {out_, out_->apply(op, operands)};
     }
     if (dtype.is_bool() && (op == kMax || op == kMin)) return op == kMax ? a | b : a & b;

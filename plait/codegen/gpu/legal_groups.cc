@@ -1,6 +1,6 @@
 #include <bit>
-#include <map>
 #include <limits>
+#include <map>
 
 #include "plait/codegen/formula.h"
 #include "plait/codegen/gpu/group_emitter.h"
@@ -70,7 +70,7 @@ class Expander {
   Number get(const Dim& index, DType dtype) {
     return Number{out_, out_->load(array_for(dtype), index)}.bitcast(dtype);
   }
-  void barrier() const { out_->emit({.opcode = Opcode::kBarrier}); }
+  void barrier() const { out_->emit({.opcode = Opcode::kBarrier, .relaxed = true}); }
 
   Number in_two_steps(Number value) {
     name_subgroups(group_);
@@ -84,11 +84,12 @@ class Expander {
       barrier();
       out_->assign(total, get(0, dtype).reg);
       const Dim other = Dim::index(cat("other", total.id), group_.threads);
-      out_->emit({.opcode = Opcode::kFor,
-                  .variable = other,
-                  .begin = 1,
-                  .end = group_.subgroups,
-                  .body = out_->collect([&] { out_->accumulate(op_, total, get(other, dtype).reg); })});
+      out_->emit(
+          {.opcode = Opcode::kFor,
+           .variable = other,
+           .begin = 1,
+           .end = group_.subgroups,
+           .body = out_->collect([&] { out_->accumulate(op_, total, get(other, dtype).reg); })});
       barrier();
     });
     return {out_, out_->read(total)};

@@ -44,10 +44,7 @@ class Joiner {
   }
 
  private:
-  int root_of(int buffer) {
-    const int whole = out_.kernel().buffers[buffer].view_of;
-    return whole < 0 ? buffer : whole;
-  }
+  int root_of(int buffer) { return whole_of(out_.kernel(), buffer); }
 
   // The run that `access` would be the only member of.
   std::optional<Run> run_of(const Instruction& access, size_t position) {
@@ -77,7 +74,9 @@ class Joiner {
           (!run.stores && !is_write(other)))
         return false;
       const Dim distance = other.index - run.first;
-      return other.buffer != run.buffer || other.step != 1 || !distance.is_static() ||
+      // A packed buffer may also be reached by its words.
+      const DType dtype = (is_write(other) ? other.operands[0] : other.result).dtype;
+      return other.buffer != run.buffer || dtype != out_.kernel().buffers[run.buffer].dtype || other.step != 1 || !distance.is_static() ||
              (distance >= 0 && distance < run.count);
     });
   }
@@ -152,11 +151,13 @@ int bits_apart(DType dtype) { return dtype.shares_words() ? dtype.bits() : 8 * d
 
 std::vector<Register> load_word(loops::Emitter& out, const Run& run) {
   const DType dtype = out.kernel().buffers[run.buffer].dtype;
-  const Number word{&out, out.load(view_as(out.kernel(), run.buffer, kWord), run.first / run.count)};
+  const Number word{&out,
+                    out.load(view_as(out.kernel(), run.buffer, kWord), run.first / run.count)};
   std::vector<Register> codes;
   codes.reserve(run.count);
   for (int slot = 0; slot < run.count; ++slot)
-    codes.push_back(((word >> slot * bits_apart(dtype)) & dtype.code_mask()).cast(dtype.code()).reg);
+    codes.push_back(
+        ((word >> slot * bits_apart(dtype)) & dtype.code_mask()).cast(dtype.code()).reg);
   return codes;
 }
 

@@ -43,9 +43,8 @@ void contract(loops::Kernel& kernel) {
           const auto found = factors.find(step.operands[side].id);
           if (found == factors.end()) continue;
           const Register other = step.operands[1 - side];
-          const Register sum =
-              out.apply(ScalarOp::kMulAdd,
-                        {found->second[0], found->second[1], computes ? other : out.read(other)});
+          const Register sum = out.apply(ScalarOp::kMulAdd, {found->second[0], found->second[1],
+                                                             computes ? other : out.read(other)});
           if (computes) return sum;
           out.assign(other, sum);
           return Register();
@@ -57,6 +56,7 @@ void contract(loops::Kernel& kernel) {
 loops::Kernel legalize(loops::Kernel kernel, const ShaderOptions& options) {
   const Features& features = options.features;
   contract(kernel);
+  if (!features.exact_division) correct_quotients(kernel);
   if (options.aligned) join_words(kernel);
   expand_packed(kernel);
   if (options.aligned) join_vectors(kernel);

@@ -14,6 +14,10 @@ loops::Kernel legalize(loops::Kernel kernel, const ShaderOptions& options);
 // Makes a multiply-add of each product of floats that is only added to something.
 void contract(loops::Kernel& kernel);
 
+// A GPU's `float32` quotient may be off in its last places. This corrects those that are rounded to
+// whole numbers, where it would show: 41 // 41 must be 1.
+void correct_quotients(loops::Kernel& kernel);
+
 // Where a block loads or stores all the elements of a 32-bit word, has it move the word. Likewise
 // for 8 or 16 bytes of wider elements. Both need buffers that start at multiples of 16 bytes.
 void join_words(loops::Kernel& kernel);

@@ -1,6 +1,6 @@
-// Both sides of the mailbox. A report is its length in 32-bit words, its tag, its site, and then two
-// words for each of its own. The length is stored last, and the host clears what it has read, so a
-// length that is not 0 means that the report is whole.
+// Both sides of the mailbox. A report is its length in 32-bit words, its tag, its site, and then
+// two words for each of its own. The length is stored last, and the host clears what it has read,
+// so a length that is not 0 means that the report is whole.
 #include "plait/codegen/gpu/mailbox.h"
 
 #include <algorithm>
@@ -29,6 +29,8 @@ constexpr DType kWord = DType::kUInt32;
 constexpr uint32_t kHeaderWords = 3;
 // A thread looks whether to stop after about this many turns of its loops.
 constexpr double kTurnsBetweenPolls = 1 << 16;
+// Its first look comes sooner, so that a vast grid ends too. Each is a trip to the host's memory.
+constexpr double kTurnsBeforeFirstPoll = 1 << 10;
 
 class Signaller {
  public:
@@ -39,7 +41,7 @@ class Signaller {
                return instruction.opcode == Opcode::kBarrier;
              });
     kernel.body = out_.collect([&] {
-      turns_ = out_.local(word(kTurnsBetweenPolls).reg);
+      turns_ = out_.local(word(kTurnsBetweenPolls - kTurnsBeforeFirstPoll).reg);
       expand(std::move(kernel.body));
     });
   }
@@ -91,8 +93,10 @@ class Signaller {
     // One that looks for itself counts as a single turn.
     const double within = turns_within(loop.body);
     const double each = within > kTurnsBetweenPolls ? 1 : within + 1;
-    const bool polls = polls_ && !loop.compact && turns_of(loop) * (within + 1) > kTurnsBetweenPolls;
-    const Register next = checks_loops_ && is_loop(loop) ? out_.local(out_.index(loop.begin)) : Register();
+    const bool polls =
+        polls_ && !loop.compact && turns_of(loop) * (within + 1) > kTurnsBetweenPolls;
+    const Register next =
+        checks_loops_ && is_loop(loop) ? out_.local(out_.index(loop.begin)) : Register();
     loop.body = out_.collect([&] {
       if (polls) poll(each);
       expand(std::move(loop.body));
@@ -103,7 +107,8 @@ class Signaller {
     out_.emit(std::move(loop));
     if (!checks_loops_) return;
     Number cut{&out_, flag.empty() ? out_.constant(true, DType::kBool) : out_.read(flag[0])};
-    if (next.defined()) cut = cut & (Number{&out_, out_.read(next)} < Number{&out_, out_.index(end)});
+    if (next.defined())
+      cut = cut & (Number{&out_, out_.read(next)} < Number{&out_, out_.index(end)});
     emit_if(out_, cut.reg, [&] { record_fault(FaultWords::kLoopCut, {}); });
   }
 
@@ -139,10 +144,12 @@ class Signaller {
 
   void report(const Instruction& report) {
     // Only one thread gets to warn, or to say why the launch stops.
-    const Mailbox::Word flag = report.report == Report::kOnce ? Mailbox::kWarned : Mailbox::kStopped;
+    const Mailbox::Word flag =
+        report.report == Report::kOnce ? Mailbox::kWarned : Mailbox::kStopped;
     emit_if(out_, equal(look(flag), 0).reg, [&] {
       if (report.report == Report::kAlways) return post(report);
-      const Number before{&out_, out_.fetch_atomic(ScalarOp::kOr, mailbox(), int{flag}, word(1).reg)};
+      const Number before{&out_,
+                          out_.fetch_atomic(ScalarOp::kOr, mailbox(), int{flag}, word(1).reg)};
       emit_if(out_, equal(before, 0).reg, [&] { post(report); });
     });
     if (report.report == Report::kFatal) out_.emit({.opcode = Opcode::kReturn});
@@ -153,17 +160,20 @@ class Signaller {
     tag = Dim::index("tag", INT32_MAX);
     std::vector<Number> words = halves_of(report.operands);
     const Number length = word(kHeaderWords + words.size());
-    words.insert(words.begin(), {length, Number{&out_, out_.index(tag)}.cast(kWord), word(report.site)});
-    const Number start{&out_, out_.fetch_atomic(ScalarOp::kAdd, mailbox(), int{Mailbox::kReserved},
-                                                length.reg)};
-    // The stores are within the loop, as a thread that has room must not wait for one that has none.
+    words.insert(words.begin(),
+                 {length, Number{&out_, out_.index(tag)}.cast(kWord), word(report.site)});
+    const Number start{
+        &out_, out_.fetch_atomic(ScalarOp::kAdd, mailbox(), int{Mailbox::kReserved}, length.reg)};
+    // The stores are within the loop, as a thread that has room must not wait for one that has
+    // none.
     emit_until(out_, [&] {
       const Number fits = start + length - look(Mailbox::kConsumed) < Mailbox::kRingWords + 1;
       emit_if(out_, fits.reg, [&] {
         for (size_t i = words.size(); i-- > 0;) {
           const Number at = ((start + i) & (Mailbox::kRingWords - 1)).cast(DType::kInt64);
           const Dim index =
-              bind_variable(out_, cat("ring", at.reg.id), at.reg, Mailbox::kRingWords) + int{Mailbox::kRing};
+              bind_variable(out_, cat("ring", at.reg.id), at.reg, Mailbox::kRingWords) +
+              int{Mailbox::kRing};
           // An exchange orders the stores before it.
           if (i == 0) out_.exchange(mailbox(), index, word(0).reg, length.reg);
           if (i > 0) out_.store(mailbox(), index, words[i].reg);
@@ -187,7 +197,9 @@ void expand_signals(loops::Kernel& kernel, const Features& features, const Range
 }
 
 bool Mailbox::drain(const Reader& read) {
-  const auto at = [&](uint32_t position) -> uint32_t& { return words_[kRing + position % kRingWords]; };
+  const auto at = [&](uint32_t position) -> uint32_t& {
+    return words_[kRing + position % kRingWords];
+  };
   const uint32_t first = words_[kConsumed];
   uint32_t next = first;
   std::vector<uint64_t> words;

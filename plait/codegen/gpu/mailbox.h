@@ -22,11 +22,13 @@ struct FaultWords {
 class Mailbox {
  public:
   enum Word : uint8_t {
-    kStopped,  // Kernels that users wrote end as soon as they see this. A fatal report sets it.
-    kWarned,
-    kReserved,  // How many words of the ring threads have taken, and the host has read. They wrap.
-    kConsumed,
-    kRing,
+    kStopped = 0,  // Kernels that users wrote end as soon as they see this. A fatal report sets it.
+    kWarned = 1,
+    // How many words of the ring threads have taken, and the host has read. They wrap. Each has a
+    // cache line to itself, since the two sides write them at once.
+    kReserved = 32,
+    kConsumed = 64,
+    kRing = 96,
   };
   static constexpr uint32_t kByHost = 2;  // A bit of `kStopped`: nothing more will be read.
   static constexpr uint32_t kRingWords = 1 << 20;

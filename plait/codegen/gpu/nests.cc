@@ -24,7 +24,8 @@ Dim count_turns(const Instruction& loop) { return max(loop.end - loop.begin, 0);
 // A user's loop may be of any length, whatever the tensors' sizes.
 bool may_overflow(const Shape& counts) {
   double fixed = 1;
-  for (const Dim& count : counts) fixed *= count.is_static() ? static_cast<double>(count.value()) : 1;
+  for (const Dim& count : counts)
+    fixed *= count.is_static() ? static_cast<double>(count.value()) : 1;
   return counts.size() > 1 && (fixed > kMostTurns || std::ranges::any_of(counts, has_variable));
 }
 
@@ -34,7 +35,8 @@ Nest::Nest(const Instruction& outermost, const Test& takes, const Test& may_repe
     : levels_{{nullptr, &outermost, count_turns(outermost)}}, body_(&outermost.body) {
   const Names inside = variables_of(outermost);
   std::vector<Level> conditions;
-  for (const Block* block = body_; !block->empty() && std::ranges::all_of(all_but_last(*block), may_repeat);
+  for (const Block* block = body_;
+       !block->empty() && std::ranges::all_of(all_but_last(*block), may_repeat);
        block = &block->back().body) {
     const Instruction& last = block->back();
     if (last.opcode == Opcode::kIf) {
@@ -49,7 +51,9 @@ Nest::Nest(const Instruction& outermost, const Test& takes, const Test& may_repe
   }
 }
 
-const Instruction* Nest::innermost() const { return levels_.empty() ? nullptr : levels_.back().owner; }
+const Instruction* Nest::innermost() const {
+  return levels_.empty() ? nullptr : levels_.back().owner;
+}
 
 Shape Nest::counts() const {
   Shape counts;
@@ -89,10 +93,12 @@ Dim Nest::emit_turns(GroupEmitter& out) const {
     turns = turns * factor;
     rough = at_most(rough * factor.cast(DType::kFloat32), kMostTurns);
   }
-  return out.bind(select(rough < kMostTurns / 2, turns, turns.like(kMostTurns)).reg, kMostTurns + 1);
+  return out.bind(select(rough < kMostTurns / 2, turns, turns.like(kMostTurns)).reg,
+                  kMostTurns + 1);
 }
 
-void Nest::emit_turn(GroupEmitter& out, const Dim& number, const std::function<void()>& inner) const {
+void Nest::emit_turn(GroupEmitter& out, const Dim& number,
+                     const std::function<void()>& inner) const {
   std::vector<Dim> offsets(levels_.size());
   Dim rest = number;
   for (size_t i = levels_.size(); i-- > 1;) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 #include <optional>
+#include <vector>
 
 #include "plait/codegen/gpu/group_emitter.h"
 

@@ -29,35 +29,37 @@ struct Along {
   }
   void store(TemplateEmitter& out, const Dim& line, const Dim& place, Register value) const {
     const Index index = out.unflatten(line, starts).with(axis, place);
-    out.store(result, flatten_index(index, node.output()->shape()), out.cast(value, node.output()->dtype()));
+    out.store(result, flatten_index(index, node.output()->shape()),
+              out.cast(value, node.output()->dtype()));
   }
 
   const Node& node;
   int64_t axis;
   Shape starts;
-  Lines lines;
+  EqualLines lines;
   int result;
 };
 
 template <ScalarOp kOp>
 Methods scan_lines(const Frame& frame) {
   const Along along(frame);
-  const DType dtype = !frame.dtype.is_float()
-                          ? DType::integer(std::max(frame.dtype.bytes(), 4), frame.dtype.is_signed())
-                      : frame.gpu.float64 ? DType::kFloat64
-                                          : DType::kFloat32;
+  const DType dtype = !frame.dtype.is_float() ? DType::integer(std::max(frame.dtype.bytes(), 4),
+                                                               frame.dtype.is_signed())
+                      : frame.gpu.float64     ? DType::kFloat64
+                                              : DType::kFloat32;
   const Scan scan{along.lines, kOp, dtype, std::bind_front(&Along::load, &along),
-                  [&](TemplateEmitter& out, const Dim& line, const Dim& place, Register, Register after) {
-                    along.store(out, line, place, after);
-                  }};
+                  [&](TemplateEmitter& out, const Dim& line, const Dim& place, Register,
+                      Register after) { along.store(out, line, place, after); }};
   Methods methods;
   // Threads with a line each coalesce if enough lines lie side by side.
   const Dim beside = along.starts.slice(static_cast<int>(along.axis), along.starts.rank()).numel();
   if (const int team = full_team(frame.gpu); team > 1) {
-    offer(methods, "a scan by workgroups", {along.lines.length - 64, frame.gpu.subgroup_threads - beside},
+    offer(methods, "a scan by workgroups",
+          {along.lines.length - 64, frame.gpu.subgroup_threads - beside},
           [&](loops::Method& method) { add_scan(method, frame, scan, team); });
   }
-  offer(methods, "a scan by threads", {}, [&](loops::Method& method) { add_scan(method, frame, scan, 1); });
+  offer(methods, "a scan by threads", {},
+        [&](loops::Method& method) { add_scan(method, frame, scan, 1); });
   return methods;
 }
 
@@ -70,7 +72,8 @@ Methods sort_lines(const Frame& frame) {
                     return descending ? out.apply(ScalarOp::kNot, {key}) : key;
                   }};
   Methods methods;
-  offer_sorts(methods, frame, sort, "a sort ", {}, {along.lines.count, along.node.output()->shape()[along.axis]},
+  offer_sorts(methods, frame, sort, "a sort ", {},
+              {along.lines.count, along.node.output()->shape()[along.axis]},
               [&](TemplateEmitter& out, const Sorted& sorted, const Index& at) {
                 along.store(out, at[0], at[1], sorted.place(at[0], at[1]).reg);
               });
@@ -83,7 +86,8 @@ int full_team(const Gpu& gpu) { return gpu.emulated ? 1 : std::min(gpu.most_thre
 
 void add_teams(loops::Method& method, const Frame& frame, int team, const Shape& counts,
                const std::function<void(TemplateEmitter&, const Index&)>& body) {
-  const int plain = std::min(frame.gpu.emulated ? frame.gpu.subgroup_threads : 128, frame.gpu.most_threads);
+  const int plain =
+      std::min(frame.gpu.emulated ? frame.gpu.subgroup_threads : 128, frame.gpu.most_threads);
   TemplateEmitter out(frame, team > 1 ? team : plain);
   method.dispatches.push_back(out.finish([&] {
     if (team > 1) return body(out, out.start_groups(counts));

@@ -11,7 +11,7 @@
 
 namespace plait::codegen::gpu {
 
-struct Lines {
+struct EqualLines {
   Dim count, length;
 };
 
@@ -42,7 +42,9 @@ class Temporary {
 // How many threads a team has, if it is more than one.
 int full_team(const Gpu& gpu);
 // The thread's place in its team.
-inline Dim member_of(const TemplateEmitter& out, int team) { return team > 1 ? out.thread() : Dim(0); }
+inline Dim member_of(const TemplateEmitter& out, int team) {
+  return team > 1 ? out.thread() : Dim(0);
+}
 
 // Appends a dispatch that has a team for each index within `counts`.
 void add_teams(loops::Method& method, const Frame& frame, int team, const Shape& counts,

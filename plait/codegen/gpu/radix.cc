@@ -69,7 +69,8 @@ class RadixSorter {
         bits_(team_ > 1 ? 4 : 8),
         digits_(1 << bits_),
         passes_(sort.dtype.bits() / bits_),
-        stretch_(team_ > 1 ? Dim(16) : max(ceil_div(halves.size, frame.gpu.busy_threads / 4), 2048)),
+        stretch_(team_ > 1 ? Dim(16)
+                           : max(ceil_div(halves.size, frame.gpu.busy_threads / 4), 2048)),
         parts_(ceil_div(lines_.length, stretch_ * team_)),
         counts_(method, frame, kWord, lines_.count * digits_ * parts_),
         differing_(method, frame, kWord, sort.dtype.bytes() / 4) {}
@@ -81,7 +82,8 @@ class RadixSorter {
     const int counting_size = add_pass([&](const Part& part) { publish_counts(part); });
     add_scan(method_, frame_, scan_of_counts(), team_);
     const int moving_size = add_pass([&](const Part& part) { move_keys(part); });
-    std::vector<loops::Dispatch> again(method_.dispatches.begin() + first, method_.dispatches.end());
+    std::vector<loops::Dispatch> again(method_.dispatches.begin() + first,
+                                       method_.dispatches.end());
     for (int pass = 1; pass < passes_; ++pass) {
       again.front().sizes[counting_size] = again.back().sizes[moving_size] = passes_ + pass;
       method_.dispatches.insert(method_.dispatches.end(), again.begin(), again.end());
@@ -92,7 +94,8 @@ class RadixSorter {
   Dim final_half(TemplateEmitter& out) const {
     const Number differing = differing_bits(out);
     Number is_odd{&out, out.constant(true, DType::kBool)};
-    for (int pass = 1; pass < passes_; ++pass) is_odd = is_odd ^ !equal(differing >> (pass * bits_), 0);
+    for (int pass = 1; pass < passes_; ++pass)
+      is_odd = is_odd ^ !equal(differing >> (pass * bits_), 0);
     return bind(out, is_odd.cast(kWord), 2);
   }
 
@@ -125,19 +128,20 @@ class RadixSorter {
   // Adds a dispatch of the first pass, and tells which of its sizes numbers the pass.
   int add_pass(const std::function<void(const Part&)>& body) {
     int size = 0;
-    add_teams(method_, frame_, team_, {lines_.count, parts_}, [&](TemplateEmitter& out, const Index& at) {
-      // With the offset it has as many bits in each pass, so one shader serves them all.
-      size = out.kernel().size_count;
-      const Dim pass = out.bind(out.size(passes_) - passes_, passes_);
-      const int counters = team_ > 1 ? out.group_array(kWord, int64_t{digits_} * (team_ + 1))
-                                     : out.private_array(kWord, digits_);
-      const Register has_work = out.local(out.within(pass, 1));
-      out.when(out.within(pass - 1, passes_), [&] {
-        out.assign(has_work, (!equal(shifted(differing_bits(out), pass, out), 0)).reg);
-      });
-      out.when(out.read(has_work),
-               [&] { body({out, at[0], at[1], pass, member_of(out, team_), counters}); });
-    });
+    add_teams(
+        method_, frame_, team_, {lines_.count, parts_}, [&](TemplateEmitter& out, const Index& at) {
+          // With the offset it has as many bits in each pass, so one shader serves them all.
+          size = out.kernel().size_count;
+          const Dim pass = out.bind(out.size(passes_) - passes_, passes_);
+          const int counters = team_ > 1 ? out.group_array(kWord, int64_t{digits_} * (team_ + 1))
+                                         : out.private_array(kWord, digits_);
+          const Register has_work = out.local(out.within(pass, 1));
+          out.when(out.within(pass - 1, passes_), [&] {
+            out.assign(has_work, (!equal(shifted(differing_bits(out), pass, out), 0)).reg);
+          });
+          out.when(out.read(has_work),
+                   [&] { body({out, at[0], at[1], pass, member_of(out, team_), counters}); });
+        });
     return size;
   }
 
@@ -150,14 +154,16 @@ class RadixSorter {
   }
 
   // Steps the thread's counter for each of its keys in turn. `visit` is given the old count.
-  void count_keys(const Part& part,
-                  const std::function<void(const Dim& place, Number key, Number old)>& visit) const {
+  void count_keys(
+      const Part& part,
+      const std::function<void(const Dim& place, Number key, Number old)>& visit) const {
     TemplateEmitter& out = part.out;
     const Dim stretch = out.from_host(stretch_);
     const Dim first = (part.number * team_ + part.member) * stretch;
     out.loop(first, min(first + stretch, lines_.length), lines_.length, 1, [&](const Dim& place) {
       const Number key = halves_.keys.load(out, halves_.at(part.pass % 2, part.line, place));
-      const Dim digit = bind(out, shifted(key, part.pass, out).cast(kWord) & (digits_ - 1), digits_);
+      const Dim digit =
+          bind(out, shifted(key, part.pass, out).cast(kWord) & (digits_ - 1), digits_);
       const Number old{&out, out.load(part.counters, counter(digit, part.member))};
       out.store(part.counters, counter(digit, part.member), (old + 1).reg);
       visit(place, key, old);
@@ -197,7 +203,9 @@ class RadixSorter {
     });
     total_members(
         part, [&](const Dim&) { return out.constant(0, kWord); },
-        [&](const Dim& digit, Register total) { counts_.store(out, count_of(part, digit), total); });
+        [&](const Dim& digit, Register total) {
+          counts_.store(out, count_of(part, digit), total);
+        });
     out.if_below(part.pass, 1, [&] {
       for (int word = 0; word < sort_.dtype.bytes() / 4; ++word) {
         Register bits = (Number{&out, out.read(differing)} >> (32 * word)).cast(kWord).reg;
@@ -231,15 +239,15 @@ class RadixSorter {
     count_keys(part, [&](const Dim& place, Number key, Number rank) {
       const Dim target = halves_.at(1 - part.pass % 2, part.line, bind(out, rank, lines_.length));
       halves_.keys.store(out, target, key.reg);
-      halves_.places.store(out, target,
-                           halves_.places.load(out, halves_.at(part.pass % 2, part.line, place)).reg);
+      halves_.places.store(
+          out, target, halves_.places.load(out, halves_.at(part.pass % 2, part.line, place)).reg);
     });
   }
 
   loops::Method& method_;
   const Frame& frame_;
   const Sort& sort_;
-  const Lines& lines_;
+  const EqualLines& lines_;
   const Halves& halves_;
   int team_, bits_, digits_, passes_;
   Dim stretch_;  // How many neighbouring keys a thread takes.
@@ -262,7 +270,8 @@ void offer_sorts(Methods& methods, const Frame& frame, const Sort& sort, const s
   conditions.push_back(is_countable(length));
   // Counting is quadratic, which only short lines or idle threads make up for.
   std::vector<Dim> is_short = conditions;
-  is_short.push_back(max(129 - length, min(2049 - length, frame.gpu.busy_threads / 4 + 1 - count * length)));
+  is_short.push_back(
+      max(129 - length, min(2049 - length, frame.gpu.busy_threads / 4 + 1 - count * length)));
   offer(methods, cat(name, "by counting"), is_short, [&](loops::Method& method) {
     const Halves halves(method, frame, sort);
     rank_by_counting(method, frame, sort, halves);

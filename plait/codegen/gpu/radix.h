@@ -9,7 +9,7 @@
 namespace plait::codegen::gpu {
 
 struct Sort {
-  Lines lines;
+  EqualLines lines;
   DType dtype;  // Of the keys: `uint32` or `uint64`.
   std::function<loops::Register(TemplateEmitter&, const Dim& line, const Dim& place)> key;
 };
@@ -17,7 +17,7 @@ struct Sort {
 // The lines in order, as a later dispatch sees them.
 class Sorted {
  public:
-  Sorted(TemplateEmitter& out, const Lines& lines, const Temporary& keys, const Temporary& places,
+  Sorted(TemplateEmitter& out, const EqualLines& lines, const Temporary& keys, const Temporary& places,
          Dim first)
       : out_(out), lines_(lines), keys_(keys), places_(places), first_(std::move(first)) {}
 
@@ -31,7 +31,7 @@ class Sorted {
 
  private:
   TemplateEmitter& out_;
-  const Lines& lines_;
+  const EqualLines& lines_;
   const Temporary &keys_, &places_;
   Dim first_;
 };

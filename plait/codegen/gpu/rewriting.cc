@@ -26,7 +26,8 @@ void define_as(loops::Emitter& out, Register result, Register value) {
             .op = result.dtype.is_bool() ? ScalarOp::kCast : ScalarOp::kBitcast});
 }
 
-Register under_mask(loops::BlockEmitter& out, Register mask, const std::function<Register()>& body) {
+Register under_mask(loops::BlockEmitter& out, Register mask,
+                    const std::function<Register()>& body) {
   if (!mask.defined()) return body();
   Register value;
   loops::Block block = out.collect([&] { value = body(); });
@@ -46,13 +47,14 @@ void emit_until(loops::BlockEmitter& out, const std::function<Register()>& turn)
 
 Register updated_by(loops::Emitter& out, const loops::Instruction& atomic, Register old) {
   const Register term = atomic.operands[0];
-  if (is_exchange(atomic)) return out.select(out.apply(atomic.op, {old, atomic.operands[1]}), term, old);
+  if (is_exchange(atomic))
+    return out.select(out.apply(atomic.op, {old, atomic.operands[1]}), term, old);
   const DType exact = term.dtype.arithmetic();
   return out.cast(out.apply(atomic.op, {out.cast(old, exact), out.cast(term, exact)}), term.dtype);
 }
 
 int view_as(loops::Kernel& kernel, int buffer, DType dtype) {
-  if (kernel.buffers[buffer].view_of >= 0) buffer = kernel.buffers[buffer].view_of;
+  buffer = whole_of(kernel, buffer);
   const loops::Buffer whole = kernel.buffers[buffer];
   if (whole.dtype == dtype) return buffer;
   const auto known = std::ranges::find_if(kernel.buffers, [&](const loops::Buffer& view) {

@@ -23,10 +23,15 @@ loops::Register under_mask(loops::BlockEmitter& out, loops::Register mask,
 void emit_until(loops::BlockEmitter& out, const std::function<loops::Register()>& turn);
 
 // What an atomic makes of the element `old`.
-loops::Register updated_by(loops::Emitter& out, const loops::Instruction& atomic, loops::Register old);
+loops::Register updated_by(loops::Emitter& out, const loops::Instruction& atomic,
+                           loops::Register old);
 
 // A buffer that shows the same memory in a dtype of at least 32 bits.
 int view_as(loops::Kernel& kernel, int buffer, DType dtype);
+// The buffer that a view shows, or `buffer` itself.
+inline int whole_of(const loops::Kernel& kernel, int buffer) {
+  return kernel.buffers[buffer].view_of < 0 ? buffer : kernel.buffers[buffer].view_of;
+}
 
 inline bool is_given(const loops::Buffer& buffer) {
   return buffer.role <= loops::Buffer::Role::kOutput;

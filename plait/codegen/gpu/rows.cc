@@ -38,14 +38,16 @@ bool is_harmless(const loops::Kernel& kernel, const Instruction& instruction) {
 
 // Nor may it load what another thread stores by then. What a user's loop does there is a race.
 bool may_repeat(const loops::Kernel& kernel, const Instruction& instruction) {
-  return is_harmless(kernel, instruction) && (kernel.handwritten || !loads_output(kernel, instruction));
+  return is_harmless(kernel, instruction) &&
+         (kernel.handwritten || !loads_output(kernel, instruction));
 }
 
 bool has_repeatable_prologue(const loops::Kernel& kernel) {
   return !kernel.body.empty() && is_parallel(kernel.body.back()) &&
-         std::all_of(kernel.body.begin(), kernel.body.end() - 1, [&](const Instruction& instruction) {
-           return is_harmless(kernel, instruction) && !loads_output(kernel, instruction);
-         });
+         std::all_of(
+             kernel.body.begin(), kernel.body.end() - 1, [&](const Instruction& instruction) {
+               return is_harmless(kernel, instruction) && !loads_output(kernel, instruction);
+             });
 }
 
 bool may_stop(const Instruction& instruction) {
@@ -72,7 +74,8 @@ std::optional<SharedLoop> as_shared(const loops::Kernel& kernel, const Instructi
   for (const Instruction* use : uses) {
     const Register local = use->operands[0];
     const auto conflicts = [&](const Instruction* other) {
-      return other->operands[0].id == local.id && (other->opcode != use->opcode || other->op != use->op);
+      return other->operands[0].id == local.id &&
+             (other->opcode != use->opcode || other->op != use->op);
     };
     if ((use->opcode != Opcode::kRead && use->opcode != Opcode::kAccumulate) ||
         std::ranges::any_of(uses, conflicts))
@@ -87,15 +90,18 @@ std::optional<SharedLoop> as_shared(const loops::Kernel& kernel, const Instructi
   };
   const auto repeats = [&](const Instruction& instruction) {
     return may_repeat(kernel, instruction) && !any_of(instruction, [&](const Instruction& change) {
-      return change.opcode == Opcode::kAccumulate;
-    });
+             return change.opcode == Opcode::kAccumulate;
+           });
   };
   return SharedLoop{{loop, takes, repeats}, std::move(totals)};
 }
 
-Scratch::Scratch(const loops::Kernel& kernel, Role role, const Gpu& gpu) : kernel_(kernel), role_(role) {
+Scratch::Scratch(const loops::Kernel& kernel, Role role, const Gpu& gpu)
+    : kernel_(kernel), role_(role) {
   constexpr int64_t kMostPrivateBytes = 1024;
-  int64_t room = role == Role::kGroup ? gpu.group_bytes / 2 : role == Role::kPrivate ? kMostPrivateBytes : 0;
+  int64_t room = role == Role::kGroup     ? gpu.group_bytes / 2
+                 : role == Role::kPrivate ? kMostPrivateBytes
+                                          : 0;
   for (int i = operand_count(kernel); i < std::ssize(kernel.buffers); ++i) {
     const loops::Buffer& buffer = kernel.buffers[i];
     const Dim bytes = buffer.elements * std::max(buffer.dtype.bytes(), 4);
@@ -139,14 +145,17 @@ std::optional<loops::Kernel> split_prologue(loops::Kernel& kernel) {
   if (!kernel.handwritten || parallel_nest(kernel) == nullptr || has_repeatable_prologue(kernel))
     return std::nullopt;
   // Only given buffers outlast a dispatch.
-  const auto is_own = [&](const Instruction& access) { return access.buffer >= operand_count(kernel); };
+  const auto is_own = [&](const Instruction& access) {
+    return access.buffer >= operand_count(kernel);
+  };
   if (std::any_of(kernel.body.begin(), kernel.body.end() - 1,
                   [&](const Instruction& instruction) { return any_of(instruction, is_own); }) &&
       any_of(kernel.body.back(), is_own))
     return std::nullopt;
 
   const int found = operand_count(kernel);
-  loops::walk(kernel, [&](Instruction& access) { access.buffer += access.buffer >= found ? 1 : 0; });
+  loops::walk(kernel,
+              [&](Instruction& access) { access.buffer += access.buffer >= found ? 1 : 0; });
   kernel.buffers.insert(kernel.buffers.begin() + found, {Role::kInput, DType::kUInt64, 0});
   Block prologue = std::move(kernel.body);
   Instruction nest = std::move(prologue.back());
@@ -156,8 +165,8 @@ std::optional<loops::Kernel> split_prologue(loops::Kernel& kernel) {
   int64_t words = 1;
   std::vector<const Instruction*> kept;
   Block loop = out.collect([&] {
-    // Word 0 tells whether the prologue ran to its end. If not, the launch has been stopped, so this
-    // report is not made.
+    // Word 0 tells whether the prologue ran to its end. If not, the launch has been stopped, so
+    // this report is not made.
     if (any_within(prologue, may_stop)) {
       const Register ended = out.cast(out.load(found, 0), DType::kBool);
       out.report(loops::Report::kFatal, 0, {}, out.apply(loops::ScalarOp::kNot, {ended}));
@@ -187,8 +196,9 @@ std::optional<loops::Kernel> split_prologue(loops::Kernel& kernel) {
     for (const Instruction& instruction : prologue) out.emit(instruction);
     for (const int64_t word : needed) {
       const Instruction& maker = *kept[word - 1];
-      out.store(found, word,
-                to_word(out, maker.opcode == Opcode::kLocal ? out.read(maker.result) : maker.result));
+      out.store(
+          found, word,
+          to_word(out, maker.opcode == Opcode::kLocal ? out.read(maker.result) : maker.result));
     }
     out.store(found, 0, out.constant(1, DType::kUInt64));
   });

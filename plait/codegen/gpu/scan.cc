@@ -119,7 +119,8 @@ class Scanner {
     int half = 0;
     const auto earlier = [&](int distance) {
       const Dim other = out.thread() - distance;
-      return out.select(out.within(other, team_), out.load(cells, half + max(other, 0)), neutral(out));
+      return out.select(out.within(other, team_), out.load(cells, half + max(other, 0)),
+                        neutral(out));
     };
     for (int reach = 1;; reach *= 2, half = team_ - half) {
       out.store(cells, half + out.thread(), total);

@@ -1,5 +1,5 @@
-// Running totals, in two dispatches. The first finds the total of each part. In the second, each team
-// combines the totals before its own, and goes on from there.
+// Running totals, in two dispatches. The first finds the total of each part. In the second, each
+// team combines the totals before its own, and goes on from there.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 namespace plait::codegen::gpu {
 
 struct Scan {
-  Lines lines;
+  EqualLines lines;
   loops::ScalarOp op;  // Add or mul.
   DType dtype;         // Of the totals, at least 32 bits wide.
   std::function<loops::Register(TemplateEmitter&, const Dim& line, const Dim& place)> load;

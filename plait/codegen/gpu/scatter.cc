@@ -3,8 +3,8 @@
 // Integers combine to the same in any order, so they take atomics. For anything else the turns are
 // sorted by position, and one thread takes all those that have the same, in order.
 #include <algorithm>
-#include <optional>
 #include <numeric>
+#include <optional>
 
 #include "plait/codegen/gpu/radix.h"
 #include "plait/codegen/gpu/rewriting.h"
@@ -62,8 +62,9 @@ bool is_rigid(const Frame& frame, const Shape& extents, int64_t axis) {
     });
   });
   const auto binds_within = [](const Instruction& loop) {
-    return is_loop(loop) && !loop.parallel &&
-           any_within(loop.body, [](const Instruction& inner) { return inner.opcode == Opcode::kBind; });
+    return is_loop(loop) && !loop.parallel && any_within(loop.body, [](const Instruction& inner) {
+             return inner.opcode == Opcode::kBind;
+           });
   };
   return stride && !has_variable(stride->front()) && !any_within(hook.finish(), binds_within);
 }
@@ -89,11 +90,14 @@ class SortedScatter {
     const Gpu& gpu = frame_.gpu;
     const Dim turns = ordered_.numel(), independent = lines_.numel() * rigid_.numel();
     const int64_t enough = gpu.emulated ? gpu.busy_threads / 32 : gpu.busy_threads / 4;
-    const Sort sort{{lines_.numel(), turns}, DType::kUInt32, std::bind_front(&SortedScatter::key, this)};
+    const Sort sort{
+        {lines_.numel(), turns}, DType::kUInt32, std::bind_front(&SortedScatter::key, this)};
     Methods methods;
     offer_sorts(methods, frame_, sort, "a scatter, sorted ",
-                {independent, turns - (gpu.emulated ? 1 << 16 : 256), enough - independent, is_countable(elements_)},
-                {lines_.numel(), turns, rigid_.numel()}, std::bind_front(&SortedScatter::take_run, this));
+                {independent, turns - (gpu.emulated ? 1 << 16 : 256), enough - independent,
+                 is_countable(elements_)},
+                {lines_.numel(), turns, rigid_.numel()},
+                std::bind_front(&SortedScatter::take_run, this));
     return methods;
   }
 
@@ -117,7 +121,8 @@ class SortedScatter {
     const Dim &line = at[0], &first = at[1];
     const Number key = sorted.key(line, first);
     const Number writes = key < number_of(out, elements_, DType::kUInt32);
-    const Number follows = Number{&out, out.within(first - 1, turns)} & equal(sorted.key(line, max(first - 1, 0)), key);
+    const Number follows = Number{&out, out.within(first - 1, turns)} &
+                           equal(sorted.key(line, max(first - 1, 0)), key);
     out.when((!(follows & writes)).reg, [&] {
       const Register next = out.local(number_of(out, first, DType::kUInt32).reg);
       emit_until(out, [&] {
@@ -155,8 +160,9 @@ Methods order_scatter(const Job& job) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_partition(
       order, [&](int64_t axis) { return std::ranges::count(domain.ordered_axes, axis) == 0; });
-  std::ranges::move(share_loops(lower_region(job.region, job.portable.size_count, {order, {}}), job.gpu),
-                    std::back_inserter(methods));
+  std::ranges::move(
+      share_loops(lower_region(job.region, job.portable.size_count, {order, {}}), job.gpu),
+      std::back_inserter(methods));
   return methods;
 }
 

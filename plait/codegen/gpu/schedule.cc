@@ -15,14 +15,16 @@ void append(Methods& methods, Methods more) {
   for (loops::Method& method : more) {
     if (!methods.empty() && methods.back().conditions.empty()) return;
     std::erase_if(method.conditions, [](const Dim& above) { return provably_at_most(1, above); });
-    if (std::ranges::none_of(method.conditions, [](const Dim& above) { return provably_at_most(above, 0); }))
+    if (std::ranges::none_of(method.conditions,
+                             [](const Dim& above) { return provably_at_most(above, 0); }))
       methods.push_back(std::move(method));
   }
 }
 
 loops::Kernel with_methods(const loops::Kernel& portable, Methods methods) {
   loops::Kernel kernel;
-  kernel.buffers.assign(portable.buffers.begin(), portable.buffers.begin() + operand_count(portable));
+  kernel.buffers.assign(portable.buffers.begin(),
+                        portable.buffers.begin() + operand_count(portable));
   kernel.size_count = portable.size_count;
   kernel.handwritten = portable.handwritten;
   kernel.methods = std::move(methods);
@@ -41,7 +43,8 @@ Methods share_rows(loops::Kernel kernel, const Gpu& gpu) {
 }  // namespace
 
 bool always_serves(const loops::Method& method) {
-  return std::ranges::all_of(method.conditions, [](const Dim& above) { return provably_at_most(1, above); });
+  return std::ranges::all_of(method.conditions,
+                             [](const Dim& above) { return provably_at_most(1, above); });
 }
 
 Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
@@ -61,7 +64,8 @@ Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
     for (int& position : first.buffers)
       position += position > operands ? static_cast<int>(method.temporaries.size()) : 0;
     method.temporaries.insert(method.temporaries.begin(), found.elements * found.dtype.bytes());
-    method.temporaries.insert(method.temporaries.end(), once.temporaries.begin(), once.temporaries.end());
+    method.temporaries.insert(method.temporaries.end(), once.temporaries.begin(),
+                              once.temporaries.end());
     method.dispatches.insert(method.dispatches.begin(), std::move(first));
   }
   return methods;

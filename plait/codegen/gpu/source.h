@@ -19,6 +19,7 @@ struct Features {
   bool atomics64 = false;
   bool float_atomics = false;  // Adding `float32`.
   bool subgroups = false;      // Reductions over a subgroup.
+  bool exact_division = false;
   // The driver ends a long loop in silence, so code checks that each has run its course.
   bool cuts_loops = false;
 };
@@ -60,6 +61,7 @@ struct Shader {
   std::string source;
   std::vector<Binding> bindings;
   std::vector<Parameter> parameters;
+  int64_t group_bytes = 0;  // Of the memory that a workgroup's threads share.
   bool has_matrices = false;
 };
 

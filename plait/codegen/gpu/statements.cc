@@ -51,7 +51,8 @@ class Writer {
       : kernel_(kernel),
         dialect_(dialect),
         loads_when_idle_(options.loads_when_idle),
-        returns_(any_within(kernel.body, [](const Instruction& one) { return one.opcode == Opcode::kReturn; })),
+        returns_(any_within(kernel.body,
+                            [](const Instruction& one) { return one.opcode == Opcode::kReturn; })),
         may_be_idle_(returns_),
         indices_(kernel, options.sizes, dialect, shader, lines_),
         texts_(kernel.register_count),
@@ -97,7 +98,8 @@ class Writer {
 
   void write_body(const std::string& head, const Instruction& owner, const Integer& variable = {},
                   std::string_view tail = "") {
-    const bool outer = std::exchange(may_be_idle_, returns_ || owner.opcode == Opcode::kWhile || !has_loop(owner));
+    const bool outer =
+        std::exchange(may_be_idle_, returns_ || owner.opcode == Opcode::kWhile || !has_loop(owner));
     lines_.open(head);
     indices_.enter();
     indices_.define(owner.variable, variable);
@@ -143,10 +145,11 @@ class Writer {
       case Opcode::kInterleave:
         return void(declare(result, dialect_.vector(result.dtype, texts(operands))));
       case Opcode::kEveryNth:
-        texts_[result.id] = dialect_.lane(text(operands[0]), static_cast<int>(instruction.begin.value()));
+        texts_[result.id] =
+            dialect_.lane(text(operands[0]), static_cast<int>(instruction.begin.value()));
         return;
       case Opcode::kBarrier:
-        return lines_.add(dialect_.barrier());
+        return lines_.add(dialect_.barrier(instruction.relaxed));
       case Opcode::kReduceSubgroup:
         return void(declare(result, dialect_.reduce_subgroup(instruction.op, text(operands[0]))));
       default:
@@ -158,11 +161,13 @@ class Writer {
   void write_constant(Register result, const Scalar& value) {
     const DType dtype = result.dtype;
     if (result.matrix != Matrix::kNone)
-      return void(declare(result, dialect_.matrix_of(result, dialect_.literal(value, DType::kFloat32))));
+      return void(
+          declare(result, dialect_.matrix_of(result, dialect_.literal(value, DType::kFloat32))));
     uint16_t bits = 0;
     const bool is_half = dtype.is_float() && dtype.bits() == 16;
     if (is_half) value.store(dtype, &bits);
-    texts_[result.id] = dialect_.literal(is_half ? Scalar(bits) : value.cast(dtype), held_as(dtype));
+    texts_[result.id] =
+        dialect_.literal(is_half ? Scalar(bits) : value.cast(dtype), held_as(dtype));
   }
 
   void write_bind(const Dim& variable, Register value) {
@@ -182,8 +187,9 @@ class Writer {
   }
 
   void write_for(const Instruction& loop) {
-    const bool wide = indices_.is_wide(loop.begin) || indices_.is_wide(loop.end) ||
-                      indices_.ranges().of(loop.end).high + static_cast<double>(loop.step) > INT32_MAX;
+    const bool wide =
+        indices_.is_wide(loop.begin) || indices_.is_wide(loop.end) ||
+        indices_.ranges().of(loop.end).high + static_cast<double>(loop.step) > INT32_MAX;
     const std::string begin = indices_.write(loop.begin, wide).text;
     const std::string end = indices_.write(loop.end, wide).text;
     const std::string counter = lines_.new_name('i');
@@ -191,26 +197,31 @@ class Writer {
     const std::string start = cat(indices_.type(wide), ' ', counter, " = ", begin, ';');
     const std::string test = cat(flag, counter, " < ", end);
     const std::string step = cat(counter, " += ", indices_.write(loop.step, wide).text);
-    if (!loads_when_idle_) return write_body(cat("for (", start, ' ', test, "; ", step, ')'), loop, {counter, wide});
+    if (!loads_when_idle_)
+      return write_body(cat("for (", start, ' ', test, "; ", step, ')'), loop, {counter, wide});
     lines_.add(start);
-    write_body(cat("if (", test, ") do"), loop, {counter, wide}, cat(" while ((", step, ", ", test, "));"));
+    write_body(cat("if (", test, ") do"), loop, {counter, wide},
+               cat(" while ((", step, ", ", test, "));"));
   }
 
   // The nearest to `place` that lies within its buffer.
   std::string confine(const Place& place) {
     const loops::Buffer& view = kernel_.buffers[place.buffer];
-    const loops::Buffer& whole = view.view_of < 0 ? view : kernel_.buffers[view.view_of];
+    const loops::Buffer& whole = kernel_.buffers[whole_of(kernel_, place.buffer)];
     // Narrow elements may start within a word, and so end in one more.
     const int lead = whole.dtype.bytes() < view.dtype.bytes() ? 4 - whole.dtype.bytes() : 0;
-    const Dim last = max(whole.elements * whole.dtype.bytes() + lead - 1, 0) / (view.dtype.bytes() * place.lanes);
+    const Dim last = max(whole.elements * whole.dtype.bytes() + lead - 1, 0) /
+                     (view.dtype.bytes() * place.lanes);
     const bool wide = place.wide || indices_.is_wide(last);
     const DType dtype = wide ? DType::kInt64 : DType::kInt32;
     const auto as_unsigned = [&](const Integer& value) {
       return dialect_.convert(indices_.as(value, wide), dtype, dtype.code());
     };
-    const std::string least = cat(dialect_.function(ScalarOp::kMin, dtype.code()), '(', as_unsigned({place.index, place.wide}), ", ",
+    const std::string least = cat(dialect_.function(ScalarOp::kMin, dtype.code()), '(',
+                                  as_unsigned({place.index, place.wide}), ", ",
                                   as_unsigned(indices_.write(last, wide)), ')');
-    return indices_.as(indices_.name(dialect_.convert(least, dtype.code(), dtype), wide), place.wide);
+    return indices_.as(indices_.name(dialect_.convert(least, dtype.code(), dtype), wide),
+                       place.wide);
   }
 
   void write_access(const Instruction& access) {
@@ -232,7 +243,10 @@ class Writer {
       lines_.add(dialect_.store(place, text(value)));
     } else {
       const std::string result = access.result.defined() ? declare(access.result) : "";
+      const bool orders = is_exchange(access) && !access.relaxed;
+      if (orders) lines_.add(dialect_.fence());
       lines_.add(dialect_.atomic(result, access.op, place, texts(access.operands)));
+      if (orders) lines_.add(dialect_.fence());
     }
   }
 
@@ -286,9 +300,9 @@ class Writer {
   bool loads_when_idle_;
   bool returns_;
   bool may_be_idle_;  // Whether such a driver may come to the present block with no thread.
-  Lines lines_;
+  SourceLines lines_;
   IndexWriter indices_;
-  std::vector<std::string> texts_;   // By register: a name, or what binds as tightly.
+  std::vector<std::string> texts_;  // By register: a name, or what binds as tightly.
   // Or else the index that it holds, which is written where it is used, in the width wanted there.
   std::vector<std::optional<Dim>> dims_;
 };
@@ -299,9 +313,7 @@ std::vector<Binding> bindings_of(const loops::Kernel& legal) {
   using Role = loops::Buffer::Role;
   std::map<int, bool> written;  // By buffer.
   loops::walk(legal, [&](const Instruction& access) {
-    if (access.buffer < 0) return;
-    const int whole = legal.buffers[access.buffer].view_of;
-    written[whole < 0 ? access.buffer : whole] |= is_write(access);
+    if (access.buffer >= 0) written[whole_of(legal, access.buffer)] |= is_write(access);
   });
   std::vector<Dim> symbols;
   symbols.reserve(legal.size_count);
@@ -313,7 +325,8 @@ std::vector<Binding> bindings_of(const loops::Kernel& legal) {
     const Binding::Kind kind = buffer.role == Role::kFault     ? Binding::Kind::kFault
                                : buffer.role == Role::kMailbox ? Binding::Kind::kMailbox
                                                                : Binding::Kind::kBuffer;
-    bindings.push_back({kind, position, {buffer.elements * buffer.dtype.bytes(), symbols}, is_written});
+    bindings.push_back(
+        {kind, position, {buffer.elements * buffer.dtype.bytes(), symbols}, is_written});
   }
   return bindings;
 }

@@ -2,8 +2,8 @@
 // They share the turns of its loops, and then combine what they have accumulated.
 //
 // With few rows, a row is also *split* into parts, which different workgroups take. Those cannot
-// wait for each other, so each loop is then a dispatch. It leaves its totals by part in a temporary,
-// from which the later dispatches combine them.
+// wait for each other, so each loop is then a dispatch. It leaves its totals by part in a
+// temporary, from which the later dispatches combine them.
 #include "plait/codegen/gpu/teams.h"
 
 #include <algorithm>
@@ -30,11 +30,13 @@ struct Survey {
   explicit Survey(const Rows& rows) : kernel(rows.kernel) {
     const Block& body = rows.nest.body();
     suits = rows.nest.is_exact() && !any_within(kernel.body, [&](const Instruction& instruction) {
-      // A thread that stops, or that never does, must not be waited for.
-      return instruction.opcode == Opcode::kReport || instruction.opcode == Opcode::kAtomic ||
-             (kernel.handwritten && is_open_ended(instruction)) ||
-             (instruction.buffer >= 0 && kernel.buffers[instruction.buffer].role == Role::kPrivate);
-    });
+              // A thread that stops, or that never does, must not be waited for.
+              return instruction.opcode == Opcode::kReport ||
+                     instruction.opcode == Opcode::kAtomic ||
+                     (kernel.handwritten && is_open_ended(instruction)) ||
+                     (instruction.buffer >= 0 &&
+                      kernel.buffers[instruction.buffer].role == Role::kPrivate);
+            });
     for (const Instruction& statement : body) {
       std::optional<SharedLoop>& loop = loops.emplace_back(as_shared(kernel, statement));
       if (loop && !provably_at_most(loop->nest.typical_turns(), 4)) {
@@ -42,12 +44,13 @@ struct Survey {
         continue;
       }
       loop.reset();
-      if (has_loop(statement) && !provably_at_most(work_of(kernel, {statement}), 256)) suits = false;
+      if (has_loop(statement) && !provably_at_most(work_of(kernel, {statement}), 256))
+        suits = false;
       // Each dispatch runs this again, so it must find what it did the first time.
       splits = splits && !any_of(statement, [&](const Instruction& access) {
-        return access.buffer >= 0 && kernel.buffers[access.buffer].role != Role::kInput &&
-               (&statement != &body.back() || !is_write(access));
-      });
+                 return access.buffer >= 0 && kernel.buffers[access.buffer].role != Role::kInput &&
+                        (&statement != &body.back() || !is_write(access));
+               });
     }
     suits = suits && length != 0;
   }
@@ -61,7 +64,9 @@ struct Survey {
           !access.index.contains(variable))
         return;
       const std::optional<Shape> stride = affine_strides(access.index, {variable});
-      lengthwise += !stride || (stride->front().is_static() && std::abs(stride->front().value()) <= 2) ? 1 : -1;
+      lengthwise +=
+          !stride || (stride->front().is_static() && std::abs(stride->front().value()) <= 2) ? 1
+                                                                                             : -1;
     });
   }
 
@@ -76,7 +81,8 @@ struct Survey {
 std::vector<bool> find_conflicts(const Block& body) {
   std::map<int, std::set<size_t>> users;
   for (size_t i = 0; i < body.size(); ++i) {
-    any_of(body[i], [&](const Instruction& access) { return users[access.buffer].insert(i), false; });
+    any_of(body[i],
+           [&](const Instruction& access) { return users[access.buffer].insert(i), false; });
   }
   std::vector<bool> conflicts;
   for (const Instruction& statement : body) {
@@ -143,7 +149,7 @@ class Team {
       rows_.nest.emit_turn(out, row_, [&] {
         for (size_t i = 0; i < body_.size() && i <= phase; ++i) {
           const bool waits = conflicts[i] && !is_split_;
-          if (waits && i > 0 && !conflicts[i - 1]) out.barrier();
+          if (waits && i > 0 && !conflicts[i - 1]) out.full_barrier();
           if (!survey_.loops[i]) {
             emit_straight(body_[i]);
           } else if (i < phase && is_split_) {
@@ -151,7 +157,7 @@ class Team {
           } else {
             share(i);
           }
-          if (waits && i + 1 < body_.size()) out.barrier();
+          if (waits && i + 1 < body_.size()) out.full_barrier();
         }
       });
     });
@@ -183,7 +189,8 @@ class Team {
   Instruction access_of_totals(size_t position, Register total, const Dim& part, bool stores) {
     const DType dtype = total.dtype.bytes() == 8 ? DType::kUInt64 : DType::kUInt32;
     const auto [entry, added] = temporaries_.try_emplace({position, total.id});
-    if (added) entry->second = add_temporary(method_, rows_.kernel, count_ * parts_ * dtype.bytes());
+    if (added)
+      entry->second = add_temporary(method_, rows_.kernel, count_ * parts_ * dtype.bytes());
     const Dim elements = count_ * parts_here_;
     const int buffer = stores ? out_->output(entry->second, dtype, elements)
                               : out_->input(entry->second, dtype, elements);
@@ -211,7 +218,8 @@ class Team {
         out.assign(total.first, identity(total));
       }
       out.loop(first + member_, min(first + block, end), extent, size_, turn);
-      for (size_t i = 0; i < totals.size(); ++i) out.accumulate(totals[i].second, totals[i].first, earlier[i]);
+      for (size_t i = 0; i < totals.size(); ++i)
+        out.accumulate(totals[i].second, totals[i].first, earlier[i]);
     });
   }
 
@@ -280,12 +288,15 @@ Methods team_methods(const Rows& rows, const Gpu& gpu) {
   const int large = std::min(gpu.most_threads, 256), small = std::min(gpu.subgroup_threads, large);
   Methods methods;
   const auto add = [&](int size, const Dim& parts, std::string name, std::vector<Dim> conditions) {
-    if (std::ranges::any_of(conditions, [](const Dim& above) { return provably_at_most(above, 0); }) ||
+    if (std::ranges::any_of(conditions,
+                            [](const Dim& above) { return provably_at_most(above, 0); }) ||
         (!methods.empty() && always_serves(methods.back())))
       return;
-    methods.push_back(Team(rows, survey, gpu, size, parts).run(std::move(name), std::move(conditions)));
+    methods.push_back(
+        Team(rows, survey, gpu, size, parts).run(std::move(name), std::move(conditions)));
   };
-  // As many parts as keep the device busy, if each thread then has a few turns, and as keep sums short.
+  // As many parts as keep the device busy, if each thread then has a few turns, and as keep sums
+  // short.
   const auto add_split = [&](int size, std::vector<Dim> conditions) {
     const int64_t fewest_turns = gpu.emulated ? 256 : size == 1 ? 32 : 8;
     const Dim filling = min(min(gpu.busy_threads / (count * size), length / (fewest_turns * size)),
@@ -293,7 +304,8 @@ Methods team_methods(const Rows& rows, const Gpu& gpu) {
     const Dim parts = min(max(filling, ceil_div(length, kMostTerms * size)), kMostParts);
     conditions.push_back(parts - 1);
     if (survey.splits)
-      add(size, parts, size == 1 ? "threads for parts of each row" : "workgroups for parts of each row",
+      add(size, parts,
+          size == 1 ? "threads for parts of each row" : "workgroups for parts of each row",
           std::move(conditions));
   };
   if (gpu.emulated) {

@@ -31,8 +31,8 @@ std::optional<SharedLoop> as_shared(const loops::Kernel& kernel, const loops::In
 // Gives the scratch and the private buffers of a kernel their memory in a dispatch.
 class Scratch {
  public:
-  // Each worker's own memory: small arrays in `role`, which is kPrivate or kGroup, and the others in
-  // temporaries. With kOutput, they are all there.
+  // Each worker's own memory: small arrays in `role`, which is kPrivate or kGroup, and the others
+  // in temporaries. With kOutput, they are all there.
   Scratch(const loops::Kernel& kernel, loops::Buffer::Role role, const Gpu& gpu);
 
   // The bytes of temporaries that a worker needs.
@@ -58,8 +58,8 @@ Methods thread_methods(const Rows& rows, const Gpu& gpu);
 // Teams for each row, at the sizes where that pays.
 Methods team_methods(const Rows& rows, const Gpu& gpu);
 
-// If the code before the kernel's parallel loop must run only once, moves it to a kernel of its own,
-// which is given back. Both gain an output, through which the first hands on what it found.
+// If the code before the kernel's parallel loop must run only once, moves it to a kernel of its
+// own, which is given back. Both gain an output, through which the first hands on what it found.
 std::optional<loops::Kernel> split_prologue(loops::Kernel& kernel);
 
 // Leaves the kernel no functions. Recursion becomes a loop, with a stack in scratch.

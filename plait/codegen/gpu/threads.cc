@@ -1,7 +1,8 @@
 // A thread for each row. Neighbouring threads take neighbouring rows, so their accesses coalesce.
 //
 // A workgroup takes a *chunk* of rows, in one or more rounds. Where the rows may be too many for a
-// workgroup each, or only data tells how many, a fixed number of workgroups goes through the chunks.
+// workgroup each, or only data tells how many, a fixed number of workgroups goes through the
+// chunks.
 #include <algorithm>
 
 #include "plait/codegen/atomics.h"
@@ -31,6 +32,18 @@ size_t count_instructions(const Block& block) {
   size_t count = 0;
   loops::walk(block, [&](const Instruction&) { ++count; });
   return count;
+}
+
+// Whether a thread may spin on an atomic, as for a lock. Threads that go in step would then keep
+// the holder from going on. Plait's own such loops make exchanges, and never wait.
+bool may_spin(const Block& body) {
+  const auto fetches = [](const Instruction& one) {
+    return one.opcode == Opcode::kAtomic && one.result.defined() && !one.exclusive;
+  };
+  return any_within(body, [&](const Instruction& loop) {
+    return loop.opcode == Opcode::kWhile && any_within(loop.body, fetches) &&
+           !any_within(loop.body, loops::is_exchange);
+  });
 }
 
 // How many rows it takes for their accesses to become vectors, or whole words.
@@ -106,10 +119,12 @@ class Threader {
  private:
   int choose_threads() const {
     constexpr int kThreads = 128;
+    if (may_spin(rows_.kernel.body)) return 1;
     const Dim turns = nest_.typical_turns();
     int threads = std::min(gpu_.emulated ? gpu_.subgroup_threads : kThreads, gpu_.most_threads);
     while (threads > 1 && nest_.is_exact() && provably_at_most(turns, threads / 2)) threads /= 2;
-    while (threads > 1 && scratch_.bytes().is_static() && scratch_.bytes() * threads > kScratchBytes)
+    while (threads > 1 && scratch_.bytes().is_static() &&
+           scratch_.bytes() * threads > kScratchBytes)
       threads /= 2;
     return threads;
   }
@@ -117,7 +132,10 @@ class Threader {
   // Starting a thread is dear where it is emulated, and each that has totals ends in an atomic.
   int64_t most_rounds() const {
     if (nest_.innermost() == nullptr) return 1;
-    return !totals_.empty() ? 1024 : gpu_.emulated && nest_.is_exact() ? 256 : gpu_.emulated ? 16 : 1;
+    return !totals_.empty()                    ? 1024
+           : gpu_.emulated && nest_.is_exact() ? 256
+           : gpu_.emulated                     ? 16
+                                               : 1;
   }
   Dim rounds_of(const Dim& typical) const {
     return min(max(typical / gpu_.busy_threads, 1), most_rounds());
@@ -161,7 +179,8 @@ class Threader {
       Block work = out_.collect([&] {
         if (!stride_) return emit_chunk(group, turns);
         const Dim chunks = ceil_div(turns, rounds_ * out_.threads());
-        out_.loop(group, chunks, chunks, *stride_, [&](const Dim& chunk) { emit_chunk(chunk, turns); });
+        out_.loop(group, chunks, chunks, *stride_,
+                  [&](const Dim& chunk) { emit_chunk(chunk, turns); });
       });
       const std::vector<Register> locals = accumulate_in(out_, work, totals_);
       out_.append(std::move(work));
@@ -179,7 +198,9 @@ class Threader {
       const auto emit_row = [&] {
         nest_.emit_turn(out_, out_.bind(row, turns), [&] { out_.append(body_); });
       };
-      turns % threads == 0 && turns != 0 && turns.is_static() ? emit_row() : out_.when(out_.within(row, turns), emit_row);
+      turns % threads == 0 && turns != 0 && turns.is_static()
+          ? emit_row()
+          : out_.when(out_.within(row, turns), emit_row);
     };
     if (rounds_ == 1) return emit_round(0);
     out_.loop(0, min(rounds_, ceil_div(turns - first, threads)), most_rounds(), 1, emit_round);
@@ -195,8 +216,9 @@ class Threader {
                         .op = op});
     };
     const Register thread = out_.cast(out_.index(out_.thread()), DType::kInt32);
-    emit_update(out_, total, reduce(total.op, value),
-                out_.apply(loops::ScalarOp::kEqual, {thread, reduce(loops::ScalarOp::kMin, thread)}));
+    emit_update(
+        out_, total, reduce(total.op, value),
+        out_.apply(loops::ScalarOp::kEqual, {thread, reduce(loops::ScalarOp::kMin, thread)}));
   }
 
   const Rows& rows_;
@@ -217,7 +239,8 @@ Methods thread_methods(const Rows& rows, const Gpu& gpu) {
   Methods methods;
   if (const Coarsening coarsening = choose_coarsening(rows, gpu); coarsening.factor > 1)
     methods.push_back(Threader(rows, gpu, coarsening).run());
-  if (methods.empty() || !always_serves(methods.back())) methods.push_back(Threader(rows, gpu, {}).run());
+  if (methods.empty() || !always_serves(methods.back()))
+    methods.push_back(Threader(rows, gpu, {}).run());
   return methods;
 }
 

@@ -350,7 +350,7 @@ Register change_word(loops::BlockEmitter& out, int buffer, const Dim& word,
     const Number differs = !equal(next, old);
     out.assign(running, differs.reg);
     emit_if(out, differs.reg, [&] {
-      const Number found{&out, out.exchange(buffer, word, old.reg, next.reg)};
+      const Number found{&out, out.exchange(buffer, word, old.reg, next.reg, /*relaxed=*/true)};
       out.assign(seen, found.reg);
       out.assign(running, (!equal(found, old)).reg);
     });
@@ -360,8 +360,10 @@ Register change_word(loops::BlockEmitter& out, int buffer, const Dim& word,
 
 void store_bits(loops::BlockEmitter& out, int buffer, const Dim& word, Register mask,
                 Register bits) {
-  change_word(out, buffer, word,
-              [&](Register seen) { const Number old{&out, seen}; return (old ^ ((old ^ Number{&out, bits}) & Number{&out, mask})).reg; });
+  change_word(out, buffer, word, [&](Register seen) {
+    const Number old{&out, seen};
+    return (old ^ ((old ^ Number{&out, bits}) & Number{&out, mask})).reg;
+  });
 }
 
 void expand_words(loops::Kernel& kernel) {

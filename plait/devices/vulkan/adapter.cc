@@ -76,8 +76,7 @@ void read_features(Adapter& adapter) {
                       .storage16 = offered.core11.storageBuffer16BitAccess != 0,
                       .float64 = offered.core.features.shaderFloat64 != 0,
                       .atomics64 = offered.core12.shaderBufferInt64Atomics != 0,
-                      .float_atomics = offered.float_atomics.shaderBufferFloat32AtomicAdd != 0 &&
-                                       offered.float_atomics.shaderSharedFloat32AtomicAdd != 0,
+                      .float_atomics = offered.float_atomics.shaderBufferFloat32AtomicAdd != 0,
                       .subgroups = offered.core12.shaderSubgroupExtendedTypes != 0};
   adapter.gpu.float64 = adapter.features.float64;
   if (offered.matrices.cooperativeMatrix != 0 && offered.subgroup_sizes.computeFullSubgroups != 0 &&
@@ -112,11 +111,17 @@ void read_properties(Adapter& adapter) {
       .binding_alignment = std::max<uint64_t>(limits.minStorageBufferOffsetAlignment, 16),
       .uniform_bytes = limits.maxUniformBufferRange,
       .uniform_alignment = std::max<uint64_t>(limits.minUniformBufferOffsetAlignment, 16),
-      .bindings = std::min({limits.maxPerStageDescriptorStorageBuffers,
-                            limits.maxDescriptorSetStorageBuffers, limits.maxPerStageResources - 1}),
+      .bindings =
+          std::min({limits.maxPerStageDescriptorStorageBuffers,
+                    limits.maxDescriptorSetStorageBuffers, limits.maxPerStageResources - 1}),
       .groups = std::min<uint32_t>(limits.maxComputeWorkGroupCount[0], INT32_MAX)};
   adapter.glsl.preserves32 = core12.shaderSignedZeroInfNanPreserveFloat32 != 0;
   adapter.glsl.preserves64 = core12.shaderSignedZeroInfNanPreserveFloat64 != 0;
+  constexpr auto kAllOrNone = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+  adapter.glsl.keeps_subnormals =
+      core12.shaderDenormPreserveFloat32 != 0 && core12.denormBehaviorIndependence != kAllOrNone;
+  adapter.glsl.rounds_to_even =
+      core12.shaderRoundingModeRTEFloat32 != 0 && core12.roundingModeIndependence != kAllOrNone;
 
   constexpr VkSubgroupFeatureFlags kReductions =
       VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
@@ -132,6 +137,7 @@ void read_properties(Adapter& adapter) {
   gpu.group_bytes = limits.maxComputeSharedMemorySize;
   gpu.subgroup_threads = static_cast<int>(std::max(core11.subgroupSize, 1U));
   gpu.emulated = adapter.type == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  adapter.features.exact_division = adapter.is_llvmpipe;
   // Vulkan does not say how many cores a device has.
   if (gpu.emulated) gpu.busy_threads = int64_t{128} * available_threads();
   if (adapter.type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) gpu.busy_threads = 1 << 14;
@@ -205,7 +211,6 @@ VkDevice create_device(const Adapter& adapter) {
   chain.core.features.shaderInt64 = VK_TRUE;
   chain.core.features.shaderFloat64 = features.float64;
   chain.core12.timelineSemaphore = VK_TRUE;
-  chain.core12.uniformBufferStandardLayout = offered.core12.uniformBufferStandardLayout;
   chain.core12.bufferDeviceAddress = adapter.addresses;
   chain.core12.storageBuffer8BitAccess = features.storage8;
   chain.core11.storageBuffer16BitAccess = features.storage16;
@@ -217,7 +222,8 @@ VkDevice create_device(const Adapter& adapter) {
   if (features.float_atomics) {
     extensions.emplace_back(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
     chain.float_atomics.shaderBufferFloat32AtomicAdd = VK_TRUE;
-    chain.float_atomics.shaderSharedFloat32AtomicAdd = VK_TRUE;
+    chain.float_atomics.shaderSharedFloat32AtomicAdd =
+        offered.float_atomics.shaderSharedFloat32AtomicAdd;
   }
   if (adapter.gpu.matrix[0] > 0) {
     extensions.emplace_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);

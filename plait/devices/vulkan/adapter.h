@@ -42,9 +42,9 @@ struct Limits {
 struct Adapter {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   std::string description;
-  std::string driver;   // Names the device and the driver's build, for cache keys.
+  std::string driver;    // Names the device and the driver's build, for cache keys.
   std::string identity;  // Tells it from others of its kind, in any process.
-  std::string lacking;  // If not empty, why Plait cannot use it.
+  std::string lacking;   // If not empty, why Plait cannot use it.
   VkPhysicalDeviceType type = VK_PHYSICAL_DEVICE_TYPE_OTHER;
   bool is_llvmpipe = false;
   uint32_t queue_family = 0;

@@ -71,7 +71,8 @@ PFN_vkGetInstanceProcAddr open_loader() {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     fail(ErrorKind::kDevice,
-         chosen.empty() ? "no Vulkan loader is installed: " : "PLAIT_VULKAN_LOADER cannot be loaded: ",
+         chosen.empty() ? "no Vulkan loader is installed: "
+                        : "PLAIT_VULKAN_LOADER cannot be loaded: ",
          dlerror());
   }
   void* function = dlsym(library, "vkGetInstanceProcAddr");

@@ -104,13 +104,16 @@ bool Batch::conflicts_with(const Access& access) const {
 }
 
 void Batch::add(Command command, std::span<const Range> ranges) {
-  const auto mix = [&](uint64_t value) { hash_ = std::rotl(hash_ ^ value, 23) * 0x9e3779b97f4a7c15; };
+  const auto mix = [&](uint64_t value) {
+    hash_ = std::rotl(hash_ ^ value, 23) * 0x9e3779b97f4a7c15;
+  };
   mix(reinterpret_cast<uintptr_t>(command.pipeline.get()) + command.number);
   command.first_access = script_.accesses.size();
   command.access_count = ranges.size();
   for (const Range& range : ranges) {
     mix(range.place.address());
     mix(range.bytes);
+    bytes_ += range.bytes;
     script_.accesses.emplace_back(range.place, range.bytes, range.written);
     if (held_.empty() || held_.back() != range.place.allocation)
       held_.push_back(range.place.allocation);

@@ -69,6 +69,8 @@ class Batch {
   void fill(const Place& to, uint64_t bytes, uint32_t word);
 
   size_t size() const { return script_.commands.size(); }
+  // Of all its commands' ranges.
+  uint64_t bytes() const { return bytes_; }
   bool conflicts_with(const Access& access) const;
 
   const Script& script() const { return script_; }
@@ -80,7 +82,7 @@ class Batch {
   void add(Command command, std::span<const Range> ranges);
 
   Script script_;
-  uint64_t hash_ = 0;
+  uint64_t hash_ = 0, bytes_ = 0;
   std::vector<uint64_t> words_;
   std::vector<std::shared_ptr<const Allocation>> held_;
 };

@@ -37,8 +37,8 @@ std::string lack_for(const Graph& region, const codegen::gpu::Features& features
       if (!features.float64 && std::ranges::any_of(code.values, is_float64))
         return cat("it has no float64, which ", quote(code.name), " uses");
       const auto is_wide = [&](const lang::Block& block) { return has_wide_atomic(code, block); };
-      if (!features.atomics64 &&
-          (is_wide(code.body) || std::ranges::any_of(code.functions, is_wide, &lang::Function::body)))
+      if (!features.atomics64 && (is_wide(code.body) || std::ranges::any_of(code.functions, is_wide,
+                                                                            &lang::Function::body)))
         return cat("it has no 64-bit atomics, which ", quote(code.name), " uses");
     }
   }

@@ -26,6 +26,14 @@ using loops::Register;
 using loops::ScalarOp;
 using Role = loops::Buffer::Role;
 
+// By their numbers in SPIR-V.
+struct FloatMode {
+  int number, capability;
+};
+constexpr FloatMode kDenormPreserve{4459, 4464}, kSignedZeroInfNanPreserve{4461, 4466},
+    kRoundingModeRte{4462, 4467};
+constexpr int kAliased = 20;
+
 // "add" gives "Add".
 std::string capitalized(ScalarOp op) {
   std::string name(name_of(op));
@@ -37,18 +45,15 @@ class Glsl final : public codegen::gpu::Dialect {
  public:
   Glsl(const loops::Kernel& kernel, const GlslOptions& options, Shader& shader)
       : kernel_(kernel), options_(options), shader_(shader) {
-    bool synchronizes = false;
-    std::set<int> loaded;
     loops::walk(kernel, [&](const Instruction& instruction) {
-      synchronizes = synchronizes || instruction.opcode == Opcode::kBarrier || is_exchange(instruction);
-      if (instruction.opcode == Opcode::kLoad) loaded.insert(root_of(instruction.buffer));
       if (instruction.buffer >= 0 && instruction.result.matrix != Matrix::kNone)
         of_matrices_.insert(instruction.buffer);
+      // The mailbox's exchanges order only the mailbox.
+      const bool orders =
+          instruction.opcode == Opcode::kBarrier ||
+          (is_exchange(instruction) && kernel.buffers[instruction.buffer].role != Role::kMailbox);
+      is_coherent_ = is_coherent_ || (orders && !instruction.relaxed);
     });
-    for (const Binding& binding : shader.bindings) {
-      if (synchronizes && binding.written && loaded.contains(binding.buffer))
-        coherent_.insert(binding.buffer);
-    }
   }
 
   std::string source(const std::string& statements) {
@@ -56,14 +61,19 @@ class Glsl final : public codegen::gpu::Dialect {
     for (const auto& [buffer, lanes] : views_) declare(buffer, lanes, declarations, start);
     std::ostringstream out;
     out << "#version 450\n";
-    // SignedZeroInfNanPreserve, and its capability, by their numbers in SPIR-V.
     std::string modes;
-    for (const auto& [bits, wanted] : {std::pair(32, options_.preserves32),
-                                       std::pair(64, options_.preserves64 && has_float64_)}) {
-      if (wanted) modes += cat("spirv_execution_mode(capabilities = [4466], 4461, ", bits, ");\n");
-    }
+    const auto ask = [&](bool wanted, const FloatMode& mode, int bits) {
+      if (!wanted) return;
+      modes += cat("spirv_execution_mode(capabilities = [", mode.capability, "], ", mode.number,
+                   ", ", bits, ");\n");
+    };
+    ask(options_.preserves32, kSignedZeroInfNanPreserve, 32);
+    ask(options_.preserves64 && has_float64_, kSignedZeroInfNanPreserve, 64);
+    ask(options_.keeps_subnormals, kDenormPreserve, 32);
+    ask(options_.rounds_to_even, kRoundingModeRte, 32);
     if (!modes.empty()) extensions_.insert("GL_EXT_spirv_intrinsics");
-    for (const std::string& extension : extensions_) out << "#extension " << extension << " : require\n";
+    for (const std::string& extension : extensions_)
+      out << "#extension " << extension << " : require\n";
     out << modes << "layout(local_size_x = " << kernel_.workgroup.value().threads << ") in;\n"
         << "layout(std140, binding = 0) uniform Words { int64_t ";
     for (size_t i = 0; i < shader_.word_count(); ++i) out << (i > 0 ? ", " : "") << word(i);
@@ -95,8 +105,9 @@ class Glsl final : public codegen::gpu::Dialect {
     if (dtype.is_unsigned()) return cat(bits, dtype.bits() == 64 ? "ul" : "u");
     const auto number = value.cast(dtype).as<double>();
     // The parser negates a number after it has read it, and flushes the smallest.
-    const bool is_plain = dtype.is_float() ? number == 0 || (std::abs(number) > 1e-30 && std::abs(number) < 1e30)
-                                           : bits != uint64_t{1} << (dtype.bits() - 1);
+    const bool is_plain = dtype.is_float()
+                              ? number == 0 || (std::abs(number) > 1e-30 && std::abs(number) < 1e30)
+                              : bits != uint64_t{1} << (dtype.bits() - 1);
     if (!is_plain || (number == 0 && bits != 0))
       return reinterpret(literal(bits, dtype.code()), dtype.code(), dtype);
     has_float64_ = has_float64_ || dtype == DType::kFloat64;
@@ -115,9 +126,10 @@ class Glsl final : public codegen::gpu::Dialect {
     if (from == DType::kFloat16) return cat("unpackHalf2x16(", value, ").x");
     const std::string converted = cat(type(to), '(', value, ')');
     if (to != DType::kFloat32 || from.bits() != 64) return converted;
-    // `precise` does not keep a driver from dropping a rounding that is followed by a widening. A zero
-    // that it cannot see does.
-    return cat("uintBitsToFloat(floatBitsToUint(", converted, ") | uint(", word(Shader::kFirstGroup), " >> 63))");
+    // `precise` does not keep a driver from dropping a rounding that is followed by a widening. A
+    // zero that it cannot see does.
+    return cat("uintBitsToFloat(floatBitsToUint(", converted, ") | uint(",
+               word(Shader::kFirstGroup), " >> 63))");
   }
 
   std::string reinterpret(const std::string& value, DType from, DType to) override {
@@ -179,7 +191,8 @@ class Glsl final : public codegen::gpu::Dialect {
       stored = cat("float16_t(", convert(value, DType::kFloat16, DType::kFloat32), ')');
     } else if (is_narrow(place.buffer)) {
       const bool is_bool = kernel_.buffers[place.buffer].dtype.is_bool();
-      stored = cat(element_type(place.buffer, 1), '(', is_bool ? cat("uint(", value, ')') : value, ')');
+      stored =
+          cat(element_type(place.buffer, 1), '(', is_bool ? cat("uint(", value, ')') : value, ')');
     }
     return cat(element(place), " = ", stored, ';');
   }
@@ -192,13 +205,14 @@ class Glsl final : public codegen::gpu::Dialect {
     const std::string start = result.empty() ? "" : result + " = ";
     if (op != ScalarOp::kEqual)
       return cat(start, "atomic", capitalized(op), '(', element(place), ", ", operands[0], ");");
-    return cat("memoryBarrierBuffer(); ", start, "atomicCompSwap(", element(place), ", ", operands[1],
-               ", ", operands[0], "); memoryBarrierBuffer();");
+    return cat(start, "atomicCompSwap(", element(place), ", ", operands[1], ", ", operands[0],
+               ");");
   }
 
-  std::string barrier() override {
-    return coherent_.empty() ? "barrier();" : "memoryBarrierBuffer(); barrier();";
+  std::string barrier(bool relaxed) override {
+    return relaxed ? "barrier();" : "groupMemoryBarrier(); barrier();";
   }
+  std::string fence() override { return "memoryBarrierBuffer();"; }
 
   std::string matrix_of(Register type, const std::string& element) override {
     return cat(matrix_type(type), '(', element, ')');
@@ -214,10 +228,7 @@ class Glsl final : public codegen::gpu::Dialect {
   }
 
  private:
-  int root_of(int buffer) const {
-    const int whole = kernel_.buffers[buffer].view_of;
-    return whole < 0 ? buffer : whole;
-  }
+  int root_of(int buffer) const { return codegen::gpu::whole_of(kernel_, buffer); }
   bool is_own(int buffer) const {
     const Role role = kernel_.buffers[buffer].role;
     return role == Role::kPrivate || role == Role::kGroup;
@@ -242,7 +253,11 @@ class Glsl final : public codegen::gpu::Dialect {
     const bool is_left = value.matrix == Matrix::kLeft, is_right = value.matrix == Matrix::kRight;
     return cat("coopmat<", value.dtype == DType::kFloat16 ? "float16_t" : "float",
                ", gl_ScopeSubgroup, ", is_right ? terms : rows, ", ", is_left ? terms : columns,
-               ", gl_MatrixUse", is_left ? "A" : is_right ? "B" : "Accumulator", '>');
+               ", gl_MatrixUse",
+               is_left    ? "A"
+               : is_right ? "B"
+                          : "Accumulator",
+               '>');
   }
 
   std::string element_type(int buffer, int lanes) {
@@ -261,7 +276,8 @@ class Glsl final : public codegen::gpu::Dialect {
     views_.emplace(place.buffer, place.lanes);
     const std::string name = name_of_view(place.buffer, place.lanes);
     if (is_own(place.buffer)) return {'b' + name, cat("int(", place.index, ')')};
-    if (!options_.by_address) return {cat('b', name, ".v"), cat('o', name, " + uint(", place.index, ')')};
+    if (!options_.by_address)
+      return {cat('b', name, ".v"), cat('o', name, " + uint(", place.index, ')')};
     // A driver may work out an offset within an array in 32 bits.
     const int bytes = kernel_.buffers[place.buffer].dtype.bytes() * place.lanes;
     return {cat('B', name, "(o", name, " + uint64_t(", place.index, ") * ", bytes, "ul).v"), "0"};
@@ -276,6 +292,9 @@ class Glsl final : public codegen::gpu::Dialect {
     const loops::Buffer& buffer = kernel_.buffers[position];
     const std::string name = name_of_view(position, lanes), element = element_type(position, lanes);
     if (is_own(position)) {
+      if (buffer.role == Role::kGroup)
+        shader_.group_bytes += buffer.elements.value() *
+                               (is_half_array(position) ? 2 : std::max(buffer.dtype.bytes(), 4));
       out << (buffer.role == Role::kGroup ? "shared " : "") << element << " b" << name << '['
           << std::max<int64_t>(buffer.elements.value(), 1) << "];\n";
       return;
@@ -287,7 +306,7 @@ class Glsl final : public codegen::gpu::Dialect {
                           }) == 1;
     const char* access = buffer.role == Role::kMailbox        ? "volatile coherent "
                          : !shader_.bindings[binding].written ? "readonly restrict "
-                         : coherent_.contains(root)           ? "coherent "
+                         : is_coherent_                       ? "coherent "
                          : is_alone && !options_.by_address   ? "restrict "
                                                               : "";
     if (options_.by_address) {
@@ -297,6 +316,11 @@ class Glsl final : public codegen::gpu::Dialect {
       start << "  uint64_t o" << name << " = uint64_t(" << place_word(position) << " & -" << bytes
             << "l);\n";
     } else {
+      // Without this, a driver may take two variables on one binding to be apart.
+      if (!is_alone && shader_.bindings[binding].written) {
+        extensions_.insert("GL_EXT_spirv_intrinsics");
+        out << "spirv_decorate(" << kAliased << ") ";
+      }
       out << "layout(std430, binding = " << binding + 1 << ") " << access << "buffer B" << name
           << " { " << element << " v[]; } b" << name << ";\n";
       start << "  uint o" << name << " = uint(" << place_word(position) << ") >> "
@@ -307,9 +331,10 @@ class Glsl final : public codegen::gpu::Dialect {
   const loops::Kernel& kernel_;
   const GlslOptions& options_;
   Shader& shader_;
-  std::set<int> coherent_, of_matrices_;  // Buffers.
-  std::set<std::pair<int, int>> views_;   // Each buffer, with each number of lanes it is used in.
+  std::set<int> of_matrices_;            // Buffers.
+  std::set<std::pair<int, int>> views_;  // Each buffer, with each number of lanes it is used in.
   std::set<std::string> extensions_ = {"GL_EXT_shader_explicit_arithmetic_types_int64"};
+  bool is_coherent_ = false;  // Threads may hand on values through what they write.
   bool has_float64_ = false, has_high_product_ = false;
 };
 

@@ -12,9 +12,11 @@ namespace plait::vulkan {
 
 struct GlslOptions {
   bool by_address = false;
-  // Whether the device can be asked to keep NaN, infinities and the sign of zero, at 32 and 64 bits.
+  // Whether the device can be asked to keep NaN, infinities and the sign of zero, at 32 and 64
+  // bits.
   bool preserves32 = false, preserves64 = false;
-  std::array<int, 3> matrix{};  // As `Gpu::matrix`.
+  bool keeps_subnormals = false, rounds_to_even = false;  // Likewise, at 32 bits.
+  std::array<int, 3> matrix{};                            // As `Gpu::matrix`.
 };
 
 // Of a dispatch's kernel, for Vulkan 1.2 with 64-bit integers. Throws `kUnsupported` if it needs a

@@ -172,7 +172,8 @@ class Prepared final : public PreparedKernel {
  public:
   Prepared(Resources& resources, const Route& route, std::span<const int64_t> sizes, int threads)
       : resources_(resources), threads_(threads) {
-    const uint64_t unit = std::max<uint64_t>(kAlignment, resources.context.limits().binding_alignment);
+    const uint64_t unit =
+        std::max<uint64_t>(kAlignment, resources.context.limits().binding_alignment);
     for (const Formula& temporary : route.temporaries) {
       temporaries_.push_back(workspace_bytes_);
       const uint64_t bytes = std::max<int64_t>(temporary(sizes), 0);

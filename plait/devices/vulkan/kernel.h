@@ -12,8 +12,9 @@
 namespace plait::vulkan {
 
 // Shaders are written when sizes call for them: at once, for kernels that have no sizes.
-std::vector<std::unique_ptr<CompiledKernel>> compile_kernels(
-    Resources& resources, const codegen::gpu::Features& features,
-    std::span<const KernelSource> sources, int threads);
+std::vector<std::unique_ptr<CompiledKernel>> compile_kernels(Resources& resources,
+                                                             const codegen::gpu::Features& features,
+                                                             std::span<const KernelSource> sources,
+                                                             int threads);
 
 }  // namespace plait::vulkan

@@ -25,7 +25,7 @@ Messages::Messages(Heap& exchange, uint64_t binding_alignment)
     : exchange_(exchange),
       fault_stride_(std::max<uint64_t>(binding_alignment, std::bit_ceil(sizeof(FaultWords)))) {}
 
-bool Messages::has_room_for_fault() const { return faults_.size() < kMostFaults; }
+bool Messages::can_take_launch() const { return !has_stopped_ && faults_.size() < kMostFaults; }
 
 Place Messages::fault_words(int64_t* fault) {
   if (fault_words_.allocation == nullptr)
@@ -53,10 +53,12 @@ uint32_t Messages::listen(PlaitSignals* signals) {
 // A handler may itself use the device, and so come back here. Nothing is held across a call of one.
 bool Messages::deliver() {
   if (!has_listeners()) return false;
-  const bool any = Mailbox(mailbox_.mapped()).drain([&](uint32_t tag, int64_t site, std::span<const uint64_t> words) {
-    if (tag < listeners_.size() && listeners_[tag] != nullptr)
-      reports_.push_back({listeners_[tag], site, {words.begin(), words.end()}});
-  });
+  const bool any =
+      Mailbox(mailbox_.mapped())
+          .drain([&](uint32_t tag, int64_t site, std::span<const uint64_t> words) {
+            if (tag < listeners_.size() && listeners_[tag] != nullptr)
+              reports_.push_back({listeners_[tag], site, {words.begin(), words.end()}});
+          });
   while (!reports_.empty()) {
     const Report report = std::move(reports_.front());
     reports_.pop_front();
@@ -83,6 +85,7 @@ void Messages::settle() {
   }
   if (has_listeners()) Mailbox(mailbox_.mapped()).reset();
   listeners_.clear();
+  has_stopped_ = false;
   for (size_t i = 0; i < faults_.size(); ++i) {
     FaultWords words{};
     std::memcpy(&words, fault_words_.mapped() + i * fault_stride_, sizeof(words));
@@ -101,6 +104,7 @@ void Messages::forget() {
   std::ranges::fill(faults_, nullptr);
   std::ranges::fill(listeners_, nullptr);
   reports_.clear();
+  has_stopped_ = true;
   if (has_listeners() && driver_is_alive()) Mailbox(mailbox_.mapped()).stop();
 }
 

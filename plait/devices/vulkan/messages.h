@@ -14,7 +14,8 @@ class Messages {
  public:
   Messages(Heap& exchange, uint64_t binding_alignment);
 
-  bool has_room_for_fault() const;
+  // If not, the stream must finish its work and `settle`.
+  bool can_take_launch() const;
   // Zeroed `FaultWords`, which `settle` passes on to `fault`.
   Place fault_words(int64_t* fault);
 
@@ -49,7 +50,7 @@ class Messages {
   std::vector<int64_t*> faults_;
   std::vector<PlaitSignals*> listeners_;  // By tag.
   std::deque<Report> reports_;
-  bool loop_was_cut_ = false;
+  bool has_stopped_ = false, loop_was_cut_ = false;
 };
 
 }  // namespace plait::vulkan

@@ -38,8 +38,8 @@ std::string compile_glsl(const std::string& source) {
 
 // The source is all of Plait that the result depends on, so any release may use the entry.
 std::vector<uint32_t> spirv_of(const std::string& source) {
-  static const std::string& prefix = *new std::string(
-      cat("vulkan 1.2 SPIR-V ", build_id(reinterpret_cast<void*>(&shaderc_compile_into_spv)), "\n"));
+  static const std::string& prefix = *new std::string(cat(
+      "vulkan 1.2 SPIR-V ", build_id(reinterpret_cast<void*>(&shaderc_compile_into_spv)), "\n"));
   const std::string key = prefix + source;
   std::optional<std::string> bytes = cache_get(key);
   if (!bytes) {
@@ -76,7 +76,8 @@ void Pipeline::build() {
                                      .pCode = spirv.data()},
                                     api().vkDestroyShaderModule, "load a shader");
 
-  // Each pipeline has a cache of its own, so that processes share entries and none is saved at exit.
+  // Each pipeline has a cache of its own, so that processes share entries and none is saved at
+  // exit.
   const std::string key = cat("vulkan pipeline ", context_.adapter().driver, "\n", source_);
   const std::string cached = cache_get(key).value_or("");
   const auto cache = context_.make(api().vkCreatePipelineCache,

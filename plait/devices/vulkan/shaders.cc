@@ -26,7 +26,8 @@ std::string misfit(const Shader& shader, std::span<const int64_t> sizes, const L
     const int64_t bytes = binding.bytes(sizes);
     const auto most = static_cast<int64_t>(limits.binding_bytes - limits.binding_alignment - 4);
     if (bytes > most)
-      return cat("a buffer of ", format_bytes(bytes), ", but the device binds ", format_bytes(most));
+      return cat("a buffer of ", format_bytes(bytes), ", but the device binds ",
+                 format_bytes(most));
   }
   return "";
 }
@@ -78,9 +79,18 @@ std::shared_ptr<const Program> Shaders::get(std::span<const int64_t> sizes, bool
   const Adapter& adapter = resources_.context.adapter();
   GlslOptions options = adapter.glsl;
   options.by_address = by_address;
-  const auto program = std::make_shared<Program>(
-      write_glsl(*kernel_, {.features = features_, .sizes = sizes, .aligned = aligned, .loads_when_idle = by_address && adapter.is_llvmpipe}, options), by_address);
+  const auto program =
+      std::make_shared<Program>(write_glsl(*kernel_,
+                                           {.features = features_,
+                                            .sizes = sizes,
+                                            .aligned = aligned,
+                                            .loads_when_idle = by_address && adapter.is_llvmpipe},
+                                           options),
+                                by_address);
   Shader& shader = program->shader;
+  PLAIT_CHECK(shader.group_bytes <= adapter.gpu.group_bytes &&
+                  kernel_->workgroup.value().threads <= adapter.gpu.most_threads,
+              "a workgroup must be within the device's limits");
   if (dumps_kernels()) {
     dump_kernel(shader.source, ".loops", loops::to_text(*kernel_));
     dump_kernel(shader.source, ".glsl", cat(shader.source, "// Method: ", method_, "\n"));
@@ -104,7 +114,8 @@ bool cuts_loops(Resources& resources) {
   Stream stream(resources);
   const Place result = resources.exchange.allocate(2 * sizeof(uint32_t));
   stream.dispatch(resources.pipelines.get(std::string(kLongLoop), 1, false), 1,
-                  std::array{Range{result, result.room(), true}}, std::array<uint64_t, 1>{kTurns}, 1);
+                  std::array{Range{result, result.room(), true}}, std::array<uint64_t, 1>{kTurns},
+                  1);
   stream.synchronize();
   const bool cuts = *reinterpret_cast<const uint32_t*>(result.mapped()) != kTurns;
   cache_put(key, cuts ? "1" : "0");

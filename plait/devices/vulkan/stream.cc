@@ -20,6 +20,8 @@ using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMostInBatch = 1024, kMostFlights = 4;
+// A watchdog times a whole submission, and the device should not idle while the host queues more.
+constexpr uint64_t kMostBytesInBatch = 1 << 30;
 // Staging goes in pieces, so that the host copies one while the device copies another.
 constexpr uint64_t kPieceBytes = 4 << 20, kMostStagedBytes = 64 << 20;
 // Pending work holds memory that its owner has freed. After this much, the stream catches up.
@@ -112,7 +114,7 @@ Place Stream::take(Heap& heap, uint64_t bytes) {
 }
 
 void Stream::start_launch() {
-  if (!messages_.has_room_for_fault()) finish();
+  if (!messages_.can_take_launch()) finish();
 }
 
 void Stream::dispatch(const std::shared_ptr<Pipeline>& pipeline, uint32_t groups,
@@ -231,7 +233,7 @@ bool Stream::is_busy_with(const Access& access) const {
 }
 
 void Stream::make_room() {
-  if (batch_.size() >= kMostInBatch) send();
+  if (batch_.size() >= kMostInBatch || batch_.bytes() >= kMostBytesInBatch) send();
 }
 
 void Stream::send() {
@@ -266,7 +268,8 @@ void Stream::wait(Ticket ticket) {
     if (context_.wait(ticket, slice)) break;
     // Another thread may have given up on work that lies ahead of this.
     context_.require_working();
-    slice = messages_.deliver() ? microseconds(0) : milliseconds(messages_.has_listeners() ? 1 : 50);
+    slice =
+        messages_.deliver() ? microseconds(0) : milliseconds(messages_.has_listeners() ? 1 : 50);
     if (!messages_.poll()) continue;
     if (!deadline) deadline = Clock::now() + kGrace;
     if (Clock::now() < *deadline) continue;

@@ -19,7 +19,8 @@ struct Option {
 
 void drop_matrices(Adapter& adapter) { adapter.gpu.matrix = adapter.glsl.matrix = {}; }
 
-// Workgroups get the least that Vulkan promises, and the rest less still, so that small tests pass it.
+// Workgroups get the least that Vulkan promises, and the rest less still, so that small tests pass
+// it.
 void shrink_limits(Adapter& adapter) {
   constexpr Gpu kLeast;
   adapter.gpu.most_threads = kLeast.most_threads;
@@ -34,7 +35,7 @@ void shrink_limits(Adapter& adapter) {
 
 void schedule_as_gpu(Adapter& adapter) {
   if (!adapter.gpu.emulated) return;
-  adapter.gpu.emulated = false;
+  adapter.gpu.emulated = adapter.features.exact_division = false;
   adapter.gpu.busy_threads = Gpu().busy_threads;
 }
 

@@ -81,13 +81,15 @@ Register Emitter::fetch_atomic(ScalarOp op, int buffer, const Dim& index, Regist
                .mask = mask});
 }
 
-Register Emitter::exchange(int buffer, const Dim& index, Register expected, Register value) {
+Register Emitter::exchange(int buffer, const Dim& index, Register expected, Register value,
+                           bool relaxed) {
   return emit({.opcode = Opcode::kAtomic,
                .result = new_register(value.dtype),
                .operands = {value, expected},
                .op = ScalarOp::kEqual,
                .buffer = buffer,
-               .index = index});
+               .index = index,
+               .relaxed = relaxed});
 }
 
 void Emitter::report(Report kind, int site, std::vector<Register> words, Register mask) {
@@ -108,15 +110,12 @@ void Emitter::call(int function, int site, std::vector<Register> arguments,
 }
 
 Register Emitter::local(Register initial) {
-  return emit({.opcode = Opcode::kLocal,
-               .result = new_register_like(initial),
-               .operands = {initial}});
+  return emit(
+      {.opcode = Opcode::kLocal, .result = new_register_like(initial), .operands = {initial}});
 }
 
 Register Emitter::read(Register local) {
-  return emit({.opcode = Opcode::kRead,
-               .result = new_register_like(local),
-               .operands = {local}});
+  return emit({.opcode = Opcode::kRead, .result = new_register_like(local), .operands = {local}});
 }
 
 void Emitter::assign(Register local, Register value) {

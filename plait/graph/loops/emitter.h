@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 #include <optional>
+#include <vector>
 
 #include "plait/graph/loops/kernel.h"
 
@@ -51,7 +51,8 @@ class Emitter {
                         Register mask = {});
 
   // Stores `value` if the element is `expected`, and gives the old element.
-  Register exchange(int buffer, const Dim& index, Register expected, Register value);
+  Register exchange(int buffer, const Dim& index, Register expected, Register value,
+                    bool relaxed = false);
   void report(Report kind, int site, std::vector<Register> words, Register mask = {});
   // `results` are locals.
   void call(int function, int site, std::vector<Register> arguments,
@@ -87,8 +88,8 @@ class BlockEmitter : public Emitter {
 void replace_instructions(Kernel& kernel,
                           const std::function<Register(Emitter&, const Instruction&)>& replace);
 
-// The same, for a `rewrite` that gives nothing to keep the instruction. It may thus stand in for one
-// with no result, or with a body, which has been rewritten by then.
+// The same, for a `rewrite` that gives nothing to keep the instruction. It may thus stand in for
+// one with no result, or with a body, which has been rewritten by then.
 using Rewrite = std::function<std::optional<Register>(BlockEmitter&, Instruction&)>;
 void rewrite_instructions(Kernel& kernel, const Rewrite& rewrite);
 

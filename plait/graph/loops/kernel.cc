@@ -22,14 +22,41 @@ constexpr std::array kScalarOpNames = {
     "shift_right", "equal",   "not_equal", "less", "less_equal", "select", "mul_add"};
 static_assert(kScalarOpNames.size() == static_cast<size_t>(ScalarOp::kMulAdd) + 1);
 
-constexpr std::array kOpcodeNames = {
-    "constant", "index",        "",           "bind",       "load",     "store",    "local",
-    "read",     "assign",       "accumulate", "for",        "if",       "fault",    "within",
-    "atomic",   "while",        "call",       "report",     "splat",    "lane_ids", "gather",
-    "scatter",  "reduce_lanes", "prefetch",   "interleave", "every_nth", "barrier", "reduce_group", "reduce_subgroup", "lead", "return"};
+constexpr std::array kOpcodeNames = {"constant",
+                                     "index",
+                                     "",
+                                     "bind",
+                                     "load",
+                                     "store",
+                                     "local",
+                                     "read",
+                                     "assign",
+                                     "accumulate",
+                                     "for",
+                                     "if",
+                                     "fault",
+                                     "within",
+                                     "atomic",
+                                     "while",
+                                     "call",
+                                     "report",
+                                     "splat",
+                                     "lane_ids",
+                                     "gather",
+                                     "scatter",
+                                     "reduce_lanes",
+                                     "prefetch",
+                                     "interleave",
+                                     "every_nth",
+                                     "barrier",
+                                     "reduce_group",
+                                     "reduce_subgroup",
+                                     "lead",
+                                     "return"};
 static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::kReturn) + 1);
 
-constexpr std::array kRoleNames = {"input", "output", "scratch", "shared", "private", "group", "fault", "mailbox"};
+constexpr std::array kRoleNames = {"input",   "output", "scratch", "shared",
+                                   "private", "group",  "fault",   "mailbox"};
 constexpr std::array kMatrixNames = {"", " left", " right", " sum"};
 constexpr std::array kReportNames = {"always", "once", "fatal"};
 
@@ -127,8 +154,8 @@ class Printer {
       out_ << " = ";
     }
     out_ << (instruction.in_words ? "in_words " : "") << (instruction.compact ? "compact " : "")
-         << (instruction.exclusive ? "exclusive " : "") << (instruction.parallel ? "parallel " : "")
-         << (instruction.streaming ? "streaming " : "")
+         << (instruction.exclusive ? "exclusive " : "") << (instruction.relaxed ? "relaxed " : "")
+         << (instruction.parallel ? "parallel " : "") << (instruction.streaming ? "streaming " : "")
          << (instruction.around_lanes ? "around_lanes " : "")
          << kOpcodeNames[static_cast<size_t>(opcode)];
     if (opcode == Opcode::kAccumulate || opcode == Opcode::kReduceLanes ||

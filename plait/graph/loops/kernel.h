@@ -1,9 +1,9 @@
 // The loop IR: one structured language at two levels.
 //
 // The *portable* level is what fusion emits. The *scheduled* level adds tasks and vectors for one
-// processor, or workgroups for a GPU. Registers are assigned once, and are visible to the rest of their block; only locals
-// change. Addresses and loop bounds are `Dim`s over the kernel's sizes and loop variables, so that
-// strides, ranges and dependences are questions of algebra.
+// processor, or workgroups for a GPU. Registers are assigned once, and are visible to the rest of
+// their block; only locals change. Addresses and loop bounds are `Dim`s over the kernel's sizes and
+// loop variables, so that strides, ranges and dependences are questions of algebra.
 #pragma once
 
 #include <array>
@@ -20,9 +20,9 @@
 
 namespace plait::loops {
 
-// A matrix that the threads of a subgroup hold between them, of the extents in `Gpu::matrix`. It can
-// be a constant or a local, be loaded and stored in rows that are `step` elements apart, and take
-// part in a `kMulAdd` of one of each role. All threads of the subgroup must do so alike.
+// A matrix that the threads of a subgroup hold between them, of the extents in `Gpu::matrix`. It
+// can be a constant or a local, be loaded and stored in rows that are `step` elements apart, and
+// take part in a `kMulAdd` of one of each role. All threads of the subgroup must do so alike.
 enum class Matrix : uint8_t { kNone, kLeft, kRight, kSum };
 
 struct Register {
@@ -108,6 +108,8 @@ struct Instruction {
   bool streaming = false;
   // Of an atomic: no other thread touches the element meanwhile, so a load and a store will do.
   bool exclusive = false;
+  // Of an exchange or a barrier: it need not order any access to an input or an output.
+  bool relaxed = false;
 
   // `variable` is a `Dim::index`. Its name is unique among those in scope, the sizes included.
   Dim variable{};
@@ -199,8 +201,8 @@ struct Grid {
   Dim cell_work = 1;
 };
 
-// On a GPU, a task is a workgroup, and each of its threads runs the kernel's body. Workgroups may run
-// one after another, so none waits for another.
+// On a GPU, a task is a workgroup, and each of its threads runs the kernel's body. Workgroups may
+// run one after another, so none waits for another.
 struct Workgroup {
   int threads = 1;
   Dim thread{};  // A variable below `threads`.

@@ -10,7 +10,9 @@
 namespace plait::loops {
 namespace {
 
-bool same_type(Register a, Register b) { return a.dtype == b.dtype && a.lanes == b.lanes && a.matrix == b.matrix; }
+bool same_type(Register a, Register b) {
+  return a.dtype == b.dtype && a.lanes == b.lanes && a.matrix == b.matrix;
+}
 
 class Verifier {
  public:
@@ -202,8 +204,11 @@ class Verifier {
                         operands[1].matrix == Matrix::kRight && same_type(operands[2], result),
                     "matrices are only multiplied and added");
     }
-    if (op == ScalarOp::kBitcast)
-      return expect(dtype.bits() == result.dtype.bits(), "widths differ");
+    if (op == ScalarOp::kBitcast) {
+      // A GPU's kernels keep their packed dtypes after those have been given codes and words.
+      return expect(dtype.bits() == result.dtype.bits() || dtype.code() == result.dtype.code(),
+                    "widths differ");
+    }
     expect(dtype == dtype.arithmetic(), "arithmetic on a dtype that is only stored");
     expect(result.dtype == (is_comparison(op) ? DType::kBool : dtype),
            "a result has the wrong dtype");
@@ -215,9 +220,10 @@ class Verifier {
 
   void check_access(const Instruction& instruction, Register value, bool writes) {
     const Buffer& buffer = buffer_at(instruction.buffer);
+    const bool is_word = buffer.dtype.shares_words() && value.dtype == DType::kUInt32;
     // An atomic cannot be bitcast, so it computes in its operand's dtype.
     expect(instruction.opcode == Opcode::kAtomic ? buffer.dtype.bytes() == value.dtype.bytes()
-                                                 : buffer.dtype == value.dtype,
+                                                 : buffer.dtype == value.dtype || is_word,
            "an access has the wrong dtype");
     if (buffer.role == Buffer::Role::kPrivate) {
       const Block* earlier = std::exchange(owners_[instruction.buffer], owner_);

@@ -77,11 +77,11 @@ void Addressing::write_activation(const Cell& cell, const std::string& origin) {
   const Integer entry = pen_.load(found);
   pen_.when(entry.equals(0), [&] {
     const std::string text = cat("cannot activate another block of ", pointer.name(), ": all ");
-    const Site::Field count{
-        DType::kInt32, "",
-        pointer.is_elastic ? " of its pool are in use. On a device, a pool grows only between "
-                             "launches, unless the level is given a capacity"
-                           : " of its pool are in use; give the level a larger capacity"};
+    const Site::Field count{DType::kInt32, "",
+                            pointer.is_elastic
+                                ? " of its pool are in use. On a device, a pool grows only between "
+                                  "launches, unless the level is given a capacity"
+                                : " of its pool are in use; give the level a larger capacity"};
     pen_.say(Opcode::kFail, pen_.add_site({Site::Kind::kExhaustion, origin, text, {count}}),
              {capacity});
   });
@@ -130,8 +130,7 @@ void Addressing::unlink(const Node& pointer, const Integers& entry) {
   const int table = array_of(*pointer.entries);
   const Integer slot = pen_.load(table, entry);
   pen_.when(slot.at_least(1), [&] {
-    clear(pointer, Integers(pointer.rank(), pen_.constant(0)),
-          as_slot(slot, last_slot(pointer)));
+    clear(pointer, Integers(pointer.rank(), pen_.constant(0)), as_slot(slot, last_slot(pointer)));
     const int count = array_of(*pointer.count);
     const Integer tally = pen_.constant(kDead);
     const Integer has_killed = pen_.exchange(table, entry, slot, -slot).equals(slot);

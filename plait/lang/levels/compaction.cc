@@ -63,8 +63,7 @@ void Addressing::compact(const Node& pointer) {
     pen_.when(slot[0].equals(first), [&] {
       const Site::Field row{DType::kInt64};
       pen_.say(Opcode::kPrint, pen_.add_site({Site::Kind::kRelease, "", "", {row, row, row}}),
-               {first.as(DType::kInt64), end.as(DType::kInt64),
-                (last + 1).as(DType::kInt64)});
+               {first.as(DType::kInt64), end.as(DType::kInt64), (last + 1).as(DType::kInt64)});
     });
   });
 }

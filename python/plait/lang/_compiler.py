@@ -98,5 +98,11 @@ def compile_kernel(definition: Definition, parameters: Sequence[Parameter]) -> S
     )
     deactivated = tuple({layout_of(level.stores()[0]) for level in pointers})
     return Specialization(
-        code, operands, tuple(compilation.fields), returns.types(), returns.is_tuple, deactivated, is_repeatable
+        code,
+        operands,
+        tuple(compilation.fields),
+        returns.types(),
+        returns.is_tuple,
+        deactivated,
+        is_repeatable,
     )

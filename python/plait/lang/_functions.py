@@ -204,14 +204,16 @@ def frexp(x: Any) -> tuple[Any, Any]:
     _reals.require_real("frexp", x)
     dtype = promote(x.dtype, f32)
     wide, layout, integer = _scalars.cast(x, dtype), np.finfo(dtype.dtype), SIGNED[dtype.bits]
-    subnormal = abs(wide) < constant(float(layout.tiny), dtype)
-    normal = select(subnormal, wide * constant(2.0**layout.nmant, dtype), wide)
-    bits, mask = bit_cast(normal, integer), ((1 << layout.nexp) - 1) << layout.nmant
+    # A GPU may take a subnormal number for 0, so only its bits are used.
+    given, mask = bit_cast(wide, integer), ((1 << layout.nexp) - 1) << layout.nmant
+    size = given & constant((1 << dtype.bits - 1) - 1, integer)
+    subnormal = size < constant(1 << layout.nmant, integer)
+    bits = select(subnormal, bit_cast(cast(size, dtype), integer) | given ^ size, given)
     half = bit_cast(constant(0.5, dtype), integer)
     fraction = bit_cast(bits & constant(~mask, integer) | half, dtype)
     exponent = ((bits & constant(mask, integer)) - half) >> layout.nmant
-    exponent -= select(subnormal, layout.nmant, 0)
-    ordinary = (wide != 0) & (abs(wide) < math.inf)
+    exponent -= select(subnormal, layout.nmant - layout.minexp, 0)
+    ordinary = (size != 0) & (size < constant(mask, integer))
     return select(ordinary, cast(fraction, x.dtype), x), cast(select(ordinary, exponent, 0), i32)
 
 

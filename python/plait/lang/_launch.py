@@ -121,7 +121,9 @@ class Launch:
                 sources.append(operand.parameter)
         most = self._settings.cpu_max_num_threads
         threads = most if most < len(os.sched_getaffinity(0)) else 0
-        return _plait.Launcher(self._code, self._settings.device, threads, sources, numbers, self._is_repeatable)
+        return _plait.Launcher(
+            self._code, self._settings.device, threads, sources, numbers, self._is_repeatable
+        )
 
     def runner(self) -> Any:
         """A function of the tuple of arguments. Where it can be, it is the launcher's own."""

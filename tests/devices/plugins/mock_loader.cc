@@ -1,14 +1,13 @@
-// Stands for the Vulkan loader. It passes each call on to the one that MOCK_VULKAN_REAL names, counts
-// some, and misbehaves as it is told to. A test reads and writes its numbers through `mock_number`:
+// Stands for the Vulkan loader. It passes each call on to the one that MOCK_VULKAN_REAL names,
+// counts some, and misbehaves as it is told to. A test reads and writes its numbers through
+// `mock_number`:
 //
 //   NAME           how often that function has been called
 //   fail NAME      if not 0, the result that it gives instead of being called
-//   budget         if not 0, the most bytes of memory that may be allocated; "allocated" counts them
-//   no barriers    drops each barrier
-//   twins          lists each device twice
-//   version        if not 0, the device's version of Vulkan
-//   no addresses   hides buffer addresses
-//   uncached       says that the host reads mapped memory slowly, as it does a discrete GPU's
+//   budget         if not 0, the most bytes of memory that may be allocated; "allocated" counts
+//   them no barriers    drops each barrier twins          lists each device twice version        if
+//   not 0, the device's version of Vulkan no addresses   hides buffer addresses uncached       says
+//   that the host reads mapped memory slowly, as it does a discrete GPU's
 #include <dlfcn.h>
 #include <vulkan/vulkan_core.h>
 
@@ -117,8 +116,8 @@ void list_memory(PFN_vkGetPhysicalDeviceMemoryProperties real, VkPhysicalDevice 
 
 }  // namespace
 
-#define WRAP(function, ...)   \
-  if (wanted == #function)    \
+#define WRAP(function, ...) \
+  if (wanted == #function)  \
   return Wrapper<__LINE__, PFN_##function>::around(#function, found __VA_OPT__(, ) __VA_ARGS__)
 
 extern "C" PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char* name) {

@@ -120,3 +120,19 @@ def test_the_first_kernel_that_faults_is_named(device):
 
     with raises(IndexError, match="index 7 is out of range for an axis of extent 5"):
         run(twice, whole_numbers(5), np.array([0, 7, 1]), device=device)
+
+
+def test_a_quotient_that_is_rounded_to_a_whole_number_is_exact(device):
+    b = np.concatenate([np.arange(1, 3000), [0.1, 1e-35, 1e35, np.inf, 0]]).astype(np.float32)
+    for a in (b, b * 7, np.nextafter(b * 3, 0), np.full_like(b, -0.0)):
+        with np.errstate(all="ignore"):
+            expected = np.floor(a / b)
+        assert_same(run(lambda a, b: ops.floor(a / b), a, b, device=device), expected)
+
+
+def test_a_rounding_is_kept_though_its_result_is_widened(device):
+    def narrowed(x):
+        return ops.cast(ops.cast(x, plait.float32), plait.float64)
+
+    for x in (np.array([0.1, 1 + 2**-30]), np.array([2**24 + 1], np.int32), np.array([2**40 + 1])):
+        assert_same(run(narrowed, x, device=device), x.astype(np.float32).astype(np.float64))

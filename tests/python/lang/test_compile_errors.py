@@ -10,10 +10,10 @@ import plait.lang as ti
 SYNTAX, NAME, TYPE = ti.KernelSyntaxError, ti.KernelNameError, ti.KernelTypeError
 INDEX, OTHER = ti.KernelIndexError, ti.CompilationError
 
+pytestmark = pytest.mark.host
+
 PRELUDE = """\
 import math
-
-pytestmark = pytest.mark.host
 x = ti.field(int, (2, 2))
 outside = ti.ndarray(float, 3)
 pair = ti.types.struct(a=int, b=int)

@@ -141,10 +141,36 @@ def test_a_file_that_was_made_on_the_cpu_runs_on_a_device_and_comes_back(tmp_pat
     assert session.run({"first": 0})["total"] == 37
 
 
-@pytest.mark.parametrize(("home", "runner"), [("vulkan", None), ("vulkan", "cpu"), ("cpu", "vulkan")])
+@pytest.mark.parametrize(
+    ("home", "runner"), [("vulkan", None), ("vulkan", "cpu"), ("cpu", "vulkan")]
+)
 def test_a_compiled_function_writes_a_vast_field_wherever_it_lies(home, runner):
     ti.init(home)
     x = vast("x")
     plait.compile(lambda: count_in(x, 0, 2), runner)()
     ops.repeat(lambda: count_in(x, 1, 3), 2)
     assert heads(x, 4) == [1, 6, 6, 0]
+
+
+def test_a_level_does_not_grow_with_another_of_its_size(on_vulkan):
+    full, empty = vast("full"), vast("empty")
+
+    @ti.kernel
+    def copy():
+        empty[0] = full[0]
+
+    count_in(full, 0, 20)
+    copy()
+    assert heads(empty, 2) == [1, 0]
+    with raises(MemoryError, f"all {FIRST_BLOCKS} of its pool"):
+        count_in(empty, 1, FIRST_BLOCKS + 1)
+
+
+def test_a_device_that_is_only_listed_does_not_limit_a_pool():
+    x = vast("x")
+    ir = plait.Ir()
+    with ir.main_graph:
+        count_in(x, 0, FIRST_BLOCKS + 5)
+    session = plait.Session(ir, ["cpu", "vulkan"])
+    session.run({})
+    assert set(session.report()["devices"]) == {"cpu"}

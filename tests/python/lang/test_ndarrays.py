@@ -174,6 +174,7 @@ def test_from_numpy_converts_as_a_cast_does():
         array.from_numpy(np.zeros((2, 2), complex))
 
 
+@pytest.mark.host
 def test_dlpack_the_tensor_and_ops_share_the_memory():
     array = ti.Vector.ndarray(2, ti.f32, 3)
     np.from_dlpack(array)[1] = [1, 2]

@@ -103,13 +103,12 @@ def test_arguments_override_the_environment(monkeypatch):
     )  # fmt: skip
 
 
+@pytest.mark.host
 def test_cpu_max_num_threads_takes_effect(tmp_path):
     script = tmp_path / "threads.py"
     script.write_text("""
 import os
 import plait.lang as ti
-
-pytestmark = pytest.mark.host
 
 @ti.kernel
 def wave(x: ti.types.ndarray()):

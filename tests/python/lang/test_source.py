@@ -13,10 +13,10 @@ import pytest
 
 import plait.lang as ti
 
+pytestmark = pytest.mark.host
+
 PROGRAM = """\
 import plait.lang as ti
-
-pytestmark = pytest.mark.host
 @ti.func
 def twice(x):
     x += x

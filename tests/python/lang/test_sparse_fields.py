@@ -201,6 +201,7 @@ def test_mistakes():
             misuse(case)
 
 
+@pytest.mark.host
 def test_memory_follows_the_active_blocks():
     x = ti.field(ti.f32)
     top, block, _ = lay_out("pointer 64 64, pointer 256 256, dense 64 64", x)
@@ -251,6 +252,7 @@ def test_too_little_address_space_lowers_a_capacity_that_was_not_given():
 
 
 @pytest.mark.parametrize("inner", ["dynamic", "bitmasked", "pointer", "bitmasked lists"])
+@pytest.mark.host
 def test_vast_blocks_cost_only_what_is_active_in_them(inner):
     x = ti.field(ti.i32, name="x")
     block = ti.root.pointer(ti.i, 100_000)
@@ -295,6 +297,7 @@ def test_vast_blocks_cost_only_what_is_active_in_them(inner):
     assert total(x) == 200
 
 
+@pytest.mark.host
 def test_long_lists_leave_room_for_many_blocks():
     x = ti.field(ti.i32)
     block = ti.root.pointer(ti.i, 1 << 21)

@@ -20,7 +20,7 @@ from tests.python.packed.oracle import (
     stored,
     unpacked,
 )
-from tests.python.support import VULKAN, DTYPES, raises
+from tests.python.support import DTYPES, VULKAN, raises
 
 on_each_device = pytest.mark.parametrize("device", [*DEVICES, *VULKAN])
 

@@ -9,7 +9,7 @@ import plait
 from plait import ops
 from tests.python.matmul.oracle import WIDTHS, normal
 from tests.python.oracle import quantization as oracle
-from tests.python.support import VULKAN, FLOATS, assert_same, raises
+from tests.python.support import FLOATS, VULKAN, assert_same, raises
 
 DEVICES = ["cpu", *WIDTHS, "reference", "reference:loops", *VULKAN]
 

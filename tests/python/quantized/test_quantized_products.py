@@ -8,7 +8,7 @@ import plait
 from plait import ops
 from tests.python.matmul.oracle import DEVICES, FULL, WIDTHS, methods_of, normal, whole
 from tests.python.oracle.quantization import values
-from tests.python.support import VULKAN, FLOATS, assert_same, bfloat16
+from tests.python.support import FLOATS, VULKAN, assert_same, bfloat16
 
 REFERENCES = ["reference", "reference:loops"]
 

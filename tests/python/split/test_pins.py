@@ -6,7 +6,7 @@ import pytest
 import plait
 from plait import on_device, ops
 from tests.python.split.split_support import BOTH, devices_running, transfers
-from tests.python.support import build, floats, raises
+from tests.python.support import assert_same, build, floats, raises
 
 X = {"x": ((4, 8), "float32")}
 
@@ -72,7 +72,7 @@ def test_a_library_takes_no_op_that_is_pinned_elsewhere():
         return on("vulkan", ops.relu, on("cpu", ops.matmul, x, floats(8, 8)))
 
     session = plait.Session(build(program, **X), ["cpu:onednn", "cpu", "vulkan"])
-    assert devices_running(session, "Relu") == ["vulkan"]
+    assert devices_running(session, "Maximum") == ["vulkan"]
 
 
 def test_a_pin_may_use_another_name_of_a_device():
@@ -138,7 +138,7 @@ def test_cheap_ops_between_two_pins_follow_them(length):
     session = plait.Session(build(program, **X), BOTH)
     assert devices_running(session, "Neg") == ["cpu"]
     assert devices_running(session, "Ceil") == devices_running(session, "Floor") == ["vulkan"]
-    assert "because that saves more in transfers" in session.explain().replace("pinned there; ", "")
+    assert "that saves more in transfers" in session.explain()
     assert transfers(session) == [("vulkan", "cpu"), ("cpu", "vulkan")]
 
 
@@ -148,3 +148,27 @@ def test_a_gather_goes_to_a_table_on_the_host():
 
     ir = build(program, x=((1 << 20, 8), "float32"), indices=((4,), "int64"))
     assert plait.Session(ir, BOTH).report()["transferred_bytes"] == 4 * 8 * 4
+
+
+def test_a_compiled_function_and_an_eager_loop_bring_their_own_pins():
+    x = floats(4, 8) / 2
+    assert_same(plait.compile(nested)(x), np.abs(np.floor(-x)))
+    assert_same(ops.repeat(nested, 1, plait.tensor(x)), np.abs(np.floor(-x)))
+
+
+def test_an_oracle_ignores_pins_when_it_goes_op_by_op():
+    ir = build(lambda a, b: on("elsewhere", ops.add_, a, b), a=((3,), "int64"), b=((3,), "int64"))
+    data = np.arange(4)
+    session = plait.Session(ir, "reference")
+    session.run({"a": data[1:], "b": data[:-1]})
+    assert session.report()["op_by_op"]
+    assert data.tolist() == [0, 1, 3, 5]
+
+
+def test_a_pin_decides_where_every_eager_result_lies():
+    a, b = (plait.tensor(floats(3), device=name) for name in ("vulkan", "vulkan:minimal"))
+    assert ops.zeros_like(a).device == "vulkan"
+    with on_device("cpu"):
+        results = [ops.concat([a, b]), ops.ones_like(a), a + b]
+    assert [result.device for result in results] == ["cpu"] * 3
+    assert_same(results[0], np.tile(floats(3), 2))

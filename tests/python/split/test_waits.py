@@ -53,7 +53,7 @@ def test_nothing_is_printed_after_a_fault(first, second, capsys):
     with raises(IndexError):
         session.run(given(9, 9))
     session.run(given(3, 1))
-    assert capsys.readouterr().out == "got 3.0\n"
+    assert capsys.readouterr().out == "got 3.000000\n"
 
 
 def test_a_fault_ends_a_loop_that_it_would_keep_going():
