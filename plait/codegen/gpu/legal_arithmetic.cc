@@ -83,6 +83,14 @@ Number extreme(ScalarOp op, Number a, Number b, bool is_number) {
   return select((op == kMax ? b < a : a < b) | is_nan(a), a, b);
 }
 
+// Lavapipe leaves a `float64` above 2^24 as it is, unless it is asked for the floor.
+Number whole_from_floor(ScalarOp op, Number x) {
+  if (op == kCeil) return -apply(kFloor, -x);
+  const Number size = abs(x);
+  if (op == kTrunc) return flip_sign(apply(kFloor, size), x);
+  return flip_sign(select(size < 0x1p52, size + 0x1p52 - 0x1p52, size), x);
+}
+
 class Expander {
  public:
   std::optional<Register> operator()(loops::BlockEmitter& out, const Instruction& instruction) {
@@ -108,7 +116,12 @@ class Expander {
     const DType dtype = a.reg.dtype;
     const auto found = constants_.find(b.reg.id);
     const auto known = found == constants_.end() ? std::nullopt : std::optional(found->second);
+    if (dtype == DType::kFloat64 && (op == kCeil || op == kTrunc || op == kRound))
+      return whole_from_floor(op, a);
     if (dtype.is_float()) {
+      // Lavapipe takes a division by the constant 0 to be undefined.
+      if (op == kDiv && known && known->as<double>() == 0)
+        return a * std::copysign(HUGE_VAL, known->as<double>());
       if (op == kMax || op == kMin)
         return extreme(op, a, b, known && !std::isnan(known->as<double>()));
       return {out_, out_->apply(op, operands)};

@@ -124,12 +124,11 @@ class Glsl final : public codegen::gpu::Dialect {
 
   std::string convert(const std::string& value, DType from, DType to) override {
     if (from == DType::kFloat16) return cat("unpackHalf2x16(", value, ").x");
-    const std::string converted = cat(type(to), '(', value, ')');
-    if (to != DType::kFloat32 || from.bits() != 64) return converted;
-    // `precise` does not keep a driver from dropping a rounding that is followed by a widening. A
-    // zero that it cannot see does.
-    return cat("uintBitsToFloat(floatBitsToUint(", converted, ") | uint(",
-               word(Shader::kFirstGroup), " >> 63))");
+    const std::string name = type(to);
+    if (from != DType::kFloat32 || to != DType::kFloat64) return cat(name, '(', value, ')');
+    // `precise` does not keep a driver from dropping the rounding that gave the value. A zero that
+    // it cannot see does.
+    return cat(name, "(uintBitsToFloat(floatBitsToUint(", value, ") | uint(", word(Shader::kFirstGroup), " >> 63)))");
   }
 
   std::string reinterpret(const std::string& value, DType from, DType to) override {

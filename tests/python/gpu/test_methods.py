@@ -136,3 +136,10 @@ def test_a_rounding_is_kept_though_its_result_is_widened(device):
 
     for x in (np.array([0.1, 1 + 2**-30]), np.array([2**24 + 1], np.int32), np.array([2**40 + 1])):
         assert_same(run(narrowed, x, device=device), x.astype(np.float32).astype(np.float64))
+
+
+@pytest.mark.parametrize("name", ["floor", "ceil", "trunc", "round"])
+def test_large_doubles_are_rounded_to_whole_numbers(device, name):
+    x = np.array([0, 0.25, 0.5, 1.5, 2.5, 2**24 + 0.5, 3e9 + 0.75, 2**52 - 0.5, 2**52 + 1, np.inf])
+    x = np.concatenate([x, -x])
+    assert run(getattr(ops, name), x, device=device).tobytes() == getattr(np, name)(x).tobytes()

@@ -159,10 +159,11 @@ def test_a_level_does_not_grow_with_another_of_its_size(on_vulkan):
     def copy():
         empty[0] = full[0]
 
-    count_in(full, 0, 20)
+    count_in(full, 0, 10)
+    count_in(full, 10, 20)
     copy()
     assert heads(empty, 2) == [1, 0]
-    with raises(MemoryError, f"all {FIRST_BLOCKS} of its pool"):
+    with raises(MemoryError, "grows only between launches"):
         count_in(empty, 1, FIRST_BLOCKS + 1)
 
 

@@ -153,7 +153,7 @@ def test_a_gather_goes_to_a_table_on_the_host():
 def test_a_compiled_function_and_an_eager_loop_bring_their_own_pins():
     x = floats(4, 8) / 2
     assert_same(plait.compile(nested)(x), np.abs(np.floor(-x)))
-    assert_same(ops.repeat(nested, 1, plait.tensor(x)), np.abs(np.floor(-x)))
+    assert_same(ops.repeat(nested, 1, plait.tensor(x))[0], np.abs(np.floor(-x)))
 
 
 def test_an_oracle_ignores_pins_when_it_goes_op_by_op():
