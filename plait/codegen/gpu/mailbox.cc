@@ -152,7 +152,7 @@ class Signaller {
                           out_.fetch_atomic(ScalarOp::kOr, mailbox(), int{flag}, word(1).reg)};
       emit_if(out_, equal(before, 0).reg, [&] { post(report); });
     });
-    if (report.report == Report::kFatal) out_.emit({.opcode = Opcode::kReturn});
+    if (report.report == Report::kFatal) out_.emit({.opcode = Opcode::kReturn, .report = Report::kFatal});
   }
 
   void post(const Instruction& report) {

@@ -52,9 +52,17 @@ Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
   demote_atomics(portable);
   reshape_loops(portable);
   expand_calls(portable);
+  deepen_nest(portable);
   const int operands = operand_count(portable);
   const std::optional<loops::Kernel> prologue = split_prologue(portable);
-  Methods methods = share_rows(portable, gpu);
+  Methods methods;
+  if (const std::optional<Assumed> usual = assume_usual_tests(portable)) {
+    Methods unchecked = share_rows(usual->kernel, gpu);
+    for (loops::Method& method : unchecked)
+      method.conditions.insert(method.conditions.end(), usual->conditions.begin(), usual->conditions.end());
+    append(methods, std::move(unchecked));
+  }
+  if (methods.empty() || !always_serves(methods.back())) append(methods, share_rows(portable, gpu));
   if (!prologue) return methods;
   // What the two hand on comes right after the launch's buffers, so is the first temporary.
   const loops::Method once = thread_methods(Rows(*prologue), gpu).front();

@@ -52,7 +52,7 @@ class Writer {
         dialect_(dialect),
         loads_when_idle_(options.loads_when_idle),
         returns_(any_within(kernel.body,
-                            [](const Instruction& one) { return one.opcode == Opcode::kReturn; })),
+                            [](const Instruction& one) { return one.opcode == Opcode::kReturn && one.report == loops::Report::kFatal; })),
         may_be_idle_(returns_),
         indices_(kernel, options.sizes, dialect, shader, lines_),
         texts_(kernel.register_count),
@@ -178,6 +178,9 @@ class Writer {
   }
 
   void write_within(const Instruction& test) {
+    const Ranges& ranges = indices_.ranges();
+    if (ranges.of(test.index).high < ranges.of(test.end).low)
+      return void(declare(test.result, cat(indices_.exact(test.index).text, " >= 0")));
     const bool wide = indices_.is_wide(test.index) || indices_.is_wide(test.end);
     const std::string index = indices_.write(test.index, wide).text;
     const std::string end = indices_.write(max(test.end, 0), wide).text;
@@ -298,7 +301,7 @@ class Writer {
   const loops::Kernel& kernel_;
   Dialect& dialect_;
   bool loads_when_idle_;
-  bool returns_;
+  bool returns_;  // On a failure, after which an index may be anything.
   bool may_be_idle_;  // Whether such a driver may come to the present block with no thread.
   SourceLines lines_;
   IndexWriter indices_;

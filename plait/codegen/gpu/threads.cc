@@ -53,14 +53,17 @@ int useful_factor(const Rows& rows, const Gpu& gpu) {
   const Block& body = rows.nest.body();
   if (loop == nullptr || loop->begin != 0 || has_variable(loop->end) ||
       std::ssize(rows.kernel.buffers) > operand_count(rows.kernel) ||
-      any_within(body, [](const Instruction& inner) { return inner.opcode == Opcode::kWhile; }))
+      any_within(body, [](const Instruction& inner) { return is_open_ended(inner); }))
     return 1;
-  int factor = 1;
+  // Where threads are emulated, a loop's turn costs much by itself, so rows should share it.
+  const auto is_common = [](const Instruction& inner) {
+    return is_loop(inner) && !is_short(inner) && inner.operands.empty() && !has_variable(inner.begin) && !has_variable(inner.end);
+  };
+  int factor = gpu.emulated && std::ranges::any_of(body, is_common) ? 4 : 1;
   loops::walk(body, [&](const Instruction& access) {
     if (!is_access(access) || affine_strides(access.index, {loop->variable}) != Shape{1}) return;
     const DType dtype = (is_write(access) ? access.operands[0] : access.result).dtype;
-    // Lanes that stand for threads gather a vector's elements one by one.
-    const int wanted = gpu.emulated ? 4 / dtype.bytes() : std::min(16 / dtype.bytes(), 4);
+    const int wanted = std::min(16 / dtype.bytes(), 4);
     factor = std::max(factor, is_write(access) && dtype.shares_words() ? dtype.per_word() : wanted);
   });
   return factor * count_instructions(body) <= kMostInstructions ? factor : 1;
@@ -142,7 +145,7 @@ class Threader {
   }
 
   Dim computed_by_host(const Dim& value, int64_t most) {
-    return value.is_static() ? value : min(out_.size(value), most);
+    return value.is_static() ? value : max(min(out_.size(value), most), 1);
   }
 
   std::optional<int64_t> most_groups() const {
@@ -160,7 +163,7 @@ class Threader {
     const auto& [factor, multiple] = coarsening_;
     Dim count = nest_.innermost()->end;
     // With few rows, more threads do more good.
-    method.conditions.push_back(nest_.typical_turns() - (gpu_.emulated ? 0 : gpu_.busy_threads));
+    method.conditions.push_back(nest_.typical_turns() - (gpu_.emulated && !any_within(body_, has_loop) ? 0 : gpu_.busy_threads));
     if (multiple) {
       method.conditions.push_back(1 - *multiple % factor);
       // Algebra then finds which addresses are multiples too.
@@ -192,7 +195,8 @@ class Threader {
 
   void emit_chunk(const Dim& chunk, const Dim& turns) {
     const int threads = out_.threads();
-    const Dim first = chunk * rounds_ * threads;
+    // As a variable, its range is known.
+    const Dim first = out_.bind(chunk * rounds_ * threads, max(turns, 1));
     const auto emit_round = [&](const Dim& round) {
       const Dim row = first + round * threads + out_.thread();
       const auto emit_row = [&] {

@@ -76,8 +76,7 @@ def test_neighbours_move_as_vectors_where_the_sizes_allow(device, dtype):
         x, b = abs(whole_numbers(shape)).astype(dtype), abs(whole_numbers(shape[1])).astype(dtype)
         assert_same(session.run({"x": x, "b": b})["y"], x * b + b)
         methods |= methods_of(session)
-    # A CPU's lanes gather a vector, so only narrow elements gain there.
-    assert len(methods) == (1 if device == "vulkan" and np.dtype(dtype).itemsize >= 4 else 2)
+    assert len(methods) == 2
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16, np.float32])
