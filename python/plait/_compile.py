@@ -220,7 +220,9 @@ class Compiled(Generic[P, R]):
         else:
             program = _Program(self._function, call, self._paths(call), set(), export=False)
             operands = [*call.inputs, *program.captured.values()]
-            session = _plait.Session(program.ir, self._devices_for(program, operands), **self._options)
+            session = _plait.Session(
+                program.ir, self._devices_for(program, operands), **self._options
+            )
             _separate_random_streams(session, program.ir, next(self._traces))
             self._programs.setdefault(call.key, []).append((program, session))
         result: R = program.run(session, call)

@@ -17,7 +17,7 @@ import pytest
 import plait
 import plait.lang as ti
 from plait import ops
-from tests.python.support import assert_same, build, floats, raises
+from tests.python.support import assert_same, build, floats, raises, run
 
 ROOT = Path(__file__).resolve().parents[2]
 MOCK_LOADER = ROOT / "bazel-bin/tests/devices/plugins/libmock_loader.so"
@@ -161,6 +161,35 @@ def test_refuses_float64_where_there_is_none():
     assert plait.Session(ir, ["vulkan:no-float64", "cpu"]).run({"x": np.zeros(4)})["y"][0] == 1
 
 
+def test_prints_floats_where_there_is_no_float64(capsys):
+    @ti.kernel
+    def show(x: ti.types.ndarray()):
+        ti.loop_config(serialize=True)
+        for i in range(x.shape[0]):
+            print(f"{x[i]:.8e}")
+
+    x = np.array([0, -0.0, 1.5, -0.1, 3e38, 1e-45, -3e-40, np.inf, np.nan], np.float32)
+    plait.Session(build(show, x=(["n"], np.float32)), "vulkan:no-float64").run({"x": x})
+    assert capsys.readouterr().out.split() == [f"{value:.8e}" for value in x.tolist()]
+
+
+def test_leaves_a_cast_that_needs_float64_to_the_next_device():
+    ir = build(
+        lambda x: ops.cast(ops.cast(x, plait.qfixed(8, max_value=1.5)), x.dtype), x=((1,), "f4")
+    )
+    session = plait.Session(ir, ["vulkan:no-float64", "cpu"])
+    assert session.run({"x": np.array([0.751], np.float32)})["y"] == 0.75
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_adds_64_bits_by_halves(dtype):
+    values = np.random.default_rng(0).integers(0, 2**64, 5000, np.uint64).astype(dtype)
+    indices, expected = np.arange(5000) % 7, np.zeros(7, dtype)
+    actual = run(ops.index_add, expected, indices, values, device="vulkan:no-atomics64")
+    np.add.at(expected, indices, values)
+    assert_same(actual, expected)
+
+
 def test_refuses_a_kernel_that_needs_what_is_missing():
     @ti.kernel
     def within(x: ti.types.ndarray()):
@@ -189,11 +218,11 @@ def test_dumps_its_shaders(tmp_path, monkeypatch):
 
 @in_own_process()
 def test_records_once_and_replays():
-    session, run = softmaxes()
-    run()
-    assert mock.count("vkQueueSubmit", run) == 1
-    assert mock.count("vkBeginCommandBuffer", lambda: [run() for _ in range(20)]) == 0
-    assert mock.count("vkAllocateMemory", run) == 0
+    session, once = softmaxes()
+    once()
+    assert mock.count("vkQueueSubmit", once) == 1
+    assert mock.count("vkBeginCommandBuffer", lambda: [once() for _ in range(20)]) == 0
+    assert mock.count("vkAllocateMemory", once) == 0
     assert mock.count("vkCreateComputePipelines", lambda: softmaxes()[1]()) == 0
 
     # Sizes that are about as large share their shaders.
@@ -204,9 +233,9 @@ def test_records_once_and_replays():
 
 @in_own_process()
 def test_has_barriers_only_between_kernels_that_conflict():
-    def count_barriers(run):
+    def count_barriers(action):
         # A command buffer starts with one and ends with one.
-        return mock.count("vkCmdPipelineBarrier", run) - 2
+        return mock.count("vkCmdPipelineBarrier", action) - 2
 
     ir = plait.Ir()
     with ir.main_graph:
@@ -222,10 +251,10 @@ def test_has_barriers_only_between_kernels_that_conflict():
 
 @in_own_process(status=70, PLAIT_VULKAN_VALIDATE="1")
 def test_validation_catches_a_missing_barrier_and_fails_the_process():
-    _, run = softmaxes()
+    _, once = softmaxes()
     mock["no barriers"] = 1
     try:
-        run()
+        once()
     except plait.Error as error:
         if "READ_AFTER_WRITE" in str(error).replace("-", "_"):
             return

@@ -64,11 +64,19 @@ Number to_float16(Number x) {
   return select(size < kBeyond, finite, special) | ((bits >> 16) & 0x8000);
 }
 
+// A GPU may take a subnormal operand for 0.
+Number widen(Number x) {
+  const Number size = x.bitcast(kWord) & 0x7FFFFFFF, wide = x.cast(DType::kFloat64);
+  const Number tiny = size.cast(DType::kFloat64) * 0x1p-149;
+  return select(size < (1U << 23), flip_sign(tiny, wide), wide);
+}
+
 Number convert(Number x, DType dtype) {
   if (x.reg.dtype == dtype) return x;
   if (x.reg.dtype == DType::kBFloat16)
     x = (x.bitcast(DType::kUInt16).cast(kWord) << 16).bitcast(DType::kFloat32);
   if (x.reg.dtype == DType::kFloat16) x = x.cast(DType::kFloat32);
+  if (x.reg.dtype == DType::kFloat32 && dtype == DType::kFloat64) return widen(x);
   if (is_half(dtype)) {
     const Number bits = (dtype == DType::kFloat16 ? to_float16 : to_bfloat16)(round_to_odd(x));
     return bits.cast(DType::kUInt16).bitcast(dtype);

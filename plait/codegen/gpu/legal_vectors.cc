@@ -76,8 +76,8 @@ class Joiner {
       const Dim distance = other.index - run.first;
       // A packed buffer may also be reached by its words.
       const DType dtype = (is_write(other) ? other.operands[0] : other.result).dtype;
-      return other.buffer != run.buffer || dtype != out_.kernel().buffers[run.buffer].dtype || other.step != 1 || !distance.is_static() ||
-             (distance >= 0 && distance < run.count);
+      return other.buffer != run.buffer || dtype != out_.kernel().buffers[run.buffer].dtype ||
+             other.step != 1 || !distance.is_static() || (distance >= 0 && distance < run.count);
     });
   }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <unordered_map>
 #include <vector>
 
 #include "plait/codegen/formula.h"
@@ -32,6 +33,20 @@ constexpr double kTurnsBetweenPolls = 1 << 16;
 // Its first look comes sooner, so that a vast grid ends too. Each is a trip to the host's memory.
 constexpr double kTurnsBeforeFirstPoll = 1 << 10;
 
+// The bits of the `float64` that a `float32` equals, for a device that has none.
+Number bits_of_widened(Number x) {
+  const Number bits = x.bitcast(kWord), size = bits & 0x7FFFFFFF;
+  const Number is_subnormal = size < (1U << 23);
+  // A subnormal's bits count units of 2^-149, and make a normal number as they are.
+  const Number normal =
+      select(is_subnormal, size.cast(DType::kFloat32).bitcast(kWord), size).cast(DType::kUInt64);
+  const Number raise =
+      select(is_subnormal, normal.like(1023 - 127 - 149),
+             select(size < 0x7F800000, normal.like(1023 - 127), normal.like(2047 - 255)));
+  const Number wide = select(equal(size, 0), normal, (normal << 29) + (raise << 52));
+  return wide | ((bits ^ size).cast(DType::kUInt64) << 32);
+}
+
 class Signaller {
  public:
   Signaller(loops::Kernel& kernel, const Features& features, const Ranges& ranges)
@@ -40,6 +55,13 @@ class Signaller {
     polls_ = kernel.handwritten && !any_within(kernel.body, [](const Instruction& instruction) {
                return instruction.opcode == Opcode::kBarrier;
              });
+    if (!features.float64) {
+      loops::walk(kernel.body, [&](const Instruction& cast) {
+        if (cast.opcode == Opcode::kScalar && cast.op == ScalarOp::kCast &&
+            cast.result.dtype == DType::kFloat64 && cast.operands[0].dtype.is_float())
+          widened_[cast.result.id] = cast.operands[0];
+      });
+    }
     kernel.body = out_.collect([&] {
       turns_ = out_.local(word(kTurnsBetweenPolls - kTurnsBeforeFirstPoll).reg);
       expand(std::move(kernel.body));
@@ -126,7 +148,11 @@ class Signaller {
   std::vector<Number> halves_of(std::span<const Register> values) {
     std::vector<Number> halves;
     for (const Register& value : values) {
-      const Number bits = Number{&out_, value}.bitcast(DType::kUInt64);
+      const auto narrow = widened_.find(value.id);
+      const Number bits =
+          narrow == widened_.end()
+              ? Number{&out_, value}.bitcast(DType::kUInt64)
+              : bits_of_widened(Number{&out_, narrow->second}.cast(DType::kFloat32));
       halves.insert(halves.end(), {bits.cast(kWord), (bits >> 32).cast(kWord)});
     }
     return halves;
@@ -152,7 +178,8 @@ class Signaller {
                           out_.fetch_atomic(ScalarOp::kOr, mailbox(), int{flag}, word(1).reg)};
       emit_if(out_, equal(before, 0).reg, [&] { post(report); });
     });
-    if (report.report == Report::kFatal) out_.emit({.opcode = Opcode::kReturn, .report = Report::kFatal});
+    if (report.report == Report::kFatal)
+      out_.emit({.opcode = Opcode::kReturn, .report = Report::kFatal});
   }
 
   void post(const Instruction& report) {
@@ -186,7 +213,8 @@ class Signaller {
   loops::BlockEmitter out_;
   const Ranges& ranges_;
   bool checks_loops_, polls_;
-  Register turns_;  // Since the last poll.
+  Register turns_;                             // Since the last poll.
+  std::unordered_map<int, Register> widened_;  // By a `float64` that the device cannot hold.
   int fault_ = -1, mailbox_ = -1;
 };
 

@@ -17,8 +17,8 @@ struct Sort {
 // The lines in order, as a later dispatch sees them.
 class Sorted {
  public:
-  Sorted(TemplateEmitter& out, const EqualLines& lines, const Temporary& keys, const Temporary& places,
-         Dim first)
+  Sorted(TemplateEmitter& out, const EqualLines& lines, const Temporary& keys,
+         const Temporary& places, Dim first)
       : out_(out), lines_(lines), keys_(keys), places_(places), first_(std::move(first)) {}
 
   formula::Number key(const Dim& line, const Dim& rank) const {

@@ -59,7 +59,8 @@ Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
   if (const std::optional<Assumed> usual = assume_usual_tests(portable)) {
     Methods unchecked = share_rows(usual->kernel, gpu);
     for (loops::Method& method : unchecked)
-      method.conditions.insert(method.conditions.end(), usual->conditions.begin(), usual->conditions.end());
+      method.conditions.insert(method.conditions.end(), usual->conditions.begin(),
+                               usual->conditions.end());
     append(methods, std::move(unchecked));
   }
   if (methods.empty() || !always_serves(methods.back())) append(methods, share_rows(portable, gpu));

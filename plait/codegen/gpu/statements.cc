@@ -52,7 +52,10 @@ class Writer {
         dialect_(dialect),
         loads_when_idle_(options.loads_when_idle),
         returns_(any_within(kernel.body,
-                            [](const Instruction& one) { return one.opcode == Opcode::kReturn && one.report == loops::Report::kFatal; })),
+                            [](const Instruction& one) {
+                              return one.opcode == Opcode::kReturn &&
+                                     one.report == loops::Report::kFatal;
+                            })),
         may_be_idle_(returns_),
         indices_(kernel, options.sizes, dialect, shader, lines_),
         texts_(kernel.register_count),
@@ -301,7 +304,7 @@ class Writer {
   const loops::Kernel& kernel_;
   Dialect& dialect_;
   bool loads_when_idle_;
-  bool returns_;  // On a failure, after which an index may be anything.
+  bool returns_;      // On a failure, after which an index may be anything.
   bool may_be_idle_;  // Whether such a driver may come to the present block with no thread.
   SourceLines lines_;
   IndexWriter indices_;

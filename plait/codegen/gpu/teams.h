@@ -62,7 +62,8 @@ Methods team_methods(const Rows& rows, const Gpu& gpu);
 // own, which is given back. Both gain an output, through which the first hands on what it found.
 std::optional<loops::Kernel> split_prologue(loops::Kernel& kernel);
 
-// Marks as parallel the serial loops that end a user's parallel one, if their turns are independent.
+// Marks as parallel the serial loops that end a user's parallel one, if their turns are
+// independent.
 void deepen_nest(loops::Kernel& kernel);
 
 // A user's kernel without the tests, such as checks of indices, whose outcome the sizes settle.

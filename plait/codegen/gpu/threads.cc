@@ -57,7 +57,8 @@ int useful_factor(const Rows& rows, const Gpu& gpu) {
     return 1;
   // Where threads are emulated, a loop's turn costs much by itself, so rows should share it.
   const auto is_common = [](const Instruction& inner) {
-    return is_loop(inner) && !is_short(inner) && inner.operands.empty() && !has_variable(inner.begin) && !has_variable(inner.end);
+    return is_loop(inner) && !is_short(inner) && inner.operands.empty() &&
+           !has_variable(inner.begin) && !has_variable(inner.end);
   };
   int factor = gpu.emulated && std::ranges::any_of(body, is_common) ? 4 : 1;
   loops::walk(body, [&](const Instruction& access) {
@@ -163,7 +164,9 @@ class Threader {
     const auto& [factor, multiple] = coarsening_;
     Dim count = nest_.innermost()->end;
     // With few rows, more threads do more good.
-    method.conditions.push_back(nest_.typical_turns() - (gpu_.emulated && !any_within(body_, has_loop) ? 0 : gpu_.busy_threads));
+    method.conditions.push_back(
+        nest_.typical_turns() -
+        (gpu_.emulated && !any_within(body_, has_loop) ? 0 : gpu_.busy_threads));
     if (multiple) {
       method.conditions.push_back(1 - *multiple % factor);
       // Algebra then finds which addresses are multiples too.

@@ -27,7 +27,8 @@ void deepen_nest(loops::Kernel& kernel) {
   for (Block* block = &kernel.body.back().body; !block->empty();
        block = &block->back().body, found = &found->back().body) {
     for (const Instruction& before : std::span(*block).first(block->size() - 1))
-      any_of(before, [&](const Instruction& access) { return read_before.insert(access.buffer), false; });
+      any_of(before,
+             [&](const Instruction& access) { return read_before.insert(access.buffer), false; });
     Instruction& last = block->back();
     if (is_loop(last) && !last.parallel) {
       if (!found->back().parallel || any_of(last, overwrites)) return;
@@ -40,10 +41,12 @@ void deepen_nest(loops::Kernel& kernel) {
 std::optional<Assumed> assume_usual_tests(const loops::Kernel& kernel) {
   if (!kernel.handwritten) return std::nullopt;
   // With all the loops inside this one, what is left of a test is a condition on sizes.
-  const Instruction whole{.opcode = Opcode::kFor, .variable = Dim::index("whole", 2), .end = 2, .body = kernel.body};
+  const Instruction whole{
+      .opcode = Opcode::kFor, .variable = Dim::index("whole", 2), .end = 2, .body = kernel.body};
   Interior interior(whole, {}, {});
   Assumed assumed{.kernel = kernel};
-  assumed.kernel.body = fold_tests(assumed.kernel, kernel.body, {}, std::bind_front(&Interior::assume, &interior));
+  assumed.kernel.body =
+      fold_tests(assumed.kernel, kernel.body, {}, std::bind_front(&Interior::assume, &interior));
   if (!interior.assumes_anything()) return std::nullopt;
   for (const Dim& slack : interior.limits().provided) assumed.conditions.push_back(slack + 1);
   return assumed;

@@ -102,17 +102,10 @@ Number round_magnitude(Number bits, DType real, FloatFormat format) {
   return has_subnormals ? code : apply(ScalarOp::kMax, code - 1, 0);
 }
 
-// As a `float64`, even where the processor takes a subnormal `float32` for 0.
-Number widened(Number value) {
-  if (value.reg.dtype != DType::kFloat32) return value.cast(DType::kFloat64);
-  const Number bits = value.bitcast(DType::kUInt32);
-  return select(bits < (1U << 23), bits.cast(DType::kFloat64) * 0x1p-149, value.cast(DType::kFloat64));
-}
-
 Number encode_float(Number value, DType dtype) {
   const FloatFormat format = dtype.format();
   // Powers of two go below the least normal `float32`.
-  const Number real = format.fraction_bits == 0 ? widened(value) : as_real(value);
+  const Number real = format.fraction_bits == 0 ? value.cast(DType::kFloat64) : as_real(value);
   const Number bits = real.bits(), magnitude = abs(real).bits();
   Number code =
       apply(ScalarOp::kMin, round_magnitude(magnitude, real.reg.dtype, format), format.overflow());

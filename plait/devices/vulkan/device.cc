@@ -2,6 +2,7 @@
 #include "plait/devices/device.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "plait/core/error.h"
@@ -13,7 +14,13 @@
 namespace plait::vulkan {
 namespace {
 
-bool is_float64(DType dtype) { return dtype == DType::kFloat64; }
+// Casts to and from some packed dtypes are exact only by way of it.
+bool needs_float64(DType dtype) {
+  int exponent = 0;
+  if (dtype.is_fixed()) return std::frexp(dtype.step(), &exponent) != 0.5;
+  return dtype == DType::kFloat64 ||
+         (dtype.is_packed() && dtype.is_float() && dtype.format().fraction_bits == 0);
+}
 
 bool has_wide_atomic(const lang::Code& code, const lang::Block& block) {
   bool found = false;
@@ -27,14 +34,14 @@ bool has_wide_atomic(const lang::Code& code, const lang::Block& block) {
 
 // What the region needs and the device lacks, or "".
 std::string lack_for(const Graph& region, const codegen::gpu::Features& features) {
-  if (!features.float64 && std::ranges::any_of(region.values(), is_float64, &Value::dtype))
+  if (!features.float64 && std::ranges::any_of(region.values(), needs_float64, &Value::dtype))
     return "it has no float64";
   for (const Node& node : region.nodes()) {
     for (const auto& [name, attribute] : node.attributes) {
       const auto* held = std::get_if<lang::CodePtr>(&attribute);
       if (held == nullptr) continue;
       const lang::Code& code = **held;
-      if (!features.float64 && std::ranges::any_of(code.values, is_float64))
+      if (!features.float64 && std::ranges::any_of(code.values, needs_float64))
         return cat("it has no float64, which ", quote(code.name), " uses");
       const auto is_wide = [&](const lang::Block& block) { return has_wide_atomic(code, block); };
       if (!features.atomics64 && (is_wide(code.body) || std::ranges::any_of(code.functions, is_wide,

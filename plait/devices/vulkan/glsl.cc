@@ -128,7 +128,8 @@ class Glsl final : public codegen::gpu::Dialect {
     if (from != DType::kFloat32 || to != DType::kFloat64) return cat(name, '(', value, ')');
     // `precise` does not keep a driver from dropping the rounding that gave the value. A zero that
     // it cannot see does.
-    return cat(name, "(uintBitsToFloat(floatBitsToUint(", value, ") | uint(", word(Shader::kFirstGroup), " >> 63)))");
+    return cat(name, "(uintBitsToFloat(floatBitsToUint(", value, ") | uint(",
+               word(Shader::kFirstGroup), " >> 63)))");
   }
 
   std::string reinterpret(const std::string& value, DType from, DType to) override {

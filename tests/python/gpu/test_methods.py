@@ -18,7 +18,7 @@ def test_rows_of_any_count_and_length_are_summed(device):
         x = whole_numbers(shape)
         assert_same(session.run({"x": x})["y"], (x * 2).sum(1))
         methods |= methods_of(session)
-    assert len(methods) == (2 if device == "vulkan" else 4), methods
+    assert len(methods) == (3 if device == "vulkan" else 4), methods
     assert session.report()["compilations"] == 1
 
 

@@ -76,7 +76,7 @@ def test_indices_are_checked_only_at_sizes_that_need_it(device, tmp_path, monkey
     assert count_checking() == 0
 
     y = np.zeros((9, 21), np.float32)
-    with pytest.warns(RuntimeWarning, match="index 20"):
+    with pytest.warns(RuntimeWarning, match=r"index \(\d, 20\) of x"):
         session.run({"x": x, "y": y})
     assert_same(y, np.pad(x, [(0, 0), (0, 1)]))
     assert count_checking() == 1
