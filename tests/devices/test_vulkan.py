@@ -175,7 +175,7 @@ def test_prints_floats_where_there_is_no_float64(capsys):
 
 def test_leaves_a_cast_that_needs_float64_to_the_next_device():
     ir = build(
-        lambda x: ops.cast(ops.cast(x, plait.qfixed(8, max_value=1.5)), x.dtype), x=((1,), "f4")
+        lambda x: ops.cast(ops.cast(x, plait.qfixed(8, max_value=1.5)), x.dtype), x=((1,), np.float32)
     )
     session = plait.Session(ir, ["vulkan:no-float64", "cpu"])
     assert session.run({"x": np.array([0.751], np.float32)})["y"] == 0.75
