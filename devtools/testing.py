@@ -6,8 +6,10 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 from xml.etree import ElementTree
 
 from devtools import bazel, environments, programs, vulkan
@@ -29,6 +31,8 @@ _ALL_PROGRAMS = (bazel.TOOL, bazel.EXAMPLES, bazel.BENCHMARKS)
 _AT_TWO_WIDTHS = ("tests/conformance", "pytest")
 _AGAIN = {"PLAIT_TEST_SECOND_WIDTH": "1", **vulkan.SUBGROUPS_OF_4}
 _NARROW = " with subgroups of 4"
+
+Outcomes = list[tuple[str, str]]  # Each test, with how it ended.
 
 
 @dataclass
@@ -56,12 +60,7 @@ def main(arguments: list[str]) -> int:
         env |= {"PLAIT_CACHE_DIR": f"{scratch}/cache", "PLAIT_VERIFY": "1"}
         if selection.full:
             env["PLAIT_TEST_FULL"] = "1"
-        report = Path(scratch, "report.xml")
-        runners = _runners(selection, built, report)
-        outcomes = [one for name in runners for one in _run(name, runners[name], env, report)]
-        for name in (name for name in _AT_TWO_WIDTHS if name in runners):
-            again = _run(name + _NARROW, runners[name], env | _AGAIN, report)
-            outcomes += [(test + _NARROW, outcome) for test, outcome in again]
+        outcomes = _run_all(selection, built, env, Path(scratch))
         counts.update(outcome for _, outcome in outcomes)
         failures += [test for test, outcome in outcomes if outcome == "failed"]
 
@@ -71,6 +70,30 @@ def main(arguments: list[str]) -> int:
         say("no test was selected")
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] or not counts["passed"] + counts["skipped"] else 0
+
+
+def _run_all(selection: Selection, built: set[str], env: dict[str, str], scratch: Path) -> Outcomes:
+    """Runs the C++ tests beside pytest. If there are both, the former's output comes last."""
+
+    def run_each(runners: dict[str, Command], report: Path, log: IO[str] | None) -> Outcomes:
+        outcomes = [one for name in runners for one in _run(name, runners[name], env, report, log)]
+        for name in (name for name in _AT_TWO_WIDTHS if name in runners):
+            again = _run(name + _NARROW, runners[name], env | _AGAIN, report, log)
+            outcomes += [(test + _NARROW, outcome) for test, outcome in again]
+        return outcomes
+
+    gtest_report, pytest_report = scratch / "gtest.xml", scratch / "pytest.xml"
+    gtests = _gtest_runners(selection, built, gtest_report)
+    pytests = _pytest_runners(selection, built, pytest_report)
+    if not pytests:
+        return run_each(gtests, gtest_report, None)
+    with (scratch / "gtest.log").open("w+", errors="replace") as log:
+        with ThreadPoolExecutor(1) as pool:
+            beside = pool.submit(run_each, gtests, gtest_report, log)
+            outcomes = run_each(pytests, pytest_report, None) + beside.result()
+        log.seek(0)
+        print(log.read(), end="", flush=True)
+    return outcomes
 
 
 def _select(arguments: list[str]) -> Selection:
@@ -121,7 +144,7 @@ def _needed_targets(selection: Selection) -> list[str]:
     return sorted(targets)
 
 
-def _runners(selection: Selection, built: set[str], report: Path) -> dict[str, Command]:
+def _gtest_runners(selection: Selection, built: set[str], report: Path) -> dict[str, Command]:
     runners: dict[str, Command] = {}
     for folder, files in selection.gtest_files.items():
         if f"//tests:{folder}_test" in built:
@@ -132,15 +155,20 @@ def _runners(selection: Selection, built: set[str], report: Path) -> dict[str, C
                 *_gtest_filter(folder, files),
                 *selection.gtest_flags,
             ]
-    if selection.pytest_paths and bazel.PACKAGE in built:
-        runners["pytest"] = [
-            environments.python("test"),
-            *("-m", "pytest", f"--junitxml={report}"),
-            *(["--models"] if selection.models else []),
-            *selection.pytest_paths,
-            *selection.pytest_flags,
-        ]
     return runners
+
+
+def _pytest_runners(selection: Selection, built: set[str], report: Path) -> dict[str, Command]:
+    if not selection.pytest_paths or bazel.PACKAGE not in built:
+        return {}
+    command: Command = [
+        environments.python("test"),
+        *("-m", "pytest", f"--junitxml={report}"),
+        *(["--models"] if selection.models else []),
+        *selection.pytest_paths,
+        *selection.pytest_flags,
+    ]
+    return {"pytest": command}
 
 
 def _gtest_filter(folder: str, files: list[Path]) -> list[str]:
@@ -153,11 +181,16 @@ def _gtest_filter(folder: str, files: list[Path]) -> list[str]:
     return [f"--gtest_filter={':'.join(patterns)}"]
 
 
-def _run(name: str, command: Command, env: dict[str, str], report: Path) -> list[tuple[str, str]]:
-    """Each test of a runner with its outcome. A runner that dies adds a failure of its own."""
-    say(f"running {name}")
+def _run(
+    name: str, command: Command, env: dict[str, str], report: Path, log: IO[str] | None
+) -> Outcomes:
+    """A runner that dies adds a failure of its own."""
+    if log is None:
+        say(f"running {name}")
+    else:
+        print(f"dev: ran {name}", file=log, flush=True)
     report.unlink(missing_ok=True)
-    status = subprocess.run(command, cwd=ROOT, env=env).returncode
+    status = subprocess.run(command, cwd=ROOT, env=env, stdout=log, stderr=log).returncode
     try:
         outcomes = [_outcome(case) for case in ElementTree.parse(report).iter("testcase")]
     except (OSError, ElementTree.ParseError):

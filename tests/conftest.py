@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def runs_at_second_width(item):
-    """Whether a parameter of the test is a Vulkan device with subgroups, and it is in the sample."""
+    """Whether the test takes a Vulkan device with subgroups, and is in the sample."""
     parameters = item.callspec.id if hasattr(item, "callspec") else ""
     if "vulkan" not in parameters or "minimal" in parameters:
         return False

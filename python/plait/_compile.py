@@ -349,7 +349,8 @@ def compile(
     the function asks for the value of a `Dim` or a float, it is traced again whenever the answer
     changes. A size that depends on data never traces again, and its value cannot be asked for.
     The other arguments are those of `Session`. With no `device`, a call runs where its tensors lie,
-    or else on the CPU, but for the ops that are pinned elsewhere. Results stay on the device that computed them.
+    or else on the CPU, but for the ops that are pinned elsewhere. Results stay on the device
+    that computed them.
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         known = ", ".join(_Options.__annotations__)

@@ -175,7 +175,8 @@ def test_prints_floats_where_there_is_no_float64(capsys):
 
 def test_leaves_a_cast_that_needs_float64_to_the_next_device():
     ir = build(
-        lambda x: ops.cast(ops.cast(x, plait.qfixed(8, max_value=1.5)), x.dtype), x=((1,), np.float32)
+        lambda x: ops.cast(ops.cast(x, plait.qfixed(8, max_value=1.5)), x.dtype),
+        x=((1,), np.float32),
     )
     session = plait.Session(ir, ["vulkan:no-float64", "cpu"])
     assert session.run({"x": np.array([0.751], np.float32)})["y"] == 0.75
@@ -349,7 +350,7 @@ def test_chooses_among_devices():
     with pytest.raises(plait.Error, match=r"no Vulkan device 2; Vulkan has vulkan:0 .*vulkan:1 "):
         doubling("vulkan:2")
     mock["version"] = 1 << 22 | 1 << 12
-    with pytest.raises(plait.Error, match="unusable, since it is older than Vulkan 1.2"):
+    with pytest.raises(plait.Error, match=r"unusable, since it is older than Vulkan 1\.2"):
         doubling("vulkan:gpu")
 
 

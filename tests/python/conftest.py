@@ -1,4 +1,4 @@
-"""Most tests of kernels and packed data run on Vulkan too, and by default only a sample of those."""
+"""Most tests of kernels and packed data run on Vulkan too, by default only as a sample."""
 
 import collections
 import math

@@ -152,7 +152,7 @@ TEST_F(TwoMemories, WorkAtOnce) {
     const Tensor theirs = on("far", [&] { return ops::neg(y); });
     output(on("near", [&] { return mine + theirs; }));
   }));
-  EXPECT_THAT(log_, ElementsAre("Neg", "flush", "CumSum", "download", "flush", "Add", "wait"));
+  EXPECT_THAT(log_, ElementsAre("Neg", "flush", "Cumsum", "download", "flush", "Add", "wait"));
   EXPECT_EQ(results[0][4], 6);
 }
 
@@ -163,7 +163,7 @@ TEST_F(TwoMemories, DownloadAheadOfWorkThatTheHostDoesNotNeed) {
     const Tensor needed = on("far", [&] { return ops::neg(x); });
     output(on("near", [&] { return ops::abs(needed); }));
   }));
-  EXPECT_THAT(log_, ElementsAre("Neg", "download", "CumSum", "flush", "Abs", "wait"));
+  EXPECT_THAT(log_, ElementsAre("Neg", "download", "Cumsum", "flush", "Abs", "wait"));
 }
 
 TEST_F(TwoMemories, UploadBeforeTheHostWorks) {
@@ -191,7 +191,7 @@ TEST_F(TwoMemories, SplitAnArenaThatIsTooLargeForOneAllocation) {
   const Ir ir = built([] {
     std::vector<Tensor> sums = {vector_input()};
     for (int i = 0; i < 5; ++i) sums.push_back(ops::cumsum(ops::flip(sums.back())));
-    output(ops::sort(sums[1] + sums[2] + sums[3] + sums[4] + sums[5]));
+    output(ops::cumsum(sums[1] + sums[2] + sums[3] + sums[4] + sums[5]));
   });
   const auto whole = run(ir);
   far_.info().most_allocation_bytes = 3 * kLength * sizeof(float);

@@ -42,7 +42,7 @@ Number round_to_odd(Number x) {
   const Number back = dtype.is_float() ? nearest.cast(dtype) : saturating_cast(nearest, dtype);
   const Number bits = nearest.bitcast(kWord);
   const Number inexact = (back < x) | (x < back);
-  const Number grew = (x < back) ^ (nearest < 0);
+  const Number grew = (x < back) ^ (x < 0);
   return select(inexact, (bits - grew.cast(kWord)) | 1, bits).bitcast(DType::kFloat32);
 }
 
@@ -127,9 +127,6 @@ class Expander {
     if (dtype == DType::kFloat64 && (op == kCeil || op == kTrunc || op == kRound))
       return whole_from_floor(op, a);
     if (dtype.is_float()) {
-      // Lavapipe takes a division by the constant 0 to be undefined.
-      if (op == kDiv && known && known->as<double>() == 0)
-        return a * std::copysign(HUGE_VAL, known->as<double>());
       if (op == kMax || op == kMin)
         return extreme(op, a, b, known && !std::isnan(known->as<double>()));
       return {out_, out_->apply(op, operands)};

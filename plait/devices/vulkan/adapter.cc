@@ -137,7 +137,7 @@ void read_properties(Adapter& adapter) {
   gpu.group_bytes = limits.maxComputeSharedMemorySize;
   gpu.subgroup_threads = static_cast<int>(std::max(core11.subgroupSize, 1U));
   gpu.emulated = adapter.type == VK_PHYSICAL_DEVICE_TYPE_CPU;
-  adapter.features.exact_division = adapter.is_llvmpipe;
+  adapter.features.exact_division = adapter.glsl.hides_zeros = adapter.is_llvmpipe;
   // Vulkan does not say how many cores a device has.
   if (gpu.emulated) gpu.busy_threads = int64_t{128} * available_threads();
   if (adapter.type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) gpu.busy_threads = 1 << 14;

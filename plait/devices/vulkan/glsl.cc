@@ -103,6 +103,8 @@ class Glsl final : public codegen::gpu::Dialect {
     uint64_t bits = 0;
     value.store(dtype, &bits);
     if (dtype.is_unsigned()) return cat(bits, dtype.bits() == 64 ? "ul" : "u");
+    if (dtype.is_float() && bits == 0 && options_.hides_zeros)
+      return reinterpret(cat(type(dtype.code()), '(', hidden_zero(), ')'), dtype.code(), dtype);
     const auto number = value.cast(dtype).as<double>();
     // The parser negates a number after it has read it, and flushes the smallest.
     const bool is_plain = dtype.is_float()
@@ -126,10 +128,8 @@ class Glsl final : public codegen::gpu::Dialect {
     if (from == DType::kFloat16) return cat("unpackHalf2x16(", value, ").x");
     const std::string name = type(to);
     if (from != DType::kFloat32 || to != DType::kFloat64) return cat(name, '(', value, ')');
-    // `precise` does not keep a driver from dropping the rounding that gave the value. A zero that
-    // it cannot see does.
-    return cat(name, "(uintBitsToFloat(floatBitsToUint(", value, ") | uint(",
-               word(Shader::kFirstGroup), " >> 63)))");
+    // `precise` does not keep a driver from dropping the rounding that gave the value.
+    return cat(name, "(uintBitsToFloat(floatBitsToUint(", value, ") | ", hidden_zero(), "))");
   }
 
   std::string reinterpret(const std::string& value, DType from, DType to) override {
@@ -228,6 +228,9 @@ class Glsl final : public codegen::gpu::Dialect {
   }
 
  private:
+  // A `uint` that no compiler can know to be 0.
+  std::string hidden_zero() { return cat("uint(", word(Shader::kFirstGroup), " >> 63)"); }
+
   int root_of(int buffer) const { return codegen::gpu::whole_of(kernel_, buffer); }
   bool is_own(int buffer) const {
     const Role role = kernel_.buffers[buffer].role;

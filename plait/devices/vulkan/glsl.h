@@ -16,7 +16,9 @@ struct GlslOptions {
   // bits.
   bool preserves32 = false, preserves64 = false;
   bool keeps_subnormals = false, rounds_to_even = false;  // Likewise, at 32 bits.
-  std::array<int, 3> matrix{};                            // As `Gpu::matrix`.
+  // The driver folds arithmetic on a constant 0.0 as if there were no NaN or infinity.
+  bool hides_zeros = false;
+  std::array<int, 3> matrix{};  // As `Gpu::matrix`.
 };
 
 // Of a dispatch's kernel, for Vulkan 1.2 with 64-bit integers. Throws `kUnsupported` if it needs a

@@ -55,12 +55,16 @@ def test_static_sizes_in_any_layout(seed, device):
         for sides in [(rows, depth), (depth, columns)]
     )
     turned = random.random(2) < 0.5
-    given = [a.swapaxes(-1, -2).copy() if turn else a for a, turn in zip((x, w), turned)]
+    given = [
+        a.swapaxes(-1, -2).copy() if turn else a for a, turn in zip((x, w), turned, strict=True)
+    ]
     is_fixed = random.random() < 0.5
 
     def product(x, w):
         operands = x, plait.constant(given[1]) if is_fixed else w
-        x, w = (ops.matrix_transpose(a) if turn else a for a, turn in zip(operands, turned))
+        x, w = (
+            ops.matrix_transpose(a) if turn else a for a, turn in zip(operands, turned, strict=True)
+        )
         return x @ w
 
     session = session_of(product, device, x.dtype, x=given[0].shape, w=given[1].shape)
