@@ -47,13 +47,15 @@ Methods scan_lines(const Frame& frame) {
                                                                frame.dtype.is_signed())
                       : frame.gpu.float64     ? DType::kFloat64
                                               : DType::kFloat32;
-  const Scan scan{along.lines, kOp, dtype, std::bind_front(&Along::load, &along),
+  Scan scan{along.lines, kOp, dtype, std::bind_front(&Along::load, &along),
                   [&](TemplateEmitter& out, const Dim& line, const Dim& place, Register,
                       Register after) { along.store(out, line, place, after); }};
+  // With no wider totals to hide it, regrouping would change the last places.
+  scan.in_order = frame.dtype == DType::kFloat64;
   Methods methods;
   // Threads with a line each coalesce if enough lines lie side by side.
   const Dim beside = along.starts.slice(static_cast<int>(along.axis), along.starts.rank()).numel();
-  if (const int team = full_team(frame.gpu); team > 1) {
+  if (const int team = full_team(frame.gpu); team > 1 && !scan.in_order) {
     offer(methods, "a scan by workgroups",
           {along.lines.length - 64, frame.gpu.subgroup_threads - beside},
           [&](loops::Method& method) { add_scan(method, frame, scan, team); });

@@ -36,6 +36,7 @@ class Scanner {
   };
 
   Dim count_parts() const {
+    if (scan_.in_order) return 1;
     const int64_t shortest = team_ > 1 ? 4 * team_ * run_ : frame_.gpu.emulated ? 1024 : 32;
     const Dim filling = frame_.gpu.busy_threads / team_ / max(scan_.lines.count, 1);
     return max(min(min(filling, scan_.lines.length / shortest), 256 * team_), 1);

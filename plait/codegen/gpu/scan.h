@@ -17,6 +17,7 @@ struct Scan {
   std::function<void(TemplateEmitter&, const Dim& line, const Dim& place, loops::Register before,
                      loops::Register after)>
       store;
+  bool in_order = false;  // One thread takes each line whole.
 };
 
 void add_scan(loops::Method& method, const Frame& frame, const Scan& scan, int team);
