@@ -48,8 +48,9 @@ Methods scan_lines(const Frame& frame) {
                       : frame.gpu.float64     ? DType::kFloat64
                                               : DType::kFloat32;
   Scan scan{along.lines, kOp, dtype, std::bind_front(&Along::load, &along),
-                  [&](TemplateEmitter& out, const Dim& line, const Dim& place, Register,
-                      Register after) { along.store(out, line, place, after); }};
+            [&](TemplateEmitter& out, const Dim& line, const Dim& place, Register, Register after) {
+              along.store(out, line, place, after);
+            }};
   // With no wider totals to hide it, regrouping would change the last places.
   scan.in_order = frame.dtype == DType::kFloat64;
   Methods methods;

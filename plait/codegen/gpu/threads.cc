@@ -160,13 +160,22 @@ class Threader {
     return rows_.kernel.handwritten ? std::optional(kMostGroups) : std::nullopt;
   }
 
+  // With few rows, more threads do more good. Where they are emulated, it is the time to compile
+  // longer code that few rows do not repay, unless that spares them exchanges of words.
+  int64_t too_few_to_coarsen() const {
+    constexpr int64_t kFewRows = 1 << 14;
+    if (!gpu_.emulated || any_within(body_, has_loop)) return gpu_.busy_threads;
+    const auto shares_words = [](const Instruction& access) {
+      return is_write(access) &&
+             (access.operands[0].dtype.bytes() < 4 || access.operands[0].dtype.shares_words());
+    };
+    return any_within(body_, shares_words) ? 0 : kFewRows;
+  }
+
   void coarsen(loops::Method& method) {
     const auto& [factor, multiple] = coarsening_;
     Dim count = nest_.innermost()->end;
-    // With few rows, more threads do more good.
-    method.conditions.push_back(
-        nest_.typical_turns() -
-        (gpu_.emulated && !any_within(body_, has_loop) ? 0 : gpu_.busy_threads));
+    method.conditions.push_back(nest_.typical_turns() - too_few_to_coarsen());
     if (multiple) {
       method.conditions.push_back(1 - *multiple % factor);
       // Algebra then finds which addresses are multiples too.

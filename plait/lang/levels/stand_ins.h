@@ -35,7 +35,7 @@ struct Lowered {
   std::vector<int> operands{};
   std::vector<StorePtr> stores{};
   int seed = -1;  // The array that is the seed, although draws may have become arithmetic.
-  // If a run fails, these need compacting: see `deactivation`.
+  // If a run fails, these need compacting: see `tidy`.
   std::vector<const Node*> deactivated{};
   // A run that failed part way may be made again, with the effect of one.
   bool is_repeatable = false;
