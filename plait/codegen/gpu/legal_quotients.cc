@@ -25,8 +25,9 @@ Number corrected_quotient(Number a, Number b) {
   const auto [b_high, b_low] = maths::shortened(b);
   const Number rest = a - q_high * b_high - q_high * b_low - q_low * b_high - q_low * b_low;
   const Number better = quotient + rest / b;
-  // Below this, the remainder underflows.
-  const Number helps = (a.like(0x1p-100) < abs(a)) & !equal(quotient, 0) &
+  // Below this, the low parts underflow.
+  const Number helps = (a.like(0x1p-100) < abs(a)) & (b.like(0x1p-100) < abs(b)) &
+                       !equal(quotient, 0) &
                        (abs(better) < std::numeric_limits<double>::infinity());
   return select(helps, better, quotient);
 }

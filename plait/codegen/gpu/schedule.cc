@@ -32,6 +32,7 @@ loops::Kernel with_methods(const loops::Kernel& portable, Methods methods) {
 }
 
 Methods share_rows(loops::Kernel kernel, const Gpu& gpu) {
+  deepen_nest(kernel);
   Methods methods;
   append(methods, team_methods(Rows(kernel), gpu));
   if (!methods.empty() && methods.back().conditions.empty()) return methods;
@@ -52,7 +53,6 @@ Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
   demote_atomics(portable);
   reshape_loops(portable);
   expand_calls(portable);
-  deepen_nest(portable);
   const int operands = operand_count(portable);
   const std::optional<loops::Kernel> prologue = split_prologue(portable);
   Methods methods;

@@ -23,15 +23,21 @@ void deepen_nest(loops::Kernel& kernel) {
   const auto overwrites = [&](const Instruction& access) {
     return is_write(access) && read_before.contains(access.buffer);
   };
+  // With no turns there would be no thread to make its reports.
+  bool reports_before = false;
   const Block* found = &marked.body.back().body;
   for (Block* block = &kernel.body.back().body; !block->empty();
        block = &block->back().body, found = &found->back().body) {
-    for (const Instruction& before : std::span(*block).first(block->size() - 1))
-      any_of(before,
-             [&](const Instruction& access) { return read_before.insert(access.buffer), false; });
+    const Block before(block->begin(), block->end() - 1);
+    loops::walk(before, [&](const Instruction& instruction) {
+      read_before.insert(instruction.buffer);
+      reports_before = reports_before || instruction.opcode == Opcode::kReport;
+    });
     Instruction& last = block->back();
     if (is_loop(last) && !last.parallel) {
-      if (!found->back().parallel || any_of(last, overwrites)) return;
+      if (!found->back().parallel || any_of(last, overwrites) ||
+          (reports_before && !provably_at_most(last.begin + 1, last.end)))
+        return;
       last.parallel = true;
     }
     if (last.opcode == Opcode::kWhile) return;

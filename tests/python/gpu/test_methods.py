@@ -122,8 +122,11 @@ def test_the_first_kernel_that_faults_is_named(device):
 
 
 def test_a_quotient_that_is_rounded_to_a_whole_number_is_exact(device):
-    b = np.concatenate([np.arange(1, 3000), [0.1, 1e-35, 1e35, np.inf, 0]]).astype(np.float32)
-    for a in (b, b * 7, np.nextafter(b * 3, 0), np.full_like(b, -0.0)):
+    b = np.concatenate([np.arange(1, 3000), [0.1, 1.2242733e-35, 1e35, np.inf, 0]]).astype(
+        np.float32
+    )
+    tiny = np.where(b < 1, 3.0484785e-30, 0).astype(np.float32)
+    for a in (b, b * 7, np.nextafter(b * 3, 0), np.full_like(b, -0.0), tiny):
         with np.errstate(all="ignore"):
             expected = np.floor(a / b)
         assert_same(run(lambda a, b: ops.floor(a / b), a, b, device=device), expected)

@@ -5,7 +5,7 @@ import pytest
 
 import plait
 import plait.lang as ti
-from tests.python.gpu.support import DEVICES, whole_numbers
+from tests.python.gpu.support import DEVICES, methods_of, whole_numbers
 from tests.python.support import assert_same, build
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -80,3 +80,32 @@ def test_indices_are_checked_only_at_sizes_that_need_it(device, tmp_path, monkey
         session.run({"x": x, "y": y})
     assert_same(y, np.pad(x, [(0, 0), (0, 1)]))
     assert count_checking() > 0
+
+
+def test_a_row_makes_its_checks_though_its_inner_loop_is_empty(device):
+    @ti.kernel
+    def spread(x: Array, y: Array):
+        for i in range(y.shape[0]):
+            value = x[i]
+            for j in range(y.shape[1]):
+                y[i, j] = value
+
+    session = plait.Session(build(spread, x=(("a",), np.float32), y=GRID), device)
+    with pytest.warns(RuntimeWarning, match="Out of bound access"):
+        session.run({"x": whole_numbers(3), "y": np.zeros((4, 0), np.float32)})
+
+
+def test_a_few_long_sums_are_shared_out(device):
+    @ti.kernel
+    def sums(x: Array, y: Array):
+        for i in range(x.shape[0]):
+            total = 0.0
+            for j in range(x.shape[1]):
+                total += x[i, j]
+            y[i] = total
+
+    session = plait.Session(build(sums, x=GRID, y=(("n",), np.float32)), device)
+    x, y = whole_numbers((3, 50_000)), np.zeros(3, np.float32)
+    session.run({"x": x, "y": y})
+    assert_same(y, x.sum(1))
+    assert "for parts of each row" in methods_of(session).pop()
