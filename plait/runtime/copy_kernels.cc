@@ -38,10 +38,7 @@ Tensor as_bits(const Tensor& tensor) {
   TensorData data = tensor.held();
   DType& dtype = data.type.dtype;
   if (dtype.shares_words()) return tensor;
-  dtype = dtype.bytes() == 1   ? DType::kUInt8
-          : dtype.bytes() == 2 ? DType::kUInt16
-          : dtype.bytes() == 4 ? DType::kUInt32
-                               : DType::kUInt64;
+  dtype = DType::integer(dtype.bytes(), false);
   return Tensor(std::make_shared<const TensorData>(std::move(data)));
 }
 

@@ -89,9 +89,7 @@ int full_team(const Gpu& gpu) { return gpu.emulated ? 1 : std::min(gpu.most_thre
 
 void add_teams(loops::Method& method, const Frame& frame, int team, const Shape& counts,
                const std::function<void(TemplateEmitter&, const Index&)>& body) {
-  const int plain =
-      std::min(frame.gpu.emulated ? frame.gpu.subgroup_threads : 128, frame.gpu.most_threads);
-  TemplateEmitter out(frame, team > 1 ? team : plain);
+  TemplateEmitter out(frame, team > 1 ? team : threads_apart(frame.gpu, 128));
   method.dispatches.push_back(out.finish([&] {
     if (team > 1) return body(out, out.start_groups(counts));
     out.for_each_thread(counts, [&](const Index& index) { body(out, index); });

@@ -10,14 +10,15 @@
 namespace plait::codegen::gpu {
 namespace {
 
-// Leaves out conditions that always hold, and methods that no size would come to.
+bool always_holds(const Dim& condition) { return provably_at_most(1, condition); }
+bool never_holds(const Dim& condition) { return provably_at_most(condition, 0); }
+
 void append(Methods& methods, Methods more) {
-  for (loops::Method& method : more) {
-    if (!methods.empty() && methods.back().conditions.empty()) return;
-    std::erase_if(method.conditions, [](const Dim& above) { return provably_at_most(1, above); });
-    if (std::ranges::none_of(method.conditions,
-                             [](const Dim& above) { return provably_at_most(above, 0); }))
-      methods.push_back(std::move(method));
+  for (loops::Method& made : more) {
+    offer(methods, std::move(made.name), std::move(made.conditions), [&](loops::Method& method) {
+      method.temporaries = std::move(made.temporaries);
+      method.dispatches = std::move(made.dispatches);
+    });
   }
 }
 
@@ -35,7 +36,7 @@ Methods share_rows(loops::Kernel kernel, const Gpu& gpu) {
   deepen_nest(kernel);
   Methods methods;
   append(methods, team_methods(Rows(kernel), gpu));
-  if (!methods.empty() && methods.back().conditions.empty()) return methods;
+  if (is_complete(methods)) return methods;
   block_sums(kernel, gpu.float64 ? DType::kFloat64 : DType::kFloat32);
   append(methods, thread_methods(Rows(kernel), gpu));
   return methods;
@@ -43,9 +44,19 @@ Methods share_rows(loops::Kernel kernel, const Gpu& gpu) {
 
 }  // namespace
 
-bool always_serves(const loops::Method& method) {
-  return std::ranges::all_of(method.conditions,
-                             [](const Dim& above) { return provably_at_most(1, above); });
+bool is_complete(const Methods& methods) {
+  return !methods.empty() && std::ranges::all_of(methods.back().conditions, always_holds);
+}
+
+void offer(Methods& methods, std::string name, std::vector<Dim> conditions,
+           const std::function<void(loops::Method&)>& fill) {
+  if (is_complete(methods) || std::ranges::any_of(conditions, never_holds)) return;
+  std::erase_if(conditions, always_holds);
+  fill(methods.emplace_back(std::move(name), std::move(conditions)));
+}
+
+int threads_apart(const Gpu& gpu, int usual) {
+  return std::min(gpu.emulated ? gpu.subgroup_threads : usual, gpu.most_threads);
 }
 
 Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
@@ -63,7 +74,7 @@ Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
                                usual->conditions.end());
     append(methods, std::move(unchecked));
   }
-  if (methods.empty() || !always_serves(methods.back())) append(methods, share_rows(portable, gpu));
+  if (!is_complete(methods)) append(methods, share_rows(portable, gpu));
   if (!prologue) return methods;
   // What the two hand on comes right after the launch's buffers, so is the first temporary.
   const loops::Method once = thread_methods(Rows(*prologue), gpu).front();
@@ -83,14 +94,14 @@ Methods share_loops(loops::Kernel portable, const Gpu& gpu) {
 TiledKernel schedule(const Job& job) {
   std::optional<Packing> packing;
   Methods methods;
-  const auto offer = [&](const auto& make) {
-    if (methods.empty() || !methods.back().conditions.empty()) append(methods, make());
+  const auto ask = [&](const auto& make) {
+    if (!is_complete(methods)) append(methods, make());
   };
-  offer([&] { return tile_product(job, packing); });
-  offer([&] { return tile_attention(job); });
-  offer([&] { return run_procedure(job); });
-  offer([&] { return order_scatter(job); });
-  offer([&] { return share_loops(job.portable, job.gpu); });
+  ask([&] { return tile_product(job, packing); });
+  ask([&] { return tile_attention(job); });
+  ask([&] { return run_procedure(job); });
+  ask([&] { return order_scatter(job); });
+  ask([&] { return share_loops(job.portable, job.gpu); });
   loops::Kernel kernel = with_methods(job.portable, std::move(methods));
   if (packing) {
     const auto output = [](loops::Kernel& of) {

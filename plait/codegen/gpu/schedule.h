@@ -5,7 +5,9 @@
 // comes to need. No method assumes a subgroup's width, or that two workgroups run at the same time.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "plait/codegen/tiles/templates.h"
@@ -16,6 +18,16 @@
 namespace plait::codegen::gpu {
 
 using Methods = std::vector<loops::Method>;
+
+// Whether some method serves at any sizes, so that no later one would be taken.
+bool is_complete(const Methods& methods);
+// Appends the method that `fill` completes, unless it can never be the first to serve. It leaves
+// out conditions that always hold.
+void offer(Methods& methods, std::string name, std::vector<Dim> conditions,
+           const std::function<void(loops::Method&)>& fill);
+
+// The size of a workgroup whose threads work apart. It is `usual` on a real GPU, if that allows it.
+int threads_apart(const Gpu& gpu, int usual);
 
 // What is to be scheduled.
 struct Job {

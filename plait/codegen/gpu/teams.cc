@@ -96,8 +96,10 @@ std::vector<bool> find_conflicts(const Block& body) {
 class Team {
  public:
   // With a `size` of 1, a workgroup's threads take a row or a part each.
-  Team(const Rows& rows, const Survey& survey, const Gpu& gpu, int size, const Dim& parts)
-      : rows_(rows),
+  Team(loops::Method& method, const Rows& rows, const Survey& survey, const Gpu& gpu, int size,
+       const Dim& parts)
+      : method_(method),
+        rows_(rows),
         survey_(survey),
         gpu_(gpu),
         body_(rows.nest.body()),
@@ -107,20 +109,18 @@ class Team {
         count_(rows.nest.counts().numel()),
         scratch_(rows.kernel, is_split_ ? Role::kOutput : Role::kGroup, gpu) {}
 
-  loops::Method run(std::string name, std::vector<Dim> conditions) {
-    method_ = {std::move(name), std::move(conditions)};
+  void add_dispatches() {
     scratch_.add_temporaries(method_, count_);
     for (size_t i = 0; is_split_ && i < body_.size(); ++i) {
       if (survey_.loops[i]) add_dispatch(i);
     }
     if (!is_split_ || !survey_.loops.back()) add_dispatch(body_.size());
-    return std::move(method_);
   }
 
  private:
   // If the row is split, it runs only the loop at `phase`, or with none there, the row's stores.
   void add_dispatch(size_t phase) {
-    const int plain = std::min(gpu_.emulated ? gpu_.subgroup_threads : 64, gpu_.most_threads);
+    const int plain = threads_apart(gpu_, 64);
     GroupEmitter out(rows_.kernel, size_ > 1 ? size_ : plain);
     out_ = &out;
     scratch_.declare(out);
@@ -262,6 +262,7 @@ class Team {
     }
   }
 
+  loops::Method& method_;
   const Rows& rows_;
   const Survey& survey_;
   const Gpu& gpu_;
@@ -270,7 +271,6 @@ class Team {
   bool is_split_;
   Dim parts_, count_;
   Scratch scratch_;
-  loops::Method method_;
   std::map<std::pair<size_t, int>, int> temporaries_;  // By statement and local.
 
   // Of the dispatch in hand.
@@ -288,12 +288,9 @@ Methods team_methods(const Rows& rows, const Gpu& gpu) {
   const int large = std::min(gpu.most_threads, 256), small = std::min(gpu.subgroup_threads, large);
   Methods methods;
   const auto add = [&](int size, const Dim& parts, std::string name, std::vector<Dim> conditions) {
-    if (std::ranges::any_of(conditions,
-                            [](const Dim& above) { return provably_at_most(above, 0); }) ||
-        (!methods.empty() && always_serves(methods.back())))
-      return;
-    methods.push_back(
-        Team(rows, survey, gpu, size, parts).run(std::move(name), std::move(conditions)));
+    offer(methods, std::move(name), std::move(conditions), [&](loops::Method& method) {
+      Team(method, rows, survey, gpu, size, parts).add_dispatches();
+    });
   };
   // As many parts as keep the device busy, if each thread then has a few turns, and as keep sums
   // short.

@@ -51,8 +51,6 @@ class Scratch {
   Dim bytes_, workers_;
 };
 
-bool always_serves(const loops::Method& method);
-
 // A thread for each row, or for a few neighbouring ones. The last has no conditions.
 Methods thread_methods(const Rows& rows, const Gpu& gpu);
 // Teams for each row, at the sizes where that pays.

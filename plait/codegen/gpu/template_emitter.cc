@@ -117,15 +117,6 @@ void assign_where(Hook& hook, loops::Register condition, std::span<const loops::
   condition.defined() ? hook.out().when(condition, assign) : assign();
 }
 
-void offer(Methods& methods, std::string name, std::vector<Dim> conditions,
-           const std::function<void(loops::Method&)>& fill) {
-  if ((!methods.empty() && methods.back().conditions.empty()) ||
-      std::ranges::any_of(conditions, [](const Dim& one) { return provably_at_most(one, 0); }))
-    return;
-  std::erase_if(conditions, [](const Dim& one) { return provably_at_most(1, one); });
-  fill(methods.emplace_back(std::move(name), std::move(conditions)));
-}
-
 Dim count_parts(const Gpu& gpu, const Dim& groups, int threads, const Dim& most) {
   return min(gpu.busy_threads / threads / max(groups, 1), most);
 }

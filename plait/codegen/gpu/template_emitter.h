@@ -71,10 +71,6 @@ class TemplateEmitter : public GroupEmitter {
 void assign_where(Hook& hook, loops::Register condition, std::span<const loops::Register> locals,
                   const std::function<loops::Register(int)>& element);
 
-// Appends the method that `fill` completes, unless it can never be the first to serve.
-void offer(Methods& methods, std::string name, std::vector<Dim> conditions,
-           const std::function<void(loops::Method&)>& fill);
-
 // How many parts a sum should be cut into, each for workgroups of its own, where there are too few
 // `groups` of so many threads to keep the processor busy. Below 2, it should stay whole.
 Dim count_parts(const Gpu& gpu, const Dim& groups, int threads, const Dim& most);

@@ -125,7 +125,7 @@ class Threader {
     constexpr int kThreads = 128;
     if (may_spin(rows_.kernel.body)) return 1;
     const Dim turns = nest_.typical_turns();
-    int threads = std::min(gpu_.emulated ? gpu_.subgroup_threads : kThreads, gpu_.most_threads);
+    int threads = threads_apart(gpu_, kThreads);
     while (threads > 1 && nest_.is_exact() && provably_at_most(turns, threads / 2)) threads /= 2;
     while (threads > 1 && scratch_.bytes().is_static() &&
            scratch_.bytes() * threads > kScratchBytes)
@@ -255,8 +255,7 @@ Methods thread_methods(const Rows& rows, const Gpu& gpu) {
   Methods methods;
   if (const Coarsening coarsening = choose_coarsening(rows, gpu); coarsening.factor > 1)
     methods.push_back(Threader(rows, gpu, coarsening).run());
-  if (methods.empty() || !always_serves(methods.back()))
-    methods.push_back(Threader(rows, gpu, {}).run());
+  if (!is_complete(methods)) methods.push_back(Threader(rows, gpu, {}).run());
   return methods;
 }
 
