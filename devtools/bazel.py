@@ -20,6 +20,7 @@ PACKAGE = "//python:package"
 EXAMPLES = "//examples"
 BENCHMARKS = "//benchmarks"
 MOCK_LOADER = "//tests/devices/plugins:libmock_loader.so"
+STAND_IN = "//tests/devices/stand_in:libstand_in.so"
 GENERATED_HEADERS = "//plait/formats:messages_headers"
 
 # Kept among the outputs, so that whatever removes or redirects those does the same to these.
@@ -89,6 +90,7 @@ def _environment() -> dict[str, str]:
     return environments.caller_environment() | {
         "JAVA_HOME": f"{prefix}/lib/jvm",
         "PLAIT_PREFIX": str(prefix),
+        "PLAIT_CUDA_PREFIX": str(environments.conda_prefix("cuda")),
     }
 
 

@@ -13,8 +13,10 @@ from pathlib import Path
 from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
-CONDA_SETS = ("build", "clang", "geometric", "vulkan")
-PYPI_SETS = ("python", "test", "bench", "kernels", "ncnn", "lint")
+CONDA_SETS = ("build", "clang", "cuda", "geometric", "vulkan")
+PYPI_SETS = ("python", "test", "bench", "cudnn", "kernels", "ncnn", "nvrtc", "lint")
+# These are just the packages that they name, without what those depend on.
+BARE_SETS = ("cuda", "cudnn")
 CHANNEL_FLAGS = ("--override-channels", "--channel", "conda-forge")
 _RATTLER = "py-rattler==0.28.0"
 
@@ -34,10 +36,12 @@ def conda_prefix(name: str) -> Path:
 
     def install(prefix: Path) -> None:
         client = conda_client()
+        wanted = [*(["--no-deps"] if name in BARE_SETS else []), *pins]
         if client:
-            run([client, "create", "--yes", "--quiet", "--prefix", prefix, *CHANNEL_FLAGS, *pins])
+            run([client, "create", "--yes", "--quiet", "--prefix", prefix, *CHANNEL_FLAGS, *wanted])
         else:
-            run([_rattler_python(), "-I", ROOT / "devtools" / "rattler_install.py", prefix, *pins])
+            script = ROOT / "devtools" / "rattler_install.py"
+            run([_rattler_python(), "-I", script, prefix, *wanted])
 
     return _installed(name, pins, install)
 
@@ -57,7 +61,7 @@ def python(name: str) -> Path:
         pip: Command = [interpreter, "-I", "-m", "pip", "--python", folder / "bin" / "python"]
         run([*pip, "install", "--quiet", "--no-deps", "--only-binary=:all:", *pins])
         if base:
-            (_site_packages(folder) / "base.pth").write_text(f"{_site_packages(base)}\n")
+            (site_packages(folder) / "base.pth").write_text(f"{site_packages(base)}\n")
 
     return _installed(name, [str(base or interpreter), *pins], install) / "bin" / "python"
 
@@ -73,7 +77,7 @@ def caller_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
 
 
-def _site_packages(environment: Path) -> Path:
+def site_packages(environment: Path) -> Path:
     return next(environment.glob("lib/python3.*/site-packages"))
 
 

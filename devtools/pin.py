@@ -8,7 +8,7 @@ from pathlib import Path
 
 from devtools import environments
 from devtools.common import DevError, output, say
-from devtools.environments import CONDA_SETS, PINS, PYPI_SETS, specs
+from devtools.environments import BARE_SETS, CONDA_SETS, PINS, PYPI_SETS, specs
 
 
 def main(names: list[str]) -> int:
@@ -33,12 +33,17 @@ def _solve_conda(name: str) -> set[str]:
         env = environments.caller_environment() | {"CONDA_OVERRIDE_GLIBC": "2.28"}
         plan = output([*create, *environments.CHANNEL_FLAGS, *specs(PINS / f"{name}.in")], env)
     packages = json.loads(plan)["actions"]["LINK"]
+    if name in BARE_SETS:
+        named = {spec.split("=")[0] for spec in specs(PINS / f"{name}.in")}
+        packages = [package for package in packages if package["name"] in named]
     return {f"{p['name']}={p['version']}={p['build_string']}" for p in packages}
 
 
 def _solve_pypi(name: str) -> set[str]:
     """Solves the base set with the tests' set, so that its NumPy is one that Numba accepts."""
     wanted = specs(PINS / f"{name}.in")
+    if name in BARE_SETS:
+        return _resolve(["--no-deps", *wanted])
     if name == "python":
         together = _resolve(wanted + specs(PINS / "test.in"))
         return _resolve(wanted, constraints=together)

@@ -1,4 +1,4 @@
-"""Creates a conda prefix on a machine that has no conda client: rattler_install.py PREFIX PIN..."""
+"""Creates a conda prefix without a conda client: rattler_install.py PREFIX [--no-deps] PIN..."""
 
 import asyncio
 import os
@@ -9,10 +9,13 @@ import rattler
 
 async def create(prefix: str, pins: list[str]) -> None:
     # Rattler does not take the form name=version=build.
-    specs = ["{} =={} {}".format(*pin.split("=")) for pin in pins]
+    specs = ["{} =={} {}".format(*pin.split("=")) for pin in pins if pin != "--no-deps"]
     records = await rattler.solve(
         ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
     )
+    if "--no-deps" in pins:
+        names = {pin.split("=")[0] for pin in pins}
+        records = [record for record in records if record.name.normalized in names]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 from xml.etree import ElementTree
 
-from devtools import bazel, environments, programs, vulkan
+from devtools import bazel, cuda, environments, programs, vulkan
 from devtools.common import ROOT, Command, DevError, say
 
 TESTS = ROOT / "tests"
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> int:
     counts["failed"] += len(failures)
 
     with tempfile.TemporaryDirectory(prefix="plait-test-") as scratch:
-        env = vulkan.for_tests(programs.environment())
+        env = cuda.for_tests(vulkan.for_tests(programs.environment()))
         env |= {"PLAIT_CACHE_DIR": f"{scratch}/cache", "PLAIT_VERIFY": "1"}
         if selection.full:
             env["PLAIT_TEST_FULL"] = "1"
@@ -138,9 +138,10 @@ def _test_path(argument: str) -> tuple[Path, str] | None:
 def _needed_targets(selection: Selection) -> list[str]:
     targets = {f"//tests:{folder}_test" for folder in selection.gtest_files}
     if set(selection.gtest_files) - {"core"}:
-        targets.add(bazel.LIBRARIES)
+        targets |= {bazel.LIBRARIES, bazel.STAND_IN}
     for folder in selection.pytest_paths.values():
-        targets |= {bazel.LIBRARIES, bazel.PACKAGE, *_PYTEST_PROGRAMS.get(folder, _ALL_PROGRAMS)}
+        targets |= {bazel.LIBRARIES, bazel.PACKAGE, bazel.STAND_IN}
+        targets.update(_PYTEST_PROGRAMS.get(folder, _ALL_PROGRAMS))
     return sorted(targets)
 
 

@@ -54,6 +54,8 @@ def _compiler_flags() -> list[str]:
         prefix / "include" / "eigen3",
         next(prefix.glob("include/python3.*")),
         nanobind / "include",
+        environments.conda_prefix("cuda") / "include",
+        environments.conda_prefix("cuda") / "targets" / "x86_64-linux" / "include",
     ]
     return [
         *("-std=c++20", "-DNDEBUG", "-w", "-iquote.", "-iquotebazel-bin", f"--target={triple}"),

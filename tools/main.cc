@@ -195,6 +195,11 @@ void CommandLine::add_run_options(CLI::App& app) {
                "Refuse a write that needs a copy");
   app.add_flag("--debug-memory", options_.session.debug_memory,
                "Reuse no memory, and poison what is dead");
+  app.add_option_function<std::string>(
+         "--precision",
+         [this](const std::string& name) { options_.session.precision = precision_named(name); },
+         "With tf32, a GPU may round float32 operands of products to 11 bits")
+      ->check(CLI::IsMember({"full", "tf32"}));
   add_json(app);
 }
 

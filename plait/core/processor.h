@@ -21,6 +21,13 @@ struct Gpu {
   bool float64 = true;
   // The rows, columns and terms of a cooperative product of `float16` into `float32`, or zeros.
   std::array<int, 3> matrix{};
+  bool matrix_bfloat16 = false;  // Such a product also takes `bfloat16`.
+};
+
+// What a device may do to multiply faster. One that has no such thing keeps the full precision.
+enum class Precision : uint8_t {
+  kFull,
+  kTf32,  // Products and convolutions may round `float32` operands to 11 significant bits.
 };
 
 struct Processor {

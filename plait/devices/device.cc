@@ -93,11 +93,17 @@ struct Registry {
   std::recursive_mutex mutex;  // A plugin may open another device as it starts.
   std::map<std::string, const PlaitPlugin*> plugins;
   std::map<std::string, const Device*> devices;  // One may have several names.
+  std::vector<std::string> package_folders;
 };
 
+// Never destroyed: a session in a static variable may outlive any order of destruction.
+Registry& registry() {
+  static Registry& the_registry = *new Registry;
+  return the_registry;
+}
+
 const Device& find_device(const std::string& name) {
-  // Never destroyed: a session in a static variable may outlive any order of destruction.
-  static Registry& registry = *new Registry;
+  Registry& registry = plait::registry();
   const std::scoped_lock lock(registry.mutex);
   if (const auto open = registry.devices.find(name); open != registry.devices.end()) {
     return *open->second;
@@ -121,6 +127,10 @@ const Device& find_device(const std::string& name) {
     throw;
   }
   return *entry;
+}
+
+[[noreturn]] void refuse_sharing() {
+  fail(ErrorKind::kUnsupported, "the device shares no memory with other libraries");
 }
 
 }  // namespace
@@ -148,6 +158,12 @@ void Device::fill(const PlaitBufferView& to, size_t bytes, std::byte value) cons
   }
 }
 
+int64_t Device::receiving_stream() const { refuse_sharing(); }
+void Device::receive(const PlaitBufferView& /*memory*/, size_t /*bytes*/) const {
+  refuse_sharing();
+}
+void Device::lend(const PlaitBufferView& /*memory*/, int64_t /*stream*/) const { refuse_sharing(); }
+
 const Device& open_device(const std::string& name) {
   try {
     return find_device(name);
@@ -157,6 +173,18 @@ const Device& open_device(const std::string& name) {
     if (others.erase(name.substr(0, name.find(':'))) == 0 || others.empty()) throw;
     fail(error.kind(), error.what(), "; the other devices are ", join(std::views::keys(others)));
   }
+}
+
+std::vector<std::string> package_folders() {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<std::string> folders = registry().package_folders;
+  folders.push_back(kLibraryFolder.parent_path().parent_path());
+  return folders;
+}
+
+void set_package_folders(std::vector<std::string> folders) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().package_folders = std::move(folders);
 }
 
 std::vector<DeviceStatus> devices() {

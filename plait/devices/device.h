@@ -58,12 +58,16 @@ struct Claim {
   int reusable_input = -1;
   std::string reason{};  // Why not, or which library.
   std::string choice{};  // Where it could run the region in several ways: why this one.
+  // Of a library: the device is given the region's loop IR too, for the sizes that it declines.
+  bool backed = false;
 };
 
 // The device may use these only until `compile` returns. The constants' data may be kept.
 struct KernelSource {
   const Graph* region;
-  const loops::Kernel* loops;  // Null for a library claim.
+  const loops::Kernel* loops;  // Null for a library claim that is not backed.
+  Precision precision = Precision::kFull;
+  bool backed = false;
 };
 
 enum class CopyDirection : uint8_t { kToDevice, kToHost, kWithinDevice };
@@ -81,6 +85,8 @@ class PreparedKernel {
 
   virtual size_t workspace_bytes() const = 0;
   virtual void launch(const PlaitLaunch& launch) const = 0;
+  // For people: how it runs at its sizes, if there are several ways.
+  virtual std::string method() const { return ""; }
 };
 
 // Serves every value of its region's sizes. It outlives what it prepares.
@@ -116,12 +122,22 @@ class Device {
   virtual void flush() const {}
   // Waits for everything that this thread has launched.
   virtual void synchronize() const {}
+
+  // For sharing its memory with other libraries, as in `PlaitPlugin`. The defaults throw.
+  virtual int64_t receiving_stream() const;
+  virtual void receive(const PlaitBufferView& memory, size_t bytes) const;
+  virtual void lend(const PlaitBufferView& memory, int64_t stream) const;
 };
 
 // `name` is a plugin's name, with an optional variant after a colon: "cpu", "reference:loops". The
 // plugin is libplait_device_NAME.so, beside libplait.so or on PLAIT_PLUGIN_PATH. It is loaded on
 // first use and stays for the life of the process. Throws `kDevice`, listing the devices there are.
 const Device& open_device(const std::string& name);
+
+// The folders that hold Python's packages, in whose wheels a device may find its libraries. The
+// last is the one that this library lies in, if it came in a wheel itself.
+std::vector<std::string> package_folders();
+void set_package_folders(std::vector<std::string> folders);
 
 struct DeviceStatus {
   std::string name;

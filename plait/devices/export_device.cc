@@ -32,7 +32,8 @@ PlaitStatus describe(PlaitDevice* device, PlaitDeviceInfo* result) {
                 .busy_threads = gpu->busy_threads,
                 .emulated = gpu->emulated,
                 .float64 = gpu->float64,
-                .matrix = {gpu->matrix[0], gpu->matrix[1], gpu->matrix[2]}};
+                .matrix = {gpu->matrix[0], gpu->matrix[1], gpu->matrix[2]},
+                .matrix_bfloat16 = gpu->matrix_bfloat16};
       result->gpu = &answer;
     }
     if (info.same_as) result->same_as = info.same_as->c_str();
@@ -55,6 +56,7 @@ PlaitStatus claim(PlaitDevice* device, const PlaitRegion* region, PlaitClaim* re
     result->reusable_input = answer.reusable_input;
     result->reason = answer.reason.c_str();
     result->choice = answer.choice.c_str();
+    result->backed = answer.backed;
   });
 }
 
@@ -63,7 +65,8 @@ PlaitStatus compile(PlaitDevice* device, const PlaitKernelSource* const* given, 
   return catch_errors([&] {
     std::vector<KernelSource> sources;
     for (const PlaitKernelSource* source : std::span(given, count)) {
-      sources.push_back({from_handle(source->region), from_handle(source->loops)});
+      sources.push_back({from_handle(source->region), from_handle(source->loops),
+                         static_cast<Precision>(source->precision), source->backed != 0});
     }
     auto compiled = object(device).compile(sources, threads);
     PLAIT_CHECK(compiled.size() == count);
@@ -118,6 +121,25 @@ PlaitStatus fill(PlaitDevice* device, void* /*stream*/, const PlaitBufferView* t
   return catch_errors([&] { object(device).fill(*to, bytes, std::byte{value}); });
 }
 
+const char* method(PlaitPrepared* prepared) {
+  // It must outlive this call.
+  thread_local std::string answer;
+  const PlaitStatus status = catch_errors([&] { answer = object(prepared)->method(); });
+  return status == PLAIT_OK ? answer.c_str() : nullptr;
+}
+
+PlaitStatus receiving_stream(PlaitDevice* device, int64_t* stream) {
+  return catch_errors([&] { *stream = object(device).receiving_stream(); });
+}
+
+PlaitStatus receive(PlaitDevice* device, const PlaitBufferView* memory, size_t bytes) {
+  return catch_errors([&] { object(device).receive(*memory, bytes); });
+}
+
+PlaitStatus lend(PlaitDevice* device, const PlaitBufferView* memory, int64_t stream) {
+  return catch_errors([&] { object(device).lend(*memory, stream); });
+}
+
 }  // namespace
 
 PlaitStatus open_exported(DeviceOpener open, const char* variant, PlaitDevice** device) noexcept {
@@ -146,6 +168,10 @@ const PlaitPlugin* complete_table(const PlaitHost* host, PlaitPlugin& table) noe
       .synchronize = synchronize,
       .flush = flush,
       .fill = fill,
+      .method = method,
+      .receiving_stream = receiving_stream,
+      .receive = receive,
+      .lend = lend,
   };
   return &table;
 }

@@ -95,6 +95,7 @@ typedef struct PlaitGpuInfo {
   int64_t group_bytes, busy_threads;
   int32_t emulated, float64;
   int32_t matrix[3];
+  int32_t matrix_bfloat16;
 } PlaitGpuInfo;
 
 // The host zeroes this, and the plugin fills it in.
@@ -130,13 +131,24 @@ typedef struct PlaitClaim {
   int32_t reusable_input;  // An input whose buffer may also be the output's, or -1.
   const char* reason;      // Why not, or which library. May be null. The host copies it at once.
   const char* choice;      // Where it had several ways: why this one. As `reason` otherwise.
+  // Of a library claim: nonzero to be given the region's loop IR too, for the sizes that the
+  // library declines. Every node must then have an element rule.
+  int32_t backed;
 } PlaitClaim;
+
+enum {
+  PLAIT_PRECISION_FULL = 0,
+  PLAIT_PRECISION_TF32 = 1,  // Products may round `float32` operands to 11 significant bits.
+};
 
 // Valid until `compile` returns.
 typedef struct PlaitKernelSource {
   size_t struct_size;
   const PlaitRegion* region;
-  const PlaitLoops* loops;  // Null for a library claim.
+  const PlaitLoops* loops;  // Null for a library claim that is not backed.
+  int32_t precision;        // The least that the user allows.
+  // Nonzero for a claim that is. Its region's constants of more than one element are then inputs.
+  int32_t backed;
 } PlaitKernelSource;
 
 enum {
@@ -187,6 +199,20 @@ typedef struct PlaitPlugin {
   // Sets each byte of the device's memory, in order with the launches on `stream`.
   PlaitStatus (*fill)(PlaitDevice* device, void* stream, const PlaitBufferView* to, size_t bytes,
                       uint8_t value);
+  // For `explain`: how it runs at its sizes, or null. The host copies the text at once.
+  const char* (*method)(PlaitPrepared* prepared);
+
+  // A device whose memory other libraries use too has these three. They name streams as DLPack
+  // does.
+
+  // The stream that another library is to have wait for its work on memory that it hands over.
+  PlaitStatus (*receiving_stream)(PlaitDevice* device, int64_t* stream);
+  // Comes after that. Checks that the memory is the device's, and has every later launch and copy,
+  // of any thread, follow what that stream waits for.
+  PlaitStatus (*receive)(PlaitDevice* device, const PlaitBufferView* memory, size_t bytes);
+  // Has another library's stream wait for the pending work on `memory`. That library's own work on
+  // it may still be pending when it is freed.
+  PlaitStatus (*lend)(PlaitDevice* device, const PlaitBufferView* memory, int64_t stream);
 } PlaitPlugin;
 
 // Is given bytes that last only until it returns, with a zero byte after them.

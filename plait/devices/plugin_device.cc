@@ -17,6 +17,8 @@ static_assert(static_cast<int>(Claim::Kind::kNone) == PLAIT_CLAIM_NONE &&
 static_assert(static_cast<int>(CopyDirection::kToDevice) == PLAIT_COPY_TO_DEVICE &&
               static_cast<int>(CopyDirection::kToHost) == PLAIT_COPY_TO_HOST &&
               static_cast<int>(CopyDirection::kWithinDevice) == PLAIT_COPY_WITHIN_DEVICE);
+static_assert(static_cast<int>(Precision::kFull) == PLAIT_PRECISION_FULL &&
+              static_cast<int>(Precision::kTf32) == PLAIT_PRECISION_TF32);
 
 // A plugin's table at this release's length, in which a function that the plugin lacks is null.
 struct Table : PlaitPlugin {
@@ -51,6 +53,10 @@ class PluginPrepared final : public PreparedKernel {
 
   size_t workspace_bytes() const override { return workspace_bytes_; }
   void launch(const PlaitLaunch& launch) const override { table_.check(launch_(handle_, &launch)); }
+  std::string method() const override {
+    const char* text = table_.method != nullptr ? table_.method(handle_) : nullptr;
+    return text != nullptr ? text : "";
+  }
 
  private:
   const Table& table_;
@@ -85,7 +91,9 @@ Processor processor_of(const PlaitDeviceInfo& info) {
                      .busy_threads = gpu->busy_threads,
                      .emulated = gpu->emulated != 0,
                      .float64 = gpu->float64 != 0,
-                     .matrix = std::to_array(gpu->matrix)};
+                     .matrix = std::to_array(gpu->matrix),
+                     .matrix_bfloat16 = PLAIT_HAS_FIELD(PlaitGpuInfo, gpu, matrix_bfloat16) &&
+                                        gpu->matrix_bfloat16 != 0};
   }
   return processor;
 }
@@ -159,7 +167,8 @@ class PluginDevice final : public Device {
             .channels_last = claim.channels_last != 0,
             .reusable_input = claim.reusable_input,
             .reason = claim.reason != nullptr ? claim.reason : "",
-            .choice = claim.choice != nullptr ? claim.choice : ""};
+            .choice = claim.choice != nullptr ? claim.choice : "",
+            .backed = claim.kind == PLAIT_CLAIM_LIBRARY && claim.backed != 0};
   }
 
   std::vector<std::unique_ptr<CompiledKernel>> compile(std::span<const KernelSource> sources,
@@ -168,7 +177,8 @@ class PluginDevice final : public Device {
     std::vector<const PlaitKernelSource*> pointers(sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
       converted[i] = {sizeof(PlaitKernelSource), to_handle(sources[i].region),
-                      to_handle(sources[i].loops)};
+                      to_handle(sources[i].loops), static_cast<int32_t>(sources[i].precision),
+                      sources[i].backed};
       pointers[i] = &converted[i];
     }
     std::vector<PlaitKernel*> handles(sources.size());
@@ -217,6 +227,23 @@ class PluginDevice final : public Device {
 
   void synchronize() const override {
     if (table_.synchronize != nullptr) table_.check(table_.synchronize(handle_, nullptr));
+  }
+
+  int64_t receiving_stream() const override {
+    if (table_.receiving_stream == nullptr) return Device::receiving_stream();
+    int64_t stream = 0;
+    table_.check(table_.receiving_stream(handle_, &stream));
+    return stream;
+  }
+
+  void receive(const PlaitBufferView& memory, size_t bytes) const override {
+    if (table_.receive == nullptr) return Device::receive(memory, bytes);
+    table_.check(table_.receive(handle_, &memory, bytes));
+  }
+
+  void lend(const PlaitBufferView& memory, int64_t stream) const override {
+    if (table_.lend == nullptr) return Device::lend(memory, stream);
+    table_.check(table_.lend(handle_, &memory, stream));
   }
 
  private:

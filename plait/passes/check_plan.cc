@@ -157,7 +157,7 @@ class Checker {
       }
       const std::optional<std::string> load = find_clobbered_load(*step.loops, input, result);
       require(!load, "overwrites ", named(value), " while it reads it: ", load.value_or(""));
-      return;
+      if (!step.is_library()) return;
     }
     require(!step.window, "reads ", named(value), " and writes part of it");
     require(std::ranges::count(step.inputs, value) == 1, "overwrites ", named(value),

@@ -49,7 +49,7 @@ void forward_results(Plan& plan) {
   std::vector<bool> moved(count);
   for (int position = 0; position < count; ++position) {
     Step& copy = plan.steps[position];
-    if (!copy.loops || copy.own_loops || copy.overwrites.front() < 0 ||
+    if (!copy.loops || copy.is_library() || copy.own_loops || copy.overwrites.front() < 0 ||
         !only_moves_elements(*copy.region))
       continue;
     const std::optional<codegen::Shift> shift = codegen::find_shift(*copy.loops);

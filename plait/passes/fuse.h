@@ -47,7 +47,8 @@ struct Lineage {
 std::vector<Lineage> trace_lineages(const Graph& graph);
 
 // The groups of the nodes that libraries claimed, each grown as far as its device accepts: along
-// the sole users of its result, then over the casts or views that make its operands.
+// the users of its result that leave one result in turn, then over the casts or views that make its
+// operands.
 std::vector<Group> grow_library_groups(const Graph& graph, Targets targets,
                                        const Versions& versions);
 

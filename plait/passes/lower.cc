@@ -169,8 +169,8 @@ class Lowerer {
 
   void lower_kernel(const Group& group, Step& step) {
     const Node& root = *group.nodes.back();
-    const bool library = group.claim.kind == Claim::Kind::kLibrary;
-    Region region = extract_region(group.nodes, library          ? KeepConstants::kAll
+    const bool has_loops = !step.is_library() || group.claim.backed;
+    Region region = extract_region(group.nodes, !has_loops       ? KeepConstants::kAll
                                                 : step.own_loops ? KeepConstants::kNone
                                                                  : KeepConstants::kScalars);
     step.region = region.graph;
@@ -185,7 +185,7 @@ class Lowerer {
     if (group.anchor != nullptr)
       step.anchor =
           static_cast<int>(std::ranges::find(group.nodes, group.anchor) - group.nodes.begin());
-    if (!library)
+    if (has_loops)
       step.loops =
           codegen::lower_region(*step.region, static_cast<int>(step.sizes.size()), group.nest);
     for (const Value* input : region.inputs) {

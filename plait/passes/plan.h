@@ -55,6 +55,7 @@ struct Step {
   };
 
   bool is_kernel() const { return control == Control::kNone && !transfers; }
+  bool is_library() const { return claim.kind == Claim::Kind::kLibrary; }
 
   // A kernel or a transfer, unless this is set. Then the first inputs are the op's own (a count or
   // a condition), and the rest are the inputs of each of `bodies`, which work on them in place. The
@@ -72,7 +73,7 @@ struct Step {
 
   int device = 0;
   GraphPtr region{};                     // Of a kernel. Its last node makes the outputs.
-  std::optional<loops::Kernel> loops{};  // Unless a library runs the region.
+  std::optional<loops::Kernel> loops{};  // Unless a library runs it, and is not backed.
   // If a template runs it: the node of the region that it is for. Scheduling then replaces `loops`,
   // which until then say what it reads and writes.
   std::optional<int> anchor{};

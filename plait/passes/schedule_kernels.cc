@@ -70,7 +70,7 @@ void schedule_for_gpu(Step& step, loops::Kernel& kernel, const std::vector<bool>
   if (!step.anchor) slice(step, kernel);
   const Node* anchor = step.anchor ? &step.region->nodes()[*step.anchor] : nullptr;
   codegen::TiledKernel scheduled =
-      codegen::gpu::schedule({*step.region, kernel, gpu, anchor, fixed});
+      codegen::gpu::schedule({*step.region, kernel, gpu, anchor, fixed, step.is_library()});
   kernel = std::move(scheduled.loops);
   step.packing = std::move(scheduled.packing);
   read_in_place(step, kernel);
@@ -95,7 +95,7 @@ class KernelScheduler {
     read_in_place(step, kernel);
     const Processor& processor = targets_[step.device].device->info().processor;
     if (processor.vector_bytes > 0 || processor.gpu) {
-      std::string key = std::to_string(step.device) + to_text(kernel);
+      std::string key = cat(step.device, step.is_library() ? "backed" : "", to_text(kernel));
       for (size_t i = 0; step.anchor && i < fixed.size(); ++i) key += fixed[i] ? 'f' : '-';
       const auto [known, added] = scheduled_.try_emplace(std::move(key), &step);
       if (!added) {

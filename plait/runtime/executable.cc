@@ -79,7 +79,7 @@ std::string NodeSummary::describe() const {
 }
 
 Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, int threads,
-                       std::span<const std::string> symbols)
+                       std::span<const std::string> symbols, Precision precision)
     : plan_(std::move(plan)),
       targets_(std::move(targets)),
       threads_(threads),
@@ -98,7 +98,7 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
            bytes < kWeightBytesAtOnce) {
       bytes += weight_bytes(*rest[count++]);
     }
-    compile(rest.first(count));
+    compile(rest.first(count), precision);
     if (bytes >= kWeightBytesAtOnce) Storage::release_unused();
     rest = rest.subspan(count);
   }
@@ -158,10 +158,11 @@ void Executable::find_kernel_steps(passes::Plan& plan) {
   }
 }
 
-void Executable::compile(std::span<passes::Step* const> steps) {
+void Executable::compile(std::span<passes::Step* const> steps, Precision precision) {
   std::vector<KernelSource> sources;
   for (const passes::Step* step : steps)
-    sources.push_back({step->region.get(), step->loops ? &*step->loops : nullptr});
+    sources.push_back(
+        {step->region.get(), step->loops ? &*step->loops : nullptr, precision, step->claim.backed});
   std::vector<std::unique_ptr<CompiledKernel>> compiled =
       target(*steps.front()).device->compile(sources, threads_);
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -176,8 +177,6 @@ void Executable::compile(std::span<passes::Step* const> steps) {
       kernel.may_speak = kernel.user_code != nullptr;
     } else if (!is_host_only_) {
       note_effects(*step.loops, kernel);
-      for (const loops::Method& method : step.loops->methods)
-        kernel.methods.emplace_back(method.name, method.conditions);
     }
     kernel.turns = formula(step.turns);
     for (const Dim& size : step.sizes) kernel.sizes.push_back(formula(size));

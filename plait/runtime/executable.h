@@ -40,13 +40,11 @@ class Executable {
     bool may_warn = false;
     bool may_speak = false;  // Print, or end the run with a report.
     bool may_not_end = false;
-    // On a GPU: each method's name and conditions.
-    std::vector<std::pair<std::string, std::vector<Dim>>> methods{};
   };
 
   // `symbols` are the named dimensions that the inputs give.
   Executable(passes::Plan plan, std::vector<passes::Target> targets, int threads,
-             std::span<const std::string> symbols = {});
+             std::span<const std::string> symbols = {}, Precision precision = Precision::kFull);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
@@ -85,7 +83,7 @@ class Executable {
   void add_size(const std::string& name);
   void find_memories();
   void find_kernel_steps(passes::Plan& plan);
-  void compile(std::span<passes::Step* const> steps);
+  void compile(std::span<passes::Step* const> steps, Precision precision);
 
   passes::Plan plan_;
   std::vector<passes::Target> targets_;

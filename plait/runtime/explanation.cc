@@ -130,17 +130,16 @@ class Explainer {
   }
 
   void describe_kernel(const Plan& plan, const Step& step, Explanation::Step& told) const {
-    const bool library = step.claim.kind == Claim::Kind::kLibrary;
+    const bool library = step.is_library();
     told.kind = "kernel";
     told.device = executable_.target(step).name;
     told.placed_because = step.placed.empty() && executable_.targets().size() > 1
                               ? "it is the first device, and runs these ops"
                               : step.placed;
     const std::string& name = step.claim.reason;
-    told.method = step.anchor    ? "template"
-                  : !library     ? "generated"
-                  : name.empty() ? "native"
-                                 : name;
+    told.method = library       ? (name.empty() ? "native" : name)
+                  : step.anchor ? "template"
+                                : "generated";
     told.chosen_because = step.claim.choice;
     told.in_words = step.in_words;
     if (const auto found = figures_.find(&step); found != figures_.end())

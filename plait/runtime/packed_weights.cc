@@ -105,6 +105,7 @@ class PreparedWithWeights final : public PreparedKernel {
       : kernel_(std::move(kernel)), weights_(weights) {}
 
   size_t workspace_bytes() const override { return kernel_->workspace_bytes(); }
+  std::string method() const override { return kernel_->method(); }
 
   void launch(const PlaitLaunch& given) const override {
     std::shared_ptr<Storage> held;

@@ -32,6 +32,7 @@ Program::Program(GraphPtr graph, std::vector<std::string> symbols,
       symbols_(std::move(symbols)),
       threads_(options.threads == 0 ? available_threads() : options.threads),
       require_inplace_(options.require_inplace),
+      precision_(options.precision),
       checks_{.poison = options.debug_memory, .guard = options.guard_buffers},
       requirements_(std::make_shared<SourceRequirements>(graph_)),
       instances_(kInstancesKept) {
@@ -154,7 +155,7 @@ const Program::Variant& Program::variant(const Broadcasts& broadcasts) {
                                        .reuse_memory = !checks_.poison,
                                        .require_inplace = require_inplace_};
   auto executable = std::make_shared<const Executable>(passes::compile(*graph_, targets_, options),
-                                                       targets_, threads_, symbols_);
+                                                       targets_, threads_, symbols_, precision_);
   std::shared_ptr<const SegmentedPlan> segments;
   if (passes::is_segmented(executable->plan()))
     segments = std::make_shared<SegmentedPlan>(executable, requirements_, checks_);

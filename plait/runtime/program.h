@@ -75,6 +75,7 @@ class Program {
   std::vector<passes::Target> targets_;
   int threads_;
   bool require_inplace_;
+  Precision precision_;
   Checks checks_;
   std::shared_ptr<const SourceRequirements> requirements_;
 

@@ -241,14 +241,7 @@ void Routine::assemble(const Executable& executable, const Footprint& footprint,
 std::vector<std::pair<const Step*, std::string>> Routine::methods() const {
   std::vector<std::pair<const Step*, std::string>> names;
   for (const Instruction& launch : instructions_) {
-    if (launch.compiled == nullptr || launch.compiled->methods.empty()) continue;
-    const Sizes sizes = region_sizes(
-        std::span(kernel_sizes_).subspan(launch.first_size, launch.step->sizes.size()));
-    const auto serves = [&](const auto& method) {
-      return std::ranges::all_of(method.second,
-                                 [&](const Dim& above) { return above.evaluate(sizes) > 0; });
-    };
-    names.emplace_back(launch.step, std::ranges::find_if(launch.compiled->methods, serves)->first);
+    if (launch.kernel != nullptr) names.emplace_back(launch.step, launch.kernel->method());
   }
   return names;
 }

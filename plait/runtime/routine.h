@@ -121,7 +121,7 @@ class Routine {
   std::vector<std::pair<const passes::Step*, int64_t>> forced_copies() const;
   // The same of those that transfer.
   std::vector<std::pair<const passes::Step*, int64_t>> transfers() const;
-  // Each step that runs on a GPU, with the name of its method at these sizes.
+  // Each step that is launched, with its `PreparedKernel::method`.
   std::vector<std::pair<const passes::Step*, std::string>> methods() const;
 
  private:

@@ -64,6 +64,12 @@ struct Shared {
 
 }  // namespace
 
+Precision precision_named(std::string_view name) {
+  if (name == "full") return Precision::kFull;
+  if (name == "tf32") return Precision::kTf32;
+  fail(ErrorKind::kValue, R"(precision must be "full" or "tf32", but is )", quote(name));
+}
+
 struct Session::State {
   std::shared_ptr<const Variables> current_variables() const {
     const std::lock_guard lock(mutex);

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/core/processor.h"
 #include "plait/graph/ir.h"
 
 namespace plait {
@@ -28,7 +29,11 @@ struct SessionOptions {
   // For testing a device. Each buffer gets memory of its own, poisoned and set between guard bytes,
   // and a kernel that changes a guard or an input makes the run throw.
   bool guard_buffers = false;
+  Precision precision = Precision::kFull;
 };
+
+// From "full" or "tf32". Throws `kValue` for any other name.
+Precision precision_named(std::string_view name);
 
 // As of the last run. Before the first, a figure that depends on a named dimension is 0.
 struct Report {

@@ -155,7 +155,7 @@ void Lease::operator()(Storage* /*unused*/) {
 }
 
 Tensor lease_tensor(void* first, TensorType type, std::optional<Ints> strides, bool writable,
-                    Lease lease) {
+                    Lease lease, const std::string& device) {
   int64_t below = 0;  // The bytes that lie before `first`.
   try {
     check_type(type, "an array");
@@ -177,7 +177,7 @@ Tensor lease_tensor(void* first, TensorType type, std::optional<Ints> strides, b
       bytes = (before + after) * type.dtype.bytes();
     }
     lease.storage = Storage::borrow(static_cast<std::byte*>(first) - below,
-                                    static_cast<size_t>(bytes), nullptr, writable);
+                                    static_cast<size_t>(bytes), nullptr, writable, device);
   } catch (...) {
     lease(nullptr);
     throw;

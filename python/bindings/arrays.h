@@ -52,7 +52,7 @@ struct Lease {
   std::shared_ptr<Storage> storage;
 };
 Tensor lease_tensor(void* first, TensorType type, std::optional<Ints> strides, bool writable,
-                    Lease lease);
+                    Lease lease, const std::string& device = "cpu");
 // The Python object whose memory `tensor` shows, or None.
 nb::object exporter_of(const Tensor& tensor);
 
@@ -63,8 +63,10 @@ nb::object give_to_numpy(const Tensor& tensor);
 nb::handle numpy_dtype_of(DType dtype);
 
 Tensor from_dlpack(nb::handle object, std::string_view what);
-// A capsule, for `__dlpack__`. Of a tensor on a device, it holds a copy on the host.
-nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> copy);
+// A capsule, for `__dlpack__`. With the consumer's `stream`, it shows a CUDA tensor where that
+// lies. Without, it holds a copy on the host of any tensor that is on a device.
+nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> copy,
+                     std::optional<int64_t> stream);
 
 void bind_memory(nb::module_& module);
 

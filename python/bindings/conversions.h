@@ -48,6 +48,12 @@ class ReleasedGil {
   PyThreadState* state_;
 };
 
+template <typename Function>
+auto without_gil(const Function& function) {
+  const ReleasedGil released;
+  return function();
+}
+
 // Python ends a daemon thread at exit by unwinding it, when it next asks for the GIL. That would
 // abort the process, so around `call`, which throws nothing else, the thread waits for the end.
 template <typename Call>

@@ -1,10 +1,12 @@
 // DLPack in both directions, in its versioned form and the older one.
 #include <dlpack/dlpack.h>
 
+#include <cstdlib>
 #include <type_traits>
 #include <utility>
 
 #include "plait/core/error.h"
+#include "plait/devices/device.h"
 #include "python/bindings/arrays.h"
 
 namespace plait::python {
@@ -52,6 +54,26 @@ DType dtype_of(DLDataType type, std::string_view what) {
        " and ONNX's 8-bit floats");
 }
 
+// Null for the host's memory.
+const Device* device_of(DLDevice device, std::string_view what) {
+  const DLDeviceType type = device.device_type;
+  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return nullptr;
+  if (type != kDLCUDA && type != kDLCUDAManaged) {
+    fail(ErrorKind::kUnsupported, what,
+         " must be in host or CUDA memory, but is on DLPack device type ", static_cast<int>(type));
+  }
+  return without_gil([&] { return &open_device(cat("cuda:", device.device_id)); });
+}
+
+// Only CUDA's memory is shared, and a variant of that device starts with its number unless that is
+// 0.
+DLDevice device_of(const Tensor& tensor) {
+  if (tensor.is_on_host()) return {kDLCPU, 0};
+  const std::string& name = tensor.device();
+  const char* variant = name.c_str() + name.find(':') + 1;
+  return {kDLCUDA, static_cast<int32_t>(std::strtol(variant, nullptr, 10))};
+}
+
 template <typename Managed>
 void call_deleter(void* pointer) {
   auto* managed = static_cast<Managed*>(pointer);
@@ -71,11 +93,7 @@ Tensor consume(nb::handle capsule, std::string_view what) {
     writable = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0;
   }
   const DLTensor& source = managed->dl_tensor;
-  const DLDeviceType device = source.device.device_type;
-  if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
-    fail(ErrorKind::kUnsupported, what, " must be in host memory, but is on DLPack device type ",
-         static_cast<int>(device));
-  }
+  const Device* device = device_of(source.device, what);
   if (source.ndim < 0) fail(ErrorKind::kValue, what, " has the negative rank ", source.ndim);
   TensorType type{dtype_of(source.dtype, what), Shape(source.shape, source.shape + source.ndim)};
   std::optional<Ints> strides;
@@ -83,9 +101,13 @@ Tensor consume(nb::handle capsule, std::string_view what) {
     strides = std::vector(source.strides, source.strides + source.ndim);
 
   PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
-  return lease_tensor(static_cast<std::byte*>(source.data) + source.byte_offset, std::move(type),
-                      std::move(strides), writable,
-                      {.release = call_deleter<Managed>, .context = managed});
+  Tensor tensor = lease_tensor(static_cast<std::byte*>(source.data) + source.byte_offset,
+                               std::move(type), std::move(strides), writable,
+                               {.release = call_deleter<Managed>, .context = managed},
+                               device != nullptr ? device->info().memory : "cpu");
+  if (device != nullptr)
+    device->receive({tensor.storage()->data(), 0, 0}, tensor.storage()->bytes());
+  return tensor;
 }
 
 template <typename Managed>
@@ -98,8 +120,8 @@ nb::object produce(const Tensor& tensor, bool copied) {
   auto owner = std::make_unique<Export>(tensor, tensor.shape().sizes(), *tensor.strides());
   Managed& managed = owner->managed;
   managed.dl_tensor = {
-      .data = tensor.raw_data(),
-      .device = {kDLCPU, 0},
+      .data = tensor.address(),
+      .device = device_of(tensor),
       .ndim = tensor.rank(),
       .dtype = {code_of(tensor.dtype()), static_cast<uint8_t>(tensor.dtype().bits()), 1},
       .shape = owner->shape.data(),
@@ -123,22 +145,37 @@ nb::object produce(const Tensor& tensor, bool copied) {
   return capsule;
 }
 
-nb::object request_capsule(nb::handle object) {
+// The stream that the producer must have wait for its work, or None for the host's memory.
+nb::object stream_for(nb::handle producer, std::string_view what) {
+  const nb::object where = nb::getattr(producer, "__dlpack_device__", nb::none());
+  if (where.is_none()) return where;
+  const nb::object pair = where();
+  const int64_t type = to_integer(pair[0], what);
+  if (type != kDLCUDA && type != kDLCUDAManaged) return nb::none();
+  const Device* device =
+      device_of({kDLCUDA, static_cast<int32_t>(to_integer(pair[1], what))}, what);
+  return to_python(device->receiving_stream());
+}
+
+nb::object request_capsule(nb::handle object, std::string_view what) {
   if (PyCapsule_CheckExact(object.ptr())) return nb::borrow(object);
   const nb::object method = object.attr("__dlpack__");
+  nb::dict keywords;
+  if (const nb::object stream = stream_for(object, what); !stream.is_none())
+    keywords["stream"] = stream;
   try {
-    return method(nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, 0));
+    return method(nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, 0), **keywords);
   } catch (const nb::python_error& error) {
     // A producer from before version 1 does not know the keyword.
     if (!error.matches(PyExc_TypeError)) throw;
   }
-  return method();
+  return method(**keywords);
 }
 
 }  // namespace
 
 Tensor from_dlpack(nb::handle object, std::string_view what) {
-  const nb::object capsule = request_capsule(object);
+  const nb::object capsule = request_capsule(object, what);
   if (PyCapsule_IsValid(capsule.ptr(), kName<DLManagedTensorVersioned>) != 0) {
     return consume<DLManagedTensorVersioned>(capsule, what);
   }
@@ -148,13 +185,21 @@ Tensor from_dlpack(nb::handle object, std::string_view what) {
   fail(ErrorKind::kValue, what, " gave no DLPack capsule, or one that has been used already");
 }
 
-nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> copy) {
-  const bool strided = tensor.strides().has_value();
-  if (!strided && copy == false) {
+nb::object to_dlpack(const Tensor& tensor, bool versioned, std::optional<bool> copy,
+                     std::optional<int64_t> stream) {
+  // A sparse field's addresses on a device are not the device's own.
+  const bool is_shareable =
+      tensor.strides() && (tensor.is_on_host() || !tensor.storage()->is_reserved());
+  if (!is_shareable && copy == false) {
     throw nb::buffer_error("no strides describe this view, so DLPack cannot share it");
   }
-  const bool copied = copy == true || !strided || !tensor.is_on_host();
-  const Tensor exported = !tensor.is_on_host() ? on_host(tensor) : copied ? tensor.copy() : tensor;
+  const bool moves = !tensor.is_on_host() && !stream;
+  const bool copied = copy == true || !is_shareable || moves;
+  const Tensor exported = moves    ? on_host(tensor)
+                          : copied ? without_gil([&] { return tensor.copy(); })
+                                   : tensor;
+  if (stream)
+    without_gil([&] { open_device(exported.device()).lend({exported.address(), 0, 0}, *stream); });
   if (versioned) return produce<DLManagedTensorVersioned>(exported, copied);
   if (!exported.is_writable()) {
     throw nb::buffer_error("this tensor is read-only, which DLPack can say only from version 1");

@@ -67,6 +67,17 @@ nb::list device_statuses() {
   return result;
 }
 
+// Those that `sys.path` has now. An entry that is no absolute path is not to be trusted with code.
+void note_package_folders() {
+  std::vector<std::string> folders;
+  for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
+    if (!PyUnicode_Check(entry.ptr())) continue;
+    const nb::object path = checked(PyUnicode_EncodeFSDefault(entry.ptr()));
+    if (const char* text = PyBytes_AsString(path.ptr()); *text == '/') folders.emplace_back(text);
+  }
+  set_package_folders(std::move(folders));
+}
+
 void bind(nb::module_& module) {
   // The classes and dtypes that the bindings cache stay until the process ends, by design.
   nb::set_leak_warnings(false);
@@ -86,6 +97,7 @@ void bind(nb::module_& module) {
   bind_lasting(module);
   bind_levels(module);
   module.def("device_statuses", device_statuses);
+  note_package_folders();
 }
 
 }  // namespace

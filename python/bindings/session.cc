@@ -35,12 +35,6 @@ std::optional<nb::dict> if_struct_field(nb::handle object) {
 }
 
 // Every call into a session gives up the GIL, since it may wait for a run on another thread.
-template <typename Function>
-auto without_gil(const Function& function) {
-  const ReleasedGil released;
-  return function();
-}
-
 // Made once, so that a run builds no strings.
 struct Labels {
   Labels(const std::vector<Port>& ports, std::string_view role) {
@@ -280,7 +274,7 @@ void check_signals() {
 
 void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle threads,
                nb::handle strict_aliasing, nb::handle require_inplace, nb::handle deterministic,
-               nb::handle debug_memory) {
+               nb::handle debug_memory, nb::handle precision) {
   if (!nb::isinstance<Ir>(ir)) fail_type("Session: ir", "an Ir", ir);
   const Ir& program = nb::cast<const Ir&>(ir);
   std::vector<std::string> devices;
@@ -290,7 +284,8 @@ void construct(PythonSession* self, nb::handle ir, nb::handle device, nb::handle
   SessionOptions options{.strict_aliasing = to_bool(strict_aliasing, "Session: strict_aliasing"),
                          .require_inplace = to_bool(require_inplace, "Session: require_inplace"),
                          .deterministic = to_bool(deterministic, "Session: deterministic"),
-                         .debug_memory = to_bool(debug_memory, "Session: debug_memory")};
+                         .debug_memory = to_bool(debug_memory, "Session: debug_memory"),
+                         .precision = precision_named(to_text(precision, "Session: precision"))};
   if (!threads.is_none()) {
     const int64_t count = to_integer(threads, "Session: threads");
     if (count < 0 || count > std::numeric_limits<int>::max()) {
@@ -337,21 +332,24 @@ void bind_session(nb::module_& module) {
           "__init__", construct, nb::arg("ir").none(), nb::arg("device").none() = "cpu",
           nb::arg("threads") = nb::none(), nb::arg("strict_aliasing").none() = false,
           nb::arg("require_inplace").none() = false, nb::arg("deterministic").none() = true,
-          nb::arg("debug_memory").none() = false,
+          nb::arg("debug_memory").none() = false, nb::arg("precision").none() = "full",
           "Compiles `ir`, once for all sizes.\n\n"
           "`device` is a name, or a list in order of preference. `threads` defaults to every CPU\n"
           "that the process may use. `strict_aliasing` refuses a graph in which only the order\n"
           "written orders a write and another access to its elements, and `require_inplace` one "
           "in\n"
           "which a write needs a copy. `debug_memory` reuses no memory, and poisons what is dead.\n"
-          "Every run is deterministic, whatever `deterministic` says.")
+          "Every run is deterministic, whatever `deterministic` says. With `precision=\"tf32\"`, a "
+          "GPU\n"
+          "may round the `float32` operands of products and convolutions to 11 significant bits.")
       .def("__init__", mismatch("Session", {"ir",
                                             {"device", kOptional},
                                             {"threads", kOptional},
                                             {"strict_aliasing", kOptional},
                                             {"require_inplace", kOptional},
                                             {"deterministic", kOptional},
-                                            {"debug_memory", kOptional}}))
+                                            {"debug_memory", kOptional},
+                                            {"precision", kOptional}}))
       .def(
           "run", &PythonSession::run, nb::arg("inputs") = nb::none(),
           nb::arg("outputs") = nb::none(), nb::arg("keep_on_device").none() = false,

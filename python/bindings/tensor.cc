@@ -165,10 +165,10 @@ void bind_tensor(nb::module_& module) {
            [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.identity()); })
       .def(
           "_to_dlpack",
-          [](Self self, bool versioned, std::optional<bool> copy) {
-            return to_dlpack(with_data(self.tensor, "DLPack"), versioned, copy);
+          [](Self self, bool versioned, std::optional<bool> copy, std::optional<int64_t> stream) {
+            return to_dlpack(with_data(self.tensor, "DLPack"), versioned, copy, stream);
           },
-          nb::arg(), nb::arg().none());
+          nb::arg(), nb::arg().none(), nb::arg().none());
 
   module.def(
       "read_data",

@@ -315,6 +315,7 @@ class _Options(TypedDict, total=False):
     require_inplace: bool
     deterministic: bool
     debug_memory: bool
+    precision: str
 
 
 @overload

@@ -248,15 +248,29 @@ class Tensor(OpMethods):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if stream is not None or (dl_device is not None and tuple(dl_device) != _DLPACK_CPU):
-            raise BufferError("DLPack gives a tensor in host memory, on no other device or stream")
-        asks_for_copy = copy if copy is not None else dl_device is not None
-        if self.has_data and self.device != "cpu" and not asks_for_copy:
+        own = self.__dlpack_device__()
+        wanted = own if dl_device is None else tuple(dl_device)
+        versioned = max_version is not None and max_version[0] >= 1
+        if wanted == own and own[0] == _DLPACK_TYPES["cuda"]:
+            if stream is not None and (not isinstance(stream, int) or stream == 0 or stream < -1):
+                raise BufferError(
+                    "a CUDA stream is its handle, 1 or None for the legacy default stream, 2 for "
+                    f"the thread's own, or -1 for none, but is {stream!r}"
+                )
+            return self._to_dlpack(versioned, copy, 1 if stream is None else stream)
+        if stream is not None or (dl_device is not None and wanted != _DLPACK_CPU):
             raise BufferError(
-                f"this tensor lies on {self.device}, whose memory DLPack cannot share: "
+                "DLPack gives a CUDA tensor where it lies, and any tensor in host memory, "
+                "but on no other device or stream"
+            )
+        asks_for_copy = copy if copy is not None else dl_device is not None
+        if own != _DLPACK_CPU and not asks_for_copy:
+            raise BufferError(
+                f"this tensor lies on {self.device}, whose memory DLPack cannot share"
+                f"{'' if dl_device is None else ' with the host'}: "
                 'ask for a copy, or make one with .to("cpu")'
             )
-        return self._to_dlpack(max_version is not None and max_version[0] >= 1, copy)
+        return self._to_dlpack(versioned, copy, None)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         kind, _, variant = (self.device if self.has_data else "cpu").partition(":")

@@ -220,26 +220,26 @@ std::string test_name(const testing::TestParamInfo<std::string>& info) {
 
 // `./dev test` runs this program again with subgroups of another width, for the devices that have
 // subgroups.
-auto with_vulkan(std::vector<std::string> devices) {
+auto with_gpus(std::vector<std::string> devices) {
   if (is_set("PLAIT_TEST_SECOND_WIDTH")) {
     devices.clear();
   } else {
-    devices.emplace_back("vulkan:minimal");
+    devices.insert(devices.end(), {"cuda", "vulkan:minimal"});
   }
   devices.insert(devices.end(), {"vulkan", "vulkan:gpu"});
   return testing::ValuesIn(devices);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Conformance,
-                         with_vulkan({"reference:loops", "cpu:generated", "cpu:onednn", "cpu"}),
+                         with_gpus({"reference:loops", "cpu:generated", "cpu:onednn", "cpu"}),
                          test_name);
 INSTANTIATE_TEST_SUITE_P(On, Tiles,
-                         with_vulkan({"cpu:generated", "cpu:onednn", "cpu", "cpu:sse2", "cpu:avx2",
-                                      "cpu:wide"}),
+                         with_gpus({"cpu:generated", "cpu:onednn", "cpu", "cpu:sse2", "cpu:avx2",
+                                    "cpu:wide"}),
                          test_name);
 INSTANTIATE_TEST_SUITE_P(On, KnownAnswers,
-                         with_vulkan({"reference", "reference:loops", "cpu:generated", "cpu:onednn",
-                                      "cpu"}),
+                         with_gpus({"reference", "reference:loops", "cpu:generated", "cpu:onednn",
+                                    "cpu"}),
                          test_name);
 
 }  // namespace

@@ -18,6 +18,11 @@ inline DType held_as(DType dtype) {
   return dtype.is_bool() || dtype.bytes() >= 4 ? dtype : DType::integer(4, dtype.is_signed());
 }
 
+inline bool is_half(DType dtype) { return dtype.is_float() && dtype.bits() == 16; }
+
+// As C spells it, with spaces if it is binary. Null for an op that is a function.
+const char* operator_for(loops::ScalarOp op, bool of_bools);
+
 // An element of a buffer, or the first of several.
 struct Place {
   int buffer;
@@ -38,11 +43,12 @@ class Dialect {
   virtual std::string literal(const Scalar& value, DType dtype) = 0;
   // What comes before a variable's name. Arithmetic that gives a float must be done as written.
   virtual std::string declaration(loops::Register value) = 0;
-  // Between two such dtypes, or from `float16` to `float32`.
+  // Between two such dtypes, or from `float16` to `float32`. With `Features::half_casts`, also from
+  // `float32` to a 16-bit float.
   virtual std::string convert(const std::string& value, DType from, DType to) = 0;
   virtual std::string reinterpret(const std::string& value, DType from, DType to) = 0;
-  // The ops that C has no operator for: a float's roundings, root, size and multiply-add, and an
-  // integer's extremes.
+  // The ops that C has no operator for: a float's roundings, root, size and multiply-add, an
+  // integer's extremes, and those of `Features::usual_maths`.
   virtual std::string function(loops::ScalarOp op, DType dtype) = 0;
   // The high half of the product of two `uint32`s.
   virtual std::string high_product(const std::string& a, const std::string& b) = 0;
@@ -52,7 +58,8 @@ class Dialect {
   virtual std::string word(size_t position) = 0;  // One of the shader's, as an `int64`.
   virtual std::string given(Given which) = 0;     // As an `int32`.
   virtual std::string lead(int buffer) = 0;       // Likewise.
-  virtual std::string reduce_subgroup(loops::ScalarOp op, const std::string& value) = 0;
+  virtual std::string reduce_subgroup(loops::ScalarOp op, DType dtype,
+                                      const std::string& value) = 0;
 
   virtual std::string load(const Place& place) = 0;
   // The rest give statements. `result` has been declared.
@@ -64,9 +71,10 @@ class Dialect {
   virtual std::string fence() = 0;
 
   virtual std::string matrix_of(loops::Register type, const std::string& element) = 0;
-  virtual std::string multiply_matrices(const std::vector<std::string>& operands) = 0;
-  virtual std::string move_matrix(bool stores, const std::string& matrix, const Place& place,
-                                  int64_t stride) = 0;
+  virtual std::string multiply_matrices(DType factors,
+                                        const std::vector<std::string>& operands) = 0;
+  virtual std::string move_matrix(loops::Register type, bool stores, const std::string& matrix,
+                                  const Place& place, int64_t stride) = 0;
 };
 
 // The bindings of a legal kernel: those of its buffers that it touches.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <ranges>
 
 #include "plait/codegen/loop_facts.h"
@@ -73,6 +74,20 @@ bool IndexWriter::suits_host(const Dim& dim) const {
          !dim.any_atom(may_overflow);
 }
 
+// In any order of the sums and products.
+bool IndexWriter::may_overflow(const std::vector<Term>& terms, bool wide) const {
+  double reach = 0;
+  for (const Term& term : terms) {
+    double size = std::abs(static_cast<double>(term.coefficient));
+    for (const auto& factor : term.factors) {
+      const Range range = ranges_.of(Dim::from_atom(factor));
+      size *= std::max({-range.low, range.high, 1.0});
+    }
+    reach += size;
+  }
+  return !Range{0, reach}.fits(wide ? 63 : 32);
+}
+
 IndexWriter::Integer IndexWriter::parameter(const Dim& value, Parameter::Kind kind) {
   const size_t position =
       std::ranges::find(parameters_, std::pair(value, kind)) - parameters_.begin();
@@ -99,11 +114,20 @@ IndexWriter::Integer IndexWriter::write_anew(const Dim& dim, bool wide) {
   if (suits_host(dim)) return parameter(dim, Parameter::Kind::kValue);
   if (const Atom* atom = dim.atom()) return write_atom(*atom);
   std::vector<Term> terms = dim.terms();
+  // In C only unsigned integers wrap, but a compiler finds neighbouring addresses only in signed
+  // ones.
+  const bool wraps = may_overflow(terms, wide);
+  const auto operand = [&](const std::string& text) {
+    return wraps ? as_unsigned(text, wide) : text;
+  };
+  const auto result = [&](const std::string& sum) {
+    return name(wraps ? as_signed(sum, wide) : sum, wide);
+  };
   // Neighbouring elements share all but this.
   if (const int64_t offset = terms.back().coefficient; terms.back().factors.empty()) {
     terms.pop_back();
     const Integer rest = write(Dim::from_terms(std::move(terms)), wide);
-    return name(cat(rest.text, " + ", literal(offset, wide)), wide);
+    return result(cat(operand(rest.text), " + ", operand(literal(offset, wide))));
   }
 
   // Each product of what varies, with all the sizes that multiply it.
@@ -130,9 +154,9 @@ IndexWriter::Integer IndexWriter::write_anew(const Dim& dim, bool wide) {
       factors.push_back(scale.is_static() ? literal(scale.value(), wide)
                                           : as(parameter(scale, Parameter::Kind::kValue), wide));
     }
-    addends.push_back(join(factors, " * "));
+    addends.push_back(join(factors, " * ", operand));
   }
-  return name(join(addends, " + "), wide);
+  return result(join(addends, " + "));
 }
 
 IndexWriter::Integer IndexWriter::write_atom(const Atom& atom) {

@@ -71,6 +71,7 @@ class IndexWriter {
   std::string as_signed(const std::string& value, bool wide);
 
   bool suits_host(const Dim& dim) const;
+  bool may_overflow(const std::vector<Term>& terms, bool wide) const;
   Integer parameter(const Dim& value, Parameter::Kind kind);
   Integer write_anew(const Dim& dim, bool wide);
   Integer write_atom(const Atom& atom);

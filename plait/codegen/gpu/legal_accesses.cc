@@ -111,8 +111,10 @@ class Expander {
   bool is_native(const Instruction& atomic) const {
     const DType dtype = atomic.operands[0].dtype;
     if (dtype.is_integer()) return dtype.bytes() >= 4 && atomic.op != ScalarOp::kMul;
-    return features_.float_atomics && dtype == DType::kFloat32 && atomic.op == ScalarOp::kAdd &&
-           is_given(buffer_of(atomic));
+    const bool adds = dtype == DType::kFloat32
+                          ? features_.float_atomics
+                          : dtype == DType::kFloat64 && features_.double_atomics;
+    return adds && atomic.op == ScalarOp::kAdd && is_given(buffer_of(atomic));
   }
 
   // The element is right once all such sums have been made.

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "plait/codegen/formula.h"
+#include "plait/codegen/gpu/dialect.h"
 #include "plait/codegen/gpu/legalize.h"
 #include "plait/codegen/gpu/rewriting.h"
 
@@ -17,8 +18,6 @@ using loops::ScalarOp;
 using enum ScalarOp;
 
 constexpr DType kWord = DType::kUInt32;
-
-bool is_half(DType dtype) { return dtype.is_float() && dtype.bits() == 16; }
 
 Number is_nan(Number x) { return apply(kNotEqual, x, x); }
 
@@ -71,12 +70,14 @@ Number widen(Number x) {
   return select(size < (1U << 23), flip_sign(tiny, wide), wide);
 }
 
-Number convert(Number x, DType dtype) {
+Number convert(Number x, DType dtype, const Features& features) {
   if (x.reg.dtype == dtype) return x;
   if (x.reg.dtype == DType::kBFloat16)
     x = (x.bitcast(DType::kUInt16).cast(kWord) << 16).bitcast(DType::kFloat32);
   if (x.reg.dtype == DType::kFloat16) x = x.cast(DType::kFloat32);
-  if (x.reg.dtype == DType::kFloat32 && dtype == DType::kFloat64) return widen(x);
+  if (x.reg.dtype == DType::kFloat32 && dtype == DType::kFloat64 && !features.subnormals)
+    return widen(x);
+  if (is_half(dtype) && features.half_casts) return round_to_odd(x).cast(dtype);
   if (is_half(dtype)) {
     const Number bits = (dtype == DType::kFloat16 ? to_float16 : to_bfloat16)(round_to_odd(x));
     return bits.cast(DType::kUInt16).bitcast(dtype);
@@ -99,8 +100,16 @@ Number whole_from_floor(ScalarOp op, Number x) {
   return flip_sign(select(size < 0x1p52, size + 0x1p52 - 0x1p52, size), x);
 }
 
+// In C, only unsigned integers wrap.
+Number wrapping(ScalarOp op, Number a, Number b) {
+  const DType dtype = a.reg.dtype;
+  return apply(op, a.cast(dtype.code()), b.cast(dtype.code())).cast(dtype);
+}
+
 class Expander {
  public:
+  explicit Expander(const Features& features) : features_(features) {}
+
   std::optional<Register> operator()(loops::BlockEmitter& out, const Instruction& instruction) {
     out_ = &out;
     if (instruction.result.defined()) constants_.erase(instruction.result.id);
@@ -114,7 +123,8 @@ class Expander {
     if (instruction.opcode != Opcode::kScalar || instruction.op == kSelect ||
         instruction.op == kBitcast || instruction.result.matrix != loops::Matrix::kNone)
       return std::nullopt;
-    if (instruction.op == kCast) return convert({&out, operands[0]}, instruction.result.dtype).reg;
+    if (instruction.op == kCast)
+      return convert({&out, operands[0]}, instruction.result.dtype, features_).reg;
     return compute(instruction.op, operands).reg;
   }
 
@@ -148,7 +158,7 @@ class Expander {
       case kFmod: {
         const Number quotient = constant > 0 ? a / b : divide(a, b);
         if (op == kDiv) return quotient;
-        const Number rest = a - quotient * b;
+        const Number rest = wrapping(kSub, a, wrapping(kMul, quotient, b));
         return constant > 0 ? rest : select(equal(b, 0), b, rest);
       }
       case kShiftLeft:
@@ -160,10 +170,14 @@ class Expander {
       }
       case kPow:
         return power(a, b);
+      case kAdd:
+      case kSub:
+      case kMul:
+        return wrapping(op, a, b);
       case kAbs:
-        return dtype.is_signed() ? select(a < 0, a.like(0) - a, a) : a;
+        return dtype.is_signed() ? select(a < 0, wrapping(kSub, a.like(0), a), a) : a;
       case kNeg:
-        return a.like(0) - a;
+        return wrapping(kSub, a.like(0), a);
       case kNot:
         return !a;
       default:
@@ -177,7 +191,7 @@ class Expander {
     if (!a.reg.dtype.is_signed()) return select(by_zero, b, a / select(by_zero, b.like(1), b));
     // The lowest integer over -1 overflows. For both of these divisors, the product is the answer.
     const Number special = by_zero | equal(b, -1);
-    return select(special, a * b, a / select(special, b.like(1), b));
+    return select(special, wrapping(kMul, a, b), a / select(special, b.like(1), b));
   }
 
   Number power(Number a, Number b) {
@@ -188,20 +202,23 @@ class Expander {
     emit_until(*out_, [&] {
       const Number so_far{out_, out_->read(result)}, factor{out_, out_->read(square)};
       const Number bits{out_, out_->read(rest)}, higher = bits >> 1;
-      out_->assign(result, select(equal(bits & 1, 0), so_far, so_far * factor).reg);
-      out_->assign(square, (factor * factor).reg);
+      out_->assign(result, select(equal(bits & 1, 0), so_far, wrapping(kMul, so_far, factor)).reg);
+      out_->assign(square, wrapping(kMul, factor, factor).reg);
       out_->assign(rest, higher.reg);
       return equal(higher, 0).reg;
     });
     return select(negative & !(equal(a, 1) | equal(a, -1)), a.like(0), {out_, out_->read(result)});
   }
 
+  Features features_;
   loops::BlockEmitter* out_ = nullptr;
   std::unordered_map<int, Scalar> constants_;  // By register.
 };
 
 }  // namespace
 
-void expand_arithmetic(loops::Kernel& kernel) { loops::rewrite_instructions(kernel, Expander()); }
+void expand_arithmetic(loops::Kernel& kernel, const Features& features) {
+  loops::rewrite_instructions(kernel, Expander(features));
+}
 
 }  // namespace plait::codegen::gpu

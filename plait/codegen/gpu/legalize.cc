@@ -62,9 +62,9 @@ loops::Kernel legalize(loops::Kernel kernel, const ShaderOptions& options) {
   if (options.aligned) join_vectors(kernel);
   expand_groups(kernel, features);
   expand_signals(kernel, features, Ranges(options.sizes));
-  expand_all_math(kernel);
+  expand_all_math(kernel, features);
   expand_accesses(kernel, features, options.aligned);
-  expand_arithmetic(kernel);
+  expand_arithmetic(kernel, features);
   remove_dead_code(kernel.body);
   if (!features.float64) refuse_float64(kernel);
   return kernel;

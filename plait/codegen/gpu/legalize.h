@@ -35,8 +35,8 @@ void expand_signals(loops::Kernel& kernel, const Features& features, const Range
 void expand_accesses(loops::Kernel& kernel, const Features& features, bool aligned);
 
 // Leaves arithmetic that means what it does in C, on operands for which C defines it, in dtypes of
-// 32 and 64 bits. Narrower values are then only moved, selected and cast, and no cast makes a
-// 16-bit float.
-void expand_arithmetic(loops::Kernel& kernel);
+// 32 and 64 bits. Narrower values are then only moved, selected and cast, and a cast makes a
+// 16-bit float only where the device has that.
+void expand_arithmetic(loops::Kernel& kernel, const Features& features);
 
 }  // namespace plait::codegen::gpu

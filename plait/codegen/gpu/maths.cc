@@ -96,6 +96,14 @@ std::vector<Number> unless(Number rare, const std::vector<Number>& usual,
 
 }  // namespace maths
 
-void expand_all_math(loops::Kernel& kernel) { loops::replace_instructions(kernel, maths::expand); }
+void expand_all_math(loops::Kernel& kernel, const Features& features) {
+  loops::replace_instructions(kernel, [&](loops::Emitter& out, const loops::Instruction& step) {
+    using enum loops::ScalarOp;
+    const bool is_usual =
+        step.result.dtype == DType::kFloat32 &&
+        (step.op == kExp || step.op == kLog || step.op == kTanh || step.op == kErf);
+    return is_usual && features.usual_maths ? loops::Register() : maths::expand(out, step);
+  });
+}
 
 }  // namespace plait::codegen::gpu

@@ -158,7 +158,7 @@ class Chooser {
 
 // A real GPU reads a plain matrix at full speed whichever way it lies, so a copy would only take
 // memory. Weights are quantised to save memory, so their floats are never kept.
-std::optional<Packing> pack_weights(Product& product, bool is_matrix) {
+std::optional<Packing> pack_weights(Product& product, bool is_matrix, bool backs_library) {
   constexpr int kPanel = 32, kNarrowestPanel = 8;
   const Anchored& anchored = product.anchored;
   const Value& weights = *anchored.anchor().inputs[1];
@@ -166,6 +166,10 @@ std::optional<Packing> pack_weights(Product& product, bool is_matrix) {
   if (inputs.empty() || dequantizer_of(weights) != nullptr ||
       (anchored.anchor().is("MatMul") && find_codes(anchored, product.contraction)))
     return std::nullopt;
+  if (backs_library) {
+    if (is_matrix) return std::nullopt;
+    return product.pack(std::move(inputs), weights.dtype(), 1);
+  }
   if (product.gpu.emulated) {
     if (provably_at_most(product.rows.numel(), kVectorRows)) return std::nullopt;
     return product.pack(std::move(inputs), product.dtype, lane_columns(product.columns));
@@ -184,7 +188,7 @@ Methods tile_product(const Job& job, std::optional<Packing>& packing) {
   // A depthwise convolution shares no loads between columns.
   if (contraction == nullptr || contraction->is_depthwise()) return {};
   Product product(job, *contraction);
-  packing = pack_weights(product, contraction->taps().is_static());
+  packing = pack_weights(product, contraction->taps().is_static(), job.backs_library);
   Chooser chooser(product);
   Methods methods = job.gpu.emulated ? chooser.for_lanes() : chooser.for_groups();
   for (size_t i = 0; packing && i < methods.size(); ++i) {

@@ -62,7 +62,7 @@ struct ProductForm {
 
 // Both operands pass through the workgroup's memory, and each thread has a tile in registers.
 ProductForm staged_form(const Product& product, int rows, int columns);
-// The same for cooperative matrices, if the processor has them and the operands are `float16`.
+// The same for cooperative matrices, if the processor has them for the operands' dtype.
 std::optional<ProductForm> matrix_form(const Product& product, int rows, int columns);
 // For an emulated GPU. Each thread has `each` rows, and all load the same element of the right
 // operand.

@@ -1,4 +1,4 @@
-// The form of a product for cooperative matrices: `float16` operands, and sums in `float32`.
+// The form of a product for cooperative matrices: 16-bit operands, and sums in `float32`.
 //
 // A tile is cut into *patches* of a few matrices, each for one subgroup. There is about a subgroup
 // for each patch. If the device makes fewer, the workgroup goes through the depth in several
@@ -29,12 +29,13 @@ struct MatrixTile {
 
   int patches() const { return rows.patches * columns.patches; }
   int matrix_size() const { return rows.matrix * columns.matrix; }
-  BlockLayout left() const { return {DType::kFloat16, rows.size(), step, kPadding, copies, true}; }
-  BlockLayout right() const { return {DType::kFloat16, columns.size(), step, kPadding, copies}; }
+  BlockLayout left() const { return {dtype, rows.size(), step, kPadding, copies, true}; }
+  BlockLayout right() const { return {dtype, columns.size(), step, kPadding, copies}; }
   int64_t bytes() const {
     return left().bytes() + right().bytes() + int64_t{patches()} * matrix_size() * 4;
   }
 
+  DType dtype;
   Side rows, columns;
   int terms;  // Of a matrix.
   int step, copies = 2;
@@ -75,7 +76,7 @@ class MatrixProduct {
 
  private:
   Register new_matrix(Matrix role) {
-    Register made = out_.new_register(role == Matrix::kSum ? DType::kFloat32 : DType::kFloat16);
+    Register made = out_.new_register(role == Matrix::kSum ? DType::kFloat32 : tile_.dtype);
     made.matrix = role;
     return made;
   }
@@ -176,11 +177,13 @@ std::optional<ProductForm> matrix_form(const Product& product, int rows, int col
   const auto is_usable = [](int extent) {
     return extent >= MatrixTile::kPadding && std::has_single_bit(static_cast<unsigned>(extent));
   };
-  if (product.anchored.anchor().output()->dtype() != DType::kFloat16 ||
+  const DType dtype = product.anchored.anchor().output()->dtype();
+  if (!(dtype == DType::kFloat16 || (dtype == DType::kBFloat16 && gpu.matrix_bfloat16)) ||
       !std::ranges::all_of(gpu.matrix, is_usable))
     return std::nullopt;
   const auto [down, across, terms] = gpu.matrix;
-  MatrixTile tile{.rows = cut_side(down, side_for(product.rows.numel(), 1, rows), 4),
+  MatrixTile tile{.dtype = dtype,
+                  .rows = cut_side(down, side_for(product.rows.numel(), 1, rows), 4),
                   .columns = cut_side(across, side_for(product.columns, 1, columns), 2),
                   .terms = terms,
                   .step = side_for(product.depth.numel(), terms, std::max(kStep, terms))};

@@ -93,7 +93,7 @@ Lines Product::right(const Index& item) const {
       flatten_index(at(items, item, no_row, contraction.depth, 0), extents_of_variables(items)) *
       panels;
   lines.lines = {panels, panel};
-  lines.along_terms = false;
+  lines.along_terms = panel == 1;
   lines.element = [this, first](Hook& hook, const Index& column, const Index& term) {
     const Dim line = (first + column[0]) * depth.numel() + flatten_index(term, depth);
     return hook.out().cast(hook.out().load(packed, line * panel + column[1]), dtype);

@@ -1,6 +1,7 @@
 // What the methods for any kernel have in common: its rows, its loops that can be shared, and its
 // scratch.
 #include <algorithm>
+#include <ranges>
 
 #include "plait/codegen/atomics.h"
 #include "plait/codegen/folding.h"
@@ -94,6 +95,19 @@ std::optional<SharedLoop> as_shared(const loops::Kernel& kernel, const Instructi
            });
   };
   return SharedLoop{{loop, takes, repeats}, std::move(totals)};
+}
+
+Coarsening Coarsening::of(const Dim& count, int factor) {
+  if (count % factor == 0) return {factor};
+  const std::vector<Dim> sizes = count.symbols();
+  for (const Dim& size : std::views::reverse(sizes)) {
+    if (count.substitute(size, size * factor) % factor == 0) return {factor, size};
+  }
+  return {};
+}
+
+void Coarsening::reveal_multiple(GroupEmitter& out, Block& block) const {
+  if (multiple) substitute(block, *multiple, out.size(*multiple / factor) * factor);
 }
 
 Scratch::Scratch(const loops::Kernel& kernel, Role role, const Gpu& gpu)

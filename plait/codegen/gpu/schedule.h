@@ -37,6 +37,9 @@ struct Job {
   const Gpu& gpu;
   const Node* anchor = nullptr;  // The node that a template is to run, if any.
   std::vector<bool> fixed{};     // As for `tile_region`.
+  // The methods stand behind a library, which reads the same buffers. So only a convolution's
+  // weights are packed, and then as [output channel, window..., input channel].
+  bool backs_library = false;
 };
 
 // Its kernel has methods in place of a body, and so has that of its packing.

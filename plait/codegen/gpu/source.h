@@ -17,9 +17,13 @@ struct Features {
   bool storage8 = false, storage16 = false;  // Loads and stores of that width.
   bool float64 = false;
   bool atomics64 = false;
-  bool float_atomics = false;  // Adding `float32`.
-  bool subgroups = false;      // Reductions over a subgroup.
+  bool float_atomics = false;   // Adding `float32`.
+  bool double_atomics = false;  // Adding `float64`.
+  bool subgroups = false;       // Reductions over a subgroup.
   bool exact_division = false;
+  bool subnormals = false;   // Its arithmetic keeps them.
+  bool half_casts = false;   // From `float32` to 16-bit floats, rounding to even.
+  bool usual_maths = false;  // `exp`, `log`, `tanh` and `erf` of `float32`, within Plait's bounds.
   // The driver ends a long loop in silence, so code checks that each has run its course.
   bool cuts_loops = false;
 };

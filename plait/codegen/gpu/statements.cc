@@ -20,30 +20,6 @@ using loops::Register;
 using loops::ScalarOp;
 using Integer = IndexWriter::Integer;
 
-// Null for an op that is a function.
-const char* operator_for(ScalarOp op, bool of_bools) {
-  // clang-format off
-  switch (op) {
-    case ScalarOp::kNeg: return "-";
-    case ScalarOp::kNot: return of_bools ? "!" : "~";
-    case ScalarOp::kAdd: return " + ";
-    case ScalarOp::kSub: return " - ";
-    case ScalarOp::kMul: return " * ";
-    case ScalarOp::kDiv: return " / ";
-    case ScalarOp::kAnd: return of_bools ? " && " : " & ";
-    case ScalarOp::kOr: return of_bools ? " || " : " | ";
-    case ScalarOp::kXor: return of_bools ? " != " : " ^ ";
-    case ScalarOp::kShiftLeft: return " << ";
-    case ScalarOp::kShiftRight: return " >> ";
-    case ScalarOp::kEqual: return " == ";
-    case ScalarOp::kNotEqual: return " != ";
-    case ScalarOp::kLess: return " < ";
-    case ScalarOp::kLessEqual: return " <= ";
-    default: return nullptr;
-  }
-  // clang-format on
-}
-
 class Writer {
  public:
   Writer(const loops::Kernel& kernel, const ShaderOptions& options, Dialect& dialect,
@@ -154,7 +130,8 @@ class Writer {
       case Opcode::kBarrier:
         return lines_.add(dialect_.barrier(instruction.relaxed));
       case Opcode::kReduceSubgroup:
-        return void(declare(result, dialect_.reduce_subgroup(instruction.op, text(operands[0]))));
+        return void(declare(
+            result, dialect_.reduce_subgroup(instruction.op, result.dtype, text(operands[0]))));
       default:
         PLAIT_CHECK(instruction.opcode == Opcode::kReturn, "an instruction is not legal");
         lines_.add("return;");
@@ -167,10 +144,9 @@ class Writer {
       return void(
           declare(result, dialect_.matrix_of(result, dialect_.literal(value, DType::kFloat32))));
     uint16_t bits = 0;
-    const bool is_half = dtype.is_float() && dtype.bits() == 16;
-    if (is_half) value.store(dtype, &bits);
+    if (is_half(dtype)) value.store(dtype, &bits);
     texts_[result.id] =
-        dialect_.literal(is_half ? Scalar(bits) : value.cast(dtype), held_as(dtype));
+        dialect_.literal(is_half(dtype) ? Scalar(bits) : value.cast(dtype), held_as(dtype));
   }
 
   void write_bind(const Dim& variable, Register value) {
@@ -242,7 +218,7 @@ class Writer {
       place.index = confine(place);
     if (value.matrix != Matrix::kNone) {
       const std::string matrix = is_write(access) ? text(value) : declare(value);
-      lines_.add(dialect_.move_matrix(is_write(access), matrix, place, access.step));
+      lines_.add(dialect_.move_matrix(value, is_write(access), matrix, place, access.step));
     } else if (access.opcode == Opcode::kLoad) {
       declare(value, dialect_.load(place));
     } else if (access.opcode == Opcode::kStore) {
@@ -276,7 +252,7 @@ class Writer {
       dims_[result.id] = dims_[value.id];
     } else if (op == ScalarOp::kBitcast && result.dtype.bytes() >= 4) {
       declare(result, dialect_.reinterpret(text(value), value.dtype, result.dtype));
-    } else if (op == ScalarOp::kCast && value.dtype == DType::kFloat16) {
+    } else if (op == ScalarOp::kCast && (value.dtype == DType::kFloat16 || is_half(result.dtype))) {
       declare(result, dialect_.convert(text(value), value.dtype, result.dtype));
     } else {
       declare(result, convert(value, result.dtype));
@@ -290,7 +266,7 @@ class Writer {
     const std::vector<std::string> operands = texts(instruction.operands);
     std::string expression;
     if (result.matrix != Matrix::kNone) {
-      expression = dialect_.multiply_matrices(operands);
+      expression = dialect_.multiply_matrices(first.dtype, operands);
     } else if (op == ScalarOp::kSelect) {
       expression = cat(operands[0], " ? ", operands[1], " : ", operands[2]);
     } else if (const char* sign = operator_for(op, first.dtype.is_bool())) {
@@ -314,6 +290,29 @@ class Writer {
 };
 
 }  // namespace
+
+const char* operator_for(ScalarOp op, bool of_bools) {
+  // clang-format off
+  switch (op) {
+    case ScalarOp::kNeg: return "-";
+    case ScalarOp::kNot: return of_bools ? "!" : "~";
+    case ScalarOp::kAdd: return " + ";
+    case ScalarOp::kSub: return " - ";
+    case ScalarOp::kMul: return " * ";
+    case ScalarOp::kDiv: return " / ";
+    case ScalarOp::kAnd: return of_bools ? " && " : " & ";
+    case ScalarOp::kOr: return of_bools ? " || " : " | ";
+    case ScalarOp::kXor: return of_bools ? " != " : " ^ ";
+    case ScalarOp::kShiftLeft: return " << ";
+    case ScalarOp::kShiftRight: return " >> ";
+    case ScalarOp::kEqual: return " == ";
+    case ScalarOp::kNotEqual: return " != ";
+    case ScalarOp::kLess: return " < ";
+    case ScalarOp::kLessEqual: return " <= ";
+    default: return nullptr;
+  }
+  // clang-format on
+}
 
 std::vector<Binding> bindings_of(const loops::Kernel& legal) {
   using Role = loops::Buffer::Role;

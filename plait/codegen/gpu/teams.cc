@@ -311,6 +311,7 @@ Methods team_methods(const Rows& rows, const Gpu& gpu) {
   }
   // Along columns, neighbouring threads had better take neighbouring rows, if there are enough.
   const Dim few_rows = survey.lengthwise > 0 ? Dim(1) : small - count;
+  if (survey.lengthwise > 0) offer_held_rows(methods, rows, gpu);
   add_split(large, {few_rows});
   if (survey.lengthwise <= 0) add_split(1, {});
   const Dim is_idle = gpu.busy_threads / 16 - count;

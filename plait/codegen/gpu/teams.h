@@ -2,6 +2,7 @@
 // That may hold long loops, as a sum or a softmax does, which the threads of a *team* can share.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <vector>
@@ -51,10 +52,29 @@ class Scratch {
   Dim bytes_, workers_;
 };
 
+// Several neighbouring turns of a loop for each thread, so that their accesses become vectors.
+struct Coarsening {
+  // With a factor of 1 if `count` cannot be made a multiple.
+  static Coarsening of(const Dim& count, int factor);
+
+  // As a method's.
+  Dim condition() const { return multiple ? 1 - *multiple % factor : Dim(1); }
+  // Writes the size as a multiple, so that algebra finds which addresses are multiples too.
+  void reveal_multiple(GroupEmitter& out, loops::Block& block) const;
+
+  int factor = 1;
+  std::optional<Dim> multiple{};  // A size that must be a multiple of it.
+};
+
+// How many elements are worth loading at once.
+inline int vector_elements(DType dtype) { return std::min(16 / dtype.bytes(), 8); }
+
 // A thread for each row, or for a few neighbouring ones. The last has no conditions.
 Methods thread_methods(const Rows& rows, const Gpu& gpu);
 // Teams for each row, at the sizes where that pays.
 Methods team_methods(const Rows& rows, const Gpu& gpu);
+// Some of those: for rows that are short enough to stay in registers.
+void offer_held_rows(Methods& methods, const Rows& rows, const Gpu& gpu);
 
 // If the code before the kernel's parallel loop must run only once, moves it to a kernel of its
 // own, which is given back. Both gain an output, through which the first hands on what it found.

@@ -4,6 +4,7 @@
 // workgroup each, or only data tells how many, a fixed number of workgroups goes through the
 // chunks.
 #include <algorithm>
+#include <climits>
 
 #include "plait/codegen/atomics.h"
 #include "plait/codegen/gpu/jam.h"
@@ -21,12 +22,7 @@ using loops::Opcode;
 using loops::Register;
 
 constexpr int64_t kScratchBytes = 64 << 20;  // For all threads together, unless one needs more.
-
-// Several neighbouring rows for each thread.
-struct Coarsening {
-  int factor = 1;
-  std::optional<Dim> multiple{};  // A size that must be a multiple of it.
-};
+constexpr int kUsualFactor = 4;
 
 size_t count_instructions(const Block& block) {
   size_t count = 0;
@@ -64,22 +60,11 @@ int useful_factor(const Rows& rows, const Gpu& gpu) {
   loops::walk(body, [&](const Instruction& access) {
     if (!is_access(access) || affine_strides(access.index, {loop->variable}) != Shape{1}) return;
     const DType dtype = (is_write(access) ? access.operands[0] : access.result).dtype;
-    const int wanted = std::min(16 / dtype.bytes(), 4);
+    const int wanted = std::min(vector_elements(dtype), gpu.emulated ? kUsualFactor : INT_MAX);
     factor = std::max(factor, is_write(access) && dtype.shares_words() ? dtype.per_word() : wanted);
   });
-  return factor * count_instructions(body) <= kMostInstructions ? factor : 1;
-}
-
-Coarsening choose_coarsening(const Rows& rows, const Gpu& gpu) {
-  const int factor = useful_factor(rows, gpu);
-  if (factor == 1) return {};
-  const Dim& count = rows.nest.innermost()->end;
-  if (count % factor == 0) return {factor};
-  const std::vector<Dim> sizes = count.symbols();
-  for (const Dim& size : std::views::reverse(sizes)) {
-    if (count.substitute(size, size * factor) % factor == 0) return {factor, size};
-  }
-  return {};
+  const auto fits = [&](int copies) { return copies * count_instructions(body) <= kMostInstructions; };
+  return fits(factor) ? factor : !gpu.emulated && fits(kUsualFactor) ? kUsualFactor : 1;
 }
 
 class Threader {
@@ -173,14 +158,11 @@ class Threader {
   }
 
   void coarsen(loops::Method& method) {
-    const auto& [factor, multiple] = coarsening_;
+    const int factor = coarsening_.factor;
     Dim count = nest_.innermost()->end;
     method.conditions.push_back(nest_.typical_turns() - too_few_to_coarsen());
-    if (multiple) {
-      method.conditions.push_back(1 - *multiple % factor);
-      // Algebra then finds which addresses are multiples too.
-      substitute(body_, *multiple, out_.size(*multiple / factor) * factor);
-    }
+    if (coarsening_.multiple) method.conditions.push_back(coarsening_.condition());
+    coarsening_.reveal_multiple(out_, body_);
     const Dim coarse = Dim::index("coarse", count / factor);
     body_ = jam(out_.kernel(), body_, nest_.innermost()->variable, coarse * factor, factor);
     nest_.coarsen(coarse, body_);
@@ -253,8 +235,13 @@ class Threader {
 
 Methods thread_methods(const Rows& rows, const Gpu& gpu) {
   Methods methods;
-  if (const Coarsening coarsening = choose_coarsening(rows, gpu); coarsening.factor > 1)
-    methods.push_back(Threader(rows, gpu, coarsening).run());
+  const auto add = [&](int factor) {
+    const Coarsening coarsening = Coarsening::of(rows.nest.innermost()->end, factor);
+    if (coarsening.factor > 1 && !is_complete(methods)) methods.push_back(Threader(rows, gpu, coarsening).run());
+    return coarsening.factor > 1 && !coarsening.multiple;
+  };
+  if (const int factor = useful_factor(rows, gpu); factor > 1 && !add(factor) && factor > kUsualFactor && !gpu.emulated)
+    add(kUsualFactor);
   if (!is_complete(methods)) methods.push_back(Threader(rows, gpu, {}).run());
   return methods;
 }

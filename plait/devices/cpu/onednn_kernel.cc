@@ -200,7 +200,7 @@ class Prepared final : public PreparedKernel {
       for (int64_t row = 0; row < panels.rows; ++row) {
         const int64_t position = row * channels + begin;
         const Epilogue epilogue{floats_at(whole.bias, begin), floats_at(residual, position),
-                                problem_.scale.value_or(1), problem_.relu};
+                                problem_.scale.value_or(1), has_relu()};
         epilogue.apply(floats_at(product, row * panels.columns + begin - computed_from),
                        reinterpret_cast<float*>(whole.y) + position,
                        std::min(panels.columns, channels - begin));
@@ -223,7 +223,7 @@ class Prepared final : public PreparedKernel {
         });
       }
       run_batch(stage, slab);
-      if (problem_.relu) {
+      if (has_relu()) {
         for_shares(threads_, bytes, [&](size_t begin, size_t count) {
           relu(reinterpret_cast<float*>(slab.y + begin), count / sizeof(float));
         });
@@ -268,12 +268,14 @@ class Prepared final : public PreparedKernel {
       if (problem_.bias) value += load(addresses.bias, i / channel_stride % y_shape_[axis]);
       if (problem_.residual) value += load(residual, i);
       if (problem_.scale) value *= *problem_.scale;
-      if (problem_.relu) relu(&value, 1);
+      if (has_relu()) relu(&value, 1);
       Scalar(value).store(problem_.dtype, addresses.y + i * element_bytes_);
     }
   }
 
   Shared& shared_;
+  bool has_relu() const { return problem_.activation == common::Activation::kRelu; }
+
   const Problem& problem_;
   int threads_;
   int64_t element_bytes_;

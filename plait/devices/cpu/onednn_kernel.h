@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "plait/devices/cpu/onednn_problem.h"
+#include "plait/devices/cpu/onednn_plan.h"
 #include "plait/devices/device.h"
 
 namespace plait::cpu::onednn {

@@ -13,10 +13,15 @@
 #include <utility>
 #include <vector>
 
+#include "plait/devices/common/problem.h"
 #include "plait/devices/cpu/onednn_primitive.h"
-#include "plait/devices/cpu/onednn_problem.h"
 
 namespace plait::cpu::onednn {
+
+using common::Convolution;
+using common::Layout;
+using common::Operand;
+using common::Problem;
 
 // A loop round a primitive, with the elements by which each step moves its operands.
 struct Loop {

@@ -8,6 +8,7 @@
 
 #include "plait/codegen/gpu/source.h"
 #include "plait/core/processor.h"
+#include "plait/devices/common/variant.h"
 #include "plait/devices/device.h"
 #include "plait/devices/vulkan/api.h"
 #include "plait/devices/vulkan/glsl.h"
@@ -60,21 +61,10 @@ struct Adapter {
   FeatureChain offered;
 };
 
-// What follows the colon of a device's name: a number, options or both, with commas between.
-class Variant {
- public:
-  // Throws `kDevice`, listing the options.
-  explicit Variant(const std::string& text);
-
-  // The one spelling that all those of this variant share.
-  std::string name() const;
-  // Throws `kDevice`, listing the devices that there are.
-  Adapter adapter() const;
-
- private:
-  size_t number_ = 0;
-  uint32_t options_ = 0;
-};
+// Throws `kDevice`, listing the options.
+common::Variant read_variant(const std::string& text);
+// Throws `kDevice`, listing the devices that there are.
+Adapter adapter_for(const common::Variant& variant);
 
 // The usable ones first, and the best of those first. The order is the same in every process.
 std::vector<Adapter> find_adapters();

@@ -1,7 +1,6 @@
 #include "plait/devices/vulkan/api.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,9 +20,6 @@ namespace {
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
 // Of a process in which the validation layer spoke.
 constexpr int kInvalidUseStatus = 70;
-
-enum class Life : uint8_t { kAlive, kForked, kExiting };
-std::atomic<Life> life = Life::kAlive;
 
 struct Validation {
   static Validation& instance() {
@@ -48,9 +44,8 @@ VkBool32 on_message(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
   return VK_FALSE;
 }
 
-// The driver's own exit handlers come after this, and Plait's objects may outlive them.
 void on_process_exit() {
-  if (life.exchange(Life::kExiting) == Life::kForked) return;
+  if (common::was_forked()) return;
   // The error that a message caused may have been caught.
   if (const int count = Validation::instance().count; count > 0) {
     std::fprintf(stderr, "plait: the Vulkan validation layer gave %d messages\n", count);
@@ -169,8 +164,8 @@ Api start() {
       finder.find<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
           "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
 
-  pthread_atfork(nullptr, nullptr, [] { life = Life::kForked; });
   std::atexit(on_process_exit);
+  common::watch_driver();
   return api;
 }
 
@@ -179,16 +174,6 @@ Api start() {
 const Api& api() {
   static const Api the_api = start();
   return the_api;
-}
-
-bool driver_is_alive() { return life.load(std::memory_order_relaxed) == Life::kAlive; }
-
-void require_live_driver() {
-  if (driver_is_alive()) return;
-  if (life == Life::kExiting) fail(ErrorKind::kDevice, "the process is exiting");
-  fail(ErrorKind::kDevice,
-       "Vulkan cannot be used in a process that was forked after it started; spawn the process "
-       "instead");
 }
 
 void check(VkResult result, std::string_view action) {

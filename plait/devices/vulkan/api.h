@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/devices/common/liveness.h"
+
 namespace plait::vulkan {
 
 #define PLAIT_VULKAN_FUNCTIONS(X)             \
@@ -74,10 +76,8 @@ struct Api {
 // when it is next called.
 const Api& api();
 
-// False in the child of a fork, which lacks the driver's threads, and once the process is exiting.
-bool driver_is_alive();
-// Throws `kDevice` unless it is.
-void require_live_driver();
+using common::driver_is_alive;
+inline void require_live_driver() { common::require_live_driver("Vulkan"); }
 
 // Throws `kMemory` or `kDevice` if `result` is an error. `action` is such as "create a buffer".
 void check(VkResult result, std::string_view action);

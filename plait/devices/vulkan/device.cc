@@ -110,7 +110,7 @@ class VulkanDevice final : public Device {
 
  private:
   Place place_of(const PlaitBufferView& view, size_t bytes) const {
-    Place place = resources_->tensors.find(reinterpret_cast<uintptr_t>(view.buffer) + view.offset);
+    Place place = resources_->tensors.find(common::device_address(view));
     if (bytes > place.room())
       fail(ErrorKind::kValue, bytes, " bytes reach past a buffer that has ", place.room(), " left");
     return place;
@@ -121,26 +121,10 @@ class VulkanDevice final : public Device {
   DeviceInfo info_;
 };
 
-// Sends the host to the variant's one name, and is asked nothing else.
-class OtherName final : public Device {
- public:
-  explicit OtherName(std::string name) : info_{.same_as = std::move(name)} {}
-
-  const DeviceInfo& info() const override { return info_; }
-  Claim claim(const Graph& /*region*/) const override { return {}; }
-  std::vector<std::unique_ptr<CompiledKernel>> compile(std::span<const KernelSource> /*sources*/,
-                                                       int /*threads*/) const override {
-    return {};
-  }
-
- private:
-  DeviceInfo info_;
-};
-
 std::unique_ptr<Device> open_vulkan(const std::string& text) {
-  const Variant variant(text);
-  if (variant.name() != text) return std::make_unique<OtherName>(variant.name());
-  return std::make_unique<VulkanDevice>(variant.adapter());
+  const common::Variant variant = read_variant(text);
+  if (variant.name() != text) return same_as(variant);
+  return std::make_unique<VulkanDevice>(adapter_for(variant));
 }
 
 }  // namespace

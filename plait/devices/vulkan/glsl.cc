@@ -171,7 +171,7 @@ class Glsl final : public codegen::gpu::Dialect {
 
   std::string lead(int buffer) override { return cat("(int(", place_word(buffer), ") & 3)"); }
 
-  std::string reduce_subgroup(ScalarOp op, const std::string& value) override {
+  std::string reduce_subgroup(ScalarOp op, DType /*dtype*/, const std::string& value) override {
     extensions_.insert("GL_KHR_shader_subgroup_arithmetic");
     return cat("subgroup", capitalized(op), '(', value, ')');
   }
@@ -217,11 +217,12 @@ class Glsl final : public codegen::gpu::Dialect {
   std::string matrix_of(Register type, const std::string& element) override {
     return cat(matrix_type(type), '(', element, ')');
   }
-  std::string multiply_matrices(const std::vector<std::string>& operands) override {
+  std::string multiply_matrices(DType /*factors*/,
+                                const std::vector<std::string>& operands) override {
     return cat("coopMatMulAdd(", join(operands), ')');
   }
-  std::string move_matrix(bool stores, const std::string& matrix, const Place& place,
-                          int64_t stride) override {
+  std::string move_matrix(Register /*type*/, bool stores, const std::string& matrix,
+                          const Place& place, int64_t stride) override {
     const auto [array, index] = array_and_index(place);
     return cat(stores ? "coopMatStore(" : "coopMatLoad(", matrix, ", ", array, ", ", index, ", ",
                stride, ", gl_CooperativeMatrixLayoutRowMajor);");

@@ -2,18 +2,14 @@
 
 #include <shaderc/shaderc.h>
 
-#include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "plait/core/error.h"
-#include "plait/core/thread_pool.h"
 #include "plait/devices/disk_cache.h"
 
 namespace plait::vulkan {
 namespace {
-
-constexpr size_t kMostUnused = 256;
 
 // Every driver optimises what it is given, so shaderc does not.
 std::string compile_glsl(const std::string& source) {
@@ -107,29 +103,12 @@ void Pipeline::build() {
   check_validation();
 }
 
-void build_all(std::span<const std::shared_ptr<Pipeline>> pipelines, int threads) {
-  std::vector<Pipeline*> unbuilt;
-  for (const std::shared_ptr<Pipeline>& pipeline : pipelines) {
-    if (!pipeline->is_built() && std::ranges::find(unbuilt, pipeline.get()) == unbuilt.end())
-      unbuilt.push_back(pipeline.get());
-  }
-  if (unbuilt.empty()) return;
-  parallel_for(std::clamp(threads, 1, available_threads()), std::ssize(unbuilt),
-               [&](int64_t position, int /*worker*/) { unbuilt[position]->build(); });
-}
-
 std::shared_ptr<Pipeline> Pipelines::get(std::string source, uint32_t storage_count,
                                          bool full_subgroups) {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = entries_.find(source); found != entries_.end()) {
-    found->second.last_use = ++uses_;
-    return found->second.pipeline;
-  }
-  if (entries_.size() >= drop_at_) drop_unused();
-  auto pipeline = std::make_shared<Pipeline>(context_, layout_for(storage_count), std::move(source),
-                                             full_subgroups);
-  entries_.emplace(pipeline->source(), Entry{pipeline, ++uses_});
-  return pipeline;
+  return cache_.get(std::move(source), [&](std::string own) {
+    return std::make_shared<Pipeline>(context_, layout_for(storage_count), std::move(own),
+                                      full_subgroups);
+  });
 }
 
 const Layout& Pipelines::layout_for(uint32_t storage_count) {
@@ -153,19 +132,6 @@ const Layout& Pipelines::layout_for(uint32_t storage_count) {
                                    .pSetLayouts = &layout.set.get()},
                                   api().vkDestroyPipelineLayout, "create a layout");
   return layouts_.emplace(storage_count, std::move(layout)).first->second;
-}
-
-// Only this destroys pipelines. A driver may wait for its queue to do so, which must not happen
-// wherever a kernel is released, such as in the handler that is to stop the queue's work.
-void Pipelines::drop_unused() {
-  std::vector<std::pair<uint64_t, std::string_view>> unused;
-  for (const auto& [source, entry] : entries_) {
-    if (entry.pipeline.use_count() == 1) unused.emplace_back(entry.last_use, source);
-  }
-  std::ranges::sort(unused, std::greater());
-  for (size_t i = kMostUnused; i < unused.size(); ++i)
-    entries_.erase(entries_.find(unused[i].second));
-  drop_at_ = entries_.size() + kMostUnused;
 }
 
 }  // namespace plait::vulkan

@@ -6,10 +6,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <span>
 #include <string>
-#include <unordered_map>
 
+#include "plait/devices/common/code_cache.h"
 #include "plait/devices/vulkan/context.h"
 
 namespace plait::vulkan {
@@ -21,7 +20,6 @@ struct Layout {
   Owned<VkPipelineLayout> pipeline;
 };
 
-// It is built only when it is about to be needed, so that many can be built at once.
 class Pipeline {
  public:
   Pipeline(Context& context, const Layout& layout, std::string source, bool full_subgroups)
@@ -47,9 +45,7 @@ class Pipeline {
   Owned<VkPipeline> handle_;
 };
 
-void build_all(std::span<const std::shared_ptr<Pipeline>> pipelines, int threads);
-
-// A context's pipelines, by their source. Some that nothing uses are kept. Thread-safe.
+// A context's pipelines, by their source. Thread-safe.
 class Pipelines {
  public:
   explicit Pipelines(Context& context) : context_(context) {}
@@ -58,20 +54,11 @@ class Pipelines {
   std::shared_ptr<Pipeline> get(std::string source, uint32_t storage_count, bool full_subgroups);
 
  private:
-  struct Entry {
-    std::shared_ptr<Pipeline> pipeline;
-    uint64_t last_use;
-  };
-
   const Layout& layout_for(uint32_t storage_count);
-  void drop_unused();
 
   Context& context_;
-  std::mutex mutex_;
   std::map<uint32_t, Layout> layouts_;
-  std::unordered_map<std::string_view, Entry> entries_;  // Each key is its pipeline's source.
-  uint64_t uses_ = 0;
-  size_t drop_at_ = 0;
+  common::CodeCache<Pipeline> cache_;
 };
 
 }  // namespace plait::vulkan

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "plait/core/error.h"
 #include "plait/devices/disk_cache.h"
@@ -13,9 +12,6 @@ namespace {
 
 using codegen::gpu::Binding;
 using codegen::gpu::Shader;
-
-// Of one kernel. Most of them share a few pipelines.
-constexpr size_t kMostPrograms = 256;
 
 // Why descriptors cannot hold the shader's bindings, or "".
 std::string misfit(const Shader& shader, std::span<const int64_t> sizes, const Limits& limits) {
@@ -47,18 +43,21 @@ void main() {
 
 }  // namespace
 
-std::shared_ptr<const Program> Shaders::get(std::span<const int64_t> sizes, bool aligned) {
+std::shared_ptr<const common::Program> Shaders::get(std::span<const int64_t> sizes, bool aligned) {
   require_live_driver();
-  const std::lock_guard lock(mutex_);
+  const auto get = [&](bool by_address) {
+    return remember(sizes, (aligned ? 1 : 0) + (by_address ? 2 : 0),
+                    [&] { return write(sizes, aligned, by_address); });
+  };
   const Adapter& adapter = resources_.context.adapter();
   // A driver on a CPU checks each lane's access against its descriptor, at up to twice the time.
   const bool by_address = adapter.gpu.emulated && adapter.addresses;
-  std::shared_ptr<const Program> program = get(sizes, aligned, by_address);
+  std::shared_ptr<const common::Program> program = get(by_address);
   const std::string reason = by_address ? "" : misfit(program->shader, sizes, adapter.limits);
   if (!reason.empty()) {
     if (!adapter.addresses)
       fail(ErrorKind::kUnsupported, "a kernel has ", reason, " and has no buffer addresses");
-    program = get(sizes, aligned, /*by_address=*/true);
+    program = get(/*by_address=*/true);
   }
   if (program->shader.word_count() * sizeof(uint64_t) > adapter.limits.uniform_bytes) {
     fail(ErrorKind::kUnsupported, "a kernel has ", program->shader.word_count(),
@@ -68,40 +67,30 @@ std::shared_ptr<const Program> Shaders::get(std::span<const int64_t> sizes, bool
   return program;
 }
 
-std::shared_ptr<const Program> Shaders::get(std::span<const int64_t> sizes, bool aligned,
-                                            bool by_address) {
-  std::string key;
-  for (const int64_t size : sizes)
-    key.push_back(static_cast<char>(std::bit_width(static_cast<uint64_t>(size))));
-  key += {static_cast<char>(aligned), static_cast<char>(by_address)};
-  if (const auto found = programs_.find(key); found != programs_.end()) return found->second;
-
+std::shared_ptr<const Program> Shaders::write(std::span<const int64_t> sizes, bool aligned,
+                                              bool by_address) {
   const Adapter& adapter = resources_.context.adapter();
   GlslOptions options = adapter.glsl;
   options.by_address = by_address;
-  const auto program =
-      std::make_shared<Program>(write_glsl(*kernel_,
-                                           {.features = features_,
-                                            .sizes = sizes,
-                                            .aligned = aligned,
-                                            .loads_when_idle = by_address && adapter.is_llvmpipe},
-                                           options),
-                                by_address);
+  const auto program = std::make_shared<Program>(
+      common::Program{write_glsl(kernel(),
+                                 {.features = features_,
+                                  .sizes = sizes,
+                                  .aligned = aligned,
+                                  .loads_when_idle = by_address && adapter.is_llvmpipe},
+                                 options)},
+      by_address);
   Shader& shader = program->shader;
   PLAIT_CHECK(shader.group_bytes <= adapter.gpu.group_bytes &&
-                  kernel_->workgroup.value().threads <= adapter.gpu.most_threads,
+                  kernel().workgroup.value().threads <= adapter.gpu.most_threads,
               "a workgroup must be within the device's limits");
-  if (dumps_kernels()) {
-    dump_kernel(shader.source, ".loops", loops::to_text(*kernel_));
-    dump_kernel(shader.source, ".glsl", cat(shader.source, "// Method: ", method_, "\n"));
-  }
+  dump(shader.source, ".glsl");
   // With more bindings than that, it serves only to show that addresses are needed.
   if (by_address || shader.bindings.size() <= adapter.limits.bindings) {
     program->pipeline = resources_.pipelines.get(
         std::move(shader.source), by_address ? 0 : shader.bindings.size(), shader.has_matrices);
   }
-  if (programs_.size() >= kMostPrograms) programs_.clear();
-  return programs_[key] = program;
+  return program;
 }
 
 bool cuts_loops(Resources& resources) {

@@ -1,7 +1,5 @@
 #include "plait/devices/vulkan/stream.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -28,27 +26,6 @@ constexpr uint64_t kPieceBytes = 4 << 20, kMostStagedBytes = 64 << 20;
 constexpr uint64_t kMostAllocatedBytes = 512 << 20;
 // Up to this, the host copies or fills mapped memory sooner than it could submit the work.
 constexpr uint64_t kMostBytesByHost = 256 << 10;
-// How long a kernel has to end once it is told to.
-constexpr std::chrono::seconds kGrace(3);
-
-using Streams = std::vector<std::unique_ptr<Stream>>;
-
-// A key rather than a `thread_local`, which the main thread would destroy before its statics.
-Streams& streams_of_thread() {
-  static const pthread_key_t key = [] {
-    pthread_key_t made = 0;
-    const auto on_thread_end = [](void* value) {
-      const std::unique_ptr<Streams> streams(static_cast<Streams*>(value));
-      for (std::unique_ptr<Stream>& stream : *streams) Stream::leave(std::move(stream));
-    };
-    if (pthread_key_create(&made, on_thread_end) != 0) throw std::bad_alloc();
-    return made;
-  }();
-  if (void* streams = pthread_getspecific(key)) return *static_cast<Streams*>(streams);
-  auto streams = std::make_unique<Streams>();
-  if (pthread_setspecific(key, streams.get()) != 0) throw std::bad_alloc();
-  return *streams.release();
-}
 
 }  // namespace
 
@@ -58,7 +35,11 @@ Resources::Resources(Adapter adapter)
       exchange(context, Heap::Use::kExchange),
       uniforms(context, Heap::Use::kUniforms),
       pipelines(context),
-      nothing(exchange.allocate(0)) {}
+      nothing(exchange.allocate(0)),
+      streams([this] {
+        require_live_driver();
+        return std::make_unique<Stream>(*this);
+      }) {}
 
 Resources::~Resources() = default;
 
@@ -67,32 +48,28 @@ Stream& Resources::stream() {
   return own_stream();
 }
 
-Stream& Resources::own_stream() {
-  Streams& streams = streams_of_thread();
-  for (const std::unique_ptr<Stream>& stream : streams) {
-    if (&stream->resources() == this) return *stream;
-  }
-  require_live_driver();
-  const std::lock_guard lock(mutex);
-  if (spare_streams.empty()) return *streams.emplace_back(std::make_unique<Stream>(*this));
-  streams.push_back(std::move(spare_streams.back()));
-  spare_streams.pop_back();
-  return *streams.back();
-}
+Stream& Resources::own_stream() { return static_cast<Stream&>(streams.own()); }
 
 Stream::Stream(Resources& resources)
     : resources_(resources),
       context_(resources.context),
       recordings_(context_, resources.uniforms),
-      messages_(resources.exchange, context_.limits().binding_alignment) {}
+      messages_(
+          [this](size_t bytes) {
+            return message_places_.emplace_back(resources_.exchange.allocate(bytes)).mapped();
+          },
+          context_.limits().binding_alignment) {}
 
-void Stream::leave(std::unique_ptr<Stream> stream) noexcept {
-  if (!driver_is_alive()) return static_cast<void>(stream.release());
-  stream->messages_.forget();
-  catch_errors([&] { stream->synchronize(); });
-  Resources& resources = stream->resources_;
-  const std::lock_guard lock(resources.mutex);
-  resources.spare_streams.push_back(std::move(stream));
+Place Stream::place_of_message(const std::byte* mapped) const {
+  const Place& whole = *std::ranges::find_if(message_places_, [&](const Place& place) {
+    return place.mapped() <= mapped && mapped < place.mapped() + place.room();
+  });
+  return whole + (mapped - whole.mapped());
+}
+
+void Stream::leave() noexcept {
+  messages_.forget();
+  catch_errors([&] { synchronize(); });
 }
 
 Place Stream::allocate(uint64_t bytes) {
@@ -223,7 +200,11 @@ void Stream::synchronize() {
     throw;
   }
   check_validation();
-  messages_.check_loops();
+  if (messages_.take_cut_loop()) {
+    fail(ErrorKind::kDevice,
+         "the driver ended a loop early: this release of llvmpipe gives a thread 65,535 turns in "
+         "all, and a later one has no such limit");
+  }
 }
 
 bool Stream::is_busy_with(const Access& access) const {
@@ -245,7 +226,7 @@ void Stream::send() {
 Ticket Stream::submit(Batch& batch) {
   // If this fails, the commands are dropped. They would fail again, and stop all later work.
   Flight flight = {std::exchange(batch, {}), 0};
-  if (&batch == &batch_) build_all(std::exchange(unbuilt_, {}), threads_);
+  if (&batch == &batch_) common::build_all(std::exchange(unbuilt_, {}), threads_);
   try {
     flight.ticket = recordings_.submit(flight.batch, completed_);
   } catch (const Error& error) {
@@ -271,7 +252,7 @@ void Stream::wait(Ticket ticket) {
     slice =
         messages_.deliver() ? microseconds(0) : milliseconds(messages_.has_listeners() ? 1 : 50);
     if (!messages_.poll()) continue;
-    if (!deadline) deadline = Clock::now() + kGrace;
+    if (!deadline) deadline = Clock::now() + common::Messages::kGrace;
     if (Clock::now() < *deadline) continue;
     context_.abandon(ticket);
     fail(ErrorKind::kDevice, "a kernel did not end when it was told to stop");

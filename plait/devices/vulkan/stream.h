@@ -6,15 +6,15 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "plait/devices/common/messages.h"
+#include "plait/devices/common/thread_streams.h"
 #include "plait/devices/plugin.h"
 #include "plait/devices/vulkan/batch.h"
 #include "plait/devices/vulkan/context.h"
 #include "plait/devices/vulkan/heap.h"
-#include "plait/devices/vulkan/messages.h"
 #include "plait/devices/vulkan/pipelines.h"
 
 namespace plait::vulkan {
@@ -35,23 +35,21 @@ struct Resources {
   Heap tensors, exchange, uniforms;
   Pipelines pipelines;
   Place nothing;  // Stands for an empty buffer, which Vulkan cannot bind.
-
-  std::mutex mutex;
-  std::vector<std::unique_ptr<Stream>> spare_streams;  // Of threads that have ended.
+  common::ThreadStreams streams;
 };
 
-class Stream {
+class Stream final : public common::ThreadStream {
  public:
   explicit Stream(Resources& resources);
-
-  Resources& resources() const { return resources_; }
 
   // Of the device's own memory. If there is none, waits for pending work to let go of some.
   Place allocate(uint64_t bytes);
 
   // Comes before a launch's dispatches. What it then takes from `messages` lasts through them all.
   void start_launch();
-  Messages& messages() { return messages_; }
+  common::Messages& messages() { return messages_; }
+  // Of memory that those have given.
+  Place place_of_message(const std::byte* mapped) const;
 
   // The pipeline is built by the time that it is needed, with others on up to `threads` threads.
   void dispatch(const std::shared_ptr<Pipeline>& pipeline, uint32_t groups,
@@ -65,8 +63,7 @@ class Stream {
   void flush();
   // Even if it throws, the stream is done with every launch's `fault` and `signals`.
   void synchronize();
-  // For a thread that ends: finishes its work, and keeps the stream for another.
-  static void leave(std::unique_ptr<Stream> stream) noexcept;
+  void leave() noexcept override;
 
  private:
   struct Flight {
@@ -89,7 +86,8 @@ class Stream {
   Resources& resources_;
   Context& context_;
   Recordings recordings_;
-  Messages messages_;
+  std::vector<Place> message_places_;
+  common::Messages messages_;
   Batch batch_;
   std::vector<std::shared_ptr<Pipeline>> unbuilt_;
   int threads_ = 1;

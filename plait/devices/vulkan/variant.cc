@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <charconv>
-#include <ranges>
 #include <string_view>
 
 #include "plait/core/error.h"
@@ -8,8 +6,6 @@
 
 namespace plait::vulkan {
 namespace {
-
-constexpr std::string_view kMinimal = "minimal";
 
 struct Option {
   std::string_view name;
@@ -62,28 +58,6 @@ constexpr auto kOptions = std::to_array<Option>({
     {"checked-loops", false, [](Adapter& adapter) { adapter.features.cuts_loops = true; }},
 });
 
-// A set of options has a bit for each.
-uint32_t options_called(std::string_view word) {
-  uint32_t options = 0;
-  for (size_t i = 0; i < kOptions.size(); ++i) {
-    if (word == kOptions[i].name || (word == kMinimal && kOptions[i].is_in_minimal))
-      options |= 1U << i;
-  }
-  return options;
-}
-
-std::vector<std::string> words_for(uint32_t options) {
-  std::vector<std::string> words;
-  if (const uint32_t minimal = options_called(kMinimal); (options & minimal) == minimal) {
-    words.emplace_back(kMinimal);
-    options &= ~minimal;
-  }
-  for (size_t i = 0; i < kOptions.size(); ++i) {
-    if ((options >> i & 1) != 0) words.emplace_back(kOptions[i].name);
-  }
-  return words;
-}
-
 std::string list_of(const std::vector<Adapter>& adapters, size_t except = SIZE_MAX) {
   std::vector<std::string> entries;
   for (size_t i = 0; i < adapters.size(); ++i) {
@@ -98,53 +72,31 @@ std::string list_of(const std::vector<Adapter>& adapters, size_t except = SIZE_M
 
 }  // namespace
 
-Variant::Variant(const std::string& text) {
-  bool is_first = true;
-  for (const auto& part : std::views::split(text, ',')) {
-    const std::string word(part.begin(), part.end());
-    const char* end = word.data() + word.size();
-    if (std::exchange(is_first, false)) {
-      size_t number = 0;
-      const auto [rest, error] = std::from_chars(word.data(), end, number);
-      if (rest == end && error == std::errc()) {
-        number_ = number;
-        continue;
-      }
-    }
-    const uint32_t options = options_called(word);
-    if (options == 0) {
-      std::vector<std::string> names = {std::string(kMinimal)};
-      for (const Option& option : kOptions) names.emplace_back(option.name);
-      fail(ErrorKind::kDevice, "vulkan has no option ", quote(word), suggestion(word, names),
-           ": a variant is a device's number, options or both, as in \"vulkan:1,minimal\", and the "
-           "options are ",
-           join(names));
-    }
-    options_ |= options;
+common::Variant read_variant(const std::string& text) {
+  std::vector<common::Variant::Word> words = {{"minimal", 0}};
+  for (size_t i = 0; i < kOptions.size(); ++i) {
+    words.push_back({kOptions[i].name, 1U << i});
+    if (kOptions[i].is_in_minimal) words.front().options |= 1U << i;
   }
+  return {"vulkan", std::move(words), text};
 }
 
-std::string Variant::name() const {
-  std::vector<std::string> words = words_for(options_);
-  if (number_ > 0) words.insert(words.begin(), std::to_string(number_));
-  return join(words, ",");
-}
-
-Adapter Variant::adapter() const {
+Adapter adapter_for(const common::Variant& variant) {
+  const size_t number = variant.number();
   const std::vector<Adapter> adapters = find_adapters();
   if (adapters.empty()) fail(ErrorKind::kDevice, "no Vulkan driver finds a device");
-  if (number_ >= adapters.size() || !adapters[number_].lacking.empty()) {
-    fail(ErrorKind::kDevice, "there is no ", number_ < adapters.size() ? "usable " : "",
-         "Vulkan device ", number_, "; Vulkan has ", list_of(adapters));
+  if (number >= adapters.size() || !adapters[number].lacking.empty()) {
+    fail(ErrorKind::kDevice, "there is no ", number < adapters.size() ? "usable " : "",
+         "Vulkan device ", number, "; Vulkan has ", list_of(adapters));
   }
-  Adapter adapter = adapters[number_];
+  Adapter adapter = adapters[number];
   for (size_t i = 0; i < kOptions.size(); ++i) {
-    if ((options_ >> i & 1) != 0) kOptions[i].apply(adapter);
+    if (variant.has(1U << i)) kOptions[i].apply(adapter);
   }
-  if (options_ != 0) adapter.description += cat("; as ", join(words_for(options_), ","));
+  adapter.description += variant.remark();
   // This is where `plait devices` shows the rest.
-  if (name().empty() && adapters.size() > 1)
-    adapter.description += cat("; also ", list_of(adapters, number_));
+  if (variant.name().empty() && adapters.size() > 1)
+    adapter.description += cat("; also ", list_of(adapters, number));
   return adapter;
 }
 

@@ -1,4 +1,4 @@
-#include "plait/devices/cpu/onednn_problem.h"
+#include "plait/devices/common/problem.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,11 +9,8 @@
 #include "plait/core/error.h"
 #include "plait/graph/op.h"
 
-namespace plait::cpu::onednn {
+namespace plait::common {
 namespace {
-
-// oneDNN multiplies strides, dilations and padding by extents in 32 bits.
-constexpr int64_t kLargestWindowParameter = 1024;
 
 // Ends the reading of a region. Never leaves this file.
 struct Refusal {
@@ -44,44 +41,34 @@ Layout affine_layout(const Dim& address, const Index& index, const Shape& shape)
   return layout;
 }
 
-// Whether consecutive elements along `inner` make lines that do not overlap along `outer`.
-bool has_lines(const Layout& layout, int outer, int inner) {
-  return (layout.shape[inner] == 1 || layout.strides[inner] == 1) &&
-         (layout.shape[outer] == 1 || provably_at_most(layout.shape[inner], layout.strides[outer]));
-}
-
-// oneDNN's fast products take matrices stored by rows or by columns, and write them by rows.
-bool is_matrix_stack(const Layout& layout, bool may_be_by_columns) {
-  const int rows = layout.shape.rank() - 2, columns = rows + 1;
-  const auto ascends = [](const Dim& stride) { return provably_at_most(0, stride); };
-  return layout.is_dense() || (std::ranges::all_of(layout.strides, ascends) &&
-                               (has_lines(layout, rows, columns) ||
-                                (may_be_by_columns && has_lines(layout, columns, rows))));
-}
-
 class Reader {
  public:
   explicit Reader(const Graph& region) : region_(region) {}
 
   Problem read() {
-    const auto anchor = std::ranges::find_if(
-        region_.nodes(), [](const Node& node) { return node.is("MatMul") || node.is("Conv"); });
-    require(anchor != region_.nodes().end(), "it is no matrix product or convolution");
+    const Node* anchor = find_anchor(region_);
+    require(anchor != nullptr, "it is no matrix product, convolution or attention");
     read_anchor(*anchor);
+    const std::vector<int> uses = count_uses(region_);
     for (const Node& node : region_.nodes()) {
-      if (std::ranges::count(node.inputs, result_) > 0) read_consumer(node);
+      if (std::ranges::count(node.inputs, result_) == 0) continue;
+      const bool is_linear = node.is("Add") || node.is("Mul") || node.is("Div");
+      if (node.op->is_elementwise() && (!is_linear || uses[result_->id] > 1)) {
+        read_activation(node);
+      } else {
+        read_consumer(node);
+      }
     }
     require(read_.size() == region_.nodes().size() && region_.outputs().size() == 1 &&
                 region_.outputs().front().value == result_,
             "only views may come before the product, and only one chain of ops after it");
     place_result();
-    check_layouts();
     return std::move(problem_);
   }
 
  private:
   // The steps of the epilogue, which may each come once and in this order.
-  enum class Step : uint8_t { kProduct, kBias, kResidual, kScale, kRelu };
+  enum class Step : uint8_t { kProduct, kBias, kResidual, kScale, kActivation };
 
   // One element of an input or a constant of the region.
   struct Element {
@@ -97,25 +84,31 @@ class Reader {
     problem_.y.shape = result_->shape();
     problem_.x = whole_operand(node.inputs[0]);
     problem_.w = whole_operand(node.inputs[1]);
+    if (node.is("Attention")) return read_attention(node);
     if (!node.is("Conv")) return;
 
-    const int spatial_rank = result_->shape().rank() - 2;
-    require(spatial_rank >= 1 && spatial_rank <= 3, "oneDNN convolves along one to three axes");
     const Attributes& attributes = node.attributes;
     problem_.convolution = {.strides = attributes.get<Ints>("strides"),
                             .dilations = attributes.get<Ints>("dilations"),
                             .padding = attributes.get<Ints>("padding"),
                             .groups = attributes.get<int64_t>("groups"),
                             .channels_last = attributes.get<bool>("channels_last")};
-    for (const char* name : {"strides", "dilations", "padding"}) {
-      require(std::ranges::max(attributes.get<Ints>(name)) <= kLargestWindowParameter,
-              "a stride, a dilation or the padding is too large for oneDNN");
-    }
     if (node.inputs.size() > 2) {
       advance_to(Step::kBias);
       problem_.bias = whole_operand(node.inputs[2]);
       require(problem_.bias->is_dense(), "the bias has gaps");
     }
+  }
+
+  void read_attention(const Node& node) {
+    Attention& attention =
+        problem_.attention.emplace(std::get<Attending>(node.op->tiling_rule()(node).value().form),
+                                   whole_operand(node.inputs[2]));
+    if (node.inputs.size() > Attending::kFirstMask) {
+      attention.mask = whole_operand(node.inputs[Attending::kFirstMask]);
+      attention.mask_is_bool = node.inputs[Attending::kFirstMask]->dtype().is_bool();
+    }
+    step_ = Step::kActivation;
   }
 
   void read_consumer(const Node& node) {
@@ -126,7 +119,7 @@ class Reader {
     } else if (node.is("Reshape")) {
       position_ = unflatten_index(flatten_index(position_, result_->shape()), shape);
     } else {
-      require(node.is("Add") || node.is("Mul") || node.is("Div") || node.is("Maximum"),
+      require(node.is("Add") || node.is("Mul") || node.is("Div"),
               "a generated kernel does it better than an epilogue");
       require(shape == result_->shape(), "the product would have to broadcast");
       const bool result_first = node.inputs[0] == result_;
@@ -134,8 +127,6 @@ class Reader {
       const Element other = broadcast_element(node.inputs[result_first ? 1 : 0]);
       if (node.is("Add")) {
         read_addend(other);
-      } else if (node.is("Maximum")) {
-        read_relu(number(other));
       } else {
         read_scale(node.is("Div") ? 1 / number(other) : number(other));
       }
@@ -160,15 +151,22 @@ class Reader {
     require(std::isnormal(*problem_.scale), "the factor is too large or too small");
   }
 
-  void read_relu(double bound) {
-    advance_to(Step::kRelu);
-    require(bound == 0 && !std::signbit(bound) && problem_.dtype == DType::kFloat32,
-            "the only maximum that it takes is a ReLU in float32");
-    problem_.relu = true;
+  // It takes up the rest of the region.
+  void read_activation(const Node& first) {
+    advance_to(Step::kActivation);
+    std::vector<const Node*> rest;
+    for (const Node& node : region_.nodes()) {
+      if (node.id >= first.id && read_.insert(&node).second) rest.push_back(&node);
+    }
+    const std::optional<Activation> activation = recognize_activation(*result_, rest);
+    require(activation.has_value(), "a generated kernel does it better than an epilogue");
+    problem_.activation = activation.value_or(Activation::kNone);
+    result_ = rest.back()->output();
   }
 
   void advance_to(Step step) {
-    require(step_ < step, "an epilogue is a bias, a residual, a factor and a ReLU, in that order");
+    require(step_ < step,
+            "an epilogue is a bias, a residual, a factor and an activation, in that order");
     step_ = step;
   }
 
@@ -187,22 +185,6 @@ class Reader {
         region_.inputs()[residual.input]->shape().numel() == result_->shape().numel()) {
       problem_.reusable_input = residual.input;
     }
-  }
-
-  void check_layouts() const {
-    const Problem& problem = problem_;
-    if (problem.convolution) {
-      require(problem.x.is_dense() && problem.w.is_dense() && problem.y.is_dense(),
-              "a convolution is fast only on dense tensors");
-      return;
-    }
-    require(is_matrix_stack(problem.x, true) && is_matrix_stack(problem.w, true) &&
-                is_matrix_stack(problem.y, false),
-            "a product is slow on such strides");
-    const bool could_pack = problem.w.is_constant() && problem.w.is_static() &&
-                            problem.w.shape.slice(0, problem.w.shape.rank() - 2).numel() == 1;
-    require(!could_pack || (problem.x.is_dense() && problem.y.is_dense()),
-            "packed weights gain more than the copy costs, and need dense rows");
   }
 
   // Follows the element of `value` at `index` back through views.
@@ -271,6 +253,11 @@ bool Layout::is_dense() const {
   return true;
 }
 
+bool Layout::has_lines(int outer, int inner) const {
+  return (shape[inner] == 1 || strides[inner] == 1) &&
+         (shape[outer] == 1 || provably_at_most(shape[inner], strides[outer]));
+}
+
 int Problem::channel_axis() const {
   return convolution && !convolution->channels_last ? 1 : y.shape.rank() - 1;
 }
@@ -286,6 +273,13 @@ bool Problem::has_fixed_weights() const {
   return w.is_constant() && w.is_static() && (convolution || is_flat_product());
 }
 
+const Node* find_anchor(const Graph& region) {
+  const auto found = std::ranges::find_if(region.nodes(), [](const Node& node) {
+    return node.is("MatMul") || node.is("Conv") || node.is("Attention");
+  });
+  return found == region.nodes().end() ? nullptr : &*found;
+}
+
 std::variant<Problem, std::string> read_problem(const Graph& region) {
   try {
     return Reader(region).read();
@@ -294,4 +288,4 @@ std::variant<Problem, std::string> read_problem(const Graph& region) {
   }
 }
 
-}  // namespace plait::cpu::onednn
+}  // namespace plait::common

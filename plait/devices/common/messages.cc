@@ -1,4 +1,4 @@
-#include "plait/devices/vulkan/messages.h"
+#include "plait/devices/common/messages.h"
 
 #include <algorithm>
 #include <array>
@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "plait/codegen/gpu/mailbox.h"
-#include "plait/core/error.h"
+#include "plait/devices/common/liveness.h"
 
-namespace plait::vulkan {
+namespace plait::common {
 namespace {
 
 using codegen::gpu::FaultWords;
@@ -21,25 +21,24 @@ constexpr size_t kMostFaults = 1024;
 
 }  // namespace
 
-Messages::Messages(Heap& exchange, uint64_t binding_alignment)
-    : exchange_(exchange),
-      fault_stride_(std::max<uint64_t>(binding_alignment, std::bit_ceil(sizeof(FaultWords)))) {}
+Messages::Messages(Allocate allocate, uint64_t alignment)
+    : allocate_(std::move(allocate)),
+      fault_stride_(std::max<uint64_t>(alignment, std::bit_ceil(sizeof(FaultWords)))) {}
 
 bool Messages::can_take_launch() const { return !has_stopped_ && faults_.size() < kMostFaults; }
 
-Place Messages::fault_words(int64_t* fault) {
-  if (fault_words_.allocation == nullptr)
-    fault_words_ = exchange_.allocate(kMostFaults * fault_stride_);
-  Place place = fault_words_ + faults_.size() * fault_stride_;
-  std::memset(place.mapped(), 0, sizeof(FaultWords));
+std::byte* Messages::fault_words(int64_t* fault) {
+  if (fault_words_ == nullptr) fault_words_ = allocate_(kMostFaults * fault_stride_);
+  std::byte* place = fault_words_ + faults_.size() * fault_stride_;
+  std::memset(place, 0, sizeof(FaultWords));
   faults_.push_back(fault);
   return place;
 }
 
-const Place& Messages::mailbox() {
-  if (mailbox_.allocation == nullptr) {
-    mailbox_ = exchange_.allocate(Mailbox::kBytes);
-    std::memset(mailbox_.mapped(), 0, Mailbox::kBytes);
+std::byte* Messages::mailbox() {
+  if (mailbox_ == nullptr) {
+    mailbox_ = allocate_(Mailbox::kBytes);
+    std::memset(mailbox_, 0, Mailbox::kBytes);
   }
   return mailbox_;
 }
@@ -54,11 +53,10 @@ uint32_t Messages::listen(PlaitSignals* signals) {
 bool Messages::deliver() {
   if (!has_listeners()) return false;
   const bool any =
-      Mailbox(mailbox_.mapped())
-          .drain([&](uint32_t tag, int64_t site, std::span<const uint64_t> words) {
-            if (tag < listeners_.size() && listeners_[tag] != nullptr)
-              reports_.push_back({listeners_[tag], site, {words.begin(), words.end()}});
-          });
+      Mailbox(mailbox_).drain([&](uint32_t tag, int64_t site, std::span<const uint64_t> words) {
+        if (tag < listeners_.size() && listeners_[tag] != nullptr)
+          reports_.push_back({listeners_[tag], site, {words.begin(), words.end()}});
+      });
   while (!reports_.empty()) {
     const Report report = std::move(reports_.front());
     reports_.pop_front();
@@ -76,19 +74,19 @@ bool Messages::poll() {
     signals->poll(signals);
     stopped |= std::atomic_ref(signals->stopped).load() != 0;
   }
-  if (stopped && has_listeners()) Mailbox(mailbox_.mapped()).stop();
+  if (stopped && has_listeners()) Mailbox(mailbox_).stop();
   return stopped;
 }
 
 void Messages::settle() {
   while (deliver()) {
   }
-  if (has_listeners()) Mailbox(mailbox_.mapped()).reset();
+  if (has_listeners()) Mailbox(mailbox_).reset();
   listeners_.clear();
   has_stopped_ = false;
   for (size_t i = 0; i < faults_.size(); ++i) {
     FaultWords words{};
-    std::memcpy(&words, fault_words_.mapped() + i * fault_stride_, sizeof(words));
+    std::memcpy(&words, fault_words_ + i * fault_stride_, sizeof(words));
     int64_t* fault = faults_[i];
     if (words.raised == 0) continue;
     if (words.site == FaultWords::kLoopCut) {
@@ -105,14 +103,7 @@ void Messages::forget() {
   std::ranges::fill(listeners_, nullptr);
   reports_.clear();
   has_stopped_ = true;
-  if (has_listeners() && driver_is_alive()) Mailbox(mailbox_.mapped()).stop();
+  if (has_listeners() && driver_is_alive()) Mailbox(mailbox_).stop();
 }
 
-void Messages::check_loops() {
-  if (!std::exchange(loop_was_cut_, false)) return;
-  fail(ErrorKind::kDevice,
-       "the driver ended a loop early: this release of llvmpipe gives a thread 65,535 turns in "
-       "all, and a later one has no such limit");
-}
-
-}  // namespace plait::vulkan
+}  // namespace plait::common
