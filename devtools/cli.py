@@ -19,6 +19,7 @@ usage: ./dev VERB [ARGS...]
   bench [NAME...]     time Plait beside its peers
   build [TARGET...]   build everything, or some Bazel targets
   stage DIR           assemble the relocatable Python package as DIR/plait
+  gpu-bundle DIR      write a check that runs on a bare machine with a GPU, as DIR/run
   bazel ARGS...       run the toolchain's Bazel
   pin [SET...]        solve devtools/pins/SET.in again
 
@@ -31,6 +32,7 @@ _VERBS = {
     "bench": ("programs", "bench"),
     "build": ("bazel", "build_main"),
     "format": ("formatting", "main"),
+    "gpu-bundle": ("gpu_bundle", "main"),
     "lint": ("lint", "main"),
     "pin": ("pin", "main"),
     "plait": ("programs", "plait"),

@@ -48,7 +48,7 @@ def copy_python_files(package: Path) -> None:
         run([environments.python("python"), "-P", stubgen, *flags], programs.environment())
 
 
-def copy_binaries(package: Path) -> None:
+def copy_binaries(package: Path, more_programs: dict[str, Path] | None = None) -> None:
     """Copies what is built with all that it needs, each file finding the others by $ORIGIN."""
     prefix = environments.toolchain()
     patchelf = prefix / "bin" / "patchelf"
@@ -56,6 +56,7 @@ def copy_binaries(package: Path) -> None:
     built = {
         package / "_plait.so": bazel.BIN / "python" / "plait" / "_plait.so",
         package / "bin" / "plait": bazel.BIN / "tools" / "plait",
+        **{package / "bin" / name: path for name, path in (more_programs or {}).items()},
         **{lib / path.name: path for path in (bazel.BIN / "plait").glob("libplait*.so")},
     }
     pending = list(built.items())

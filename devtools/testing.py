@@ -20,7 +20,7 @@ _PYTEST_RAN_NOTHING = 5
 
 # What the pytest files of a folder need beside the libraries and the package.
 _PYTEST_PROGRAMS = {
-    "devices": (bazel.MOCK_LOADER,),
+    "devices": (bazel.MOCK_LOADER, bazel.TOOL),
     "packaging": (bazel.TOOL,),
     "python": (),
     "tools": (bazel.TOOL,),

@@ -67,7 +67,7 @@ def vulkan_device(request):
     return request.param
 
 
-@pytest.fixture(params=["cpu", *VULKAN_DEVICES])
-def any_device(request):
-    """Each kind of device that compiles code."""
+@pytest.fixture(params=[*VULKAN_DEVICES, "cuda"])
+def gpu_device(request):
+    """Each kind of device with memory of its own."""
     return request.param

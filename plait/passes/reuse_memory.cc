@@ -13,7 +13,7 @@ namespace {
 bool tolerates(const Step& step, int input) {
   for (int i = 0; std::cmp_less(i, step.inputs.size()); ++i) {
     if (step.inputs[i] != input) continue;
-    if (step.is_library() && step.claim.reusable_input != i) return false;
+    if ((step.is_library() || !step.loops) && step.claim.reusable_input != i) return false;
     if (step.loops && !codegen::can_overwrite(*step.loops, i)) return false;
   }
   return true;

@@ -21,7 +21,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 
 // Every shader takes the driver tens of milliseconds, so in a quick run each Vulkan device, at each
-// width, has its own share of the sample.
+// width, has its own share of the sample, unless PLAIT_TEST_WHOLE_SAMPLE=1.
 constexpr uint64_t kVulkanShares = 5;
 
 bool is_set(const char* variable) {
@@ -41,7 +41,7 @@ Cases chosen(Cases cases, const std::string& device) {
   }
   if (is_set("PLAIT_TEST_FULL")) return cases;
   cases = sample(cases);
-  if (!device.starts_with("vulkan")) return cases;
+  if (!device.starts_with("vulkan") || is_set("PLAIT_TEST_WHOLE_SAMPLE")) return cases;
   uint64_t position = 0;
   std::erase_if(cases, [&](const Case&) { return position++ % kVulkanShares != share_of(device); });
   return cases;

@@ -17,9 +17,9 @@ import pytest
 import plait
 import plait.lang as ti
 from plait import ops
+from tests.devices.processes import ROOT, check_doubles, doubling, in_process_with
 from tests.python.support import assert_same, build, floats, raises, run
 
-ROOT = Path(__file__).resolve().parents[2]
 MOCK_LOADER = ROOT / "bazel-bin/tests/devices/plugins/libmock_loader.so"
 DEVICE_LOST, OUT_OF_DEVICE_MEMORY, TIMEOUT = -4, -2, 2
 MIB = 1 << 20
@@ -49,38 +49,13 @@ mock = Mock()
 
 
 def in_own_process(status=0, **variables):
-    """Runs the test's body in a new Python, on the mock, since a process starts Vulkan once."""
+    """Runs the test on the mock."""
 
-    def decorate(body):
-        @functools.wraps(body)
-        def test():
-            env = os.environ | {
-                "MOCK_VULKAN_REAL": os.environ["PLAIT_VULKAN_LOADER"],
-                "PLAIT_VULKAN_LOADER": str(MOCK_LOADER),
-                **variables,
-            }
-            code = f"import tests.devices.test_vulkan as m; m.{body.__name__}.__wrapped__()"
-            done = subprocess.run(
-                [sys.executable, "-c", code],
-                env=env,
-                cwd=ROOT,
-                capture_output=True,
-                text=True,
-                timeout=100,
-            )
-            assert done.returncode == status, done.stdout + done.stderr
+    def all_variables():
+        real = os.environ["PLAIT_VULKAN_LOADER"]
+        return {"MOCK_VULKAN_REAL": real, "PLAIT_VULKAN_LOADER": str(MOCK_LOADER), **variables}
 
-        return test
-
-    return decorate
-
-
-def doubling(device="vulkan"):
-    return plait.Session(build(lambda x: x * 2, x=(["n"], np.float32)), device)
-
-
-def check_doubles(session, count=5):
-    assert_same(session.run({"x": floats(count)})["y"], floats(count) * 2)
+    return in_process_with(all_variables, status)
 
 
 def softmaxes(device="vulkan:gpu"):
@@ -211,7 +186,7 @@ def test_refuses_a_kernel_that_needs_what_is_missing():
 
 def test_dumps_its_shaders(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAIT_DUMP_KERNELS", str(tmp_path))
-    check_doubles(doubling())
+    check_doubles(doubling("vulkan"))
     (source,) = tmp_path.glob("*.glsl")
     assert "void main()" in source.read_text()
     assert source.with_suffix(".loops").exists()
@@ -227,7 +202,7 @@ def test_records_once_and_replays():
     assert mock.count("vkCreateComputePipelines", lambda: softmaxes()[1]()) == 0
 
     # Sizes that are about as large share their shaders.
-    session = doubling()
+    session = doubling("vulkan")
     check_doubles(session, 600)
     assert mock.count("vkCreateComputePipelines", lambda: check_doubles(session, 700)) == 0
 
@@ -264,7 +239,7 @@ def test_validation_catches_a_missing_barrier_and_fails_the_process():
 
 @in_own_process()
 def test_survives_running_out_of_memory():
-    session, in_first_block = doubling(), plait.tensor(floats(3), device="vulkan")
+    session, in_first_block = doubling("vulkan"), plait.tensor(floats(3), device="vulkan")
     check_doubles(session)
     mock["budget"] = mock["allocated"] + 100 * MIB
     large = np.zeros(70 * MIB, np.uint8)
@@ -332,13 +307,13 @@ def test_gives_up_on_a_kernel_that_does_not_stop():
     with pytest.raises(KeyboardInterrupt):
         session.run({"x": floats(1)})
     with pytest.raises(plait.Error, match="still running a kernel that would not stop"):
-        check_doubles(doubling())
+        check_doubles(doubling("vulkan"))
     mock["fail vkWaitSemaphores"] = 0
     # The word to stop must not reach the next kernel.
     x = np.full(1, 70_000, np.int32)
     counting.run({"x": x})
     assert x[0] == 0
-    check_doubles(doubling())
+    check_doubles(doubling("vulkan"))
     session.run({"x": floats(1)})
 
 
@@ -357,7 +332,7 @@ def test_chooses_among_devices():
 @in_own_process()
 def test_works_within_a_plainer_device():
     mock["no addresses"] = mock["uncached"] = 1
-    session = doubling()
+    session = doubling("vulkan")
     assert mock.count("vkCmdCopyBuffer", lambda: check_doubles(session)) == 1  # Only the result.
     with raises(MemoryError, "the most that the device gives at once"):
         plait.tensor(np.zeros(2049 * MIB, np.uint8), device="vulkan")
@@ -366,7 +341,7 @@ def test_works_within_a_plainer_device():
 # In a child, the layer's own exit handler waits for its threads.
 @in_own_process(PLAIT_VULKAN_VALIDATE="0")
 def test_is_refused_in_a_forked_child():
-    session, tensor = doubling(), plait.tensor(floats(3), device="vulkan")
+    session, tensor = doubling("vulkan"), plait.tensor(floats(3), device="vulkan")
     check_doubles(session)
     if (child := os.fork()) == 0:
         for use in (functools.partial(check_doubles, session), tensor.numpy, softmaxes):
@@ -380,8 +355,8 @@ def test_is_refused_in_a_forked_child():
 
 def check_unavailable(reason):
     assert "vulkan" not in plait.devices()
-    with pytest.raises(plait.Error, match=f"{reason}.*the other devices are cpu, reference"):
-        doubling()
+    with pytest.raises(plait.Error, match=f"{reason}.*the other devices are cpu, cuda, reference"):
+        doubling("vulkan")
     check_doubles(doubling("cpu"))
 
 

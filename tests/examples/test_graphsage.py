@@ -87,12 +87,12 @@ def test_every_neighbour_from_python(saved, expected, device):
 
 
 @pytest.mark.parametrize("fanouts", [(-1, -1), (5, 3)], ids=["all", "sampled"])
-def test_vulkan_alone_gives_what_the_cpu_does(fanouts, vulkan_device):
+def test_a_gpu_alone_gives_what_the_cpu_does(fanouts, gpu_device):
     ir = model(*fanouts)
-    session, cpu = plait.Session(ir, vulkan_device), plait.Session(ir, "cpu")
+    session, cpu = plait.Session(ir, gpu_device), plait.Session(ir, "cpu")
     for seeds in (SEEDS, [DEGREES.argmin()], []):
         assert_close(session.run(batch(seeds, 4))["scores"], cpu.run(batch(seeds, 4))["scores"])
-    assert devices_of(session) == {vulkan_device}
+    assert devices_of(session) == {gpu_device}
 
 
 def test_every_neighbour_from_the_tool(saved, expected, plait_tool, tmp_path):

@@ -64,8 +64,8 @@ def test_from_python_compiled_once(model, form):
     assert session.report()["compilations"] == 1
 
 
-@pytest.mark.parametrize("device", ["vulkan", "vulkan:gpu"])
-def test_on_vulkan_alone(model, device):
+@pytest.mark.parametrize("device", ["vulkan", "vulkan:gpu", "cuda"])
+def test_on_a_gpu_alone(model, device):
     ir = plait.load(model.files["onnx"])
     session, inputs = plait.Session(ir, device), model.inputs[0]
     outputs = session.run(inputs)

@@ -110,7 +110,7 @@ class KnownKernels : public testing::TestWithParam<std::string> {
 };
 
 INSTANTIATE_TEST_SUITE_P(On, KnownKernels,
-                         testing::Values("reference", "reference:loops", "cpu", "vulkan"));
+                         testing::Values("reference", "reference:loops", "cpu", "vulkan", "cuda"));
 
 TEST_P(KnownKernels, LoopAndJump) {
   const Grid steps = b.result("steps", kInt32, {8});

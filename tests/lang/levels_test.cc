@@ -35,7 +35,7 @@ struct Line {
 };
 
 class LevelsOn : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Each, LevelsOn, testing::Values("cpu", "vulkan"));
+INSTANTIATE_TEST_SUITE_P(Each, LevelsOn, testing::Values("cpu", "vulkan", "cuda"));
 
 TEST_P(LevelsOn, RunAtOnce) {
   const Line line{GetParam()};

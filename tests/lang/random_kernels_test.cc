@@ -60,6 +60,8 @@ TEST(RandomKernels, Vulkan) { agrees("vulkan", 6000, 20); }
 TEST(RandomKernels, MinimalVulkan) { agrees("vulkan:minimal", 7000, 20); }
 TEST(RandomKernels, PackedVulkan) { agrees("vulkan", kFirstPackedSeed + 2000, 10); }
 TEST(RandomKernels, PackedMinimalVulkan) { agrees("vulkan:minimal", kFirstPackedSeed + 3000, 10); }
+TEST(RandomKernels, Cuda) { agrees("cuda", 8000, 20); }
+TEST(RandomKernels, PackedCuda) { agrees("cuda", kFirstPackedSeed + 4000, 10); }
 
 TEST(GeneratedKernels, HaveEveryOpcodeAndDType) {
   std::set<Opcode> opcodes;

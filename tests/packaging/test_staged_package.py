@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 PREFIX = Path(sys.base_prefix).resolve()
-PLUGINS = [f"lib/libplait_device_{name}.so" for name in ("cpu", "reference", "vulkan")]
+PLUGINS = [f"lib/libplait_device_{name}.so" for name in ("cpu", "cuda", "reference", "vulkan")]
 DRIVER_VARIABLES = ("PLAIT_VULKAN_LOADER", "VK_DRIVER_FILES")
 SYSTEM_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|dl|gcc_s|m|pthread|rt))\.so\.\d")
 

@@ -1,11 +1,11 @@
-"""Most tests of kernels and packed data run on Vulkan too, by default only as a sample."""
+"""Most tests of kernels and packed data run on each GPU too, by default only as a sample."""
 
 import collections
 import math
 import os
 import zlib
 
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 SAMPLED = ("bits", "fuzz", "lang", "packed", "quantized")
 # Of each file's tests on each device. One that is marked `unsampled` always runs.
@@ -13,13 +13,13 @@ SHARE = 1 / 6
 
 
 def pytest_collection_modifyitems(config, items):
-    """PLAIT_TEST_VULKAN=1 runs them all, as a full run does."""
-    if "1" in (os.environ.get("PLAIT_TEST_FULL"), os.environ.get("PLAIT_TEST_VULKAN")):
+    """PLAIT_TEST_ALL_GPUS=1 runs them all, as a full run does."""
+    if "1" in (os.environ.get("PLAIT_TEST_FULL"), os.environ.get("PLAIT_TEST_ALL_GPUS")):
         return
     groups = collections.defaultdict(list)
     for item in items:
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        devices = [value for value in values if isinstance(value, str) and value in VULKAN]
+        devices = [value for value in values if isinstance(value, str) and value in GPUS]
         if (
             devices
             and item.path.parent.name in SAMPLED

@@ -16,7 +16,7 @@ FLOATS = [np.dtype("float16"), bfloat16, np.dtype("float32"), np.dtype("float64"
 BOOL = np.dtype("bool")
 DTYPES = [BOOL, *INTEGERS, *FLOATS]
 DEVICES = ["reference", "cpu"]
-VULKAN = ["vulkan", "vulkan:minimal"]
+GPUS = ["vulkan", "vulkan:minimal", "cuda"]
 
 
 @contextlib.contextmanager

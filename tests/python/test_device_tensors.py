@@ -28,10 +28,10 @@ def numbers(*shape):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_every_dtype_goes_there_and_back(vulkan_device, dtype):
+def test_every_dtype_goes_there_and_back(gpu_device, dtype):
     data = abs(numbers(3, 5)).astype(dtype)
-    x = plait.tensor(data, device=vulkan_device)
-    assert (x.device, x.to(vulkan_device)._identity()) == (vulkan_device, x._identity())
+    x = plait.tensor(data, device=gpu_device)
+    assert (x.device, x.to(gpu_device)._identity()) == (gpu_device, x._identity())
     assert_same(x, data)
     assert_same(x.T.to("cpu"), data.T)
     assert x[1, 2].item() == data[1, 2]
@@ -39,9 +39,9 @@ def test_every_dtype_goes_there_and_back(vulkan_device, dtype):
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("dtype", [plait.int8, plait.qint(3)], ids=str)
-def test_a_view_is_read_and_written_without_its_gaps(vulkan_device, view, dtype):
+def test_a_view_is_read_and_written_without_its_gaps(gpu_device, view, dtype):
     expected = numbers(400, 151)
-    x = plait.tensor(expected, dtype, vulkan_device)
+    x = plait.tensor(expected, dtype, gpu_device)
     assert_same(VIEWS[view](x), VIEWS[view](expected))
     other = numbers(*VIEWS[view](expected).shape)
     VIEWS[view](x)[...] = plait.tensor(other, dtype)
@@ -93,9 +93,9 @@ def test_a_copy_lies_beside_its_source(copier, dtype):
     assert_same(made, numbers(9))
 
 
-def test_ops_run_where_their_operands_lie(vulkan_device):
+def test_ops_run_where_their_operands_lie(gpu_device):
     data = floats(80, 90)
-    x = plait.tensor(data, device=vulkan_device)
+    x = plait.tensor(data, device=gpu_device)
     for ours, theirs in [
         (2 * x.T + data.T, 3 * data.T),
         (ops.max(x[::2], 1), data[::2].max(1)),
@@ -104,7 +104,7 @@ def test_ops_run_where_their_operands_lie(vulkan_device):
         (ops.zeros_like(x), 0 * data),
         (ops.stack([x[0], data[1]]), data[:2]),
     ]:
-        assert ours.device == vulkan_device
+        assert ours.device == gpu_device
         assert_same(ours, theirs)
     x[1:] += x[:-1]
     data[1:] += data[:-1].copy()
@@ -175,13 +175,13 @@ def test_inputs_that_overlap(home):
     assert session.report()["op_by_op"]
 
 
-def test_variables(vulkan_device, tmp_path):
+def test_variables(gpu_device, tmp_path):
     def step():
-        first = plait.tensor(floats(3), device=vulkan_device)
+        first = plait.tensor(floats(3), device=gpu_device)
         rate, total = plait.variable(first, name="rate"), plait.variable(first, name="total")
         return ops.add_(total, rate) + plait.constant(first)
 
-    session = plait.Session(build(step), vulkan_device)
+    session = plait.Session(build(step), gpu_device)
     assert_same(session.run()["y"], 3 * floats(3))
     fork = session.fork()
     session.write("rate", plait.tensor(np.ones(3, np.float32), device="vulkan"))
@@ -195,9 +195,9 @@ def test_variables(vulkan_device, tmp_path):
     assert_same(session.run()["y"], 3 * floats(3))
 
 
-def test_a_tensor_is_whole_for_any_thread(vulkan_device):
+def test_a_tensor_is_whole_for_any_thread(gpu_device):
     with ThreadPoolExecutor(3) as pool:
-        made = list(pool.map(lambda n: plait.tensor(floats(n), device=vulkan_device), range(2, 30)))
+        made = list(pool.map(lambda n: plait.tensor(floats(n), device=gpu_device), range(2, 30)))
         sums = list(pool.map(lambda x: (x + 1).numpy().sum(), reversed(made)))
     assert sums == [n * (n + 1) / 2 for n in reversed(range(2, 30))]
 

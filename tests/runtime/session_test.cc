@@ -17,7 +17,8 @@ class OnEachDevice : public testing::TestWithParam<std::string> {
   static Session session_of(std::string_view text) { return Session(parse(text), GetParam()); }
 };
 
-INSTANTIATE_TEST_SUITE_P(Session, OnEachDevice, testing::Values("cpu", "reference", "vulkan"));
+INSTANTIATE_TEST_SUITE_P(Session, OnEachDevice,
+                         testing::Values("cpu", "reference", "vulkan", "cuda"));
 
 constexpr std::string_view kSum = R"(
     graph main(%x: f32[n], %y: f32[m]) {

@@ -1,8 +1,8 @@
 // A workgroup for each row, which its threads hold in registers, as for a softmax or a norm.
 //
-// Each thread takes a few *runs* of neighbouring elements, the same ones in every loop of the row, and
-// its code for them is written out. So it moves whole vectors, has all its loads in flight at once,
-// and needs no memory for what one loop leaves for the next.
+// Each thread takes a few *runs* of neighbouring elements, the same ones in every loop of the row,
+// and its code for them is written out. So it moves whole vectors, has all its loads in flight at
+// once, and needs no memory for what one loop leaves for the next.
 #include <algorithm>
 
 #include "plait/codegen/gpu/jam.h"
@@ -15,7 +15,6 @@ namespace {
 
 using loops::Block;
 using loops::Instruction;
-using loops::Opcode;
 using loops::Register;
 
 constexpr int kMostRuns = 4, kMostThreads = 512;
@@ -28,7 +27,9 @@ struct Passes {
       const std::optional<SharedLoop>& loop = loops.emplace_back(as_shared(kernel, statement));
       if (loop && length == 0) length = statement.end;
       suits = suits && (loop ? is_pass(statement) : !has_loop(statement));
-      any_of(statement, [&](const Instruction& access) { return note(access, statement, loop.has_value()), false; });
+      any_of(statement, [&](const Instruction& access) {
+        return note(access, statement, loop.has_value()), false;
+      });
     }
     suits = suits && run > 1 && !has_variable(length);
   }
@@ -37,7 +38,8 @@ struct Passes {
     constexpr int kMostInstructions = 128;
     int count = 0;
     loops::walk(loop.body, [&](const Instruction&) { ++count; });
-    return loop.begin == 0 && loop.end == length && !any_within(loop.body, has_loop) && count <= kMostInstructions;
+    return loop.begin == 0 && loop.end == length && !any_within(loop.body, has_loop) &&
+           count <= kMostInstructions;
   }
 
   void note(const Instruction& access, const Instruction& statement, bool in_pass) {
@@ -114,7 +116,8 @@ class Holder {
     Copy copy(out_);
     for (Instruction& instruction : block) instruction = copy.of(instruction);
     loops::walk(block, [&](Instruction& access) {
-      if (access.buffer >= operand_count(passes_.kernel)) access.index += number * passes_.run - first;
+      if (access.buffer >= operand_count(passes_.kernel))
+        access.index += number * passes_.run - first;
     });
     return block;
   }
@@ -125,8 +128,8 @@ class Holder {
       before.push_back(out_.read(total));
       out_.assign(total, identity(total, op));
     }
-    // The first loop has no branches, which would make each load wait for the one before. A run that is
-    // not there takes the row's last again, and then forgets what that has added.
+    // The first loop has no branches, which would make each load wait for the one before. A run
+    // that is not there takes the row's last again, and then forgets what that has added.
     const bool forgets = !std::exchange(has_loaded_, true) && &statement != &passes_.body.back();
     for (int i = 0; i < runs_; ++i) {
       if (!present_[i].defined()) {
@@ -137,7 +140,8 @@ class Holder {
         std::vector<std::pair<Register, Register>> earlier;
         for (const auto& [total, op] : loop.totals) earlier.emplace_back(total, out_.read(total));
         out_.append(code_for(statement, i));
-        for (const auto& [total, old] : earlier) out_.assign(total, out_.select(present_[i], out_.read(total), old));
+        for (const auto& [total, old] : earlier)
+          out_.assign(total, out_.select(present_[i], out_.read(total), old));
       }
     }
     for (size_t i = 0; i < before.size(); ++i) {
@@ -150,7 +154,8 @@ class Holder {
   const Passes& passes_;
   int runs_;
   GroupEmitter out_;
-  // For each of the thread's runs: its place in the row, and whether it is there, unless it must be.
+  // For each of the thread's runs: its place in the row, and whether it is there, unless it must
+  // be.
   std::vector<Dim> places_;
   std::vector<Register> present_;
   bool has_loaded_ = false;
@@ -160,16 +165,23 @@ class Holder {
 
 void offer_held_rows(Methods& methods, const Rows& rows, const Gpu& gpu) {
   const Passes passes(rows);
-  const Coarsening coarsening = passes.suits ? Coarsening::of(passes.length, passes.run) : Coarsening();
+  const Coarsening coarsening =
+      passes.suits ? Coarsening::of(passes.length, passes.run) : Coarsening();
   if (coarsening.factor == 1) return;
   const Dim count = passes.length / passes.run;
-  const int most = std::min(kMostThreads, gpu.most_threads), fewest = std::min(gpu.subgroup_threads, most);
+  const int most = std::min(kMostThreads, gpu.most_threads),
+            fewest = std::min(gpu.subgroup_threads, most);
   // Where the length is not known, a few sizes must do for all.
   const int growth = count.is_static() ? 2 : 4;
   for (int threads = fewest; threads <= most; threads *= growth) {
-    const int runs = count.is_static() ? static_cast<int>(std::min<int64_t>(ceil_div(count, threads).value(), kMostRuns)) : kMostRuns;
+    const int runs =
+        count.is_static()
+            ? static_cast<int>(std::min<int64_t>(ceil_div(count, threads).value(), kMostRuns))
+            : kMostRuns;
     offer(methods, "a workgroup for each row, which it holds in registers",
-          {coarsening.condition(), count + 1 - fewest / 2, threads * runs + 1 - count}, [&](loops::Method& method) {
+          {coarsening.condition(), count + 1 - std::max<int64_t>(fewest / 2, 1),
+           threads * runs + 1 - count},
+          [&](loops::Method& method) {
             method.dispatches.push_back(Holder(rows, passes, threads, runs).emit(coarsening));
           });
   }

@@ -66,8 +66,8 @@ void emit_jammed(loops::BlockEmitter& out, const Block& block, std::vector<Copy>
   for (const Instruction& instruction : block) {
     const Opcode opcode = instruction.opcode;
     // A local may come to differ, and each turn has its own effects.
-    if (opcode == Opcode::kLocal || opcode == Opcode::kAccumulate || opcode == Opcode::kReport || is_write(instruction) ||
-        copies.front().changes(instruction)) {
+    if (opcode == Opcode::kLocal || opcode == Opcode::kAccumulate || opcode == Opcode::kReport ||
+        is_write(instruction) || copies.front().changes(instruction)) {
       for (Copy& copy : copies) out.emit(copy.of(instruction));
       continue;
     }

@@ -63,7 +63,9 @@ int useful_factor(const Rows& rows, const Gpu& gpu) {
     const int wanted = std::min(vector_elements(dtype), gpu.emulated ? kUsualFactor : INT_MAX);
     factor = std::max(factor, is_write(access) && dtype.shares_words() ? dtype.per_word() : wanted);
   });
-  const auto fits = [&](int copies) { return copies * count_instructions(body) <= kMostInstructions; };
+  const auto fits = [&](int copies) {
+    return copies * count_instructions(body) <= kMostInstructions;
+  };
   return fits(factor) ? factor : !gpu.emulated && fits(kUsualFactor) ? kUsualFactor : 1;
 }
 
@@ -237,10 +239,12 @@ Methods thread_methods(const Rows& rows, const Gpu& gpu) {
   Methods methods;
   const auto add = [&](int factor) {
     const Coarsening coarsening = Coarsening::of(rows.nest.innermost()->end, factor);
-    if (coarsening.factor > 1 && !is_complete(methods)) methods.push_back(Threader(rows, gpu, coarsening).run());
+    if (coarsening.factor > 1 && !is_complete(methods))
+      methods.push_back(Threader(rows, gpu, coarsening).run());
     return coarsening.factor > 1 && !coarsening.multiple;
   };
-  if (const int factor = useful_factor(rows, gpu); factor > 1 && !add(factor) && factor > kUsualFactor && !gpu.emulated)
+  if (const int factor = useful_factor(rows, gpu);
+      factor > 1 && !add(factor) && factor > kUsualFactor && !gpu.emulated)
     add(kUsualFactor);
   if (!is_complete(methods)) methods.push_back(Threader(rows, gpu, {}).run());
   return methods;

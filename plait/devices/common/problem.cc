@@ -162,6 +162,7 @@ class Reader {
     require(activation.has_value(), "a generated kernel does it better than an epilogue");
     problem_.activation = activation.value_or(Activation::kNone);
     result_ = rest.back()->output();
+    require(result_->dtype() == problem_.dtype, "an epilogue does not change the dtype");
   }
 
   void advance_to(Step step) {

@@ -22,12 +22,13 @@ constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
 #define PLAIT_CUBLASLT_FUNCTIONS(X)                                                              \
   X(cublasLtCreate)                                                                              \
   X(cublasLtGetStatusName)                                                                       \
-  X(cublasLtGetVersion) X(cublasLtMatmul) X(cublasLtMatmulAlgoConfigGetAttribute)                \
-      X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) \
-          X(cublasLtMatmulDescSetAttribute) X(cublasLtMatmulPreferenceCreate)                    \
-              X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)         \
-                  X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy)                   \
-                      X(cublasLtMatrixLayoutSetAttribute)
+  X(cublasLtGetVersion)                                                                          \
+  X(cublasLtMatmul)                                                                              \
+  X(cublasLtMatmulAlgoConfigGetAttribute) X(cublasLtMatmulAlgoGetHeuristic)                      \
+      X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) \
+          X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                   \
+              X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatrixLayoutCreate)              \
+                  X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute)
 
 struct Api {
   Api() {

@@ -13,12 +13,13 @@
 
 namespace plait::cuda::dnn {
 
-#define PLAIT_CUDNN_FUNCTIONS(X)                                                           \
-  X(cudnnBackendCreateDescriptor)                                                          \
-  X(cudnnBackendDestroyDescriptor)                                                         \
-  X(cudnnBackendExecute) X(cudnnBackendFinalize) X(cudnnBackendGetAttribute)               \
-      X(cudnnBackendSetAttribute) X(cudnnCreate) X(cudnnGetErrorString) X(cudnnGetVersion) \
-          X(cudnnSetStream)
+#define PLAIT_CUDNN_FUNCTIONS(X)                                                                \
+  X(cudnnBackendCreateDescriptor)                                                               \
+  X(cudnnBackendDestroyDescriptor)                                                              \
+  X(cudnnBackendExecute)                                                                        \
+  X(cudnnBackendFinalize)                                                                       \
+  X(cudnnBackendGetAttribute) X(cudnnBackendSetAttribute) X(cudnnCreate) X(cudnnGetErrorString) \
+      X(cudnnGetVersion) X(cudnnSetStream)
 
 struct Api {
   Api();

@@ -163,6 +163,7 @@ void check_attention(const Attention& form) {
   // Its kernels take 64 queries or more at a time, and move 16 bytes.
   constexpr int64_t kFewestQueries = 16, kMostFeatures = 256, kInVector = 8;
   require(form.query.shape[2] >= kFewestQueries, "it has too few queries to fill a tile");
+  require(form.key.shape[2] > 1, "it has only one key");
   for (const Strided* array : {&form.query, &form.key, &form.value, &form.y}) {
     require(array->shape[3] % kInVector == 0 && array->shape[3] <= kMostFeatures,
             "its features are not a multiple of 8 up to 256");

@@ -38,10 +38,10 @@ std::optional<uint64_t> Pool::take(size_t bytes) {
 
 std::optional<uint64_t> Pool::reuse(size_t bytes) {
   const std::lock_guard lock(mutex_);
-  auto found = spare_.upper_bound({bytes, UINT64_MAX});
-  if (found == spare_.begin() || (--found)->first.first != bytes) return std::nullopt;
+  const auto found = spare_.lower_bound({bytes, 0});
+  if (found == spare_.end() || found->first.first != bytes) return std::nullopt;
   spare_bytes_ -= bytes;
-  return spare_.extract(found).mapped();
+  return spare_.extract(found).key().second;
 }
 
 std::optional<uint64_t> Pool::allocate(size_t bytes) {
@@ -70,7 +70,7 @@ bool Pool::reclaim(size_t least_bytes) {
 void Pool::keep(uint64_t address) {
   Block& block = blocks_.at(address);
   block.lent = false;
-  spare_.emplace(std::pair(block.bytes, ++frees_), address);
+  spare_.emplace(std::pair(block.bytes, address), ++frees_);
   spare_bytes_ += block.bytes;
 }
 
@@ -93,8 +93,8 @@ void Pool::trim(size_t most_bytes, size_t least_blocks) {
   std::unique_lock lock(mutex_);
   while (spare_bytes_ > most_bytes && spare_.size() > least_blocks) {
     const auto oldest =
-        std::ranges::min_element(spare_, {}, [](const auto& one) { return one.first.second; });
-    const uint64_t address = oldest->second;
+        std::ranges::min_element(spare_, {}, [](const auto& one) { return one.second; });
+    const uint64_t address = oldest->first.second;
     spare_bytes_ -= oldest->first.first;
     spare_.erase(oldest);
     blocks_.erase(address);

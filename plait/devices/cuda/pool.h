@@ -1,8 +1,8 @@
 // Keeps freed blocks of the device's memory, since the driver takes long to give one and waits for
 // the device to take one back.
 //
-// The block that was freed last is the first to be used again, so a run that is repeated finds the
-// same addresses, as replaying needs.
+// The spare block with the lowest address is used first, in whatever order they were freed, so a
+// run that is repeated finds the same addresses, as replaying needs.
 #pragma once
 
 #include <cstddef>
@@ -45,7 +45,7 @@ class Pool {
   Context& context_;
   std::mutex mutex_;
   std::map<uint64_t, Block> blocks_;                       // All of them, by address.
-  std::map<std::pair<size_t, uint64_t>, uint64_t> spare_;  // By bytes, and then by when they came.
+  std::map<std::pair<size_t, uint64_t>, uint64_t> spare_;  // When each came, by bytes and address.
   std::vector<uint64_t> returned_;  // Those that were lent, and are now freed.
   size_t spare_bytes_ = 0, returned_bytes_ = 0;
   uint64_t frees_ = 0;

@@ -2,7 +2,7 @@ import pytest
 
 import plait.lang as ti
 from tests.python.bits.support import DEVICES
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,7 @@ def default_settings(monkeypatch):
     ti.reset()
 
 
-@pytest.fixture(params=[*DEVICES, *VULKAN])
+@pytest.fixture(params=[*DEVICES, *GPUS])
 def device(request, default_settings):
     """Calls `ti.init` for the device, and gives its name."""
     ti.init(arch=request.param, enable_fallback=False)

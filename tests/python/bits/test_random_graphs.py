@@ -8,7 +8,7 @@ import pytest
 import plait
 from plait import ops
 from tests.python.bits.support import DEVICES, FULL, noise
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 U1 = plait.qint(1, signed=False)
 
@@ -53,7 +53,7 @@ def program(xp, x, seed):
 
 
 @pytest.mark.parametrize("seed", range(300 if FULL else 30))
-@pytest.mark.parametrize("device", [*DEVICES, *VULKAN])
+@pytest.mark.parametrize("device", [*DEVICES, *GPUS])
 def test_a_random_graph(seed, device):
     shapes = [(5, [34, 64, 333, 1024][seed % 4]), (2, 97)]
     named = seed % 3 == 0

@@ -12,7 +12,7 @@ import pytest
 
 import plait.lang as ti
 from tests.python.bits.support import BIT, DEVICES, FULL, SIGNED_BIT, holding, kernel_of, noise
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 WIDTHS = [2, 5, 31, 32, 33, 64, 95, 129, 160, 257, 512, 700, 1111]
 
@@ -199,7 +199,7 @@ def test_a_random_loop(seed):
 
 
 @pytest.mark.parametrize("seed", range(200 if FULL else 40))
-@pytest.mark.parametrize("device", VULKAN)
+@pytest.mark.parametrize("device", GPUS)
 def test_a_random_loop_in_workgroups(seed, device):
     Program(seed).check([device])
 

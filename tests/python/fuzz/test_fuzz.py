@@ -13,7 +13,7 @@ from tests.python.fuzz.case import Case
 from tests.python.fuzz.check import Failure, check
 from tests.python.fuzz.generator import generate
 from tests.python.fuzz.shrink import shrink
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 SCALE = 10 if os.environ.get("PLAIT_TEST_FULL") == "1" else 1
 
@@ -30,7 +30,7 @@ def python(*arguments):
         ("reference:loops", "small", 400),
         ("cpu", "small", 20),
         ("cpu", "large", 30),
-        *((device, sizes, 10) for device in VULKAN for sizes in ("small", "large")),
+        *((device, sizes, 10) for device in GPUS for sizes in ("small", "large")),
     ],
 )
 @pytest.mark.unsampled

@@ -7,7 +7,7 @@ import pytest
 import plait
 from tests.python.fuzz.case import Case
 from tests.python.fuzz.check import THREADS, check
-from tests.python.support import VULKAN, assert_same
+from tests.python.support import GPUS, assert_same
 
 DEVICES = ["reference:loops", "cpu:generated", "cpu"]
 
@@ -34,7 +34,7 @@ TARGETS = {
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("write", WRITES)
-@pytest.mark.parametrize("kind", ["cpu", *VULKAN])
+@pytest.mark.parametrize("kind", ["cpu", *GPUS])
 def test_an_op_reads_all_its_operands_before_it_writes(write, target, kind):
     is_dynamic = "'n'" in TARGETS[target]
     for size in [141] if is_dynamic else [2, 141]:
@@ -48,7 +48,7 @@ def test_an_op_reads_all_its_operands_before_it_writes(write, target, kind):
             check(Case("\n".join(lines), runs), device)
 
 
-@pytest.fixture(params=["reference", *DEVICES, *VULKAN])
+@pytest.fixture(params=["reference", *DEVICES, *GPUS])
 def device(request):
     return request.param
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 # The second is scheduled as a real GPU, and the third also lacks every optional feature.
-DEVICES = ["vulkan", "vulkan:gpu", "vulkan:minimal"]
+DEVICES = ["vulkan", "vulkan:gpu", "vulkan:minimal", "cuda:generated"]
 
 
 def whole_numbers(shape, dtype=np.float32, seed=0):

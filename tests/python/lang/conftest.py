@@ -1,22 +1,22 @@
 """Each test starts with the default settings. One that takes `device` runs on each device, and any
-other on the CPU and on Vulkan, unless it is marked `host`."""
+other on the CPU and on each GPU, unless it is marked `host`."""
 
 import os
 
 import pytest
 
 import plait.lang as ti
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
-DEVICES = ["cpu", "reference", *VULKAN]
+DEVICES = ["cpu", "reference", *GPUS]
 if os.environ.get("PLAIT_TEST_FULL") == "1":
     DEVICES += ["cpu:sse2", "cpu:wide", "reference:loops"]
 
 
 def pytest_generate_tests(metafunc):
-    chooses = {"device", "arch", "vulkan_device"} & set(metafunc.fixturenames)
+    chooses = {"device", "arch", "gpu_device"} & set(metafunc.fixturenames)
     if not chooses and not metafunc.definition.get_closest_marker("host"):
-        metafunc.parametrize("default_settings", ["cpu", *VULKAN], indirect=True)
+        metafunc.parametrize("default_settings", ["cpu", *GPUS], indirect=True)
 
 
 @pytest.fixture(autouse=True)

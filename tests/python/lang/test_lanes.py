@@ -11,7 +11,7 @@ import pytest
 
 import plait
 import plait.lang as ti
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 Array = ti.types.ndarray()
 FULL = os.environ.get("PLAIT_TEST_FULL") == "1"
@@ -19,7 +19,7 @@ FULL = os.environ.get("PLAIT_TEST_FULL") == "1"
 COUNTS = (1, 5, 32, 77)
 
 
-@pytest.fixture(params=["cpu", "cpu:sse2", "cpu:wide", "reference:loops", *VULKAN])
+@pytest.fixture(params=["cpu", "cpu:sse2", "cpu:wide", "reference:loops", *GPUS])
 def arch(request):
     ti.init(arch=request.param, enable_fallback=False)
     return request.param

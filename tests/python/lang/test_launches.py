@@ -141,7 +141,7 @@ def spin(state: ti.types.ndarray(), turns: int, until: int):
 
 def announce(state):
     # A device writes its own copy.
-    deadline = time.monotonic() + (0.1 if ti.config().arch == ti.vulkan else 60)
+    deadline = time.monotonic() + (0.1 if ti.config().arch in ti.gpu else 60)
     while not state[0] and time.monotonic() < deadline:
         time.sleep(0.001)
     print("running", flush=True)

@@ -6,10 +6,10 @@ import pytest
 import plait
 import plait.lang as ti
 from tests.python.lang.sparse_support import LAYOUTS, Model, cells_visited, lay_out, layout_steps
-from tests.python.support import VULKAN, assert_same, raises
+from tests.python.support import GPUS, assert_same, raises
 
 
-@pytest.fixture(params=["cpu", "reference", "reference:loops", *VULKAN])
+@pytest.fixture(params=["cpu", "reference", "reference:loops", *GPUS])
 def device(request, default_settings):
     ti.init(arch=request.param, enable_fallback=False)
     return request.param

@@ -6,9 +6,9 @@ import pytest
 import plait
 import plait.lang as ti
 from plait import ops
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
-DEVICES = ["cpu", "reference", "reference:loops", *VULKAN]
+DEVICES = ["cpu", "reference", "reference:loops", *GPUS]
 Array = ti.types.ndarray()
 
 

@@ -45,7 +45,7 @@ def test_defaults_hold_in_annotations_until_the_next_init():
 
 
 @pytest.mark.parametrize(
-    "arch", [ti.cuda, ti.opencl, ti.metal, ti.opengl, ti.amdgpu, "nowhere", "vulkan:99"]
+    "arch", [ti.opencl, ti.metal, ti.opengl, ti.amdgpu, "nowhere", "vulkan:99", "cuda:99"]
 )
 def test_a_missing_arch_falls_back(arch):
     with pytest.warns(UserWarning, match="not supported, falling back to CPU") as caught:
@@ -55,15 +55,18 @@ def test_a_missing_arch_falls_back(arch):
         ti.init(arch=arch, enable_fallback=False)
 
 
-@pytest.mark.parametrize("arch", [ti.vulkan, ti.gpu, "vulkan:0"])
-def test_vulkan_is_an_arch(arch):
+@pytest.mark.parametrize(
+    ("arch", "found"),
+    [(ti.vulkan, ti.vulkan), ("vulkan:0", ti.vulkan), (ti.cuda, ti.cuda), (ti.gpu, ti.cuda)],
+)
+def test_a_gpu_is_an_arch(arch, found):
     ti.init(arch=arch, enable_fallback=False)
-    assert (ti.config().arch, ti.field(ti.f32, 3).tensor.device) == (ti.vulkan, "vulkan")
+    assert (ti.config().arch, ti.field(ti.f32, 3).tensor.device) == (found, found.name)
 
 
 def test_a_list_of_arches_takes_the_first_that_is_there():
     with warnings.catch_warnings(action="error"):
-        ti.init(arch=[ti.cuda, "reference", ti.cpu], enable_fallback=False)
+        ti.init(arch=[ti.metal, "reference", ti.cpu], enable_fallback=False)
     assert ti.config().device == "reference"
 
 

@@ -13,7 +13,7 @@ import plait
 import plait.lang as ti
 from plait import ops
 from tests.python.lang.sparse_support import cells_visited, lay_out
-from tests.python.support import VULKAN, assert_same, raises
+from tests.python.support import GPUS, assert_same, raises
 
 MIB = 1 << 20
 
@@ -356,7 +356,7 @@ def run(session, row):
     return session.run({"row": np.int32(row)})["total"]
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference", "reference:loops", *VULKAN])
+@pytest.mark.parametrize("device", ["cpu", "reference", "reference:loops", *GPUS])
 def test_a_session_has_its_own_blocks(device):
     x = ti.field(ti.f32, name="x")
     block, _ = lay_out("pointer 32 32, bitmasked 8 8", x)

@@ -5,10 +5,10 @@ import pytest
 
 import plait.lang as ti
 from tests.python.lang.sparse_support import Model, cells_visited, lay_out
-from tests.python.support import VULKAN, assert_same
+from tests.python.support import GPUS, assert_same
 
 
-@pytest.fixture(params=["cpu", "reference", "reference:loops", *VULKAN])
+@pytest.fixture(params=["cpu", "reference", "reference:loops", *GPUS])
 def device(request, default_settings):
     ti.init(arch=request.param, enable_fallback=False)
     return request.param

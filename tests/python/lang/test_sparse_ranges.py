@@ -8,7 +8,7 @@ import pytest
 import plait
 import plait.lang as ti
 from tests.python.lang.sparse_support import Model, cells_visited, lay_out
-from tests.python.support import VULKAN, assert_same, raises
+from tests.python.support import GPUS, assert_same, raises
 
 BIT = ti.types.quant.int(1, False)
 
@@ -29,8 +29,8 @@ def read(values, i, j):
         ("pointer 2 2, pointer 1 2, bitmasked 3 4, dense 2 10", "cpu"),
         ("bitmasked 4 16, dense 3 10", "cpu"),
         ("pointer 3, dense 4 160", "reference"),
-        *(("pointer 3 4, dense 4 40", device) for device in VULKAN),
-        *(("pointer 2 2, pointer 1 2, bitmasked 3 4, dense 2 10", device) for device in VULKAN),
+        *(("pointer 3 4, dense 4 40", device) for device in GPUS),
+        *(("pointer 2 2, pointer 1 2, bitmasked 3 4, dense 2 10", device) for device in GPUS),
     ],
 )
 def test_any_range_writes_activates_and_warns_cell_by_cell(

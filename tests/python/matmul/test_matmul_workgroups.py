@@ -1,4 +1,4 @@
-"""Products and convolutions on Vulkan, by each form and size of tile, against NumPy."""
+"""Products and convolutions on GPUs, by each form and size of tile, against NumPy."""
 
 import itertools
 import zlib
@@ -15,7 +15,7 @@ from tests.python.quantized import test_quantized_products as quantized
 from tests.python.support import FLOATS, assert_same, build, raises
 
 # The first is scheduled as the CPU that it is, and the others as real GPUs.
-DEVICES = ["vulkan", "vulkan:gpu", "vulkan:minimal"]
+DEVICES = ["vulkan", "vulkan:gpu", "vulkan:minimal", "cuda:generated"]
 
 
 def sampled(cases, one_in=1):

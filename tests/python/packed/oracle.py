@@ -8,7 +8,7 @@ import numpy as np
 
 import plait
 from plait import qfixed, qfloat, qint
-from tests.python.support import VULKAN
+from tests.python.support import GPUS
 
 QINTS = [qint(bits, signed) for bits in range(1, 33) for signed in (True, False)]
 FIXED = [
@@ -41,7 +41,7 @@ def dtypes_for(device, on_cpu=TYPICAL):
     """The devices that compile take fewer, except in a full run."""
     if FULL or device == "reference":
         return PACKED
-    return FEW if device in ("cpu:sse2", *VULKAN) else on_cpu
+    return FEW if device in ("cpu:sse2", *GPUS) else on_cpu
 
 
 def wrap(whole, dtype):

@@ -10,7 +10,7 @@ import plait
 from plait import ops, qfixed, qfloat, qint
 from tests.python.oracle.test_against_numpy import CASES, TWINS, VIEWS
 from tests.python.packed.oracle import FULL, stored, unpacked
-from tests.python.support import VULKAN, bfloat16, raises
+from tests.python.support import GPUS, bfloat16, raises
 
 # The floats are wide enough for the calls' scatters, which round after each update, to be exact.
 STAND_INS = [qint(6), qfloat(6, 14), qfixed(20, 64)]
@@ -90,7 +90,7 @@ def assert_alike(actual, plain, label):
 
 
 @pytest.mark.parametrize("name", [*CASES, *TWINS])
-@pytest.mark.parametrize("device", ["reference", *VULKAN] + ["reference:loops", "cpu"] * FULL)
+@pytest.mark.parametrize("device", ["reference", *GPUS] + ["reference:loops", "cpu"] * FULL)
 def test_packed_operands(name, device):
     packed, plain = Calls(name, packed=True), Calls(name, packed=False)
     for dtype in stand_ins_for(name):

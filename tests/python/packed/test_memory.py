@@ -20,9 +20,9 @@ from tests.python.packed.oracle import (
     sample,
     stored,
 )
-from tests.python.support import VULKAN, raises
+from tests.python.support import GPUS, raises
 
-on_each_device = pytest.mark.parametrize("device", [*DEVICES, *VULKAN])
+on_each_device = pytest.mark.parametrize("device", [*DEVICES, *GPUS])
 
 
 def random_slice(random, extent):
@@ -135,7 +135,7 @@ def test_a_write_reads_its_own_words_first(device):
 
 
 @pytest.mark.parametrize("dtype", FEW, ids=str)
-@pytest.mark.parametrize("device", ["cpu", "reference", *VULKAN])
+@pytest.mark.parametrize("device", ["cpu", "reference", *GPUS])
 def test_a_session_writes_a_view_and_leaves_its_neighbours(dtype, device):
     ir = plait.Ir()
     with ir.main_graph:

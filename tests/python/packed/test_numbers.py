@@ -20,9 +20,9 @@ from tests.python.packed.oracle import (
     stored,
     unpacked,
 )
-from tests.python.support import DTYPES, VULKAN, raises
+from tests.python.support import DTYPES, GPUS, raises
 
-on_each_device = pytest.mark.parametrize("device", [*DEVICES, *VULKAN])
+on_each_device = pytest.mark.parametrize("device", [*DEVICES, *GPUS])
 
 
 def hard_floats(dtype):
@@ -55,7 +55,7 @@ def hard_floats(dtype):
 @on_each_device
 def test_floats_are_packed_and_unpacked(device):
     with Batch(device) as batch:
-        for dtype in PACKED if device not in ("cpu:sse2", *VULKAN) else TYPICAL + NARROW:
+        for dtype in PACKED if device not in ("cpu:sse2", *GPUS) else TYPICAL + NARROW:
             values = hard_floats(dtype)
             batch.expect(ops.cast(batch.input(values), dtype), values, dtype)
             held = stored(values, dtype)

@@ -18,7 +18,7 @@ from tests.python.packed.oracle import (
     sample,
     stored,
 )
-from tests.python.support import VULKAN, build, raises
+from tests.python.support import GPUS, build, raises
 
 SMALL = {
     ml_dtypes.int4: qint(4),
@@ -277,7 +277,7 @@ def test_compile_takes_the_arrays_of_ml_dtypes():
     assert array.tolist() == [4, -8]
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference", "reference:loops", *VULKAN])
+@pytest.mark.parametrize("device", ["cpu", "reference", "reference:loops", *GPUS])
 @pytest.mark.parametrize("dtype", [qint(3), qint(7), qfixed(5, 4)], ids=str)
 def test_control_flow(dtype, device):
     def turn(state):

@@ -9,9 +9,9 @@ import plait
 from plait import ops
 from tests.python.matmul.oracle import WIDTHS, normal
 from tests.python.oracle import quantization as oracle
-from tests.python.support import FLOATS, VULKAN, assert_same, raises
+from tests.python.support import FLOATS, GPUS, assert_same, raises
 
-DEVICES = ["cpu", *WIDTHS, "reference", "reference:loops", *VULKAN]
+DEVICES = ["cpu", *WIDTHS, "reference", "reference:loops", *GPUS]
 
 
 def assert_near(weights, w):

@@ -8,7 +8,7 @@ import plait
 from plait import ops
 from tests.python.matmul.oracle import DEVICES, FULL, WIDTHS, methods_of, normal, whole
 from tests.python.oracle.quantization import values
-from tests.python.support import FLOATS, VULKAN, assert_same, bfloat16
+from tests.python.support import FLOATS, GPUS, assert_same, bfloat16
 
 REFERENCES = ["reference", "reference:loops"]
 
@@ -102,18 +102,18 @@ def test_codes_that_are_inputs(bits, device, transposed):
 
 
 @pytest.mark.parametrize("kind", ["constant", "variable", "input"])
-@pytest.mark.parametrize("device", [*DEVICES, "cpu:onednn", *REFERENCES, *VULKAN])
+@pytest.mark.parametrize("device", [*DEVICES, "cpu:onednn", *REFERENCES, *GPUS])
 def test_every_device(device, kind):
     weights = draw(np.random.default_rng(0), (70, 37), 4, 32, zeros=True)
     product = Product(weights, device, ("n", 70), kind)
     for rows in (1, 26):
         product.check(rows, 70)
-    if device not in REFERENCES + VULKAN:
+    if device not in REFERENCES + GPUS:
         product.check_stores_no_floats()
 
 
 @pytest.mark.parametrize("seed", range(200 if FULL else 32))
-@pytest.mark.parametrize("device", ["cpu", *VULKAN])
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
 def test_random_shapes(seed, device):
     random = np.random.default_rng(seed)
     depth = random.choice([2, 5, 31, 64, 257, 520, 1100])

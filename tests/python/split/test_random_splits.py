@@ -10,7 +10,7 @@ from tests.python.fuzz.check import find_failure
 from tests.python.fuzz.generator import generate
 
 SEEDS = 400 if os.environ.get("PLAIT_TEST_FULL") == "1" else 24
-DEVICES = ["cpu", "vulkan", "vulkan:minimal"]
+DEVICES = ["cpu", "vulkan", "vulkan:minimal", "cuda", "cuda:1"]
 
 
 class Pinner(ast.NodeTransformer):

@@ -1,0 +1,217 @@
+"""Checks and times Plait on this machine's GPU, and writes one report."""
+
+import argparse
+import importlib.util
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TextIO
+
+from jobs import Job, run_all, wait_until
+from worker import READY
+
+HOME = Path(__file__).resolve().parent.parent
+PARTS = ("conformance", "libraries", "benchmarks")
+DEVICES = ("cuda", "vulkan")
+GROUPS = ("kernels", "resnet50-1", "resnet50-64", "bert-1", "bert-64")
+# Of the time: when the checks must have ended, and when the models must have been compiled.
+CHECKS_END, COMPILING_END = 0.45, 0.55
+MOST_LINES = 60
+# Where some containers have NVIDIA's Vulkan driver, and the loader does not look.
+NVIDIA_MANIFEST = Path("/usr/local/nvidia/share/vulkan/icd.d/nvidia_icd.json")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+    parser.add_argument(
+        "--report", type=Path, default=Path("gpu-report.txt"), help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--seconds", type=float, default=440, help="to take at most (default: %(default)s)"
+    )
+    parser.add_argument("--device", action="append", help="default: cuda and vulkan")
+    parser.add_argument("--part", action="append", choices=PARTS, help="default: all")
+    parser.add_argument(
+        "--suite", default="", help="only the conformance tests with this in their names"
+    )
+    parser.add_argument(
+        "--group", action="append", choices=GROUPS, help="of benchmarks (default: all)"
+    )
+    parser.add_argument(
+        "--small", action="store_true", help="tiny benchmarks, for trying this without a GPU"
+    )
+    return parser.parse_args()
+
+
+def environment() -> dict[str, str]:
+    """The tool and the conformance suite find NVIDIA's wheels only through the loader's path."""
+    wheels = [
+        str(lib) for folder in sys.path if folder for lib in Path(folder).glob("nvidia/*/lib")
+    ]
+    env = {"PLAIT_VULKAN_LOADER": str(HOME / "plait/lib/libvulkan.so.1"), **os.environ}
+    if NVIDIA_MANIFEST.exists():
+        env.setdefault("VK_ADD_DRIVER_FILES", str(NVIDIA_MANIFEST))
+    # PyTorch may need the machine's own NumPy, so the bundle's is for a machine without.
+    packages = [
+        HOME,
+        *(HOME / "spare" / name for name in ("numpy", "ml_dtypes") if not is_installed(name)),
+    ]
+    return env | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [*map(str, packages), env.get("PYTHONPATH")])),
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [*wheels, env.get("LD_LIBRARY_PATH")])),
+        "PLAIT_CACHE_DIR": str(HOME / "cache"),
+        "PLAIT_TEST_WHOLE_SAMPLE": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+class Run:
+    def __init__(self, arguments: argparse.Namespace, report: TextIO) -> None:
+        self.arguments, self.report, self.env = arguments, report, environment()
+        self.start = time.monotonic()
+        self.jobs: list[Job] = []
+        self.problems: list[str] = []
+
+    def say(self, text: str) -> None:
+        for stream in (sys.stdout, self.report):
+            print(text, file=stream, flush=True)
+
+    def at(self, share: float) -> float:
+        return self.start + share * float(self.arguments.seconds)
+
+    def job(self, title: str, *command: str | Path) -> Job:
+        self.jobs.append(Job(title, command, self.env))
+        return self.jobs[-1]
+
+    def worker(self, title: str, *arguments: str) -> Job:
+        return self.job(title, sys.executable, HOME / "checks/worker.py", *arguments)
+
+    def note(self, job: Job, text: str) -> None:
+        if text.strip():
+            self.say(text.rstrip())
+        if problem := job.problem():
+            self.problems.append(f"{job.title} {problem}")
+            self.say(f"FAILED: {self.problems[-1]}")
+
+    def find_devices(self) -> list[str]:
+        """Says what the machine has, and gives the devices to use."""
+        self.say(
+            f"Plait {(HOME / 'version').read_text().strip()} on {platform.platform()}, {os.cpu_count()} CPUs\n"
+        )
+        listing = self.job("plait devices", HOME / "plait/bin/plait", "devices", "--json")
+        run_all([listing], 1, self.at(CHECKS_END))
+        found = (
+            [] if listing.problem() else json.loads(listing.output()[listing.output().index("[") :])
+        )
+        self.note(
+            listing,
+            "\n".join(f"{each['name']}: {each['detail']}" for each in found) or listing.output(),
+        )
+        available = {each["name"] for each in found if each["available"]}
+        wanted = self.arguments.device or DEVICES
+        self.problems += [
+            f"{device} is not available" for device in wanted if device not in available
+        ]
+        return [device for device in wanted if device in available]
+
+    def conformance(self, devices: list[str]) -> list[Job]:
+        program = HOME / "plait/bin/conformance"
+        names = subprocess.run(
+            [program, "--gtest_list_tests"], env=self.env, capture_output=True, text=True
+        ).stdout
+        jobs = []
+        for suite, tests in re.findall(r"^(On/\S+)\n((?:  .*\n)+)", names, re.MULTILINE):
+            for test, device in re.findall(r"^  (\w+)/(\w+)", tests, re.MULTILINE):
+                if device in devices and self.arguments.suite in suite + test:
+                    jobs.append(
+                        self.job(
+                            f"{suite[3:]}{test} on {device}",
+                            program,
+                            "--gtest_brief=1",
+                            f"--gtest_filter={suite}{test}/{device}",
+                        )
+                    )
+        if devices and not jobs:
+            self.problems.append("no conformance test was found")
+        return jobs
+
+    def time(self, benchmarks: dict[str, list[Job]]) -> None:
+        waiting = [job for jobs in benchmarks.values() for job in jobs]
+        wait_until(
+            lambda: all(READY in job.output() or not job.is_running() for job in waiting),
+            self.at(COMPILING_END),
+        )
+        # One that is still compiling would slow the others.
+        for job in waiting:
+            if READY not in job.output():
+                job.stop()
+        for device, jobs in benchmarks.items():
+            self.say(
+                f"\n== Benchmarks on {device}: Plait's time, the peer's, the peer's over Plait's, and the goal"
+            )
+            for job in jobs:
+                waiting.remove(job)
+                job.tell()
+                wait_until(lambda job=job: not job.is_running(), self.at(1 - 0.02 * len(waiting)))
+                job.stop()
+                self.note(job, job.output().replace(READY + "\n", ""))
+
+    def everything(self) -> None:
+        devices, parts = self.find_devices(), self.arguments.part or PARTS
+        size = ["--small"] if self.arguments.small else []
+        benchmarks = {
+            device: [
+                self.worker(f"{group} on {device}", "benchmarks", group, device, *size)
+                for group in self.arguments.group or GROUPS
+            ]
+            for device in (devices if "benchmarks" in parts else [])
+        }
+        for jobs in benchmarks.values():
+            for job in jobs:
+                job.start()
+        suite = self.conformance(devices) if "conformance" in parts else []
+        modules = ("library_paths", "sharing") if "libraries" in parts and "cuda" in devices else ()
+        libraries = [self.worker(module, "checks", module) for module in modules]
+        run_all(
+            libraries + suite, max(len(os.sched_getaffinity(0)) * 3 // 4, 2), self.at(CHECKS_END)
+        )
+        if suite:
+            self.say("\n== Conformance")
+        for job in suite:
+            lines = (
+                job.output().splitlines()[:MOST_LINES]
+                if job.problem()
+                else [f"ok       {job.title}"]
+            )
+            self.note(job, "\n".join(line[:300] for line in lines))
+        for job in libraries:
+            self.say(f"\n== {job.title.replace('_', ' ').capitalize()} on cuda")
+            self.note(job, job.output())
+        self.time(benchmarks)
+        self.say(f"\n== {len(self.problems)} problems, in {time.monotonic() - self.start:.0f} s")
+        self.say("\n".join(self.problems))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    with arguments.report.open("w") as report:
+        run = Run(arguments, report)
+        try:
+            run.everything()
+        finally:
+            for job in run.jobs:
+                job.stop()
+    return 1 if run.problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
