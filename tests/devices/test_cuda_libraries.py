@@ -190,3 +190,9 @@ def test_the_real_cudnn_has_an_engine_for_each_graph():
                     way,
                 )
     test_one_session_goes_between_the_library_and_generated_code()
+
+
+def test_an_activation_in_a_wider_dtype_is_no_epilogue():
+    x = (np.arange(64 * 64).reshape(64, 64) % 7 - 3).astype(np.float16)
+    widened = plait.compile(lambda x: ops.relu((x @ x).astype(np.float32)), "cuda")
+    assert_same(widened(x), np.maximum(x.astype(np.float32) @ x.astype(np.float32), 0))

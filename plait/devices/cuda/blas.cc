@@ -19,16 +19,15 @@ using common::Activation;
 // What NVIDIA advises for Hopper and later, and so enough for any.
 constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
 
-#define PLAIT_CUBLASLT_FUNCTIONS(X)                                                              \
-  X(cublasLtCreate)                                                                              \
-  X(cublasLtGetStatusName)                                                                       \
-  X(cublasLtGetVersion)                                                                          \
-  X(cublasLtMatmul)                                                                              \
-  X(cublasLtMatmulAlgoConfigGetAttribute) X(cublasLtMatmulAlgoGetHeuristic)                      \
-      X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) \
-          X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                   \
-              X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatrixLayoutCreate)              \
-                  X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute)
+// clang-format off
+#define PLAIT_CUBLASLT_FUNCTIONS(X) \
+  X(cublasLtCreate) X(cublasLtGetStatusName) X(cublasLtGetVersion) X(cublasLtMatmul) \
+  X(cublasLtMatmulAlgoConfigGetAttribute) X(cublasLtMatmulAlgoGetHeuristic) \
+  X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) \
+  X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy) \
+  X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatrixLayoutCreate) \
+  X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute)
+// clang-format on
 
 struct Api {
   Api() {

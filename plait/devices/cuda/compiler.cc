@@ -14,14 +14,13 @@
 namespace plait::cuda {
 namespace {
 
-#define PLAIT_NVRTC_FUNCTIONS(X)                                                                   \
-  X(nvrtcCompileProgram)                                                                           \
-  X(nvrtcCreateProgram)                                                                            \
-  X(nvrtcDestroyProgram)                                                                           \
-  X(nvrtcGetCUBIN)                                                                                 \
-  X(nvrtcGetCUBINSize) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetPTX)          \
-      X(nvrtcGetPTXSize) X(nvrtcGetProgramLog) X(nvrtcGetProgramLogSize) X(nvrtcGetSupportedArchs) \
-          X(nvrtcVersion)
+// clang-format off
+#define PLAIT_NVRTC_FUNCTIONS(X) \
+  X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) \
+  X(nvrtcGetCUBINSize) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetPTX) \
+  X(nvrtcGetPTXSize) X(nvrtcGetProgramLog) X(nvrtcGetProgramLogSize) X(nvrtcGetSupportedArchs) \
+  X(nvrtcVersion)
+// clang-format on
 
 struct Nvrtc {
   Nvrtc() {

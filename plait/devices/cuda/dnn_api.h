@@ -13,13 +13,12 @@
 
 namespace plait::cuda::dnn {
 
-#define PLAIT_CUDNN_FUNCTIONS(X)                                                                \
-  X(cudnnBackendCreateDescriptor)                                                               \
-  X(cudnnBackendDestroyDescriptor)                                                              \
-  X(cudnnBackendExecute)                                                                        \
-  X(cudnnBackendFinalize)                                                                       \
-  X(cudnnBackendGetAttribute) X(cudnnBackendSetAttribute) X(cudnnCreate) X(cudnnGetErrorString) \
-      X(cudnnGetVersion) X(cudnnSetStream)
+// clang-format off
+#define PLAIT_CUDNN_FUNCTIONS(X) \
+  X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) X(cudnnBackendExecute) \
+  X(cudnnBackendFinalize) X(cudnnBackendGetAttribute) X(cudnnBackendSetAttribute) X(cudnnCreate) \
+  X(cudnnGetErrorString) X(cudnnGetVersion) X(cudnnSetStream)
+// clang-format on
 
 struct Api {
   Api();

@@ -14,22 +14,19 @@
 
 namespace plait::cuda {
 
-#define PLAIT_CUDA_DRIVER_FUNCTIONS(X)                                                         \
-  X(cuCtxGetCurrent)                                                                           \
-  X(cuCtxPopCurrent)                                                                           \
-  X(cuCtxPushCurrent)                                                                          \
-  X(cuCtxSynchronize)                                                                          \
-  X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName)                \
-      X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem) X(cuDriverGetVersion) X(cuEventCreate)   \
-          X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize) X(cuGetErrorName)             \
-              X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy)                      \
-                  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) X(cuLaunchKernel)  \
-                      X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemcpyDtoDAsync)        \
-                          X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD8Async)         \
-                              X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)     \
-                                  X(cuPointerGetAttribute) X(cuStreamBeginCapture)             \
-                                      X(cuStreamCreate) X(cuStreamEndCapture) X(cuStreamQuery) \
-                                          X(cuStreamSynchronize) X(cuStreamWaitEvent)
+// clang-format off
+#define PLAIT_CUDA_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent) X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceGet) \
+  X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) \
+  X(cuDeviceTotalMem) X(cuDriverGetVersion) X(cuEventCreate) X(cuEventQuery) X(cuEventRecord) \
+  X(cuEventSynchronize) X(cuGetErrorName) X(cuGetErrorString) X(cuGraphDestroy) \
+  X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) \
+  X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemcpyDtoDAsync) \
+  X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuPointerGetAttribute) X(cuStreamBeginCapture) \
+  X(cuStreamCreate) X(cuStreamEndCapture) X(cuStreamQuery) X(cuStreamSynchronize) \
+  X(cuStreamWaitEvent)
+// clang-format on
 
 struct Driver {
   Driver();
