@@ -1,4 +1,4 @@
-"""Those graphs beside PyTorch, with all data on the GPU. A time is that of one call and its wait."""
+"""Those graphs beside PyTorch, with all data on the GPU. A time is of one call and its wait."""
 
 import contextlib
 import math

@@ -104,9 +104,8 @@ class Run:
 
     def find_devices(self) -> list[str]:
         """Says what the machine has, and gives the devices to use."""
-        self.say(
-            f"Plait {(HOME / 'version').read_text().strip()} on {platform.platform()}, {os.cpu_count()} CPUs\n"
-        )
+        version = (HOME / "version").read_text().strip()
+        self.say(f"Plait {version} on {platform.platform()}, {os.cpu_count()} CPUs\n")
         listing = self.job("plait devices", HOME / "plait/bin/plait", "devices", "--json")
         run_all([listing], 1, self.at(CHECKS_END))
         found = (
@@ -156,7 +155,8 @@ class Run:
                 job.stop()
         for device, jobs in benchmarks.items():
             self.say(
-                f"\n== Benchmarks on {device}: Plait's time, the peer's, the peer's over Plait's, and the goal"
+                f"\n== Benchmarks on {device}: "
+                "Plait's time, the peer's, the peer's over Plait's, and the goal"
             )
             for job in jobs:
                 waiting.remove(job)

@@ -57,7 +57,8 @@ def with_torch(own_stream: bool) -> str:
 
 def with_cupy(own_stream: bool) -> str:
     cupy = importlib.import_module("cupy")
-    source = f'extern "C" __global__ void stall() {{ for (long long t = clock64(); clock64() - t < {BUSY_CYCLES};); }}'
+    loop = f"for (long long t = clock64(); clock64() - t < {BUSY_CYCLES};);"
+    source = f'extern "C" __global__ void stall() {{ {loop} }}'
     stall = cupy.RawKernel(source, "stall")
     with cupy.cuda.Stream(non_blocking=True) if own_stream else cupy.cuda.Stream.null:
         return exchange(

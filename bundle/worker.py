@@ -26,16 +26,15 @@ def attempt(name: str, action: Callable[[], str]) -> bool:
 
 def run_checks(module: str) -> bool:
     checks = importlib.import_module(module).checks()
-    return all(
-        [
-            attempt(name, lambda name=name, check=check: f"ok       {name}: {check()}")
-            for name, check in checks
-        ]
-    )
+    passed = [
+        attempt(name, lambda name=name, check=check: f"ok       {name}: {check()}")
+        for name, check in checks
+    ]
+    return all(passed)
 
 
 def run_benchmarks(group: str, device: str, small: bool) -> bool:
-    """A model is compiled while others are. Nothing is timed until a line comes on standard input."""
+    """A model is compiled while others are. Timing waits for a line on standard input."""
     import gpu_cases
     import table
     import timing
@@ -55,7 +54,8 @@ def run_benchmarks(group: str, device: str, small: bool) -> bool:
         makers = [lambda: case]
     print(READY, flush=True)
     sys.stdin.readline()
-    return all([attempt(group, lambda make=make: time(make())) for make in makers])
+    passed = [attempt(group, lambda make=make: time(make())) for make in makers]
+    return all(passed)
 
 
 if __name__ == "__main__":

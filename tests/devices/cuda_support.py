@@ -101,7 +101,7 @@ NAME, USED_NAME = b"dltensor", b"used_dltensor"
 
 
 class Foreign:
-    """A vector of `float32` that another library holds. Its work stays pending on a stream of its own."""
+    """A vector of `float32` that another library holds, with work pending on its own stream."""
 
     def __init__(self, count, gpu=0, address=None):
         self.count, self.gpu, self.bytes = count, gpu, c_size_t(4 * count)

@@ -66,7 +66,8 @@ def test_indices_are_checked_only_at_sizes_that_need_it(device, tmp_path, monkey
             y[i, j] += x[i, j]
 
     def count_checking():
-        return sum("volatile" in path.read_text() for path in tmp_path.glob("*.glsl"))
+        sources = [*tmp_path.glob("*.glsl"), *tmp_path.glob("*.cu")]
+        return sum("volatile" in path.read_text() for path in sources)
 
     monkeypatch.setenv("PLAIT_DUMP_KERNELS", str(tmp_path))
     session = plait.Session(build(add, x=(("a", "b"), np.float32), y=GRID), device)
