@@ -1,7 +1,8 @@
 """Those graphs beside PyTorch, with all data on the GPU. A time is of one call and its wait."""
 
-import contextlib
 import math
+import signal
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -19,13 +20,35 @@ GROUPS = ("kernels", *gpu_graphs.MODELS)
 class Torch:
     """On the GPU, or else on the CPU, which serves to try the benchmarks."""
 
-    def __init__(self) -> None:
+    def __init__(self, compile_until: float) -> None:
         import torch
 
+        self.compile_until = compile_until
         self.torch, self.device = torch, "cuda" if torch.cuda.is_available() else "cpu"
         torch.set_grad_enabled(False)
         # Plait takes the first engine that cuDNN's heuristics offer. This tries them all.
         torch.backends.cudnn.benchmark = True
+
+    def __str__(self) -> str:
+        where = self.torch.cuda.get_device_name() if self.device == "cuda" else "the CPU"
+        return f"PyTorch {self.torch.__version__} on {where}"
+
+    def compiled(self, function: Callable[..., Any], operands: list[Any]) -> Callable[[], Any]:
+        """Raises `TimeoutError` once `time.monotonic()` reaches `compile_until`."""
+
+        def give_up(*_: object) -> None:
+            raise TimeoutError("it takes too long")
+
+        signal.signal(signal.SIGALRM, give_up)
+        # It comes again, since the compiler swallows some exceptions.
+        signal.setitimer(signal.ITIMER_REAL, max(self.compile_until - time.monotonic(), 0.1), 1)
+        try:
+            compiled = self.torch.compile(lambda *given: function(*given), mode="reduce-overhead")
+            for _ in range(3):
+                compiled(*operands)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        return partial(compiled, *operands)
 
     def tensor(self, array: np.ndarray) -> Any:
         if array.dtype == BRAIN:
@@ -46,10 +69,13 @@ class Torch:
         return timer(lambda: (work(), wait()))
 
 
-def find_torch() -> Torch | None:
-    with contextlib.suppress(ImportError):
-        return Torch()
-    return None
+def find_torch(small: bool, compile_until: float) -> Torch | None:
+    """With a `compile_until` of 0, `torch.compile` is left out."""
+    try:
+        torch = Torch(compile_until)
+    except ImportError:
+        return None
+    return torch if small or torch.device == "cuda" else None
 
 
 def draw(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int) -> np.ndarray:
@@ -101,15 +127,11 @@ def case_for(graph: Graph, device: str, torch: Torch | None) -> Case:
         return Case(graph.title, ours, peers, {"a copy": 0.9})
     if not graph.weights:
         return Case(graph.title, ours, peers, 0.95)
-    compiled = torch.torch.compile(lambda *given: theirs(*given), mode="reduce-overhead")
     try:
-        for _ in range(3):
-            compiled(*operands)
-        peers["torch.compile"] = torch.timer(partial(compiled, *operands))
+        if torch.compile_until:
+            peers["torch.compile"] = torch.timer(torch.compiled(theirs, operands))
     except Exception as error:  # It needs a C compiler, which a bare machine lacks.
-        print(
-            f"{graph.title}: torch.compile fails: {str(error).strip().splitlines()[0]}", flush=True
-        )
+        print(f"{graph.title}: torch.compile fails: {error!r:.200}", flush=True)
     return Case(graph.title, ours, peers, {"torch.compile": 1})
 
 
@@ -133,12 +155,13 @@ def relabelling(device: str, small: bool, torch: Torch | None) -> Case:
     return Case(title, ours, {"torch.unique": torch.timer(unique)}, 1)
 
 
-def cases(group: str, device: str, small: bool) -> Iterator[Callable[[], Case]]:
-    """What makes each case of one of `GROUPS`."""
-    torch = find_torch()
+def cases(
+    group: str, device: str, small: bool, torch: Torch | None
+) -> Iterator[tuple[str, Callable[[], Case]]]:
+    """The name of each case of one of `GROUPS`, and what makes it."""
     if group != "kernels":
-        yield lambda: case_for(gpu_graphs.model(group, small), device, torch)
+        yield group, lambda: case_for(gpu_graphs.model(group, small), device, torch)
         return
     for graph in gpu_graphs.kernels(small):
-        yield partial(case_for, graph, device, torch)
-    yield partial(relabelling, device, small, torch)
+        yield graph.title, partial(case_for, graph, device, torch)
+    yield "relabel_", partial(relabelling, device, small, torch)

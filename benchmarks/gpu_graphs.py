@@ -5,7 +5,7 @@ benchmarks where there is no GPU.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ class Graph:
     # Each takes the inputs and then the weights, and the second takes `torch` before those.
     ours: Callable[..., plait.Tensor]
     theirs: Callable[..., Any]
-    inputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    inputs: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]
     weights: list[np.ndarray] = field(default_factory=list)
     moved: int = 0  # If it only waits for memory: the bytes that it reads and writes.
 

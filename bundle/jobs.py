@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -10,6 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 POLL_SECONDS = 0.1
+# What a worker says: before an item's number and name, when it waits to be timed, and at its end.
+STARTING, READY, DONE = "-- starting", "-- ready", "-- done"
+
+
+def describe(status: int) -> str:
+    return f"died of signal {-status}" if status < 0 else "failed"
 
 
 class Job:
@@ -17,31 +24,27 @@ class Job:
         self.title, self.command, self.env = title, command, env
         self.process: subprocess.Popen[bytes] | None = None
         self.was_cut = False
-
-    def start(self) -> None:
-        descriptor, self.log = tempfile.mkstemp()
-        self.process = subprocess.Popen(
-            self.command,
-            env=self.env,
-            stdin=subprocess.PIPE,
-            stdout=descriptor,
-            stderr=descriptor,
-            start_new_session=True,
-            bufsize=0,
-        )
+        descriptor, name = tempfile.mkstemp()
         os.close(descriptor)
+        self.log = Path(name)
+
+    def start(self, *more: str) -> None:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self.command, *more],
+                env=self.env,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                bufsize=0,
+            )
 
     def is_running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 
     def output(self) -> str:
-        return "" if self.process is None else Path(self.log).read_text(errors="replace")
-
-    def tell(self) -> None:
-        """Gives it a line to read."""
-        if self.process is not None and self.process.stdin is not None:
-            with contextlib.suppress(BrokenPipeError):
-                self.process.stdin.write(b"\n")
+        return self.log.read_text(errors="replace")
 
     def stop(self) -> None:
         """Ends it, with what it has started. A process that the driver holds may linger."""
@@ -54,13 +57,63 @@ class Job:
         """Once it has been stopped. Empty if it passed."""
         if self.was_cut or self.process is None:
             return "ran out of time"
-        status = self.process.returncode
-        return "" if status == 0 else f"died of signal {-status}" if status < 0 else "failed"
+        return describe(self.process.returncode) if self.process.returncode else ""
+
+
+class Worker(Job):
+    """Runs `worker.py`, and runs it again for the items after one that has ended it."""
+
+    first = 0
+    is_told = False
+
+    def latest(self) -> tuple[int, str]:
+        """The number and the name of the item that was started last."""
+        started = re.findall(rf"^{STARTING} (\d+) (.*)", self.output(), re.MULTILINE)
+        return (int(started[-1][0]), started[-1][1]) if started else (-1, "")
+
+    def is_running(self) -> bool:
+        if super().is_running():
+            return True
+        number, name = self.latest()
+        if self.process is None or self.was_cut or DONE in self.output() or number < self.first:
+            return False
+        if status := self.process.returncode:
+            with self.log.open("a") as log:
+                print(f"FAILED   {name}: its process {describe(status)}", file=log)
+        self.first = number + 1
+        self.start("--first", str(self.first))
+        if self.is_told:
+            self.tell()
+        return True
+
+    def is_ready(self) -> bool:
+        return READY in self.output() or not self.is_running()
+
+    def tell(self) -> None:
+        """Lets it start timing."""
+        self.is_told = True
+        if self.process is not None and self.process.stdin is not None:
+            with contextlib.suppress(BrokenPipeError):
+                self.process.stdin.write(b"\n")
+
+    def results(self) -> str:
+        return re.sub(rf"^({STARTING} .*|{READY}|{DONE})\n", "", self.output(), flags=re.MULTILINE)
+
+    def problem(self) -> str:
+        if self.was_cut and (name := self.latest()[1]):
+            return f"ran out of time in {name}"
+        failures = re.findall(r"^FAILED   (.*)", self.output(), re.MULTILINE)
+        return f"failed in {'; '.join(failures)}" if failures else super().problem()
 
 
 def wait_until(is_done: Callable[[], bool], deadline: float) -> None:
     while not is_done() and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
+
+
+def wait_for(job: Job, deadline: float) -> None:
+    wait_until(lambda: not job.is_running(), deadline)
+    job.stop()
 
 
 def run_all(jobs: Sequence[Job], at_once: int, deadline: float) -> None:

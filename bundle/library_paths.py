@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -41,7 +42,8 @@ def written_gelu(x: plait.Tensor) -> plait.Tensor:
 
 
 def self_attention(x: plait.Tensor, mask: plait.Tensor) -> plait.Tensor:
-    return joined(ops.attention(*(heads(x[:, :, i : i + 48], 3) for i in (0, 48, 96)), mask))
+    q, k, v = (heads(x[:, :, i : i + 48], 3) for i in (0, 48, 96))
+    return joined(ops.attention(q, k, v, mask))
 
 
 def residual_block(x: plait.Tensor, w: plait.Tensor, b: plait.Tensor) -> plait.Tensor:
@@ -61,6 +63,15 @@ def with_padding(arrays: list[Any]) -> None:
 
 def with_low_scores(arrays: list[Any]) -> None:
     arrays[-1][..., 1::3] = -np.inf
+
+
+def with_lowest_scores(arrays: list[Any]) -> None:
+    """As Transformers' masks are. The last three queries see nothing, each in its own way."""
+    mask, lowest = arrays[-1], ml_dtypes.finfo(arrays[-1].dtype).min
+    mask[:, :-9] = lowest
+    mask[-3:] = -np.inf
+    mask[-2, 4] = lowest
+    mask[-3], mask[-3, 7] = lowest, lowest / 2
 
 
 def _paths() -> Iterator[Path]:
@@ -88,6 +99,7 @@ def _paths() -> Iterator[Path]:
     yield Path("scale", lt, lambda x, w, r: (x @ w + r) * 0.25, [x, w, y])
     yield Path("bias and residual", lt, lambda x, w, b, r: x @ w + b + r, [x, w, b, y])
     yield Path("relu of NaN", lt, lambda x, w, b: ops.relu(x @ w + b), [x, w, b], prepare=with_nan)
+    yield Path("relu and a view", lt, lambda x, w: ops.relu(x @ w).reshape(8, -1), [x, w], (HALF,))
     yield Path("gelu_tanh", lt, lambda x, w, b: ops.gelu_tanh(x @ w + b), [x, w, b], halves)
     yield Path("gelu written out", lt, lambda x, w: written_gelu(x @ w), [x, w], halves)
     yield Path(
@@ -139,12 +151,16 @@ def _paths() -> Iterator[Path]:
 
     q, k = (2, 4, 32, 16), (2, 4, 40, 16)
     yield Path("attention", dnn, ops.attention, [q, k, (2, 4, 40, 24)], halves)
-    yield Path("causal", dnn, lambda *qkv: ops.attention(*qkv, causal=True), [q, k, k], halves)
+    yield Path("causal", dnn, partial(ops.attention, causal=True), [q, k, k], halves)
     yield Path("grouped heads", dnn, ops.attention, [q, (2, 2, 40, 16), (2, 2, 40, 16)], (HALF,))
     yield Path("no heads", dnn, ops.attention, [q[2:], k[2:], k[2:]], (HALF,))
     yield Path(
         "added mask", dnn, ops.attention, [q, k, k, (32, 40)], halves, prepare=with_low_scores
     )
+    yield Path(
+        "lowest mask", dnn, ops.attention, [q, k, k, (32, 40)], halves, prepare=with_lowest_scores
+    )
+    yield Path("mask for each item", dnn, ops.attention, [q, k, k, (2, 1, 1, 40)], (BRAIN,))
     yield Path(
         "padding mask",
         dnn,
@@ -203,27 +219,27 @@ def ways_of(session: plait.Session, library: str) -> list[str]:
     return [step.split("on the GPU: ")[1].split("\n")[0] for step in claimed]
 
 
-def check_claim(name: str) -> list[str]:
+def check_claim(name: str, device: str = "cuda") -> list[str]:
     """Also checks which library claims it, and with how many of its ops."""
-    session, (path, _) = check(name), PATHS[name]
+    session, (path, _) = check(name, device), PATHS[name]
     ways = ways_of(session, path.library or r"cu\w+")
     assert bool(ways) == bool(path.library), session.explain()
     assert session.report()["kernels"] <= path.kernels, session.explain()
     return ways
 
 
-def check_tf32(name: str) -> str:
+def check_tf32(name: str, device: str = "cuda") -> str:
     """TF32 is allowed, and not required, so this gives whether it was used."""
-    error, _ = error_of(name, precision="tf32")
+    error, _ = error_of(name, device, precision="tf32")
     assert error <= 2**14, f"the error is {error:.0f} units"
     return "rounded" if error > 16 else "not rounded"
 
 
-def checks() -> Iterator[tuple[str, Callable[[], str]]]:
+def checks(device: str) -> Iterator[tuple[str, Callable[[], str]]]:
+    def describe(name: str) -> str:
+        return "; ".join(dict.fromkeys(check_claim(name, device))) or "generated code"
+
     for name in PATHS:
-        yield (
-            name,
-            lambda name=name: "; ".join(dict.fromkeys(check_claim(name))) or "generated code",
-        )
+        yield name, partial(describe, name)
     for name in ("product, float32", "convolution, float32"):
-        yield f"{name}, with TF32", lambda name=name: check_tf32(name)
+        yield f"{name}, with TF32", partial(check_tf32, name, device)

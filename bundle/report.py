@@ -1,7 +1,9 @@
 """Checks and times Plait on this machine's GPU, and writes one report."""
 
 import argparse
+import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import platform
@@ -9,19 +11,20 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from jobs import Job, run_all, wait_until
-from worker import READY
+from jobs import Job, Worker, run_all, wait_for, wait_until
 
 HOME = Path(__file__).resolve().parent.parent
-PARTS = ("conformance", "libraries", "benchmarks")
+PARTS = ("conformance", "libraries", "signals", "benchmarks")
 DEVICES = ("cuda", "vulkan")
 GROUPS = ("kernels", "resnet50-1", "resnet50-64", "bert-1", "bert-64")
-# Of the time: when the checks must have ended, and when the models must have been compiled.
-CHECKS_END, COMPILING_END = 0.45, 0.55
-MOST_LINES = 60
+# Of the time: when the checks must have ended, when `torch.compile` is given up, and when the
+# models must be ready.
+CHECKS_END, PEERS_END, COMPILING_END = 0.45, 0.5, 0.55
+MOST_LINES = 20  # Of a job's that fails. All that it said follows at the end of the report's file.
 # Where some containers have NVIDIA's Vulkan driver, and the loader does not look.
 NVIDIA_MANIFEST = Path("/usr/local/nvidia/share/vulkan/icd.d/nvidia_icd.json")
 
@@ -66,12 +69,28 @@ def environment() -> dict[str, str]:
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [*wheels, env.get("LD_LIBRARY_PATH")])),
         "PLAIT_CACHE_DIR": str(HOME / "cache"),
         "PLAIT_TEST_WHOLE_SAMPLE": "1",
+        "PLAIT_TEST_TRACE": "1",
         "PYTHONUNBUFFERED": "1",
     }
 
 
 def is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
+
+
+def read_listing(output: str) -> list[dict[str, Any]]:
+    """What `plait devices --json` has said, among whatever the drivers have. Empty if nothing."""
+    for start in re.finditer(r"\[\s*\{", output):
+        with contextlib.suppress(json.JSONDecodeError):
+            return list(json.JSONDecoder().raw_decode(output, start.start())[0])
+    return []
+
+
+def outline(output: str) -> str:
+    """The first failures of a conformance test, or else the cases that it had come to."""
+    lines = output.splitlines()
+    failures = [line for line in lines if not line.startswith("running ")]
+    return "\n".join(line[:300] for line in failures[:MOST_LINES] or lines[-1:])
 
 
 class Run:
@@ -92,8 +111,11 @@ class Run:
         self.jobs.append(Job(title, command, self.env))
         return self.jobs[-1]
 
-    def worker(self, title: str, *arguments: str) -> Job:
-        return self.job(title, sys.executable, HOME / "checks/worker.py", *arguments)
+    def worker(self, kind: str, name: str, device: str, *options: str) -> Worker:
+        command: list[str | Path] = [sys.executable, HOME / "checks/worker.py", kind, name, device]
+        worker = Worker(f"{name.replace('_', ' ')} on {device}", [*command, *options], self.env)
+        self.jobs.append(worker)
+        return worker
 
     def note(self, job: Job, text: str) -> None:
         if text.strip():
@@ -107,20 +129,17 @@ class Run:
         version = (HOME / "version").read_text().strip()
         self.say(f"Plait {version} on {platform.platform()}, {os.cpu_count()} CPUs\n")
         listing = self.job("plait devices", HOME / "plait/bin/plait", "devices", "--json")
-        run_all([listing], 1, self.at(CHECKS_END))
-        found = (
-            [] if listing.problem() else json.loads(listing.output()[listing.output().index("[") :])
-        )
+        run_all([listing], 1, self.at(CHECKS_END / 3))
+        found = read_listing(listing.output())
         self.note(
             listing,
             "\n".join(f"{each['name']}: {each['detail']}" for each in found) or listing.output(),
         )
-        available = {each["name"] for each in found if each["available"]}
+        # If one device has ended the listing, the others may still work.
+        absent = {each["name"] for each in found if not each["available"]}
         wanted = self.arguments.device or DEVICES
-        self.problems += [
-            f"{device} is not available" for device in wanted if device not in available
-        ]
-        return [device for device in wanted if device in available]
+        self.problems += [f"{device} is not available" for device in wanted if device in absent]
+        return [device for device in wanted if device not in absent]
 
     def conformance(self, devices: list[str]) -> list[Job]:
         program = HOME / "plait/bin/conformance"
@@ -143,15 +162,28 @@ class Run:
             self.problems.append("no conformance test was found")
         return jobs
 
-    def time(self, benchmarks: dict[str, list[Job]]) -> None:
+    def check(self, devices: list[str], parts: Sequence[str]) -> None:
+        suite = self.conformance(devices) if "conformance" in parts else []
+        wanted = [("signals", device) for device in devices if "signals" in parts]
+        if "libraries" in parts and "cuda" in devices:
+            wanted += [("library_paths", "cuda"), ("sharing", "cuda")]
+        workers = [self.worker("checks", module, device) for module, device in wanted]
+        at_once = max(len(os.sched_getaffinity(0)) * 3 // 4, 2)
+        run_all([*workers, *suite], at_once, self.at(CHECKS_END))
+        if suite:
+            self.say("\n== Conformance")
+        for job in suite:
+            self.note(job, outline(job.output()) if job.problem() else f"ok       {job.title}")
+        for worker in workers:
+            self.say(f"\n== {worker.title.capitalize()}")
+            self.note(worker, worker.results())
+
+    def time(self, benchmarks: dict[str, list[Worker]]) -> None:
         waiting = [job for jobs in benchmarks.values() for job in jobs]
-        wait_until(
-            lambda: all(READY in job.output() or not job.is_running() for job in waiting),
-            self.at(COMPILING_END),
-        )
+        wait_until(lambda: all(job.is_ready() for job in waiting), self.at(COMPILING_END))
         # One that is still compiling would slow the others.
         for job in waiting:
-            if READY not in job.output():
+            if not job.is_ready():
                 job.stop()
         for device, jobs in benchmarks.items():
             self.say(
@@ -161,44 +193,28 @@ class Run:
             for job in jobs:
                 waiting.remove(job)
                 job.tell()
-                wait_until(lambda job=job: not job.is_running(), self.at(1 - 0.02 * len(waiting)))
-                job.stop()
-                self.note(job, job.output().replace(READY + "\n", ""))
+                wait_for(job, self.at(1 - 0.02 * len(waiting)))
+                self.note(job, job.results())
 
     def everything(self) -> None:
         devices, parts = self.find_devices(), self.arguments.part or PARTS
-        size = ["--small"] if self.arguments.small else []
+        options = ["--compile-until", str(self.at(PEERS_END)), *["--small"] * self.arguments.small]
         benchmarks = {
             device: [
-                self.worker(f"{group} on {device}", "benchmarks", group, device, *size)
+                self.worker("benchmarks", group, device, *options)
                 for group in self.arguments.group or GROUPS
             ]
             for device in (devices if "benchmarks" in parts else [])
         }
-        for jobs in benchmarks.values():
-            for job in jobs:
-                job.start()
-        suite = self.conformance(devices) if "conformance" in parts else []
-        modules = ("library_paths", "sharing") if "libraries" in parts and "cuda" in devices else ()
-        libraries = [self.worker(module, "checks", module) for module in modules]
-        run_all(
-            libraries + suite, max(len(os.sched_getaffinity(0)) * 3 // 4, 2), self.at(CHECKS_END)
-        )
-        if suite:
-            self.say("\n== Conformance")
-        for job in suite:
-            lines = (
-                job.output().splitlines()[:MOST_LINES]
-                if job.problem()
-                else [f"ok       {job.title}"]
-            )
-            self.note(job, "\n".join(line[:300] for line in lines))
-        for job in libraries:
-            self.say(f"\n== {job.title.replace('_', ' ').capitalize()} on cuda")
-            self.note(job, job.output())
+        for job in itertools.chain(*benchmarks.values()):
+            job.start()
+        self.check(devices, parts)
         self.time(benchmarks)
         self.say(f"\n== {len(self.problems)} problems, in {time.monotonic() - self.start:.0f} s")
         self.say("\n".join(self.problems))
+        for each in self.jobs:
+            if not isinstance(each, Worker) and each.problem() and each.output():
+                print(f"\n== All that {each.title} said\n{each.output()}", file=self.report)
 
 
 def main() -> int:

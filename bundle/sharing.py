@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,8 @@ def with_cupy(own_stream: bool) -> str:
         )
 
 
-def checks() -> Iterator[tuple[str, Callable[[], str]]]:
+def checks(device: str) -> Iterator[tuple[str, Callable[[], str]]]:
+    assert device == "cuda", "the other libraries use the first GPU"
     for name, check in (("PyTorch", with_torch), ("CuPy", with_cupy)):
-        yield f"{name}, on the default stream", lambda check=check: check(False)
-        yield f"{name}, on a stream of its own", lambda check=check: check(True)
+        yield f"{name}, on the default stream", partial(check, False)
+        yield f"{name}, on a stream of its own", partial(check, True)

@@ -31,18 +31,19 @@ def main(arguments: list[str]) -> int:
 
 
 def _check_types(files: list[Path]) -> bool:
-    """Checks the package and these scripts, each whole if any of its files is among `files`."""
+    """Checks the package, the bundle and these scripts, each whole if any of its files is among `files`."""
     folders = [
         folder
-        for folder in ("devtools", "python/plait")
+        for folder in ("devtools", "python/plait", "bundle")
         if any(file.is_relative_to(folder) and file.suffix in (".py", ".pyi") for file in files)
     ]
     if not folders:
         return True
     # The extension's stub is generated, so mypy reads a copy of the sources that has it.
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "devtools").symlink_to(ROOT / "devtools")
-        if "python/plait" in folders:
+        for folder in ("devtools", "bundle", "benchmarks"):
+            Path(scratch, folder).symlink_to(ROOT / folder)
+        if folders != ["devtools"]:
             stage.copy_python_files(Path(scratch, "python/plait"))
         flags = [f"--config-file={ROOT}/pyproject.toml", f"--cache-dir={CACHE}/mypy"]
         command = [str(environments.python("lint")), "-m", "mypy", "--no-error-summary", *flags]

@@ -144,34 +144,46 @@ std::optional<Tiling> conv_tiling(const Node& node) {
                   .padded_axes = axes.padded_axes()}};
 }
 
+Tensor padded_input(const Application& in) {
+  const Ints to_last = channels_last_permutation(in[0].rank());
+  return pad_spatial(
+      in.get<bool>("channels_last") ? transpose(in[0], inverse_permutation(to_last)) : in[0],
+      in.get<Ints>("padding"), 0);
+}
+
+// From [batch, channels, spatial...].
+Tensor arranged(const Tensor& x, const Application& in) {
+  return in.get<bool>("channels_last") ? transpose(x, channels_last_permutation(x.rank())) : x;
+}
+
 // For each item and group, the weights times a matrix that has a window in each column.
-Tensor convolve(const Application& in) {
+Tensor multiply_windows(const Application& in) {
   const int rank = in[0].rank();
-  const Ints to_last = channels_last_permutation(rank);
-  const bool last = in.get<bool>("channels_last");
-  const Tensor x = last ? transpose(in[0], inverse_permutation(to_last)) : in[0];
   const Shape& weight = in[1].shape();
   const auto groups = in.get<int64_t>("groups");
-  const Ints& padding = in.get<Ints>("padding");
-  const Tensor padded = pad_spatial(x, padding, 0);
-  if (is_better_padded_first(weight, groups, padding)) {
-    Operands operands(in.operands.begin(), in.operands.end());
-    operands[0] = last ? transpose(padded, to_last) : padded;
-    Attributes attributes = in.attributes;
-    attributes.set("padding", Ints::filled(padding.size(), 0));
-    return apply_op(op_named("Conv"), operands, std::move(attributes));
-  }
+  const Tensor padded = padded_input(in);
   const Tensor all = windows(padded, weight.slice(2, rank), in);
   const Shape places = all.shape().slice(2, rank);
   const Ints window_first =
       Shape{0, 1}.append(Ints::range(rank, all.rank())).append(Ints::range(2, rank)).sizes();
   const Dim inner = weight.slice(1, rank).numel();
   const Tensor columns =
-      reshape(transpose(all, window_first), {x.shape()[0], groups, inner, places.numel()});
+      reshape(transpose(all, window_first), {padded.shape()[0], groups, inner, places.numel()});
   Tensor result = matmul(reshape(in[1], {groups, weight[0] / groups, inner}), columns);
   if (in.operands.size() == 3) result = result + reshape(in[2], {groups, weight[0] / groups, 1});
-  result = reshape(result, Shape{x.shape()[0], weight[0]}.append(places));
-  return last ? transpose(result, to_last) : result;
+  return arranged(reshape(result, Shape{padded.shape()[0], weight[0]}.append(places)), in);
+}
+
+Tensor convolve(const Application& in) {
+  const Ints& padding = in.get<Ints>("padding");
+  if (!is_better_padded_first(in[1].shape(), in.get<int64_t>("groups"), padding))
+    return widened(multiply_windows)(in);
+  // This keeps its dtype, and so the device's fast ways with that.
+  Operands operands(in.operands.begin(), in.operands.end());
+  operands[0] = arranged(padded_input(in), in);
+  Attributes attributes = in.attributes;
+  attributes.set("padding", Ints::filled(padding.size(), 0));
+  return apply_op(op_named("Conv"), operands, std::move(attributes));
 }
 
 }  // namespace
@@ -195,7 +207,7 @@ static const OpDef& conv_op = define(
         .infer(infer_conv)
         .element(conv_element, Cost::kReduction)
         .tiles(conv_tiling)
-        .decompose(widened(convolve)));
+        .decompose(convolve));
 
 Tensor conv(const Operand& x, const Operand& weight, const Ints& stride, const Ints& padding,
             const Ints& dilation, int64_t groups, const OptionalOperand& bias,

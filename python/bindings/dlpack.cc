@@ -157,12 +157,8 @@ nb::object stream_for(nb::handle producer, std::string_view what) {
   return to_python(device->receiving_stream());
 }
 
-nb::object request_capsule(nb::handle object, std::string_view what) {
-  if (PyCapsule_CheckExact(object.ptr())) return nb::borrow(object);
-  const nb::object method = object.attr("__dlpack__");
-  nb::dict keywords;
-  if (const nb::object stream = stream_for(object, what); !stream.is_none())
-    keywords["stream"] = stream;
+nb::object call_producer(nb::handle producer, const nb::dict& keywords) {
+  const nb::object method = producer.attr("__dlpack__");
   try {
     return method(nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, 0), **keywords);
   } catch (const nb::python_error& error) {
@@ -170,6 +166,38 @@ nb::object request_capsule(nb::handle object, std::string_view what) {
     if (!error.matches(PyExc_TypeError)) throw;
   }
   return method(**keywords);
+}
+
+// PyTorch and CuPy order their streams on the GPU that is current, so that must be the array's.
+// Gives a context manager that makes it so, or None.
+nb::object device_scope(nb::handle producer) {
+  const nb::object modules = nb::borrow(PyImport_GetModuleDict());
+  const nb::object torch = modules.attr("get")("torch");
+  if (nb::hasattr(torch, "Tensor") && nb::isinstance(producer, torch.attr("Tensor")))
+    return torch.attr("cuda").attr("device_of")(producer);
+  const nb::object device = nb::getattr(producer, "device", nb::none());
+  return nb::hasattr(device, "__enter__") ? device : nb::none();
+}
+
+nb::object request_capsule(nb::handle object, std::string_view what) {
+  if (PyCapsule_CheckExact(object.ptr())) return nb::borrow(object);
+  nb::dict keywords;
+  const nb::object stream = stream_for(object, what);
+  if (stream.is_none()) return call_producer(object, keywords);
+  keywords["stream"] = stream;
+  const nb::object scope = device_scope(object);
+  if (scope.is_none()) return call_producer(object, keywords);
+  const auto leave = [&] { scope.attr("__exit__")(nb::none(), nb::none(), nb::none()); };
+  scope.attr("__enter__")();
+  nb::object capsule;
+  try {
+    capsule = call_producer(object, keywords);
+  } catch (...) {
+    leave();
+    throw;
+  }
+  leave();
+  return capsule;
 }
 
 }  // namespace

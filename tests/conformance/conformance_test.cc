@@ -1,5 +1,6 @@
 // Runs the suite on each device. PLAIT_TEST_FULL=1 runs every case rather than a sample, and
-// PLAIT_TEST_CASE=TEXT those whose names contain the text.
+// PLAIT_TEST_CASE=TEXT those whose names contain the text. PLAIT_TEST_TRACE=1 names cases as they
+// start, for finding one that crashes.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
+#include <iostream>
 #include <optional>
 #include <set>
 
@@ -127,6 +129,9 @@ std::vector<Failure> run_cases(std::span<const Case> cases, const std::string& d
   std::vector<Failure> failures;
   for (size_t first = 0; first < cases.size(); first += kCasesInASession) {
     const auto batch = cases.subspan(first, std::min(kCasesInASession, cases.size() - first));
+    if (std::getenv("PLAIT_TEST_TRACE") != nullptr)
+      std::cerr << "running " << join(batch, "; ", [](const Case& one) { return one.name; })
+                << '\n';
     const auto together = run_together(batch, device);
     if (!together) continue;
     const size_t before = failures.size();

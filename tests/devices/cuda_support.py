@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.devices.processes import in_process_with
 
-OUT_OF_MEMORY, ILLEGAL_ADDRESS, CAPTURE_INVALIDATED = 2, 700, 901
+ILLEGAL_ADDRESS, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 700, 900, 901
 WAITS = ("cuStreamSynchronize", "cuEventSynchronize", "cuCtxSynchronize")
 
 

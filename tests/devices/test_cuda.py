@@ -1,10 +1,13 @@
 """The CUDA plugin's start, streams, memory, replay and failures."""
 
+import contextlib
+import io
 import os
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -173,18 +176,14 @@ def test_capturing_does_not_advance_a_variable():
 
 
 @on_stand_in()
-def test_a_capture_that_fails_leaves_the_run_right():
+def test_a_capture_that_fails_leaves_the_run_right_and_is_tried_again():
     for rows, function in enumerate(["cuStreamBeginCapture_v2", LAUNCHES, "cuStreamEndCapture"], 5):
         session = plait.Session(build(chain, x=((rows, 40), np.float32)), "cuda")
-        x = floats(rows, 40) / 1000
-        check_chain(session, x)
+        run = partial(check_chain, session, floats(rows, 40) / 1000)
+        run()
         fail_next(function, CAPTURE_INVALIDATED)
-        assert (
-            count_calls(
-                lambda s=session, x=x: [check_chain(s, x) for _ in range(3)], "cuGraphLaunch"
-            )
-            == 0
-        )
+        graphs = [count_calls(run, "cuGraphLaunch") for _ in range(8)]
+        assert graphs[:4] == [0] * 4 and graphs[-1] == 1
 
 
 def test_a_replayed_run_still_raises_for_its_index():
@@ -346,6 +345,29 @@ def test_ctrl_c_ends_a_kernel_that_would_not():
     with pytest.raises(KeyboardInterrupt):
         spin(1)
     check_doubles(doubling("cuda"))
+
+
+@on_stand_in(STAND_IN_LOADS_WAIT="1")
+def test_a_print_may_use_the_gpu_while_its_kernel_waits_for_room():
+    ti.init(ti.cuda, enable_fallback=False)
+    count = 3000  # Their reports are more than the ring holds.
+
+    @ti.kernel
+    def speak():
+        for i in range(count):
+            print(i, ti.Vector([i] * 200))
+
+    class Listener(io.StringIO):
+        def write(self, text):
+            first = self.tell() == 0
+            written = super().write(text)
+            if first:
+                check_doubles(doubling("cuda"))
+            return written
+
+    with contextlib.redirect_stdout(Listener()) as heard:
+        speak()
+    assert sorted(int(line.split()[0]) for line in heard.getvalue().splitlines()) == [*range(count)]
 
 
 @on_stand_in(PLAIT_CACHE_DIR=lambda: f"{os.environ['PLAIT_CACHE_DIR']}/cuda-{os.getpid()}")

@@ -72,6 +72,10 @@ def test_generated_products_of_halves_take_tensor_cores(name):
     assert "on the GPU: cooperative matrices" in check(name, "cuda:generated").explain()
 
 
+def test_a_convolution_that_is_padded_first_keeps_its_dtype():
+    assert "f32[" not in check("three channels, bfloat16").explain()
+
+
 @on_stand_in()
 def test_tf32_is_used_on_request_alone():
     for name in ("product, float32", "convolution, float32"):
@@ -172,6 +176,16 @@ def test_equal_layers_share_one_plan():
 
     ir = build(layers, x=((1, 8, 5, 5), np.float16), w=((8, 8, 3, 3), np.float16))
     assert count_calls(lambda: plait.Session(ir, "cuda"), "cudnnBackendFinalize of a plan") == 1
+
+
+@on_stand_in()
+def test_a_convolution_of_varying_sizes_takes_no_engine_that_compiles():
+    x = np.ones((2, 8, 3, 3), np.float16)
+    for batch, engine in ((2, 4), ("n", 5)):
+        ir = build(lambda y: ops.conv(y, x), x=((batch, 8, 3, 3), np.float16))
+        session = plait.Session(ir, "cuda")
+        assert_same(session.run({"x": x})["y"], np.full((2, 2, 1, 1), 72, np.float16))
+        assert ways_of(session, "cuDNN") == [f"cuDNN's engine {engine}"]
 
 
 @pytest.mark.models

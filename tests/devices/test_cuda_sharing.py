@@ -1,7 +1,10 @@
 """DLPack on CUDA, with a library whose work stays pending until something waits for it."""
 
+import contextlib
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace as Namespace
 
 import numpy as np
 import pytest
@@ -9,7 +12,15 @@ import pytest
 import plait
 import plait.lang as ti
 from plait import ops
-from tests.devices.cuda_support import WAITS, Foreign, count_calls, on_stand_in
+from tests.devices.cuda_support import (
+    CAPTURE_UNSUPPORTED,
+    WAITS,
+    Foreign,
+    count_calls,
+    fail_next,
+    on_stand_in,
+    used_bytes,
+)
 from tests.python.support import assert_same, build, floats, raises
 
 COPIES = ("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyDtoDAsync_v2")
@@ -96,6 +107,46 @@ def test_memory_that_was_lent_is_not_reused_under_pending_work():
     for turn, theirs in enumerate(readers):
         assert_same(theirs.finish(), floats(40) + turn)
     assert len({theirs.address for theirs in readers}) < 100
+
+
+@on_stand_in(STAND_IN_MEBIBYTES="64")
+def test_the_pool_keeps_little_of_what_was_lent_even_after_a_wait_has_failed():
+    lent = [Foreign.sharing(plait.tensor(floats(1 << 20), device="cuda")) for _ in range(12)]
+    assert used_bytes() == 48 << 20
+    fail_next("cuCtxSynchronize", CAPTURE_UNSUPPORTED)
+    for theirs in lent[:9]:
+        theirs.let_go()
+    assert used_bytes() == (12 + 16) << 20
+
+
+@on_stand_in()
+def test_a_producer_is_asked_with_the_arrays_gpu_current():
+    current = [0]
+
+    @contextlib.contextmanager
+    def device_of(array):
+        current.append(array.gpu)
+        yield
+        current.pop()
+
+    class Strict(Foreign):
+        def __dlpack__(self, stream=None):
+            if current[-1] != self.gpu or self.count == 1:
+                raise BufferError("refused")
+            return super().__dlpack__(stream)
+
+    class LikeTorch(Strict):
+        pass
+
+    class LikeCupy(Strict):
+        device = property(device_of)
+
+    sys.modules["torch"] = Namespace(Tensor=LikeTorch, cuda=Namespace(device_of=device_of))
+    for kind in (LikeTorch, LikeCupy):
+        assert_same(plait.from_dlpack(kind(5, gpu=1).start_writing(floats(5))), floats(5))
+        with pytest.raises(BufferError, match="refused"):
+            plait.from_dlpack(kind(1, gpu=1))
+        assert current == [0]
 
 
 @on_stand_in()

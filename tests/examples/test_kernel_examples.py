@@ -22,12 +22,17 @@ def strict_bounds():
     ti.reset()
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def arch(request, strict_bounds):
+    ti.init(arch=request.param, debug=True, enable_fallback=False)
+
+
 def run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_mandelbrot_colours_each_pixel_by_its_escape_time():
+def test_mandelbrot_colours_each_pixel_by_its_escape_time(arch):
     fractal = mandelbrot.Mandelbrot(30, 45)
     fractal.paint(-0.5, 0.1, 3.0)
 
@@ -47,7 +52,7 @@ def test_mandelbrot_colours_each_pixel_by_its_escape_time():
     assert not fractal.pixels.to_numpy()[inside].any()
 
 
-def test_heat_spreads_as_by_slices():
+def test_heat_spreads_as_by_slices(arch):
     plate = heat_stencil.Plate(75)
     plate.start()
     u = plate.temperature.to_numpy().astype(np.float64)
@@ -60,7 +65,7 @@ def test_heat_spreads_as_by_slices():
     np.testing.assert_allclose(plate.temperature.to_numpy(), u, rtol=1e-5)
 
 
-def test_stars_move_under_the_sum_of_their_forces():
+def test_stars_move_under_the_sum_of_their_forces(arch):
     galaxy = nbody.Galaxy(203)
     galaxy.start()
     mass, x, v = (
@@ -112,7 +117,7 @@ def step_of_snow(x, v, gradient, elastic, volume, cells):
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (0.2, -0.35)], ids=["in the air", "in a corner"])
-def test_snow_follows_the_material_point_method(shift):
+def test_snow_follows_the_material_point_method(shift, arch):
     snow = snowballs.Snow(601, 32)
     snow.start()
     snow.position.from_numpy(snow.position.to_numpy() + shift)

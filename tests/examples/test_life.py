@@ -4,14 +4,16 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import plait.lang as ti
 from examples import life
 
 
-def test_it_follows_the_rule_on_a_torus():
-    ti.init(arch=ti.cpu, debug=True)
+@pytest.mark.parametrize("arch", ["cpu", "cuda"])
+def test_it_follows_the_rule_on_a_torus(arch):
+    ti.init(arch=arch, debug=True, enable_fallback=False)
     cells = np.random.default_rng(0).integers(0, 2, (45, 333))
     world = life.Life(cells)
     for _ in range(9):

@@ -64,7 +64,7 @@ TEST(Levels, BecomeVariablesOfAGraph) {
     line.spread()();
     output(line.spread()()[0], "visits");
   });
-  for (const char* device : {"cpu", "reference", "vulkan"}) {
+  for (const char* device : {"cpu", "reference", "vulkan", "cuda"}) {
     Session session(parse(to_text(ir)), device);
     EXPECT_EQ(session.run().at("visits").item<int>(), 4);
     EXPECT_THAT(line.x.read_from(session).to_vector<int>(), ElementsAre(0, 0, 1, 0, 3, 0, 0, 0));

@@ -1,11 +1,17 @@
 """The GPU bundle runs away from the checkout, on a Python that has no packages."""
 
+import math
 import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from bundle import jobs
+from devtools.common import ROOT
+from tests.devices.cuda_support import on_stand_in
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +28,8 @@ def run(repository, tmp_path_factory):
             [bundle / "run", *arguments], cwd=folder, env=env, capture_output=True, text=True
         )
         report = (folder / "gpu-report.txt").read_text()
-        assert report == done.stdout, done.stderr
-        return done.returncode, report
+        assert done.stdout and report.startswith(done.stdout), done.stderr
+        return done.returncode, done.stdout
 
     return run
 
@@ -33,9 +39,12 @@ def test_carries_on_without_cuda_and_runs_the_rest_on_lavapipe(run):
     status, report = run(
         "--small", "--suite", "Control", "--group", "kernels", "--group", "bert-64", **driver
     )
-    assert re.findall(r"^== (\w+)", report, re.MULTILINE) == ["Conformance", "Benchmarks", "1"], (
-        report
-    )
+    assert re.findall(r"^== (\w+)", report, re.MULTILINE) == [
+        "Conformance",
+        "Signals",
+        "Benchmarks",
+        "1",
+    ], report
     assert status == 1 and report.endswith("cuda is not available\n")
     assert "ok       Conformance.Control on vulkan" in report
     for title in ("softmax of 4096, bfloat16", "matmul 128", "relabel_", "BERT-base"):
@@ -55,6 +64,8 @@ def test_reports_the_library_paths_through_the_stand_in(run):
         "--part",
         "libraries",
         "--part",
+        "signals",
+        "--part",
         "benchmarks",
         "--group",
         "resnet50-1",
@@ -62,6 +73,7 @@ def test_reports_the_library_paths_through_the_stand_in(run):
     )
     assert status == 0, report
     assert "ok       relu of NaN, bfloat16: cuBLASLt's algorithm" in report
+    assert "ok       Ctrl-C" in report
     assert "skipped  CuPy, on the default stream: cupy is not installed" in report
     assert "ResNet-50, batch 1" in report
 
@@ -76,3 +88,30 @@ def test_ends_when_its_time_is_up(run):
         VK_DRIVER_FILES=os.environ["VK_DRIVER_FILES"],
     )
     assert status == 1 and "Conformance.RandomGraphs on vulkan ran out of time" in report, report
+
+
+CHECKS = """
+import os, plait
+from tests.devices.cuda_support import ILLEGAL_ADDRESS, fail_next
+
+def checks(device):
+    def add():
+        return (plait.tensor([1], device=device) + 1).tolist()
+
+    yield "an error", lambda: 1 / 0
+    yield "a crash", os.abort
+    yield "a fault", lambda: (fail_next("cuStreamSynchronize", ILLEGAL_ADDRESS), add())
+    yield "the last", add
+"""
+
+
+@on_stand_in()
+def test_a_worker_carries_on_past_a_crash_and_a_lost_gpu():
+    folder = Path(os.environ["PLAIT_CACHE_DIR"])
+    (folder / "rough.py").write_text(CHECKS)
+    command = [sys.executable, ROOT / "bundle/worker.py", "checks", "rough", "cuda"]
+    path = f"{os.environ['PYTHONPATH']}:{ROOT}:{folder}"
+    worker = jobs.Worker("rough", command, {**os.environ, "PYTHONPATH": path})
+    jobs.run_all([worker], 1, math.inf)
+    assert worker.problem() == "failed in an error; a crash: its process died of signal 6; a fault"
+    assert worker.results().endswith("ok       the last: [2]\n")

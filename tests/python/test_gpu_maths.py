@@ -12,6 +12,8 @@ COUNT = 200_000 if os.environ.get("PLAIT_TEST_FULL") == "1" else 4000  # Of each
 HALF_PI = 2 * np.arctan(np.longdouble(1))
 FLOATS = [np.float32, np.float64]
 
+pytestmark = pytest.mark.parametrize("device", ["vulkan", "cuda"])
+
 
 def erf(x):
     """By the series whose terms all have one sign."""
@@ -81,11 +83,11 @@ def samples(dtype, random):
     return values * random.choice([-1, 1], len(values)).astype(dtype)
 
 
-def assert_within(bound, function, oracle, *operands):
-    # A GPU may take a subnormal to be 0, and may give 0 for a result that is about as small.
-    tiny = np.finfo(operands[0].dtype).tiny
+def assert_within(device, bound, function, oracle, *operands):
+    # Vulkan may take a subnormal to be 0, and may give 0 for a result that is about as small.
+    tiny = np.finfo(operands[0].dtype).tiny if device == "vulkan" else 0
     operands = [np.where(abs(x) < tiny, np.copysign(0, x), x).astype(x.dtype) for x in operands]
-    actual = run(function, *operands, device="vulkan")
+    actual = run(function, *operands, device=device)
     exact = oracle(*(x.astype(np.longdouble) for x in operands))
     rounded = exact.astype(actual.dtype)
     last_place = np.spacing(np.minimum(abs(rounded), np.finfo(actual.dtype).max / 1.5))
@@ -106,15 +108,15 @@ def quiet_oracles():
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", UNARY)
-def test_unary_functions_meet_their_bounds(name, dtype):
+def test_unary_functions_meet_their_bounds(name, dtype, device):
     oracle, bound = UNARY[name]
     x = np.concatenate([special_values(dtype), samples(dtype, np.random.default_rng(0))])
-    assert_within(bound, getattr(ops, name), oracle, x)
+    assert_within(device, bound, getattr(ops, name), oracle, x)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", BINARY)
-def test_binary_functions_meet_their_bounds(name, dtype):
+def test_binary_functions_meet_their_bounds(name, dtype, device):
     oracle, bound = BINARY[name]
     random, special = np.random.default_rng(0), special_values(dtype)
     x, y = samples(dtype, random), random.permutation(samples(dtype, random))
@@ -124,11 +126,11 @@ def test_binary_functions_meet_their_bounds(name, dtype):
     powers = (random.uniform(-most, most, len(x)) / np.log(bases)).astype(dtype)
     x = np.concatenate([np.repeat(special, len(special)), x, bases])
     y = np.concatenate([np.tile(special, len(special)), y, powers])
-    assert_within(bound, getattr(ops, name), oracle, x, y)
+    assert_within(device, bound, getattr(ops, name), oracle, x, y)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_results_that_programs_rely_on_are_exact(dtype):
+def test_results_that_programs_rely_on_are_exact(dtype, device):
     counts = np.arange(11)
     for function, operands, expected in [
         (ops.exp, [[0, -800, -np.inf]], [1, 0, 0]),
@@ -142,5 +144,5 @@ def test_results_that_programs_rely_on_are_exact(dtype):
         (ops.pow, [np.full(11, -10), counts], (-10) ** counts),
         (ops.pow, [counts**2, np.full(11, 0.5)], counts),
     ]:
-        actual = run(function, *(np.array(x, dtype) for x in operands), device="vulkan")
+        actual = run(function, *(np.array(x, dtype) for x in operands), device=device)
         np.testing.assert_array_equal(actual, expected)

@@ -35,6 +35,7 @@ struct Place {
 class Dialect {
  public:
   enum class Given : uint8_t { kGroup, kThread, kSubgroup, kSubgroups, kLane };
+  enum class Scope : uint8_t { kDevice, kHost };  // Who sees the order that a fence makes.
 
   virtual ~Dialect() = default;
 
@@ -53,11 +54,14 @@ class Dialect {
   // The high half of the product of two `uint32`s.
   virtual std::string high_product(const std::string& a, const std::string& b) = 0;
   virtual std::string vector(DType dtype, const std::vector<std::string>& lanes) = 0;
-  virtual std::string lane(const std::string& vector, int lane) = 0;
+  static std::string lane(const std::string& vector, int lane) {
+    return vector + '.' + "xyzw"[lane];
+  }
 
-  virtual std::string word(size_t position) = 0;  // One of the shader's, as an `int64`.
-  virtual std::string given(Given which) = 0;     // As an `int32`.
-  virtual std::string lead(int buffer) = 0;       // Likewise.
+  // The name of one of the shader's words, which the dialect declares as an `int64`.
+  static std::string word(size_t position) { return 'w' + std::to_string(position); }
+  virtual std::string given(Given which) = 0;  // As an `int32`.
+  virtual std::string lead(int buffer) = 0;    // Likewise.
   virtual std::string reduce_subgroup(loops::ScalarOp op, DType dtype,
                                       const std::string& value) = 0;
 
@@ -68,7 +72,7 @@ class Dialect {
                              const std::vector<std::string>& operands) = 0;
   // These order the accesses to inputs and outputs: one for a workgroup, and one for all threads.
   virtual std::string barrier(bool relaxed) = 0;
-  virtual std::string fence() = 0;
+  virtual std::string fence(Scope scope) = 0;
 
   virtual std::string matrix_of(loops::Register type, const std::string& element) = 0;
   virtual std::string multiply_matrices(DType factors,

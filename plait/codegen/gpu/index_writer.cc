@@ -95,7 +95,7 @@ IndexWriter::Integer IndexWriter::parameter(const Dim& value, Parameter::Kind ki
     parameters_.emplace_back(value, kind);
     shader_.parameters.push_back({kind, Formula(value, symbols_)});
   }
-  return {dialect_.word(Shader::kFirstPlace + shader_.bindings.size() + position), true};
+  return {Dialect::word(Shader::kFirstPlace + shader_.bindings.size() + position), true};
 }
 
 IndexWriter::Integer IndexWriter::write(const Dim& dim, bool wide) {

@@ -123,12 +123,20 @@ class Expander {
     if (instruction.opcode != Opcode::kScalar || instruction.op == kSelect ||
         instruction.op == kBitcast || instruction.result.matrix != loops::Matrix::kNone)
       return std::nullopt;
-    if (instruction.op == kCast)
-      return convert({&out, operands[0]}, instruction.result.dtype, features_).reg;
+    if (instruction.op == kCast) return cast(operands[0], instruction.result.dtype);
     return compute(instruction.op, operands).reg;
   }
 
  private:
+  // A result is often rounded to 16 bits, widened, and narrowed again to be stored.
+  Register cast(Register value, DType dtype) {
+    const auto narrow = widened_.find(value.id);
+    if (narrow != widened_.end() && narrow->second.dtype == dtype) return narrow->second;
+    const Register result = convert({out_, value}, dtype, features_).reg;
+    if (is_half(value.dtype) && dtype == DType::kFloat32) widened_[result.id] = value;
+    return result;
+  }
+
   Number compute(ScalarOp op, const std::vector<Register>& operands) {
     const Number a{out_, operands.front()}, b{out_, operands.back()};
     const DType dtype = a.reg.dtype;
@@ -163,9 +171,12 @@ class Expander {
       }
       case kShiftLeft:
       case kShiftRight: {
-        if (constant >= 0 && constant < dtype.bits()) return apply(op, a, b);
+        const auto shift = [&](Number count) {
+          return op == kShiftLeft ? wrapping(op, a, count) : apply(op, a, count);
+        };
+        if (constant >= 0 && constant < dtype.bits()) return shift(b);
         const Number fits = b.cast(dtype.code()) < dtype.bits();
-        const Number shifted = apply(op, a, select(fits, b, b.like(dtype.bits() - 1)));
+        const Number shifted = shift(select(fits, b, b.like(dtype.bits() - 1)));
         return op == kShiftRight && dtype.is_signed() ? shifted : select(fits, shifted, a.like(0));
       }
       case kPow:
@@ -213,6 +224,7 @@ class Expander {
   Features features_;
   loops::BlockEmitter* out_ = nullptr;
   std::unordered_map<int, Scalar> constants_;  // By register.
+  std::unordered_map<int, Register> widened_;  // Likewise: the 16-bit float that it equals.
 };
 
 }  // namespace

@@ -158,10 +158,17 @@ class Signaller {
     return halves;
   }
 
+  // It looks first, since atomics on the host's memory go one at a time, and all threads may come.
+  void if_first_to_set(int buffer, int flag, const std::function<void()>& body) {
+    emit_if(out_, equal(Number{&out_, out_.load(buffer, flag)}, 0).reg, [&] {
+      const Number before{&out_, out_.fetch_atomic(ScalarOp::kOr, buffer, flag, word(1).reg)};
+      emit_if(out_, equal(before, 0).reg, body);
+    });
+  }
+
   void record_fault(int64_t site, std::span<const Register> values) {
     const int words = buffer(fault_, Role::kFault, sizeof(FaultWords));
-    const Number raised{&out_, out_.fetch_atomic(ScalarOp::kOr, words, 0, word(1).reg)};
-    emit_if(out_, equal(raised, 0).reg, [&] {
+    if_first_to_set(words, 0, [&] {
       int position = 1;
       out_.store(words, position, word(site).reg);
       for (const Number& half : halves_of(values)) out_.store(words, ++position, half.reg);
@@ -169,15 +176,14 @@ class Signaller {
   }
 
   void report(const Instruction& report) {
-    // Only one thread gets to warn, or to say why the launch stops.
-    const Mailbox::Word flag =
-        report.report == Report::kOnce ? Mailbox::kWarned : Mailbox::kStopped;
-    emit_if(out_, equal(look(flag), 0).reg, [&] {
-      if (report.report == Report::kAlways) return post(report);
-      const Number before{&out_,
-                          out_.fetch_atomic(ScalarOp::kOr, mailbox(), int{flag}, word(1).reg)};
-      emit_if(out_, equal(before, 0).reg, [&] { post(report); });
-    });
+    const auto send = [&] { post(report); };
+    if (report.report == Report::kAlways) {
+      emit_if(out_, equal(look(Mailbox::kStopped), 0).reg, send);
+    } else {
+      // Only one thread gets to warn, or to say why the launch stops.
+      if_first_to_set(mailbox(),
+                      report.report == Report::kOnce ? Mailbox::kWarned : Mailbox::kStopped, send);
+    }
     if (report.report == Report::kFatal)
       out_.emit({.opcode = Opcode::kReturn, .report = Report::kFatal});
   }
@@ -201,12 +207,14 @@ class Signaller {
           const Dim index =
               bind_variable(out_, cat("ring", at.reg.id), at.reg, Mailbox::kRingWords) +
               int{Mailbox::kRing};
-          // An exchange orders the stores before it.
-          if (i == 0) out_.exchange(mailbox(), index, word(0).reg, length.reg);
-          if (i > 0) out_.store(mailbox(), index, words[i].reg);
+          out_.emit({.opcode = Opcode::kStore,
+                     .operands = {words[i].reg},
+                     .buffer = mailbox(),
+                     .index = index,
+                     .relaxed = i > 0});
         }
       });
-      return (fits | equal(look(Mailbox::kStopped) & Mailbox::kByHost, Mailbox::kByHost)).reg;
+      return (fits | !equal(look(Mailbox::kClosed), 0)).reg;
     });
   }
 
@@ -246,7 +254,9 @@ bool Mailbox::drain(const Reader& read) {
   return next != first;
 }
 
-void Mailbox::stop() { std::atomic_ref(words_[kStopped]).store(kByHost); }
+void Mailbox::stop() {
+  for (const Word word : {kStopped, kClosed}) std::atomic_ref(words_[word]).store(1);
+}
 
 void Mailbox::reset() {
   // Threads that were stopped may have left gaps, and whole reports after those.

@@ -21,16 +21,17 @@ struct FaultWords {
 // A few words, and then a ring of reports. A thread whose report finds no room waits for the host.
 class Mailbox {
  public:
+  // An atomic of a GPU's is not one to the host, so no line of the cache has both a word that the
+  // host stores and one that kernels change. But `kStopped` only ever becomes 1, whoever sets it.
   enum Word : uint8_t {
     kStopped = 0,  // Kernels that users wrote end as soon as they see this. A fatal report sets it.
-    kWarned = 1,
-    // How many words of the ring threads have taken, and the host has read. They wrap. Each has a
-    // cache line to itself, since the two sides write them at once.
-    kReserved = 32,
-    kConsumed = 64,
-    kRing = 96,
+    kWarned = 32,
+    // How many words of the ring threads have taken, and the host has read. They wrap.
+    kReserved = 64,
+    kConsumed = 96,
+    kClosed = 97,  // Nothing more will be read.
+    kRing = 128,
   };
-  static constexpr uint32_t kByHost = 2;  // A bit of `kStopped`: nothing more will be read.
   static constexpr uint32_t kRingWords = 1 << 20;
   static constexpr size_t kBytes = (kRing + kRingWords) * sizeof(uint32_t);
 

@@ -42,7 +42,7 @@ class Writer {
     const loops::Workgroup& group = kernel_.workgroup.value();
     const bool wide = indices_.is_wide(kernel_.task);
     indices_.define(kernel_.task,
-                    indices_.name(cat(indices_.as({dialect_.word(Shader::kFirstGroup), true}, wide),
+                    indices_.name(cat(indices_.as({Dialect::word(Shader::kFirstGroup), true}, wide),
                                       " + ", indices_.as({dialect_.given(Given::kGroup)}, wide)),
                                   wide));
     for (const auto& [variable, which] :
@@ -50,7 +50,7 @@ class Writer {
           std::pair(group.subgroups, Given::kSubgroups), std::pair(group.lane, Given::kLane)}) {
       if (!variable.is_static()) indices_.define(variable, {dialect_.given(which)});
     }
-    indices_.define(group.tag, {dialect_.word(Shader::kTag), true});
+    indices_.define(group.tag, {Dialect::word(Shader::kTag), true});
     for (const Instruction& instruction : kernel_.body) write(instruction);
     return lines_.text();
   }
@@ -125,7 +125,7 @@ class Writer {
         return void(declare(result, dialect_.vector(result.dtype, texts(operands))));
       case Opcode::kEveryNth:
         texts_[result.id] =
-            dialect_.lane(text(operands[0]), static_cast<int>(instruction.begin.value()));
+            Dialect::lane(text(operands[0]), static_cast<int>(instruction.begin.value()));
         return;
       case Opcode::kBarrier:
         return lines_.add(dialect_.barrier(instruction.relaxed));
@@ -222,13 +222,16 @@ class Writer {
     } else if (access.opcode == Opcode::kLoad) {
       declare(value, dialect_.load(place));
     } else if (access.opcode == Opcode::kStore) {
+      // Unless it is relaxed, a store to the mailbox hands those before it to the host.
+      if (kernel_.buffers[access.buffer].role == loops::Buffer::Role::kMailbox && !access.relaxed)
+        lines_.add(dialect_.fence(Dialect::Scope::kHost));
       lines_.add(dialect_.store(place, text(value)));
     } else {
       const std::string result = access.result.defined() ? declare(access.result) : "";
       const bool orders = is_exchange(access) && !access.relaxed;
-      if (orders) lines_.add(dialect_.fence());
+      if (orders) lines_.add(dialect_.fence(Dialect::Scope::kDevice));
       lines_.add(dialect_.atomic(result, access.op, place, texts(access.operands)));
-      if (orders) lines_.add(dialect_.fence());
+      if (orders) lines_.add(dialect_.fence(Dialect::Scope::kDevice));
     }
   }
 
@@ -241,9 +244,12 @@ class Writer {
     if (to.is_bool() && from != to) return cat(source, " != ", dialect_.literal(0, from));
     if (from != held_as(to)) source = dialect_.convert(source, from, held_as(to));
     if (to.is_bool() || to.bytes() >= 4 || from.is_bool()) return source;
+    if (!to.is_signed())
+      return cat(source, " & ", dialect_.literal(to.code_mask(), DType::kUInt32));
     const int spare = 32 - to.bits();
-    return to.is_signed() ? cat('(', source, " << ", spare, ") >> ", spare)
-                          : cat(source, " & ", dialect_.literal(to.code_mask(), DType::kUInt32));
+    const std::string raised =
+        cat(dialect_.convert(source, DType::kInt32, DType::kUInt32), " << ", spare);
+    return cat(dialect_.convert(raised, DType::kUInt32, DType::kInt32), " >> ", spare);
   }
 
   void write_cast(ScalarOp op, Register value, Register result) {

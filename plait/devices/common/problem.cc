@@ -151,12 +151,14 @@ class Reader {
     require(std::isnormal(*problem_.scale), "the factor is too large or too small");
   }
 
-  // It takes up the rest of the region.
+  // It takes up the elementwise ops from `first` on.
   void read_activation(const Node& first) {
     advance_to(Step::kActivation);
     std::vector<const Node*> rest;
     for (const Node& node : region_.nodes()) {
-      if (node.id >= first.id && read_.insert(&node).second) rest.push_back(&node);
+      if (node.id < first.id || read_.contains(&node)) continue;
+      if (!node.op->is_elementwise()) break;
+      read_.insert(rest.emplace_back(&node));
     }
     const std::optional<Activation> activation = recognize_activation(*result_, rest);
     require(activation.has_value(), "a generated kernel does it better than an epilogue");

@@ -28,8 +28,10 @@ struct Steps {
   std::array<Source, kWorkspace> sources{};
   Spans spans{};
   std::shared_ptr<const Plan> plan{};
-  std::unique_ptr<PreparedKernel> mask{}, epilogue{};
-  size_t mask_bytes = 0;  // Of what the first of those writes, at the start of the workspace.
+  std::unique_ptr<PreparedKernel> prologue{}, epilogue{};
+  // The operand that the first of those writes anew, at the start of the workspace.
+  Slot rewritten = kW;
+  size_t rewritten_bytes = 0;
   std::string method{};
 };
 
@@ -40,9 +42,9 @@ class InLibrary final : public PreparedKernel {
   std::string method() const override { return steps_.method; }
   size_t workspace_bytes() const override {
     size_t most = steps_.plan->workspace_bytes;
-    for (const PreparedKernel* kernel : {steps_.mask.get(), steps_.epilogue.get()})
+    for (const PreparedKernel* kernel : {steps_.prologue.get(), steps_.epilogue.get()})
       most = std::max(most, kernel != nullptr ? kernel->workspace_bytes() : 0);
-    most += aligned_up(steps_.mask_bytes);
+    most += aligned_up(steps_.rewritten_bytes);
     return most == 0 ? 0 : most + kWorkspaceAlignment;
   }
 
@@ -54,11 +56,12 @@ class InLibrary final : public PreparedKernel {
         words[slot] = common::device_address(launch.buffers[source.buffer]) + source.offset;
     }
     const uint64_t workspace = aligned_up(common::device_address(launch.workspace));
-    const uint64_t rest = workspace + aligned_up(steps_.mask_bytes);
+    const uint64_t rest = workspace + aligned_up(steps_.rewritten_bytes);
     if (steps_.plan->workspace_bytes > 0) words[kWorkspace] = rest;
-    if (steps_.mask != nullptr) {
-      run(*steps_.mask, launch, {words[kMask], workspace}, rest);
-      words[kMask] = workspace;
+    if (steps_.prologue != nullptr) {
+      uint64_t& operand = words[steps_.rewritten];
+      run(*steps_.prologue, launch, {operand, workspace}, rest);
+      operand = workspace;
     }
     issue(stream, words);
     if (steps_.epilogue != nullptr)
@@ -114,6 +117,25 @@ class Instead final : public PreparedKernel {
   std::unique_ptr<PreparedKernel> kernel_;
   std::string reason_;
 };
+
+// A kernel that is made when sizes first call for it.
+class Companion {
+ public:
+  const Generated& get(Resources& resources, const std::function<loops::Kernel()>& make) {
+    std::call_once(made_, [&] { kernel_ = std::make_unique<Generated>(resources, make()); });
+    return *kernel_;
+  }
+
+ private:
+  std::once_flag made_;
+  std::unique_ptr<Generated> kernel_;
+};
+
+// With one channel, or one place in the window, the two orders are the same.
+bool has_channels_last(const common::Layout& weights, const Sizes& sizes) {
+  const Shape& shape = weights.shape;
+  return shape[1].evaluate(sizes) == 1 || shape.slice(2, shape.rank()).numel().evaluate(sizes) == 1;
+}
 
 class Backed final : public CompiledKernel {
  public:
@@ -172,7 +194,7 @@ class Backed final : public CompiledKernel {
     if (problem.convolution && !problem.convolution->channels_last)
       throw Declined{"its channels are not last"};
     const Sizes sizes = region_sizes(values);
-    const Form form = form_of(problem, sizes, is_packed_);
+    const Form form = form_of(problem, sizes);
     Steps steps = locate(problem, sizes);
     const Epilogue epilogue{problem.bias.has_value(), problem.residual.has_value(),
                             problem.scale.value_or(1), problem.activation};
@@ -185,24 +207,25 @@ class Backed final : public CompiledKernel {
       steps.plan = libraries_.plan(form, request, steps.spans);
       steps.method = cat(steps.plan->name, ", and then generated code for the epilogue, since ",
                          declined.reason);
-      steps.epilogue = companion([&] {
-                         return epilogue_kernel(problem, epilogue, size_count_, resources_.gpu);
-                       }).prepare(values, threads);
+      steps.epilogue =
+          epilogue_
+              .get(resources_,
+                   [&] { return epilogue_kernel(problem, epilogue, size_count_, resources_.gpu); })
+              .prepare(values, threads);
     }
-    if (problem.attention && problem.attention->mask_is_bool) {
-      const common::Layout& mask = problem.attention->mask.value();
-      steps.mask = companion([&] {
-                     return mask_kernel(mask, problem.dtype, size_count_, resources_.gpu);
-                   }).prepare(values, threads);
-      steps.mask_bytes = at_sizes(additive_mask(mask), sizes).span() * problem.dtype.bytes();
+    const auto rewrite = [&](Slot slot, const common::Layout& layout, auto make) {
+      steps.prologue =
+          prologue_.get(resources_, [&] { return make(problem, size_count_, resources_.gpu); })
+              .prepare(values, threads);
+      steps.rewritten = slot;
+      steps.rewritten_bytes = at_sizes(layout, sizes).span() * problem.dtype.bytes();
+    };
+    if (problem.attention && problem.attention->mask) {
+      rewrite(kMask, additive_mask(*problem.attention->mask), mask_kernel);
+    } else if (problem.convolution && !is_packed_ && !has_channels_last(problem.w, sizes)) {
+      rewrite(kW, problem.w, weights_kernel);
     }
     return steps;
-  }
-
-  // A problem needs at most one, which is made when sizes first call for it.
-  const Generated& companion(const std::function<loops::Kernel()>& make) const {
-    std::call_once(made_, [&] { companion_ = std::make_unique<Generated>(resources_, make()); });
-    return *companion_;
   }
 
   Resources& resources_;
@@ -214,8 +237,7 @@ class Backed final : public CompiledKernel {
   bool is_packed_;  // The weights are then the buffer before that.
   std::optional<common::Problem> problem_;
   std::string unread_;  // Why there is none.
-  mutable std::once_flag made_;
-  mutable std::unique_ptr<Generated> companion_;
+  mutable Companion prologue_, epilogue_;
 };
 
 }  // namespace

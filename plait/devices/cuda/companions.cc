@@ -60,7 +60,28 @@ loops::Kernel epilogue_kernel(const common::Problem& problem, const Epilogue& ep
   return scheduled(out, gpu);
 }
 
-loops::Kernel mask_kernel(const common::Layout& mask, DType dtype, int size_count, const Gpu& gpu) {
+loops::Kernel weights_kernel(const common::Problem& problem, int size_count, const Gpu& gpu) {
+  const Shape& shape = problem.w.shape;
+  const Shape extents = {shape[0], shape.slice(2, shape.rank()).numel(), shape[1]};
+  loops::Kernel kernel{.size_count = size_count};
+  const int given = add_buffer(kernel, {Role::kInput, problem.dtype, shape.numel()});
+  const int result = add_buffer(kernel, {Role::kOutput, problem.dtype, shape.numel()});
+  NestEmitter out(kernel);
+  out.loop(extents, NestEmitter::Loop::kResult, [&](const Index& index) {
+    const Ints order = {0, 2, 1};
+    out.store(result, flatten_index(index, extents),
+              out.load(given, flatten_index(index.select(order), extents.select(order))));
+  });
+  return scheduled(out, gpu);
+}
+
+loops::Kernel mask_kernel(const common::Problem& problem, int size_count, const Gpu& gpu) {
+  // Below the first, a sum with a score has lost the score. The second has that effect too, and its
+  // product with any factor of the softmax's is finite and exact.
+  constexpr double kVeryLow = -0x1p30, kLowest = -0x1p41;
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  const common::Attention& attention = problem.attention.value();
+  const common::Layout& mask = attention.mask.value();
   const Shape shape = additive_mask(mask).shape;
   const auto address = [&](const Index& index) {
     Dim sum = 0;
@@ -70,22 +91,33 @@ loops::Kernel mask_kernel(const common::Layout& mask, DType dtype, int size_coun
   Index last;
   for (const Dim& extent : shape) last.push_back(extent - 1);
   loops::Kernel kernel{.size_count = size_count};
-  const int given = add_buffer(kernel, {Role::kInput, DType::kBool, address(last) + 1});
-  const int result = add_buffer(kernel, {Role::kOutput, dtype, shape.numel()});
+  const int given = add_buffer(
+      kernel,
+      {Role::kInput, attention.mask_is_bool ? DType::kBool : problem.dtype, address(last) + 1});
+  const int result = add_buffer(kernel, {Role::kOutput, problem.dtype, shape.numel()});
   NestEmitter out(kernel);
+  const auto number = [&](double value) {
+    return Number{&out, out.constant(value, DType::kFloat32)};
+  };
+  const auto addend = [&](const Index& index) {
+    const Number element{&out, out.load(given, address(index))};
+    return attention.mask_is_bool ? select(element, number(0), number(kHidden))
+                                  : element.cast(DType::kFloat32);
+  };
   out.loop(shape.slice(0, shape.rank() - 1), NestEmitter::Loop::kResult, [&](const Index& row) {
-    const auto number = [&](float value) { return out.constant(value, DType::kFloat32); };
-    const loops::Register any = out.local(out.constant(false, DType::kBool));
+    const loops::Register largest = out.local(number(kHidden).reg);
     out.loop({shape.back()}, NestEmitter::Loop::kSerial, [&](const Index& key) {
-      out.accumulate(ScalarOp::kOr, any, out.load(given, address(row.append(key))));
+      out.accumulate(ScalarOp::kMax, largest, addend(row.append(key)).reg);
     });
-    using Limits = std::numeric_limits<float>;
-    const loops::Register hidden =
-        out.select(out.read(any), number(-Limits::infinity()), number(Limits::quiet_NaN()));
+    const Number peak{&out, out.read(largest)};
+    const Number for_peak = select(
+        equal(peak, kHidden), number(std::numeric_limits<double>::quiet_NaN()), number(kLowest));
     out.loop({shape.back()}, NestEmitter::Loop::kResult, [&](const Index& key) {
       const Index index = row.append(key);
+      const Number value = addend(index);
+      const Number low = select(equal(value, peak), for_peak, number(kHidden));
       out.store(result, flatten_index(index, shape),
-                out.cast(out.select(out.load(given, address(index)), number(0), hidden), dtype));
+                select(value < kVeryLow, low, value).cast(problem.dtype).reg);
     });
   });
   return scheduled(out, gpu);

@@ -12,8 +12,12 @@ namespace plait::cuda {
 loops::Kernel epilogue_kernel(const common::Problem& problem, const Epilogue& epilogue,
                               int size_count, const Gpu& gpu);
 
-// From attention's `bool` mask, at its first element, to its `additive_mask`. A row that hides
-// every key becomes NaN, which is what such a query must give.
-loops::Kernel mask_kernel(const common::Layout& mask, DType dtype, int size_count, const Gpu& gpu);
+// From a convolution's weights to the same with their channels last.
+loops::Kernel weights_kernel(const common::Problem& problem, int size_count, const Gpu& gpu);
+
+// From attention's mask, at its first element, to its `additive_mask`. A row that hides every key
+// becomes NaN, which is what such a query must give. No element is left so low that a library's
+// softmax could overflow on it.
+loops::Kernel mask_kernel(const common::Problem& problem, int size_count, const Gpu& gpu);
 
 }  // namespace plait::cuda

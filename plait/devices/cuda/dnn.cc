@@ -110,6 +110,14 @@ bool is_acceptable(const Descriptor& engine, const Request& request) {
                               objects);
 }
 
+// That takes about a second, and is done for each size unless graphs share kernels.
+bool compiles(const Descriptor& engine) {
+  return std::ranges::count(engine.get<cudnnBackendBehaviorNote_t>(
+                                CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                size_t{4} * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT),
+                            CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+}
+
 // `family`, unless it is empty, names the graphs that may share kernels.
 std::shared_ptr<const Plan> make_plan(Dnn::State& state, dnn::Operations operations,
                                       const Request& request, const std::string& family) {
@@ -142,6 +150,8 @@ std::shared_ptr<const Plan> make_plan(Dnn::State& state, dnn::Operations operati
         const Descriptor engine =
             candidate.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
         if (!is_acceptable(engine, request)) continue;
+        if (request.sizes_vary && family.empty() && compiles(engine))
+          throw Declined{"cuDNN would compile its engine anew for each size"};
         Descriptor ready(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
         ready.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
             .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {candidate});
@@ -177,10 +187,15 @@ std::shared_ptr<const Plan> Dnn::plan(const Convolution& form, const Request& re
   return make_plan(*state_, dnn::operations_for(form, request), request, "");
 }
 
-// Its engines are compiled as they are needed, which takes about a second.
 std::shared_ptr<const Plan> Dnn::plan(const Attention& form, const Request& request) {
-  const std::string family = cat(request.dtype, ' ', form.query.shape[3], ' ', form.value.shape[3],
-                                 ' ', form.causal, form.mask.has_value());
+  // A kernel may have built in which axes an operand lacks or repeats along.
+  std::string family =
+      cat(request.dtype, ' ', form.query.shape[3], ' ', form.value.shape[3], ' ', form.causal, ' ',
+          form.query.shape[1] / form.key.shape[1], ' ', form.query.shape[1] / form.value.shape[1]);
+  for (const Strided& array : {form.query, form.key, form.value, form.mask.value_or(Strided())}) {
+    for (size_t i = 0; i < array.shape.size(); ++i)
+      family += array.shape[i] == 1 ? '1' : array.strides[i] == 0 ? '0' : 'n';
+  }
   return make_plan(*state_, dnn::operations_for(form, request), request,
                    request.sizes_vary ? family : "");
 }

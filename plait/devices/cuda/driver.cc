@@ -184,10 +184,14 @@ std::byte* Context::allocate_pinned(size_t bytes) {
   return static_cast<std::byte*>(memory);
 }
 
-void Context::synchronize() {
+bool Context::synchronize() noexcept {
   const std::unique_lock lock(capturing_);
-  const Current current(*this);
-  check(driver().cuCtxSynchronize(), "wait for the GPU");
+  bool is_idle = false;
+  release([&] {
+    check(driver().cuCtxSynchronize(), "wait for the GPU");
+    is_idle = true;
+  });
+  return is_idle;
 }
 
 }  // namespace plait::cuda

@@ -100,9 +100,9 @@ class Context {
   // So does this memory of the host's, which the device reaches at the same address.
   std::byte* allocate_pinned(size_t bytes);
 
-  // Waits for the work of every library. That would spoil a capture, which must hold this
-  // meanwhile.
-  void synchronize();
+  // Waits for the work of every library. That would spoil a capture, which must hold `capturing`
+  // meanwhile. False if it fails, as it does during another library's.
+  bool synchronize() noexcept;
   std::shared_mutex& capturing() { return capturing_; }
 
  private:

@@ -91,7 +91,7 @@ Strided dense(Numbers shape, bool channels_last) {
   return {std::move(shape), std::move(strides)};
 }
 
-Convolution convolution_of(const common::Problem& problem, const Sizes& sizes, bool packed) {
+Convolution convolution_of(const common::Problem& problem, const Sizes& sizes) {
   const common::Convolution& given = problem.convolution.value();
   const size_t axes = given.strides.size();
   require(axes <= 3, "it has more than three spatial axes");
@@ -110,11 +110,8 @@ Convolution convolution_of(const common::Problem& problem, const Sizes& sizes, b
   const auto part = [&](const Ints& values, size_t first, int64_t filler) {
     return widened({values.begin() + first, values.begin() + first + axes}, 0, filler);
   };
-  const Numbers weights = widened(at_sizes(problem.w, sizes).shape, 2, 1);
-  const bool is_point =
-      std::all_of(weights.begin() + 2, weights.end(), [](int64_t extent) { return extent == 1; });
   return {image(problem.x),
-          dense(weights, packed || is_point || weights[1] == 1),
+          dense(widened(at_sizes(problem.w, sizes).shape, 2, 1), /*channels_last=*/true),
           image(problem.y),
           part(given.strides, 0, 1),
           part(given.dilations, 0, 1),
@@ -195,11 +192,13 @@ Attention attention_of(const common::Problem& problem, const Sizes& sizes) {
     const auto key = fold(problem.w, Repeats::kForNeighbours),
                value = fold(given.value, Repeats::kForNeighbours);
     std::optional<Strided> mask;
-    if (given.mask) {
-      const common::Layout& own = *given.mask;
-      mask = fold(given.mask_is_bool ? additive_mask(own) : own, Repeats::kThroughout);
-    }
+    if (given.mask) mask = fold(additive_mask(*given.mask), Repeats::kThroughout);
     if (!query || !result || !key || !value || mask.has_value() != given.mask.has_value()) continue;
+    // Not every release of cuDNN broadcasts along the queries.
+    if (mask && mask->shape[2] == 1) {
+      mask->shape[2] = query->shape[2];
+      mask->strides[2] = 0;
+    }
     const Attention form{*query, *key, *value, *result, mask, scale, given.form.causal};
     check_attention(form);
     return form;
@@ -255,9 +254,9 @@ common::Layout additive_mask(const common::Layout& mask) {
   return {shape, shape.strides(), 0};
 }
 
-Form form_of(const common::Problem& problem, const Sizes& sizes, bool packed) {
+Form form_of(const common::Problem& problem, const Sizes& sizes) {
   if (problem.attention) return attention_of(problem, sizes);
-  if (problem.convolution) return convolution_of(problem, sizes, packed);
+  if (problem.convolution) return convolution_of(problem, sizes);
   return product_of(problem, sizes);
 }
 

@@ -48,21 +48,21 @@ struct Convolution {
 // All are [batch, heads, length, features]. The key and the value may have fewer heads.
 struct Attention {
   Strided query, key, value, y;
-  std::optional<Strided>
-      mask;  // It is added to the scores, and has an extent of 1 where it repeats.
+  // It is added to the scores. Where items or heads share it, it has an extent of 1.
+  std::optional<Strided> mask;
   float scale;
   bool causal;
 };
 
 using Form = std::variant<Product, Convolution, Attention>;
 
-// With `packed`, a convolution's weights have their channels last. A `bool` mask is taken to have
-// become `additive_mask`. Throws `Declined`.
-Form form_of(const common::Problem& problem, const Sizes& sizes, bool packed);
+// A convolution's weights are taken to have their channels last, and a mask to have become
+// `additive_mask`. Throws `Declined`.
+Form form_of(const common::Problem& problem, const Sizes& sizes);
 // Equal texts mean equal forms.
 std::string to_text(const Form& form);
 
-// The dense layout of the floats that stand for a `bool` mask.
+// The dense layout of the floats that stand for a mask.
 common::Layout additive_mask(const common::Layout& mask);
 
 }  // namespace plait::cuda

@@ -82,6 +82,7 @@ void Libraries::check_anchor(const Node& anchor) const {
   if (anchor.is("Conv")) {
     require(anchor.attributes.get<int64_t>("groups") == 1 || anchor.inputs[1]->shape()[1] != 1,
             "a depthwise convolution waits for memory, and generated code fuses more");
+    require(anchor.op->tiling_rule()(anchor).has_value(), "it is better padded first");
     require(dtype != DType::kFloat64, "cuDNN has no fast engines for float64");
   } else {
     require(dtype.bytes() == 2,
@@ -114,7 +115,7 @@ Claim Libraries::claim(const Graph& region) const {
   if (anchor == nullptr) return {.kind = Claim::Kind::kGenerated};
   try {
     check_anchor(*anchor);
-    form_of(read(region), usual_sizes(region), /*packed=*/false);
+    form_of(read(region), usual_sizes(region));
   } catch (Declined& declined) {
     return {.kind = Claim::Kind::kGenerated, .choice = std::move(declined.reason)};
   } catch (const Error& error) {

@@ -55,16 +55,21 @@ std::optional<uint64_t> Pool::allocate(size_t bytes) {
   return address;
 }
 
-bool Pool::reclaim(size_t least_bytes) {
+bool Pool::reclaim(size_t least_bytes) noexcept {
   std::unique_lock lock(mutex_);
   if (returned_bytes_ < least_bytes) return false;
   const std::vector<uint64_t> returned = std::exchange(returned_, {});
-  returned_bytes_ = 0;
+  const size_t bytes = std::exchange(returned_bytes_, 0);
   lock.unlock();
-  context_.synchronize();
+  const bool is_idle = context_.synchronize();
   lock.lock();
-  for (const uint64_t address : returned) keep(address);
-  return true;
+  if (is_idle) {
+    for (const uint64_t address : returned) keep(address);
+  } else {
+    returned_.insert(returned_.end(), returned.begin(), returned.end());
+    returned_bytes_ += bytes;
+  }
+  return is_idle;
 }
 
 void Pool::keep(uint64_t address) {
@@ -85,8 +90,10 @@ void Pool::give_back(uint64_t address) noexcept {
       keep(address);
     }
   }
+  const size_t share = context_.adapter().bytes / kSpareShare;
+  reclaim(share);
   // A run's arena and its result may be that large, and are needed again at once.
-  trim(context_.adapter().bytes / kSpareShare, 2);
+  trim(share, 2);
 }
 
 void Pool::trim(size_t most_bytes, size_t least_blocks) {

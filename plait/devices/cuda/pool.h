@@ -36,8 +36,8 @@ class Pool {
 
   std::optional<uint64_t> reuse(size_t bytes);
   std::optional<uint64_t> allocate(size_t bytes);
-  // Waits for other libraries, if they have given back at least that much.
-  bool reclaim(size_t least_bytes);
+  // Waits for other libraries, if they have given back at least that much. False if it has not.
+  bool reclaim(size_t least_bytes) noexcept;
   void keep(uint64_t address);
   // Frees the blocks that have lain longest, but for the last `least_blocks`.
   void trim(size_t most_bytes, size_t least_blocks);

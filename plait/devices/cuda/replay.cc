@@ -15,6 +15,11 @@ constexpr uint32_t kMostPatience = 1 << 12;
 
 }  // namespace
 
+void Replays::History::lose_graph() {
+  repeats = 0;
+  patience = std::min(4 * patience, kMostPatience);
+}
+
 Replays::Shape& Replays::remember(Batch batch) {
   const auto found = shapes_.find(batch.shape());
   if (found == shapes_.end() || found->second.last.size() != batch.size()) {
@@ -37,7 +42,7 @@ Replays::Shape& Replays::remember(Batch batch) {
     const auto after = shape.stretches.upper_bound(i);
     if (after == shape.stretches.begin() || std::prev(after)->second.end <= i) continue;
     shape.stretches.erase(std::prev(after));
-    history.patience = std::min(4 * history.patience, kMostPatience);
+    history.lose_graph();
   }
   shape.last = std::move(batch);
   return shape;
@@ -75,16 +80,18 @@ void Replays::issue(Batch batch) {
     const size_t limit = stretch == shape.stretches.end() ? commands.size() : stretch->first;
     while (end < limit && shape.histories[end].repeats >= shape.histories[end].patience) ++end;
     if (end - begin >= kFewestCommands) {
-      stretch = shape.stretches.emplace(begin, Stretch{end, capture(commands, begin, end)}).first;
-    } else if (begin < limit) {
-      end = std::max(end, begin + 1);
-      commands.issue(stream_, begin, end);
-      continue;
+      if (Graph graph = capture(commands, begin, end)) {
+        stretch = shape.stretches.emplace(begin, Stretch{end, std::move(graph)}).first;
+      } else {
+        for (size_t i = begin; i < end; ++i) shape.histories[i].lose_graph();
+      }
     }
-    end = stretch->second.end;
-    if (const Graph& graph = stretch->second.graph) {
-      context_.check(driver().cuGraphLaunch(graph.get(), stream_), "launch a graph");
+    if (stretch != shape.stretches.end() && stretch->first == begin) {
+      end = stretch->second.end;
+      context_.check(driver().cuGraphLaunch(stretch->second.graph.get(), stream_),
+                     "launch a graph");
     } else {
+      end = std::max(end, begin + 1);
       commands.issue(stream_, begin, end);
     }
   }

@@ -34,11 +34,13 @@ class Replays {
 
   struct Stretch {
     size_t end;
-    Graph graph;  // Null if it could not be captured.
+    Graph graph;
   };
   struct History {
+    void lose_graph();
+
     uint32_t repeats = 0;  // Since the command last changed.
-    // How many it takes to be captured. This grows whenever its changing has cost a graph.
+    // How many it takes to be captured. This grows whenever a change or a failure costs a graph.
     uint32_t patience = 1;
   };
   struct Shape {
@@ -49,6 +51,7 @@ class Replays {
   };
 
   Shape& remember(Batch batch);
+  // Null if that fails, as when another thread waits for the whole device.
   Graph capture(const Batch& batch, size_t begin, size_t end);
 
   Context& context_;

@@ -124,11 +124,6 @@ class Cuda final : public codegen::gpu::Dialect {
   std::string vector(DType dtype, const std::vector<std::string>& lanes) override {
     return cat(type(dtype, static_cast<int>(lanes.size())), '{', join(lanes), '}');
   }
-  std::string lane(const std::string& vector, int lane) override {
-    return cat(vector, '.', "xyzw"[lane]);
-  }
-
-  std::string word(size_t position) override { return cat('w', position); }
 
   std::string given(Given which) override {
     if (which == Given::kSubgroups) return cat((threads_ + kWarpThreads - 1) / kWarpThreads);
@@ -186,9 +181,8 @@ class Cuda final : public codegen::gpu::Dialect {
   }
 
   std::string barrier(bool /*relaxed*/) override { return "__syncthreads();"; }
-  std::string fence() override {
-    return std::ranges::any_of(shader_.bindings, is_mailbox) ? "__threadfence_system();"
-                                                             : "__threadfence();";
+  std::string fence(Scope scope) override {
+    return scope == Scope::kHost ? "__threadfence_system();" : "__threadfence();";
   }
 
   std::string matrix_of(Register /*type*/, const std::string& element) override {
@@ -236,6 +230,7 @@ class Cuda final : public codegen::gpu::Dialect {
     return cat(name_of_view(place.buffer, place.lanes), '[', place.index, ']');
   }
 
+  // Views of one buffer may differ in type, since NVRTC infers nothing about aliasing from types.
   std::string declare(int position, int lanes) {
     const loops::Buffer& buffer = kernel_.buffers[position];
     const std::string name = name_of_view(position, lanes);

@@ -95,6 +95,7 @@ Stream* Resources::find_stream() const { return static_cast<Stream*>(streams.fin
 
 Allocation::Allocation(Resources& resources, size_t bytes) : resources_(resources) {
   Stream& stream = resources.stream();
+  stream.finish_speakers();
   std::optional<uint64_t> address = resources.pool.take(bytes);
   if (!address && bytes <= resources.context.adapter().bytes) {
     stream.wait();
@@ -228,7 +229,12 @@ void Stream::start_call() {
   resources_.exchange.catch_up(handle_, received_);
 }
 
+void Stream::finish_speakers() {
+  if (is_running_ && messages_.has_listeners()) attend();
+}
+
 void Stream::issue() {
+  if (!unbuilt_.empty()) finish_speakers();
   if (batch_.size() == 0) return;
   // If this fails, the commands are dropped. They would fail again, and stop all later work.
   Batch batch = std::exchange(batch_, {});

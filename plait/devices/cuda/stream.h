@@ -97,6 +97,9 @@ class Stream final : public common::ThreadStream {
   };
 
   bool is_idle() const { return batch_.size() == 0 && !is_running_; }
+  // Loading a kernel, or getting memory, may wait for the whole device. A kernel whose report is
+  // being handled may in turn be waiting for this thread.
+  void finish_speakers();
   void issue();
   // The same, but it does not leave a kernel running that may be waiting for the host.
   void send();

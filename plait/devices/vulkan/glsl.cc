@@ -48,10 +48,7 @@ class Glsl final : public codegen::gpu::Dialect {
     loops::walk(kernel, [&](const Instruction& instruction) {
       if (instruction.buffer >= 0 && instruction.result.matrix != Matrix::kNone)
         of_matrices_.insert(instruction.buffer);
-      // The mailbox's exchanges order only the mailbox.
-      const bool orders =
-          instruction.opcode == Opcode::kBarrier ||
-          (is_exchange(instruction) && kernel.buffers[instruction.buffer].role != Role::kMailbox);
+      const bool orders = instruction.opcode == Opcode::kBarrier || is_exchange(instruction);
       is_coherent_ = is_coherent_ || (orders && !instruction.relaxed);
     });
   }
@@ -156,11 +153,6 @@ class Glsl final : public codegen::gpu::Dialect {
   std::string vector(DType dtype, const std::vector<std::string>& lanes) override {
     return cat(type(dtype, static_cast<int>(lanes.size())), '(', join(lanes), ')');
   }
-  std::string lane(const std::string& vector, int lane) override {
-    return cat(vector, '.', "xyzw"[lane]);
-  }
-
-  std::string word(size_t position) override { return cat('w', position); }
 
   std::string given(Given which) override {
     constexpr std::array kNames = {"gl_WorkGroupID.x", "gl_LocalInvocationID.x", "gl_SubgroupID",
@@ -212,7 +204,7 @@ class Glsl final : public codegen::gpu::Dialect {
   std::string barrier(bool relaxed) override {
     return relaxed ? "barrier();" : "groupMemoryBarrier(); barrier();";
   }
-  std::string fence() override { return "memoryBarrierBuffer();"; }
+  std::string fence(Scope /*scope*/) override { return "memoryBarrierBuffer();"; }
 
   std::string matrix_of(Register type, const std::string& element) override {
     return cat(matrix_type(type), '(', element, ')');

@@ -41,7 +41,9 @@ std::vector<Engine> own_engines(const Descriptor& heuristics) {
       {3, {CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION}}};
   const std::string mood = setting("LIBRARIES");
   if (mood != "decline" && (mood != "no-epilogues" || !is_fused))
-    engines.insert(engines.end(), {{4, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}}, {5}});
+    engines.insert(
+        engines.end(),
+        {{4, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION}}, {5}});
   return engines;
 }
 
@@ -168,6 +170,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const handle,
     return give<int64_t>({descriptor.engines.at(0).number}, most, count, values);
   if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && type == CUDNN_TYPE_NUMERICAL_NOTE)
     return give(descriptor.engines.at(0).notes, most, count, values);
+  if (name == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE && type == CUDNN_TYPE_BEHAVIOR_NOTE)
+    return give(descriptor.engines.at(0).behaviours, most, count, values);
   const bool lists = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;
   expect((lists || name == CUDNN_ATTR_ENGINECFG_ENGINE) && type == CUDNN_TYPE_BACKEND_DESCRIPTOR,
          "it cannot give an attribute of cuDNN's, or not in that type");

@@ -1,5 +1,6 @@
 // What each operation of cuDNN's computes.
 #include <algorithm>
+#include <numbers>
 #include <numeric>
 
 #include "tests/devices/stand_in/descriptor.h"
@@ -86,8 +87,8 @@ class Interpreter {
   void for_each_element(const Descriptor& tensor, const Visit& visit) const {
     const Numbers shape = shape_of(tensor),
                   strides = tensor.all<int64_t>(CUDNN_ATTR_TENSOR_STRIDES);
-    expect(std::ranges::min(shape) > 0 && std::ranges::min(strides) > 0,
-           "a tensor's extent or stride is not positive");
+    expect(std::ranges::min(shape) > 0 && std::ranges::min(strides) >= 0,
+           "a tensor is empty, or has a negative stride");
     const auto offset = [&](const Numbers& index) {
       return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0});
     };
@@ -136,6 +137,12 @@ class Interpreter {
     expect(window.one<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE) ==
                CUDNN_CROSS_CORRELATION,
            "it does not flip windows");
+    for (const auto name :
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}) {
+      expect(operation.part(name).all<int64_t>(CUDNN_ATTR_TENSOR_STRIDES).at(1) == 1,
+             "cuDNN's fast engines need the channels last, in the weights too");
+    }
     const Array x =
         channels_last(read_factor(operation.part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X)));
     const Array w =
@@ -214,10 +221,15 @@ class Interpreter {
   double compute(cudnnPointwiseMode_t mode, const std::array<double, 3>& operands,
                  bool keeps_nan) const {
     const auto [x, b, t] = operands;
+    // A fused softmax takes powers of 2, so it scales before it subtracts.
+    const auto scaled = [](double score) {
+      return std::isinf(static_cast<float>(score) * std::numbers::log2e_v<float>) ? score * HUGE_VAL
+                                                                                  : score;
+    };
     // clang-format off
     switch (mode) {
       case CUDNN_POINTWISE_ADD: return x + b;
-      case CUDNN_POINTWISE_SUB: return x - b;
+      case CUDNN_POINTWISE_SUB: return scaled(x) - scaled(b);
       case CUDNN_POINTWISE_MUL: return x * b;
       case CUDNN_POINTWISE_DIV: return x / b;
       case CUDNN_POINTWISE_EXP: return std::exp(x);

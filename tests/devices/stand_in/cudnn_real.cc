@@ -117,6 +117,8 @@ std::vector<Engine> real_engines(const Descriptor& heuristics) {
         {get<int64_t>(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, {0}).at(0),
          get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
              std::vector<cudnnBackendNumericalNote_t>(size_t{4} * CUDNN_NUMERICAL_NOTE_TYPE_COUNT)),
+         get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+             std::vector<cudnnBackendBehaviorNote_t>(size_t{4} * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT)),
          configuration});
   }
   return engines;

@@ -20,6 +20,7 @@ using DescriptorPtr = std::shared_ptr<Descriptor>;
 struct Engine {
   int64_t number = 0;
   std::vector<cudnnBackendNumericalNote_t> notes{};
+  std::vector<cudnnBackendBehaviorNote_t> behaviours{};
   void* real = nullptr;  // Its configuration in the real cuDNN, if that offered it.
 };
 

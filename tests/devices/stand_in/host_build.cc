@@ -93,27 +93,27 @@ std::string build_for_host(const std::string& source, const std::string& file) {
                                        << without_ptx(source) << export_of(source);
   Dl_info self;
   dladdr(kPrelude.data(), &self);
-  const bool built = run(
-      {setting("COMPILER"),
-       "-std=c++17",
-       setting("OPTIMIZE", "-O0"),
-       "-w",
-       "-pipe",
-       "-fPIC",
-       "-shared",
-       "-nostdlib",
-       "-nostdinc",
-       "-fvisibility=hidden",
-       "-fno-exceptions",
-       "-fno-asynchronous-unwind-tables",
-       "-fno-strict-aliasing",
-       "-ffp-contract=off",
-       "-fsanitize=signed-integer-overflow,integer-divide-by-zero,shift-exponent,bounds,alignment",
-       "-fno-sanitize-recover",
-       "-o",
-       folder + "/kernel.so",
-       folder + "/kernel.cc",
-       self.dli_fname});
+  const bool built =
+      run({setting("COMPILER"),
+           "-std=c++17",
+           setting("OPTIMIZE", "-O0"),
+           "-w",
+           "-pipe",
+           "-fPIC",
+           "-shared",
+           "-nostdlib",
+           "-nostdinc",
+           "-fvisibility=hidden",
+           "-fno-exceptions",
+           "-fno-asynchronous-unwind-tables",
+           "-fno-strict-aliasing",
+           "-ffp-contract=off",
+           "-fsanitize=signed-integer-overflow,integer-divide-by-zero,shift,bounds,alignment",
+           "-fno-sanitize-recover",
+           "-o",
+           folder + "/kernel.so",
+           folder + "/kernel.cc",
+           self.dli_fname});
   expect(built, "a kernel does not build for the host: see " + folder);
   std::ostringstream bytes;
   bytes << std::ifstream(folder + "/kernel.so", std::ios::binary).rdbuf();

@@ -59,6 +59,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* bytes) {
   if (image.architecture > gpu.architecture ||
       (image.is_ptx == 0 && image.architecture / 10 != gpu.architecture / 10))
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  if (setting("LOADS_WAIT") == "1") gpu.run_all();
   void* library = image.bytes == 0
                       ? nullptr
                       : open_object(static_cast<const char*>(bytes) + sizeof(image), image.bytes);

@@ -76,6 +76,11 @@ template <typename T, typename Change> static T change(T* place, Change changed)
   template <typename T> static T name(T* place, T b) { return change(place, [=](T a) { return result; }); }
 ATOMIC(atomicAdd, a + b) ATOMIC(atomicMin, min(a, b)) ATOMIC(atomicMax, max(a, b))
 ATOMIC(atomicAnd, a & b) ATOMIC(atomicOr, a | b) ATOMIC(atomicXor, a ^ b)
+// That of `float` takes subnormals for 0, and gives none.
+INLINE float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0 : x; }
+static float atomicAdd(float* place, float b) {
+  return change(place, [=](float a) { return flushed(flushed(a) + flushed(b)); });
+}
 template <typename T> static T atomicCAS(T* place, T expected, T value) {
   return change(place, [=](T old) { return old == expected ? value : old; });
 }

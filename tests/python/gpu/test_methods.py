@@ -62,6 +62,23 @@ def test_a_row_is_read_before_it_is_overwritten(device):
         assert_same(x, expected)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (bfloat16, 2**-7)])
+def test_a_row_of_whole_vectors_is_held_in_registers(device, dtype, tolerance):
+    def program(x, scale):
+        x[...] = ops.layer_norm(x, scale)
+
+    session = plait.Session(build(program, x=(("n", "m"), dtype), scale=(("m",), dtype)), device)
+    # The last run of a thread's is there for all, for some, or for none.
+    for length in (128, 520, 1024, 4104):
+        x, scale = whole_numbers((600, length), dtype), whole_numbers(length, dtype, seed=1)
+        centred = x.astype(float) - x.astype(float).mean(1, keepdims=True)
+        expected = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * scale.astype(float)
+        session.run({"x": x, "scale": scale})
+        np.testing.assert_allclose(x.astype(float), expected, rtol=tolerance, atol=1e-6)
+        if device in ("vulkan:gpu", "cuda:generated"):
+            assert methods_of(session) == {"a workgroup for each row, which it holds in registers"}
+
+
 def test_a_long_sum_keeps_its_accuracy(device):
     x = np.full(3_000_000, 0.1, np.float32)
     np.testing.assert_allclose(run(ops.sum, x, device=device), x.sum(dtype=np.float64), rtol=2e-6)
