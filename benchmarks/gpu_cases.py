@@ -1,8 +1,10 @@
 """Those graphs beside PyTorch, with all data on the GPU. A time is of one call and its wait."""
 
 import math
+import re
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -26,8 +28,8 @@ class Torch:
         self.compile_until = compile_until
         self.torch, self.device = torch, "cuda" if torch.cuda.is_available() else "cpu"
         torch.set_grad_enabled(False)
-        # Plait takes the first engine that cuDNN's heuristics offer. This tries them all.
-        torch.backends.cudnn.benchmark = True
+        # Both sides go by cuDNN's heuristics, since trials would share the GPU with the checks.
+        torch.backends.cudnn.benchmark = False
 
     def __str__(self) -> str:
         where = self.torch.cuda.get_device_name() if self.device == "cuda" else "the CPU"
@@ -49,6 +51,18 @@ class Torch:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
         return partial(compiled, *operands)
+
+    def captured(self, work: Callable[[], object]) -> Callable[[], Any]:
+        """Its own kernels as one CUDA graph, which needs no compiler."""
+        cuda = self.torch.cuda
+        cuda.synchronize()
+        with cuda.stream(cuda.Stream()):
+            for _ in range(3):
+                work()
+        cuda.synchronize()
+        with cuda.graph(graph := cuda.CUDAGraph()):
+            work()
+        return partial(graph.replay)
 
     def tensor(self, array: np.ndarray) -> Any:
         if array.dtype == BRAIN:
@@ -91,13 +105,13 @@ def draw(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int) -> np.ndarray:
 def check(
     graph: Graph, arrays: list[np.ndarray], result: plait.Tensor, torch: Torch | None
 ) -> None:
-    """Compares the last rows with PyTorch's in `float32` on the CPU, or else with `reference`'s."""
+    """Compares the last rows with PyTorch's in `float32` on the CPU, or else with `cpu`'s."""
     rows = 1 if graph.weights and not graph.moved else 8
     whole = 1 if graph.ours is plait.ops.matmul else None
     operands = [a if i == whole else a[-rows:] for i, a in enumerate(arrays)] + list(graph.weights)
     operands = [a.astype(SINGLE) if a.dtype == BRAIN else a for a in operands]
     if torch is None:
-        expected = plait.compile(graph.ours, "reference")(*operands).numpy()
+        expected = plait.compile(graph.ours, "cpu")(*operands).numpy()
     else:
         expected = graph.theirs(torch.torch, *map(torch.torch.from_numpy, operands)).numpy()
     error = np.linalg.norm(result[-rows:].numpy().astype(SINGLE) - expected) / np.linalg.norm(
@@ -116,6 +130,9 @@ def case_for(graph: Graph, device: str, torch: Torch | None) -> Case:
     for _ in range(3):
         ours()
     check(graph, arrays, outputs["y"], torch)
+    if not graph.moved:
+        ways = Counter(re.findall(r"on the GPU: (.*)", session.explain()))
+        print(f"{graph.title} runs as:", *(f"{n:4} x {way}" for way, n in ways.items()), sep="\n")
     if torch is None:
         return Case(graph.title, ours, {})
     theirs = partial(graph.theirs, torch.torch)
@@ -127,11 +144,16 @@ def case_for(graph: Graph, device: str, torch: Torch | None) -> Case:
         return Case(graph.title, ours, peers, {"a copy": 0.9})
     if not graph.weights:
         return Case(graph.title, ours, peers, 0.95)
-    try:
-        if torch.compile_until:
-            peers["torch.compile"] = torch.timer(torch.compiled(theirs, operands))
-    except Exception as error:  # It needs a C compiler, which a bare machine lacks.
-        print(f"{graph.title}: torch.compile fails: {error!r:.200}", flush=True)
+    makers = {}
+    if torch.compile_until:
+        makers["torch.compile"] = partial(torch.compiled, theirs, operands)
+    if torch.device == "cuda":
+        makers["PyTorch, captured"] = partial(torch.captured, partial(theirs, *operands))
+    for name, make in makers.items():
+        try:
+            peers[name] = torch.timer(make())
+        except Exception as error:  # The first needs a C compiler, which a bare machine lacks.
+            print(f"FAILED   the peer {name}\n{error!r:.300}", flush=True)
     return Case(graph.title, ours, peers, {"torch.compile": 1})
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 POLL_SECONDS = 0.1
 # What a worker says: before an item's number and name, when it waits to be timed, and at its end.
 STARTING, READY, DONE = "-- starting", "-- ready", "-- done"
+ENDED = re.compile(rf"^({DONE}|\[  PASSED  \])", re.MULTILINE)  # The second is GoogleTest's.
 
 
 def describe(status: int) -> str:
@@ -28,10 +29,10 @@ class Job:
         os.close(descriptor)
         self.log = Path(name)
 
-    def start(self, *more: str) -> None:
+    def start(self) -> None:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.command, *more],
+                self.command,
                 env=self.env,
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -46,12 +47,15 @@ class Job:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         """Ends it, with what it has started. A process that the driver holds may linger."""
-        self.was_cut |= self.process is None or self.is_running()
         if self.process is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        self.was_cut |= self.process is None or self.is_running()
+        self.kill()
 
     def problem(self) -> str:
         """Once it has been stopped. Empty if it passed."""
@@ -61,10 +65,28 @@ class Job:
 
 
 class Worker(Job):
-    """Runs `worker.py`, and runs it again for the items after one that has ended it."""
+    """A program of numbered items, which is run again for those after one that ends it or hangs.
 
-    first = 0
-    is_told = False
+    It takes the number to start with from PLAIT_TEST_FIRST.
+    """
+
+    def __init__(
+        self, title: str, command: Sequence[str | Path], env: Mapping[str, str], patience: float
+    ) -> None:
+        """It has hung once it has said nothing for `patience` seconds."""
+        super().__init__(title, command, env)
+        self.patience, self.first, self.is_told = patience, 0, False
+
+    def start(self) -> None:
+        self.env = {**self.env, "PLAIT_TEST_FIRST": str(self.first)}
+        self.log.touch()
+        super().start()
+        if self.is_told:
+            self.tell()
+
+    def hangs(self) -> bool:
+        is_silent = time.time() - self.log.stat().st_mtime > self.patience
+        return is_silent and (self.is_told or READY not in self.output())
 
     def latest(self) -> tuple[int, str]:
         """The number and the name of the item that was started last."""
@@ -72,18 +94,21 @@ class Worker(Job):
         return (int(started[-1][0]), started[-1][1]) if started else (-1, "")
 
     def is_running(self) -> bool:
-        if super().is_running():
+        if self.process is None or self.was_cut:
+            return False
+        status = self.process.poll()
+        if status is None and not self.hangs():
             return True
         number, name = self.latest()
-        if self.process is None or self.was_cut or DONE in self.output() or number < self.first:
-            return False
-        if status := self.process.returncode:
+        if ENDED.search(self.output()) or number < self.first:
+            return status is None
+        self.kill()
+        if status != 0:
             with self.log.open("a") as log:
-                print(f"FAILED   {name}: its process {describe(status)}", file=log)
+                cause = "hung" if status is None else describe(status)
+                print(f"FAILED   {name}: its process {cause}", file=log)
         self.first = number + 1
-        self.start("--first", str(self.first))
-        if self.is_told:
-            self.tell()
+        self.start()
         return True
 
     def is_ready(self) -> bool:
@@ -92,6 +117,7 @@ class Worker(Job):
     def tell(self) -> None:
         """Lets it start timing."""
         self.is_told = True
+        self.log.touch()
         if self.process is not None and self.process.stdin is not None:
             with contextlib.suppress(BrokenPipeError):
                 self.process.stdin.write(b"\n")
@@ -103,7 +129,8 @@ class Worker(Job):
         if self.was_cut and (name := self.latest()[1]):
             return f"ran out of time in {name}"
         failures = re.findall(r"^FAILED   (.*)", self.output(), re.MULTILINE)
-        return f"failed in {'; '.join(failures)}" if failures else super().problem()
+        more = f", and {len(failures) - 5} more" if len(failures) > 5 else ""
+        return f"failed in {'; '.join(failures[:5])}{more}" if failures else super().problem()
 
 
 def wait_until(is_done: Callable[[], bool], deadline: float) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from jobs import Job, Worker, run_all, wait_for, wait_until
+from jobs import Worker, run_all, wait_for, wait_until
 
 HOME = Path(__file__).resolve().parent.parent
 PARTS = ("conformance", "libraries", "signals", "benchmarks")
@@ -24,6 +24,10 @@ GROUPS = ("kernels", "resnet50-1", "resnet50-64", "bert-1", "bert-64")
 # Of the time: when the checks must have ended, when `torch.compile` is given up, and when the
 # models must be ready.
 CHECKS_END, PEERS_END, COMPILING_END = 0.45, 0.5, 0.55
+# Of the time too: how long one item may take. A model has until `COMPILING_END`.
+PATIENCE = 0.14
+# What the libraries take on `cuda` is checked without them too.
+GENERATED = ("Tiles", "Networks", "Library")
 MOST_LINES = 20  # Of a job's that fails. All that it said follows at the end of the report's file.
 # Where some containers have NVIDIA's Vulkan driver, and the loader does not look.
 NVIDIA_MANIFEST = Path("/usr/local/nvidia/share/vulkan/icd.d/nvidia_icd.json")
@@ -69,7 +73,7 @@ def environment() -> dict[str, str]:
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [*wheels, env.get("LD_LIBRARY_PATH")])),
         "PLAIT_CACHE_DIR": str(HOME / "cache"),
         "PLAIT_TEST_WHOLE_SAMPLE": "1",
-        "PLAIT_TEST_TRACE": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "2",
         "PYTHONUNBUFFERED": "1",
     }
 
@@ -86,18 +90,11 @@ def read_listing(output: str) -> list[dict[str, Any]]:
     return []
 
 
-def outline(output: str) -> str:
-    """The first failures of a conformance test, or else the cases that it had come to."""
-    lines = output.splitlines()
-    failures = [line for line in lines if not line.startswith("running ")]
-    return "\n".join(line[:300] for line in failures[:MOST_LINES] or lines[-1:])
-
-
 class Run:
     def __init__(self, arguments: argparse.Namespace, report: TextIO) -> None:
         self.arguments, self.report, self.env = arguments, report, environment()
         self.start = time.monotonic()
-        self.jobs: list[Job] = []
+        self.jobs: list[Worker] = []
         self.problems: list[str] = []
 
     def say(self, text: str) -> None:
@@ -107,17 +104,18 @@ class Run:
     def at(self, share: float) -> float:
         return self.start + share * float(self.arguments.seconds)
 
-    def job(self, title: str, *command: str | Path) -> Job:
-        self.jobs.append(Job(title, command, self.env))
+    def job(self, title: str, *command: str | Path, patience: float = PATIENCE) -> Worker:
+        self.jobs.append(Worker(title, command, self.env, patience * self.arguments.seconds))
         return self.jobs[-1]
 
     def worker(self, kind: str, name: str, device: str, *options: str) -> Worker:
-        command: list[str | Path] = [sys.executable, HOME / "checks/worker.py", kind, name, device]
-        worker = Worker(f"{name.replace('_', ' ')} on {device}", [*command, *options], self.env)
-        self.jobs.append(worker)
-        return worker
+        return self.job(
+            f"{name.replace('_', ' ')} on {device}",
+            *(sys.executable, str(HOME / "checks/worker.py"), kind, name, device, *options),
+            patience=PATIENCE if kind == "checks" or name == "kernels" else COMPILING_END,
+        )
 
-    def note(self, job: Job, text: str) -> None:
+    def note(self, job: Worker, text: str) -> None:
         if text.strip():
             self.say(text.rstrip())
         if problem := job.problem():
@@ -141,7 +139,7 @@ class Run:
         self.problems += [f"{device} is not available" for device in wanted if device in absent]
         return [device for device in wanted if device not in absent]
 
-    def conformance(self, devices: list[str]) -> list[Job]:
+    def conformance(self, devices: list[str]) -> list[Worker]:
         program = HOME / "plait/bin/conformance"
         names = subprocess.run(
             [program, "--gtest_list_tests"], env=self.env, capture_output=True, text=True
@@ -149,7 +147,9 @@ class Run:
         jobs = []
         for suite, tests in re.findall(r"^(On/\S+)\n((?:  .*\n)+)", names, re.MULTILINE):
             for test, device in re.findall(r"^  (\w+)/(\w+)", tests, re.MULTILINE):
-                if device in devices and self.arguments.suite in suite + test:
+                is_twin = device == "cuda_generated" and any(n in suite + test for n in GENERATED)
+                is_wanted = ("cuda" if is_twin else device) in devices
+                if is_wanted and self.arguments.suite in suite + test:
                     jobs.append(
                         self.job(
                             f"{suite[3:]}{test} on {device}",
@@ -169,11 +169,12 @@ class Run:
             wanted += [("library_paths", "cuda"), ("sharing", "cuda")]
         workers = [self.worker("checks", module, device) for module, device in wanted]
         at_once = max(len(os.sched_getaffinity(0)) * 3 // 4, 2)
-        run_all([*workers, *suite], at_once, self.at(CHECKS_END))
+        run_all([*workers, *suite], at_once, self.at(CHECKS_END if "benchmarks" in parts else 1))
         if suite:
             self.say("\n== Conformance")
         for job in suite:
-            self.note(job, outline(job.output()) if job.problem() else f"ok       {job.title}")
+            lines = [line[:300] for line in job.results().splitlines()[:MOST_LINES]]
+            self.note(job, "\n".join(lines) if job.problem() else f"ok       {job.title}")
         for worker in workers:
             self.say(f"\n== {worker.title.capitalize()}")
             self.note(worker, worker.results())
@@ -212,9 +213,9 @@ class Run:
         self.time(benchmarks)
         self.say(f"\n== {len(self.problems)} problems, in {time.monotonic() - self.start:.0f} s")
         self.say("\n".join(self.problems))
-        for each in self.jobs:
-            if not isinstance(each, Worker) and each.problem() and each.output():
-                print(f"\n== All that {each.title} said\n{each.output()}", file=self.report)
+        for job in self.jobs:
+            if job.problem() and job.results():
+                print(f"\n== All that {job.title} said\n{job.results()}", file=self.report)
 
 
 def main() -> int:

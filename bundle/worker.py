@@ -6,6 +6,7 @@ another process for the rest.
 
 import argparse
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
@@ -89,7 +90,6 @@ def main() -> None:
     parser.add_argument("kind", choices=("checks", "benchmarks"))
     parser.add_argument("name", help="of a module of checks, or of a group of benchmarks")
     parser.add_argument("device")
-    parser.add_argument("--first", type=int, default=0, help="the item to start with")
     parser.add_argument("--small", action="store_true")
     parser.add_argument("--compile-until", type=float, default=0, help="by time.monotonic")
     given = parser.parse_args()
@@ -98,7 +98,7 @@ def main() -> None:
         if given.kind == "checks"
         else benchmarks(given.name, given.device, given.small, given.compile_until)
     )
-    run_items(items, given.device, given.first)
+    run_items(items, given.device, int(os.environ.get("PLAIT_TEST_FIRST", "0")))
 
 
 if __name__ == "__main__":

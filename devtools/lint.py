@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _check_types(files: list[Path]) -> bool:
-    """Checks the package, the bundle and these scripts, each whole if any of its files is among `files`."""
+    """Checks each folder of source whole, if any of its files is among `files`."""
     folders = [
         folder
         for folder in ("devtools", "python/plait", "bundle")

@@ -61,6 +61,9 @@ class _Call:
         # Calls with equal keys can share a trace, if its guards hold.
         self.key = tuple(key)
 
+    def shapes(self) -> list[Any]:
+        return [getattr(leaf, "shape", ()) for leaf in self.inputs]
+
 
 @functools.cache
 def _dtype_of(dtype: np.dtype[Any]) -> _plait.DType:
@@ -89,10 +92,13 @@ class _Program:
         function: Callable[..., Any],
         call: _Call,
         paths: list[str],
-        fixed: set[str],
+        fixed: set[str] | None,
         export: bool,
     ) -> None:
-        """Dimensions and floats named in `fixed` keep the values that they have in `call`."""
+        """Dimensions and floats named in `fixed` keep the values that they have in `call`.
+
+        None stands for every dimension.
+        """
         names = _Names()
         pairs = zip(call.leaves, paths, strict=True)
         self._input_names = [names.fresh(path) for leaf, path in pairs if _is_input(leaf)]
@@ -100,8 +106,10 @@ class _Program:
             [names.fresh(f"{name}_{axis}") for axis in range(getattr(leaf, "ndim", 0))]
             for name, leaf in zip(self._input_names, call.inputs, strict=True)
         ]
+        self._shapes = call.shapes() if fixed is None else None
+        kept = set(itertools.chain(*self._axis_names)) if fixed is None else fixed
         captures = Captures(names.fresh)
-        values = {name: x for name, x in self._values(call).items() if name not in fixed}
+        values = {name: x for name, x in self._values(call).items() if name not in kept}
         self.trace = Trace(values, captures)
         self._structure: _trees.Structure = None
         self._results: list[Any] = []
@@ -110,7 +118,7 @@ class _Program:
         outer, tracing.current = tracing.current, self.trace
         try:
             _plait.trace(
-                ir, captures.placeholder, lambda: self._record(function, call, fixed, export)
+                ir, captures.placeholder, lambda: self._record(function, call, kept, export)
             )
         finally:
             tracing.current = outer
@@ -162,6 +170,8 @@ class _Program:
                 self._results[position] = _NUMBER
 
     def serves(self, call: _Call) -> bool:
+        if self._shapes is not None and self._shapes != call.shapes():
+            return False
         if not self.trace.guards:
             return True
         values = self._values(call)
@@ -218,7 +228,7 @@ class Compiled(Generic[P, R]):
             if program.serves(call):
                 break
         else:
-            program = _Program(self._function, call, self._paths(call), set(), export=False)
+            program = self._trace(call)
             operands = [*call.inputs, *program.captured.values()]
             session = _plait.Session(
                 program.ir, self._devices_for(program, operands), **self._options
@@ -244,6 +254,15 @@ class Compiled(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
+
+    def _trace(self, call: _Call) -> _Program:
+        try:
+            return _Program(self._function, call, self._paths(call), set(), export=False)
+        except InvalidValueError as error:
+            # As in a deep network whose windows, being arguments, have sizes of their own.
+            if "a size expression is too long" not in str(error):
+                raise
+        return _Program(self._function, call, self._paths(call), None, export=False)
 
     def _devices_for(self, program: _Program, operands: list[Any]) -> str | Sequence[str]:
         given, pin = self._device, _plait.pinned_device()
@@ -349,6 +368,7 @@ def compile(
     argument reach the caller's array, and captured tensors and arrays are used by reference. Where
     the function asks for the value of a `Dim` or a float, it is traced again whenever the answer
     changes. A size that depends on data never traces again, and its value cannot be asked for.
+    A function whose sizes grow too long as expressions is traced for each set of shapes.
     The other arguments are those of `Session`. With no `device`, a call runs where its tensors lie,
     or else on the CPU, but for the ops that are pinned elsewhere. Results stay on the device
     that computed them.

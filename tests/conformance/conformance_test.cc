@@ -1,6 +1,5 @@
 // Runs the suite on each device. PLAIT_TEST_FULL=1 runs every case rather than a sample, and
-// PLAIT_TEST_CASE=TEXT those whose names contain the text. PLAIT_TEST_TRACE=1 names cases as they
-// start, for finding one that crashes.
+// PLAIT_TEST_CASE=TEXT those whose names contain the text.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -108,6 +107,26 @@ TEST(Suite, NoticesWhatIsOutOfBounds) {
     EXPECT_THAT(failure.report, AllOf(HasSubstr(" at 2, not "), HasSubstr("graph main(")));
   }
   EXPECT_THAT(failed, testing::ElementsAre("far", "the other zero", "not a number", "finite"));
+}
+
+TEST(Suite, ResumesWithTheCasesOfTheBatchThatEndedIt) {
+  std::vector<int> built;
+  Cases cases;
+  for (int i = 0; i < 70; ++i) {
+    cases.push_back({cat(i), [&, i](Builder& b) {
+                       built.push_back(i);
+                       b.expect(b.input({1}, DType::kFloat32, repeated({1})), repeated({1}), {});
+                     }});
+  }
+  // The second batch has the number 33, and so this follows its case 61.
+  setenv("PLAIT_TEST_FIRST", "64", 1);
+  testing::internal::CaptureStdout();
+  EXPECT_THAT(run_cases(cases, "reference"), testing::IsEmpty());
+  unsetenv("PLAIT_TEST_FIRST");
+  EXPECT_EQ(
+      testing::internal::GetCapturedStdout(),
+      "-- starting 64 62\n-- starting 65 63\n-- starting 66 64 and those after it, together\n");
+  EXPECT_THAT(built, testing::ElementsAre(62, 63, 64, 65, 66, 67, 68, 69));
 }
 
 class Conformance : public testing::TestWithParam<std::string> {};
@@ -226,6 +245,8 @@ auto with_gpus(std::vector<std::string> devices) {
     devices.clear();
   } else {
     devices.insert(devices.end(), {"cuda", "vulkan:minimal"});
+    if (is_set("PLAIT_TEST_FULL") || is_set("PLAIT_TEST_WHOLE_SAMPLE"))
+      devices.emplace_back("cuda:generated");
   }
   devices.insert(devices.end(), {"vulkan", "vulkan:gpu"});
   return testing::ValuesIn(devices);

@@ -123,24 +123,61 @@ std::optional<std::string> run_together(std::span<const Case> cases, const std::
   return report;
 }
 
+bool is_working(const std::string& device) {
+  try {
+    Tensor::zeros({DType::kInt32, {1}}, device).to("cpu");
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A real GPU's fault spoils the process. With PLAIT_TEST_FIRST, each attempt's number is printed,
+// such a fault ends the process, and `bundle/jobs.py` starts another from the next number.
+class Attempts {
+ public:
+  explicit Attempts(std::string device) : device_(std::move(device)) {
+    if (const char* text = std::getenv("PLAIT_TEST_FIRST")) first_ = std::stoul(text);
+  }
+
+  bool is_past(size_t number) const { return number < first_.value_or(0); }
+
+  std::optional<Failure> make(size_t number, std::span<const Case> cases) const {
+    const std::string name =
+        cat(cases.front().name, cases.size() > 1 ? " and those after it, together" : "");
+    if (first_) std::cout << "-- starting " << number << ' ' << name << '\n' << std::flush;
+    const std::optional<std::string> report = run_together(cases, device_);
+    if (!report) return std::nullopt;
+    if (first_)
+      std::cout << "FAILED   " << name << '\n'
+                << report->substr(0, report->find('\n')) << '\n'
+                << std::flush;
+    if (first_ && !is_working(device_)) std::_Exit(0);
+    return Failure{name, *report};
+  }
+
+ private:
+  std::string device_;
+  std::optional<size_t> first_;
+};
+
 }  // namespace
 
 std::vector<Failure> run_cases(std::span<const Case> cases, const std::string& device) {
+  const Attempts attempts(device);
   std::vector<Failure> failures;
   for (size_t first = 0; first < cases.size(); first += kCasesInASession) {
     const auto batch = cases.subspan(first, std::min(kCasesInASession, cases.size() - first));
-    if (std::getenv("PLAIT_TEST_TRACE") != nullptr)
-      std::cerr << "running " << join(batch, "; ", [](const Case& one) { return one.name; })
-                << '\n';
-    const auto together = run_together(batch, device);
-    if (!together) continue;
+    // The batch's number is followed by one for each of its cases alone.
+    size_t number = first + first / kCasesInASession;
+    std::optional<Failure> together;
+    if (!attempts.is_past(number) && !(together = attempts.make(number, batch))) continue;
     const size_t before = failures.size();
     for (const Case& one : batch) {
-      if (auto alone = run_together({&one, 1}, device)) failures.push_back({one.name, *alone});
+      if (attempts.is_past(++number)) continue;
+      if (auto alone = attempts.make(number, {&one, 1})) failures.push_back(*alone);
     }
-    if (failures.size() == before) {
-      failures.push_back({cat(batch.front().name, " and those after it, together"), *together});
-    }
+    if (together && failures.size() == before) failures.push_back(*together);
   }
   return failures;
 }

@@ -56,7 +56,7 @@ def test_a_kernel_does_the_epilogue_that_a_library_declines():
 @on_stand_in(STAND_IN_LIBRARIES="lose-nan")
 def test_a_relu_that_loses_nan_is_found_out():
     for name in ("relu of NaN, float32", "residual block, bfloat16"):
-        assert all(way.endswith("loses NaN") for way in ways(name)), name
+        assert all("loses NaN" in way for way in ways(name)), name
 
 
 @on_stand_in(PLAIT_CUDA_CUBLASLT="/nowhere.so", STAND_IN_CUDNN_VERSION="90100")

@@ -111,7 +111,20 @@ def test_a_worker_carries_on_past_a_crash_and_a_lost_gpu():
     (folder / "rough.py").write_text(CHECKS)
     command = [sys.executable, ROOT / "bundle/worker.py", "checks", "rough", "cuda"]
     path = f"{os.environ['PYTHONPATH']}:{ROOT}:{folder}"
-    worker = jobs.Worker("rough", command, {**os.environ, "PYTHONPATH": path})
+    worker = jobs.Worker("rough", command, {**os.environ, "PYTHONPATH": path}, math.inf)
     jobs.run_all([worker], 1, math.inf)
     assert worker.problem() == "failed in an error; a crash: its process died of signal 6; a fault"
     assert worker.results().endswith("ok       the last: [2]\n")
+
+
+def test_a_worker_carries_on_past_an_item_that_hangs():
+    program = """
+import os, signal
+if os.environ["PLAIT_TEST_FIRST"] == "0":
+    print("-- starting 0 a pause", flush=True)
+    signal.pause()
+print("-- starting 1 the last", "ok", "-- done", sep=os.linesep)
+"""
+    worker = jobs.Worker("slow", [sys.executable, "-c", program], os.environ, patience=3)
+    jobs.run_all([worker], 1, math.inf)
+    assert worker.results() == "FAILED   a pause: its process hung\nok\n"

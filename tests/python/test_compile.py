@@ -317,3 +317,16 @@ def test_threads_share_a_compiled_function():
         results = list(pool.map(lambda n: compiled(floats(n), float(n)), range(60)))
     for n, result in enumerate(results):
         assert_same(result, floats(n) * n if n % 2 else floats(n) + n)
+
+
+def test_sizes_that_grow_too_long_are_fixed_for_each_set_of_shapes():
+    def network(x, *windows):
+        for window in windows:
+            x = ops.conv(x, window, padding=window.shape[-1] // 2) + x
+        return x
+
+    compiled, traces = counted(network)
+    windows = [np.array([[[0, 1, 0]]], np.float32)] * 20
+    for length in (5, 8, 5, 8):
+        assert_same(compiled(floats(1, 1, length), *windows), floats(1, 1, length) * 2**20)
+    assert len(traces) == 4  # For each length, one that gives up and one that is kept.

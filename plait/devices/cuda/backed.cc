@@ -217,6 +217,7 @@ class Backed final : public CompiledKernel {
       steps.prologue =
           prologue_.get(resources_, [&] { return make(problem, size_count_, resources_.gpu); })
               .prepare(values, threads);
+      steps.method += cat(", after a kernel that rewrites the ", slot == kW ? "weights" : "mask");
       steps.rewritten = slot;
       steps.rewritten_bytes = at_sizes(layout, sizes).span() * problem.dtype.bytes();
     };

@@ -118,6 +118,22 @@ bool compiles(const Descriptor& engine) {
                             CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
 }
 
+// None, with a `reason`, if the heuristics fail.
+std::vector<Descriptor> candidates_for(const Descriptor& graph, cudnnBackendHeurMode_t mode,
+                                       std::string& reason) {
+  try {
+    Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+    heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+        .finalize();
+    return heuristics.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                            kMostCandidates);
+  } catch (const Declined& refusal) {
+    reason = refusal.reason;
+    return {};
+  }
+}
+
 // `family`, unless it is empty, names the graphs that may share kernels.
 std::shared_ptr<const Plan> make_plan(Dnn::State& state, dnn::Operations operations,
                                       const Request& request, const std::string& family) {
@@ -140,12 +156,7 @@ std::shared_ptr<const Plan> make_plan(Dnn::State& state, dnn::Operations operati
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     // What it falls back on for a fused graph is slower than leaving the epilogue to a kernel.
     if (mode == CUDNN_HEUR_MODE_FALLBACK && request.epilogue != Epilogue()) break;
-    Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
-        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
-        .finalize();
-    for (const Descriptor& candidate : heuristics.parts(
-             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostCandidates)) {
+    for (const Descriptor& candidate : candidates_for(graph, mode, reason)) {
       try {
         const Descriptor engine =
             candidate.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);

@@ -159,7 +159,7 @@ void Context::blame(CUstream stream, const std::string& failure) {
   if (const CUresult state = driver().cuStreamQuery(stream); std::ranges::count(kSticky, state) > 0)
     lost_by_ = state;
   require_working();
-  fail(ErrorKind::kDevice, failure);
+  fail(ErrorKind::kDevice, failure, "; the device cuda:generated does without that library");
 }
 
 CUstream Context::make_stream() {

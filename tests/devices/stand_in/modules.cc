@@ -96,7 +96,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
          "a kernel is not loaded in the current context");
   expect(grid_y * grid_z * block_y * block_z == 1 && shared_bytes == 0 && extra == nullptr,
          "it has only one axis, and static shared memory");
-  if (module.kernel == nullptr) return CUDA_SUCCESS;
+  if (module.kernel == nullptr) {
+    expect(setting("IDLE") == "1", "a cache holds a kernel that was compiled with STAND_IN_IDLE");
+    return CUDA_SUCCESS;
+  }
   if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > module.kernel->most_threads)
     return CUDA_ERROR_INVALID_VALUE;
   std::vector<uint64_t> words(std::strlen(module.kernel->parameters));
