@@ -39,6 +39,10 @@ struct Options {
   std::optional<int64_t> group_size;
   bool zero_points = false;
 
+  // `draw`
+  std::string format;  // Empty to go by the name of `output`.
+  bool as_written = false;
+
   // `show`
   bool full = false;
   bool origins = false;
@@ -49,6 +53,7 @@ Exit bench(const Options& options);
 Exit explain(const Options& options);
 Exit check(const Options& options);
 Exit show(const Options& options);
+Exit draw(const Options& options);
 Exit convert(const Options& options);
 Exit list_devices(const Options& options);
 

@@ -130,6 +130,19 @@ CommandLine::CommandLine() {
   show.add_flag("--origins", options_.origins, "Say where each node came from");
   add_json(show);
 
+  CLI::App& draw =
+      add_command("draw", tool::draw, "Draw a graph, with its kernels and its memory",
+                  {"model.onnx -o model.html --dim batch=1", "model.plait -o model.svg",
+                   "model.plait --format dot --as-written"});
+  add_run_options(draw);
+  draw.remove_option(draw.get_option("--json"));
+  draw.add_option("-o,--output", options_.output, "A .html, .svg or .dot file (default: stdout)")
+      ->type_name("FILE");
+  draw.add_option("--format", options_.format, "By default that of the output's name, or else dot")
+      ->check(CLI::IsMember({"dot", "svg", "html"}));
+  draw.add_flag("--as-written", options_.as_written,
+                "Draw the graph's own ops, and compile nothing");
+
   CLI::App& convert =
       add_command("convert", tool::convert, "Write a graph as a .plait file or as text",
                   {"model.onnx model.plait", "model.plait model.plait.txt",
