@@ -1,8 +1,11 @@
 workspace(name = "plait")
 
 load("//third_party/toolchain:prefix.bzl", "conda_prefix")
+load("//third_party/toolchain:python311.bzl", "python311")
 
 conda_prefix(name = "prefix")
+
+python311(name = "python311")
 
 register_toolchains("//third_party/toolchain")
 

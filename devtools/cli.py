@@ -18,6 +18,8 @@ usage: ./dev VERB [ARGS...]
   format [FILE...]    format the sources
   bench [NAME...]     time Plait beside its peers
   build [TARGET...]   build everything, or some Bazel targets
+  wheel DIR           write the wheel, for Python 3.11 and later
+  sdk DIR             write the headers, the libraries and the tool, for C and C++
   stage DIR           assemble the relocatable Python package as DIR/plait
   gpu-bundle DIR      write a check that runs on a bare machine with a GPU, as DIR/run
   bazel ARGS...       run the toolchain's Bazel
@@ -37,8 +39,10 @@ _VERBS = {
     "pin": ("pin", "main"),
     "plait": ("programs", "plait"),
     "python": ("programs", "python"),
+    "sdk": ("sdk", "main"),
     "stage": ("stage", "main"),
     "test": ("testing", "main"),
+    "wheel": ("wheel", "main"),
 }
 
 

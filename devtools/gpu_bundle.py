@@ -50,7 +50,9 @@ def main(arguments: list[str]) -> int:
 def _gather(tree: Path) -> None:
     package = tree / "plait"
     stage.copy_python_files(package)
-    stage.copy_binaries(package, {"conformance": bazel.BIN / "tests" / "conformance_test"})
+    stage.copy_binaries(
+        package, stage.EXTENSION | {"bin/conformance": bazel.BIN / "tests" / "conformance_test"}
+    )
     loader = "lib/libvulkan.so.1"
     shutil.copyfile(environments.conda_prefix("vulkan") / loader, package / loader)
     unwanted = shutil.ignore_patterns("__pycache__", "tests", "*.pyi", "*.a", "launcher.py")

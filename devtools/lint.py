@@ -34,17 +34,18 @@ def _check_types(files: list[Path]) -> bool:
     """Checks each folder of source whole, if any of its files is among `files`."""
     folders = [
         folder
-        for folder in ("devtools", "python/plait", "bundle")
+        for folder in ("devtools", "python/plait", "python/_plait_command.py", "bundle")
         if any(file.is_relative_to(folder) and file.suffix in (".py", ".pyi") for file in files)
     ]
     if not folders:
         return True
-    # The extension's stub is generated, so mypy reads a copy of the sources that has it.
+    # A copy has nothing else for mypy to find, such as Bazel's outputs.
     with tempfile.TemporaryDirectory() as scratch:
         for folder in ("devtools", "bundle", "benchmarks"):
             Path(scratch, folder).symlink_to(ROOT / folder)
         if folders != ["devtools"]:
             stage.copy_python_files(Path(scratch, "python/plait"))
+            Path(scratch, "python/_plait_command.py").symlink_to(ROOT / "python/_plait_command.py")
         flags = [f"--config-file={ROOT}/pyproject.toml", f"--cache-dir={CACHE}/mypy"]
         command = [str(environments.python("lint")), "-m", "mypy", "--no-error-summary", *flags]
         return subprocess.run([*command, *folders], cwd=scratch).returncode == 0

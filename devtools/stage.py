@@ -1,6 +1,6 @@
 """`./dev stage DIR`: assembles DIR/plait, a Python package that needs nothing of the toolchain.
 
-    plait/*.py, _plait.so, _plait.pyi
+    plait/*.py, _plait.abi3.so, _plait.pyi
     plait/bin/plait
     plait/lib/          libplait.so, the plugins, and every library of the prefix that they need
 
@@ -15,11 +15,13 @@ import os
 import shutil
 from pathlib import Path
 
-from devtools import bazel, elf, environments, programs
+from devtools import bazel, elf, environments
 from devtools.common import ROOT, DevError, output, run
 
 # A process must have one unwinder, or exceptions cannot cross from one library to another.
 _FROM_THE_SYSTEM = ("libgcc_s.so.1",)
+
+EXTENSION = {"_plait.abi3.so": bazel.BIN / "python" / "plait" / "_plait.abi3.so"}
 
 
 def main(arguments: list[str]) -> int:
@@ -30,33 +32,27 @@ def main(arguments: list[str]) -> int:
         raise DevError(f"{package} already exists")
     bazel.build(bazel.PACKAGE, bazel.LIBRARIES, bazel.TOOL)
     copy_python_files(package)
-    copy_binaries(package)
+    copy_binaries(package, EXTENSION)
     return 0
 
 
 def copy_python_files(package: Path) -> None:
-    """Copies the package's sources, and adds a stub for the extension unless they have one."""
-    sources = ROOT / "python" / "plait"
-    shutil.copytree(sources, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "py.typed").touch()
-    stub = package / "_plait.pyi"
-    if not stub.exists():
-        bazel.build(bazel.PACKAGE, bazel.LIBRARIES)
-        prefix = environments.toolchain()
-        stubgen = next(prefix.glob("lib/python3.*/site-packages/nanobind/stubgen.py"))
-        flags = ["--quiet", "--include-private", "--module=plait._plait", f"--output-file={stub}"]
-        run([environments.python("python"), "-P", stubgen, *flags], programs.environment())
+    shutil.copytree(
+        ROOT / "python" / "plait", package, ignore=shutil.ignore_patterns("__pycache__")
+    )
 
 
-def copy_binaries(package: Path, more_programs: dict[str, Path] | None = None) -> None:
-    """Copies what is built with all that it needs, each file finding the others by $ORIGIN."""
+def copy_binaries(package: Path, more: dict[str, Path]) -> list[Path]:
+    """Copies the tool, the libraries and `more` with all that they need, which it also returns.
+
+    `more` is by place in the package. Each file finds the others by $ORIGIN.
+    """
     prefix = environments.toolchain()
     patchelf = prefix / "bin" / "patchelf"
     lib = package / "lib"
     built = {
-        package / "_plait.so": bazel.BIN / "python" / "plait" / "_plait.so",
         package / "bin" / "plait": bazel.BIN / "tools" / "plait",
-        **{package / "bin" / name: path for name, path in (more_programs or {}).items()},
+        **{package / name: path for name, path in more.items()},
         **{lib / path.name: path for path in (bazel.BIN / "plait").glob("libplait*.so")},
     }
     pending = list(built.items())
@@ -83,6 +79,7 @@ def copy_binaries(package: Path, more_programs: dict[str, Path] | None = None) -
         if edits:
             run([patchelf, *edits, copy])
         run([patchelf, "--set-rpath", f"$ORIGIN/{os.path.relpath(lib, copy.parent)}", copy])
+    return [prefix / "lib" / name for name in sonames]
 
 
 def _private_soname(library: Path) -> str:

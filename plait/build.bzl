@@ -3,7 +3,7 @@
 load("//third_party:precompiled.bzl", "precompiled_copts")
 
 # The layers of libplait.so, lowest first. Each may use only those before it.
-LAYERS = ["core", "graph", "ops", "sparse", "formats", "codegen", "devices", "lang", "passes", "runtime"]
+LAYERS = ["core", "graph", "ops", "sparse", "formats", "codegen", "devices", "lang", "passes", "runtime", "c"]
 
 def _packages(layers):
     return ["//plait/" + layer for layer in layers]

@@ -1,4 +1,5 @@
-/* libplait.so exports namespace plait alone. The patterns are mangled names, because a demangled
+/* libplait.so exports namespace plait and the C API alone.
+   The patterns are mangled names, because a demangled
    template function starts with its return type. */
 {
   global:
@@ -8,6 +9,7 @@
     _ZTv0_n*_N5plait*; _ZTv0_n*_NK5plait*;
     _ZZN5plait*; _ZZNK5plait*;                         /* statics of inline functions */
     _ZGVN5plait*; _ZGVZN5plait*; _ZGVZNK5plait*;       /* their guards */
+    plait_*;
   local:
     *;
 };

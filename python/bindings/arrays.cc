@@ -142,13 +142,22 @@ nb::object make_array(const Tensor& tensor, DType dtype, bool writable,
   return (*numpy_array)(shape, numpy_dtype_of(dtype), memory, offset, strides);
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() !=
+         nullptr;  // From 3.12 on, each thread has its own current state.
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 }  // namespace
 
 void Lease::operator()(Storage* /*unused*/) {
   storage = nullptr;
   // Once Python has begun to exit, only the thread that holds the GIL may touch objects.
   if (release == nullptr || !nb::is_alive()) return;
-  if (Py_IsInitialized() == 0 && PyGILState_Check() == 0) return;
+  if (Py_IsInitialized() == 0 && !holds_gil()) return;
   const nb::gil_scoped_acquire gil;
   const nb::error_scope pending;
   release(context);
@@ -240,7 +249,7 @@ Tensor from_literal(nb::handle object, std::optional<DType> dtype, std::string_v
     const Tensor exact = from_literal_exactly(object, what, &python_floats);
     return python_floats ? convert(exact, DType::kFloat32) : exact;
   }
-  if (PyFloat_Check(object.ptr())) return scalar_tensor(PyFloat_AS_DOUBLE(object.ptr()), *dtype);
+  if (PyFloat_Check(object.ptr())) return scalar_tensor(PyFloat_AsDouble(object.ptr()), *dtype);
   const nb::object result =
       (*literal_array)(object, to_python(*dtype), to_python(std::string(what)));
   return convert(from_buffer(result[0], Access::kRead, what), *dtype);

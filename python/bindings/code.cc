@@ -167,7 +167,7 @@ void bind_builder(nb::module_& module) {
 
 Scalar to_scalar(nb::handle number, DType dtype) {
   PyObject* raw = number.ptr();
-  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
   if (!PyLong_Check(raw)) fail_type("a kernel's scalar", "an int or a float", number);
   if (dtype.is_bool()) return PyObject_IsTrue(raw) == 1;
   if (dtype.is_integer()) return uint64_t{PyLong_AsUnsignedLongLongMask(raw)};

@@ -145,7 +145,7 @@ nb::object checked(PyObject* result) {
 
 void fail_type(std::string_view what, std::string_view expected, nb::handle given) {
   fail(ErrorKind::kType, what, " must be ", expected, ", but is ",
-       given.is_none() ? "None" : cat("of type ", Py_TYPE(given.ptr())->tp_name));
+       given.is_none() ? "None" : cat("of type ", nb::inst_name(given).c_str()));
 }
 
 std::string entry_of(std::string_view what, size_t index) {

@@ -101,7 +101,7 @@ nb::object to_tuple(const Range& items) {
   nb::object tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
   Py_ssize_t position = 0;
   for (const auto& item : items) {
-    PyTuple_SET_ITEM(tuple.ptr(), position++, to_python(item).release().ptr());
+    NB_TUPLE_SET_ITEM(tuple.ptr(), position++, to_python(item).release().ptr());
   }
   return tuple;
 }

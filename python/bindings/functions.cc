@@ -56,7 +56,7 @@ Converted convert_operand(nb::handle object, Access access, std::string_view wha
   if (is_literal(object)) {
     if (PyBool_Check(object.ptr())) return {object.is(Py_True)};
     if (PyLong_Check(object.ptr())) return convert_integer(object, what);
-    if (PyFloat_Check(object.ptr())) return {PyFloat_AS_DOUBLE(object.ptr())};
+    if (PyFloat_Check(object.ptr())) return {PyFloat_AsDouble(object.ptr())};
     const nb::object recorded = GraphScope::current() ? (*record_list)(object) : nb::none();
     if (!recorded.is_none()) {
       return {nb::cast<const TensorHandle&>(recorded[0]).tensor,

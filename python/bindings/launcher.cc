@@ -90,7 +90,7 @@ class PythonLauncher {
     nb::object tuple = checked(PyTuple_New(std::ssize(results)));
     for (Py_ssize_t position = 0; const Tensor& result : results) {
       nb::object item = result.rank() == 0 ? to_python(result.item()) : give_to_numpy(result);
-      PyTuple_SET_ITEM(tuple.ptr(), position++, item.release().ptr());
+      NB_TUPLE_SET_ITEM(tuple.ptr(), position++, item.release().ptr());
     }
     return tuple;
   }
@@ -102,7 +102,7 @@ class PythonLauncher {
       // Taken under the GIL, so that no two threads' launches draw the same numbers.
       return scalar_tensor((*source.tensor.data<uint64_t>())++, DType::kUInt64);
     }
-    const nb::handle object = PyTuple_GET_ITEM(given.ptr(), source.position);
+    const nb::handle object = NB_TUPLE_GET_ITEM(given.ptr(), source.position);
     if (source.kind == Source::Kind::kArray) {
       std::optional<Tensor> array = if_array(object, source.access, source.description);
       if (!array) fail_type(source.description, "an array", object);

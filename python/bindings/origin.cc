@@ -14,14 +14,15 @@ std::pair<nb::object, int> callers_frame() {
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   int depth = 0;
   for (; frame.is_valid(); ++depth) {
-    const nb::object globals = nb::steal(PyFrame_GetGlobals(as_frame(frame)));
+    const nb::object globals = frame.attr("f_globals");
     PyObject* package = PyDict_GetItemString(globals.ptr(), "__package__");
     if (package == nullptr || !PyUnicode_Check(package) ||
         (PyUnicode_CompareWithASCIIString(package, "plait") != 0 &&
          PyUnicode_CompareWithASCIIString(package, "plait.lang") != 0)) {
       break;
     }
-    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
+    frame = frame.attr("f_back");
+    if (frame.is_none()) frame.reset();
   }
   return {std::move(frame), depth};
 }

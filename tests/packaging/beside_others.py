@@ -1,6 +1,6 @@
 """Runs Plait in one process with onnx and Numba, and prints the files that the process maps.
 
-usage: beside_others.py plait-first|plait-last
+usage: beside_others.py plait-first|plait-last [onnxruntime] [torch]
 """
 
 import json
@@ -41,6 +41,29 @@ def use_onnx():
     assert "0.5" in onnx.printer.to_text(model)
 
 
+def use_onnxruntime():
+    import onnx
+    import onnxruntime
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> main(float[8, 12] x) => (float[8, 12] y) {y = Neg(x)}'
+    )
+    [y] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
+    np.testing.assert_array_equal(y, -X)
+
+
+def use_torch():
+    """Goes through its own oneDNN, threads and exceptions."""
+    import torch
+
+    x = torch.tensor(X.tolist())
+    y = torch.nn.functional.conv1d(x[:, :, None], torch.tensor(W.T.tolist())[:, :, None])
+    np.testing.assert_allclose(np.tanh(y[..., 0].tolist()) + 1, EXPECTED, atol=1e-4)
+    np.testing.assert_raises(RuntimeError, torch.matmul, x, x)
+    if plait := sys.modules.get("plait"):
+        assert torch.from_dlpack(plait.ops.neg(x)).equal(-x)
+
+
 def use_plait(scale):
     """Goes through LLVM, oneDNN, Protocol Buffers and an exception. Each scale compiles anew."""
     import plait
@@ -60,17 +83,15 @@ def use_plait(scale):
         np.testing.assert_allclose(y, EXPECTED * scale, atol=1e-4)
 
 
-def main(order):
+def main(order, *more):
+    others = [use_onnx, use_numba, *(globals()[f"use_{name}"] for name in more)]
     if order == "plait-first":
         use_plait(2.0)
-    use_onnx()
-    use_numba()
-    use_plait(3.0)
-    use_onnx()
-    use_numba()
+    for use in [*others, lambda: use_plait(3.0), *others]:
+        use()
     lines = Path("/proc/self/maps").read_text().splitlines()
     print(json.dumps(sorted({line[line.index("/") :] for line in lines if "/" in line})))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -3,22 +3,17 @@
 import json
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.packaging.support import output
+
 PREFIX = Path(sys.base_prefix).resolve()
 PLUGINS = [f"lib/libplait_device_{name}.so" for name in ("cpu", "cuda", "reference", "vulkan")]
 DRIVER_VARIABLES = ("PLAIT_VULKAN_LOADER", "VK_DRIVER_FILES")
 SYSTEM_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|dl|gcc_s|m|pthread|rt))\.so\.\d")
-
-
-def output(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def binutils(name, *arguments):
@@ -34,7 +29,7 @@ def dynamic_entries(path, kind):
 
 
 def binaries(package):
-    return [package / "_plait.so", package / "bin/plait", *(package / "lib").iterdir()]
+    return [package / "_plait.abi3.so", package / "bin/plait", *(package / "lib").iterdir()]
 
 
 @pytest.fixture(scope="module")
@@ -62,12 +57,12 @@ def test_has_type_stubs(package):
 def test_library_exports_only_its_namespace(package):
     symbols = exported_symbols(package / "lib/libplait.so")
     assert "_ZTIN5plait5ErrorE" in symbols
-    ours = re.compile(r"_Z(GV|T[A-Z]|T[hv][n\d_]+)?Z?N[KRO]*5plait")
+    ours = re.compile(r"_Z(GV|T[A-Z]|T[hv][n\d_]+)?Z?N[KRO]*5plait|plait_[a-z_]+$")
     assert [symbol for symbol in symbols if not ours.match(symbol)] == []
 
 
 def test_extension_exports_only_its_entry_point(package):
-    assert exported_symbols(package / "_plait.so") == ["PyInit__plait"]
+    assert exported_symbols(package / "_plait.abi3.so") == ["PyInit__plait"]
 
 
 @pytest.mark.parametrize("plugin", PLUGINS)
@@ -75,7 +70,7 @@ def test_plugin_exports_only_its_entry_point(package, plugin):
     assert exported_symbols(package / plugin) == ["plait_device_plugin"]
 
 
-@pytest.mark.parametrize("binary", ["_plait.so", "bin/plait", *PLUGINS])
+@pytest.mark.parametrize("binary", ["_plait.abi3.so", "bin/plait", *PLUGINS])
 def test_links_the_one_library(package, binary):
     assert "libplait.so" in dynamic_entries(package / binary, "NEEDED")
 
