@@ -19,7 +19,7 @@ def prepare_metadata_for_build_wheel(
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: object = None
 ) -> str:
-    # pip is about to delete a clone of its own, which would leave Bazel's server and outputs behind.
+    # pip will delete a clone of its own, which would leave Bazel's server and outputs behind.
     is_fresh = not bazel.BIN.is_symlink()
     try:
         return wheel.build(Path(wheel_directory)).name

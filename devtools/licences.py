@@ -31,7 +31,7 @@ def _records(prefix: Path) -> list[dict[str, Any]]:
 
 
 def keep(prefix: Path) -> Path:
-    """Copies them into the prefix, since only the package cache has them, and that may be cleared."""
+    """Copies them into the prefix from the package cache, which may be cleared later."""
     kept = prefix / "package-licences"
     if not kept.exists():
         partial = Path(tempfile.mkdtemp(dir=prefix))
@@ -51,8 +51,16 @@ def copy(prefix: Path, libraries: Iterable[Path], folder: Path) -> None:
         name = record["name"]
         if name not in _BUILT_IN and files.isdisjoint(record["files"]):
             continue
-        if not (keep(prefix) / name).is_dir():
+        texts = [prefix / file for file in record["files"] if file.startswith("share/licenses/")]
+        # GCC's libraries bring only their exception to this licence.
+        if record["license"].startswith("GPL-3.0"):
+            texts.append(keep(prefix) / "binutils_impl_linux-64" / "COPYING3")
+        if (keep(prefix) / name).is_dir():
+            shutil.copytree(keep(prefix) / name, folder / name)
+        elif not texts or not all(text.exists() for text in texts):
             raise DevError(f"the licence of {name} is gone: delete {prefix}, and try again")
-        shutil.copytree(keep(prefix) / name, folder / name)
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for text in texts:
+            shutil.copyfile(text, folder / name / text.name)
         lines.append(f"{name} {record['version']}: {record['license']}")
     (folder / "NOTICE").write_text("\n".join(lines) + "\n")

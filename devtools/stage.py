@@ -60,10 +60,7 @@ def copy_binaries(package: Path, more: dict[str, Path]) -> list[Path]:
     while pending:
         copy, original = pending.pop()
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if copy in built:
-            run([prefix / "bin" / "x86_64-conda-linux-gnu-strip", "-o", copy, original])
-        else:
-            shutil.copyfile(original, copy)
+        run([prefix / "bin" / "x86_64-conda-linux-gnu-strip", "-o", copy, original])
         copy.chmod(0o755)
         elf.weaken_unique_symbols(copy)
 

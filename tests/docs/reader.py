@@ -26,6 +26,10 @@ ONLY_READ = ("text",)
 NOT_RUN = {
     "./dev test": "it would run these tests again",
     "./dev stage": "it builds; tests/packaging runs it",
+    "./dev wheel": "it builds; tests/packaging runs it",
+    "./dev sdk": "it builds; tests/packaging runs it",
+    "pip install": "it installs; tests/packaging runs it",
+    "sh -c 'g++": "it needs the SDK; tests/packaging builds with pkg-config",
     "cd /tmp/frozen": "it needs the staged package, and takes hours",
     "./dev python -m tests.python.fuzz --device": "it takes hours",
     "./dev python examples/sentence_search.py": "it downloads a model",
