@@ -26,10 +26,7 @@ def sdk(tmp_path_factory):
 @pytest.fixture
 def run(sdk, tmp_path):
     """With CMake, Ninja and pkg-config, and else only what the system has."""
-    tools = tmp_path / "tools"
-    tools.mkdir()
-    for name in ("cmake", "ninja", "pkg-config"):
-        (tools / name).symlink_to(environments.conda_prefix("cmake") / "bin" / name)
+    tools = environments.conda_prefix("cmake") / "bin"
     env = bare_environment(tmp_path, tools) | {"PKG_CONFIG_PATH": str(sdk / "lib/pkgconfig")}
 
     def run(*command):
@@ -43,7 +40,7 @@ def test_a_cmake_project_builds_and_runs(sdk, run, tmp_path):
     shutil.copytree(ROOT / "examples/sdk", tmp_path / "project")
     run("cmake", "-GNinja", "-Sproject", "-Bbuild", f"-DCMAKE_PREFIX_PATH={sdk}")
     run("cmake", "--build", "build")
-    assert "2, 130" in run("build/make_model", "model.plait")
+    assert "{2.0, 130.0}" in run("build/make_model", "model.plait")
     assert run("build/run_model", "model.plait").split() == ["2", "130", "0", "210"]
     assert '"y"' in run(sdk / "bin/plait", "run", "model.plait", "-i", "x=[[3,1]]", "--json")
     assert str(CACHE) not in run("ldd", "build/make_model")
