@@ -20,7 +20,7 @@ struct Options {
   bool json = false;
 
   // For the commands that run the graph.
-  std::vector<std::string> inputs;  // Each is NAME=FILE or FILE.
+  std::vector<std::string> inputs;  // Each is a file or a literal, perhaps after NAME=.
   bool random = false;
   uint64_t seed = 0;
   Sizes dims;
@@ -30,6 +30,8 @@ struct Options {
   // `bench`
   std::optional<int64_t> runs;
   double seconds = 2;
+  bool profile = false;
+  std::string trace;
 
   // `check`
   std::optional<double> tolerance;
@@ -42,6 +44,9 @@ struct Options {
   // `draw`
   std::string format;  // Empty to go by the name of `output`.
   bool as_written = false;
+
+  // `cache`
+  bool clear = false;
 
   // `show`
   bool full = false;
@@ -56,5 +61,6 @@ Exit show(const Options& options);
 Exit draw(const Options& options);
 Exit convert(const Options& options);
 Exit list_devices(const Options& options);
+Exit cache(const Options& options);
 
 }  // namespace plait::tool

@@ -8,6 +8,7 @@
 #include "tools/commands.h"
 #include "tools/describe.h"
 #include "tools/inputs.h"
+#include "tools/progress_line.h"
 
 namespace plait::tool {
 namespace {
@@ -134,7 +135,7 @@ void print_report(const QuantizedIr& result, const QuantizeOptions& options,
 }  // namespace
 
 Exit convert(const Options& options) {
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   if (!options.quantize_bits) {
     save(ir, options.output);
     return Exit::kSuccess;

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "plait/formats/json.h"
 #include "plait/runtime/explanation.h"
-#include "tools/json.h"
 
 namespace plait::tool {
 

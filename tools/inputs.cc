@@ -2,83 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <optional>
 #include <random>
 #include <utility>
-#include <variant>
 
 #include "plait/core/error.h"
-#include "plait/formats/numpy.h"
 #include "plait/graph/data_sizes.h"
 #include "plait/graph/inference.h"
+#include "tools/given_inputs.h"
 
 namespace plait::tool {
 namespace {
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
-}
-
-// Throws unless `name` is one of `names`, which are the graph's `kind`s.
-void check_known(const std::string& name, const std::vector<std::string>& names,
-                 std::string_view kind, std::string_view source) {
-  if (contains(names, name)) return;
-  fail(ErrorKind::kValue, source, ": the graph has no ", kind, " ", quote(name),
-       suggestion(name, names), "; it has ", names.empty() ? "none" : join(names, ", ", quote));
-}
-
-// Splits NAME=FILE. A name or a path may itself hold an equals sign.
-std::pair<std::optional<std::string>, std::string> split_argument(
-    const std::string& argument, const std::vector<std::string>& names) {
-  std::error_code ignored;
-  size_t equals = argument.rfind('=');
-  while (equals != std::string::npos && !contains(names, argument.substr(0, equals))) {
-    equals = std::string_view(argument).substr(0, equals).rfind('=');
-  }
-  if (equals == std::string::npos && !std::filesystem::exists(argument, ignored)) {
-    equals = argument.find('=');
-  }
-  if (equals == std::string::npos) return {std::nullopt, argument};
-  return {argument.substr(0, equals), argument.substr(equals + 1)};
-}
-
-NamedTensors read_argument(const std::string& argument, const Graph& graph,
-                           const std::vector<std::string>& names) {
-  const auto [name, path] = split_argument(argument, names);
-  const auto expected = [&](std::string_view member) -> std::optional<DType> {
-    for (const Value* input : graph.inputs()) {
-      if (!member.empty() ? input->name == member : name ? input->name == *name : names.size() == 1)
-        return input->dtype();
-    }
-    return std::nullopt;
-  };
-  auto content = load_numpy(path, expected);
-  if (auto* archive = std::get_if<NamedTensors>(&content)) {
-    if (!name) return std::move(*archive);
-    fail(ErrorKind::kValue, path, ": expected one array for input ", quote(*name),
-         ", got an archive; give an archive without a name, as -i ", path);
-  }
-  if (!name && names.size() != 1) {
-    fail(ErrorKind::kValue, path, ": the graph has ", names.size(),
-         " inputs, so say which this is, as -i NAME=", path);
-  }
-  return {{name ? *name : names[0], std::get<Tensor>(content)}};
-}
-
-TensorMap read_inputs(const Graph& graph, const Options& options) {
-  std::vector<std::string> names;
-  for (const Value* input : graph.inputs()) names.push_back(input->name);
-  TensorMap inputs;
-  for (const std::string& argument : options.inputs) {
-    for (const auto& [name, tensor] : read_argument(argument, graph, names)) {
-      check_known(name, names, "input", cat("-i ", argument));
-      if (!inputs.emplace(name, tensor).second) {
-        fail(ErrorKind::kValue, "input ", quote(name), " is given twice");
-      }
-    }
-  }
-  return inputs;
 }
 
 // The sizes that `--dim` and the given inputs fix.
@@ -232,14 +169,15 @@ std::vector<std::string> dimension_names(const Graph& graph) {
 }
 
 TensorMap gather_inputs(const Graph& graph, const Options& options) {
-  TensorMap inputs = read_inputs(graph, options);
+  TensorMap inputs = read_given_inputs(graph, options);
   const Sizes sizes = learn_sizes(graph, inputs, options.dims);
   std::vector<const Value*> missing = graph.inputs();
   std::erase_if(missing, [&](const Value* input) { return inputs.contains(input->name); });
   if (!missing.empty() && !options.random) {
     const auto show = [](const Value* v) { return cat(quote(v->name), " (", v->type, ")"); };
     fail(ErrorKind::kValue, missing.size() == 1 ? "missing input " : "missing inputs ",
-         join(missing, ", ", show), ": give -i NAME=FILE.npy, -i FILE.npz or --random");
+         join(missing, ", ", show),
+         ": give -i NAME=FILE.npy, -i 'NAME=[1, 2]', -i FILE.npz or --random");
   }
   check_sizes_known(missing, sizes);
   for (const Value* input : missing) {

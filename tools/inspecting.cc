@@ -11,6 +11,7 @@
 #include "tools/commands.h"
 #include "tools/describe.h"
 #include "tools/inputs.h"
+#include "tools/progress_line.h"
 
 namespace plait::tool {
 namespace {
@@ -65,7 +66,7 @@ Json outline(const Graph& graph) {
 
 Exit show(const Options& options) {
   constexpr int64_t kMostElementsShown = 64;
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   if (options.json) {
     std::cout << outline(ir.main_graph()) << '\n';
   } else {

@@ -10,6 +10,7 @@
 #include "plait/core/error.h"
 #include "plait/devices/device.h"
 #include "tools/commands.h"
+#include "tools/progress_line.h"
 
 namespace plait::tool {
 namespace {
@@ -52,6 +53,45 @@ std::vector<std::string> join_variants(const std::vector<std::string>& pieces) {
   return names;
 }
 
+// CLI11 takes a value in brackets for a list of its own, but not after a space. Gives the words
+// last first, as it wants them.
+std::vector<std::string> shield_literals(int argc, char** argv) {
+  std::vector<std::string> words(argv + 1, argv + argc);
+  for (size_t i = 0; i < words.size(); ++i) {
+    const size_t open = words[i].find('[');
+    if (open == std::string::npos || !words[i].ends_with(']')) continue;
+    const std::string flag = open > 0 ? words[i].substr(0, open) : i > 0 ? words[i - 1] : "";
+    if (flag == "-i" || flag == "--input" || flag == "--input=") words[i].insert(open, " ");
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
+std::vector<std::string> long_options(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return names;
+}
+
+// CLI11 would list the words left over, or blame what it took in place of the option's value.
+std::optional<std::string> describe_unknown_option(const CLI::App& program,
+                                                   const CLI::App& command) {
+  for (const std::string& word : command.remaining()) {
+    if (!word.starts_with('-') || word.find_first_not_of('-') == word.npos) continue;
+    const std::string name = word.substr(0, word.find('='));
+    std::vector<std::string> owners;
+    for (const CLI::App* other : program.get_subcommands(nullptr)) {
+      if (std::ranges::count(long_options(*other), name) > 0) owners.push_back(other->get_name());
+    }
+    return cat(command.get_name(), " has no option ", quote(name),
+               owners.empty() ? suggestion(name, long_options(command))
+                              : cat("; it belongs to ", join(owners)));
+  }
+  return std::nullopt;
+}
+
 class CommandLine {
  public:
   CommandLine();
@@ -68,6 +108,7 @@ class CommandLine {
   void add_input_options(CLI::App& app);
   void add_run_options(CLI::App& app);
   void add_quantize_options(CLI::App& app);
+  void add_cache_options(CLI::App& app);
   void add_dimension(const std::string& argument);
   void parse(int argc, char** argv);
 
@@ -98,19 +139,26 @@ CommandLine::CommandLine() {
   CLI::App& run = add_command(
       "run", tool::run, "Run a graph once, and print or save its outputs",
       {"examples/mlp.plait.txt --random --dim n=4", "model.onnx -i image=cat.npy -o logits.npy",
-       "model.plait -i inputs.npz -o outputs.npz"});
+       "model.plait -i inputs.npz -o outputs.npz",
+       "model.plait -i 'x=[[1, 2], [3, 4]]' -i dt=0.1"});
   add_run_options(run);
   run.add_option("-o,--output", options_.output, "Save the outputs in a .npz, or one in a .npy")
       ->type_name("FILE");
 
   CLI::App& bench = add_command(
-      "bench", tool::bench, "Time a graph",
-      {"model.onnx --random --dim batch=1", "model.plait -i inputs.npz --threads 1 --json"});
+      "bench", tool::bench, "Time a graph, or each of its kernels",
+      {"model.onnx --random --dim batch=1", "model.plait -i inputs.npz --threads 1 --json",
+       "model.onnx -i inputs.safetensors --profile --trace trace.json"});
   add_run_options(bench);
   CLI::Option* seconds =
       add_number(bench, "--seconds", options_.seconds, 0.0, "How long to measure (default: 2)");
   add_number(bench, "--runs", options_.runs, int64_t{1}, "Measure exactly this many runs")
       ->excludes(seconds);
+  bench.add_flag("--profile", options_.profile,
+                 "Also print each kernel's time, GFLOP/s, GB/s and source lines");
+  bench
+      .add_option("--trace", options_.trace, "Save a timeline of the kernels, for ui.perfetto.dev")
+      ->type_name("FILE");
 
   CLI::App& check = add_command(
       "check", tool::check, "Compare a device with reference, and find the first node that differs",
@@ -154,6 +202,8 @@ CommandLine::CommandLine() {
   add_quantize_options(convert);
 
   add_json(add_command("devices", tool::list_devices, "List the devices", {"--json"}));
+  add_cache_options(add_command("cache", tool::cache, "Show or clear the cache of compiled kernels",
+                                {"--json", "clear"}));
 }
 
 CLI::App& CommandLine::add_command(const std::string& name, Command command,
@@ -177,8 +227,9 @@ void CommandLine::add_json(CLI::App& app) {
 }
 
 void CommandLine::add_input_options(CLI::App& app) {
-  app.add_option("-i,--input", options_.inputs, "One input from a .npy, or several from a .npz")
-      ->option_text("[NAME=]FILE")
+  app.add_option("-i,--input", options_.inputs,
+                 "A .npy, an ONNX .pb or a value such as [1,2]; or a .npz or safetensors file")
+      ->option_text("[NAME=]DATA")
       ->allow_extra_args(false);
   app.add_flag("--random", options_.random,
                "Fill the other inputs: floats from -1 to 1, integers with 0 or 1");
@@ -236,6 +287,23 @@ void CommandLine::add_quantize_options(CLI::App& app) {
   for (CLI::Option* option : app.get_options() | std::views::drop(before)) option->needs(quantize);
 }
 
+void CommandLine::add_cache_options(CLI::App& app) {
+  const auto set_action = [this](const std::string& action) {
+    if (action != "show" && action != "clear") {
+      throw CLI::ValidationError(cat("expected show or clear, got ", quote(action),
+                                     suggestion(action, {"show", "clear"})));
+    }
+    options_.clear = action == "clear";
+  };
+  CLI::Option* action =
+      app.add_option_function<std::string>("ACTION", set_action, "show (the default) or clear")
+          ->type_name("");
+  app.add_flag("--clear", options_.clear, "The same as clear")->excludes(action);
+  add_json(app);
+  app.footer(app.get_footer() +
+             "\n\nPLAIT_CACHE_DIR moves the cache, and PLAIT_CACHE_LIMIT=2G sets its limit.");
+}
+
 void CommandLine::add_dimension(const std::string& argument) {
   const size_t equals = argument.rfind('=');
   if (equals == std::string::npos || equals == 0) {
@@ -259,7 +327,10 @@ void CommandLine::parse(int argc, char** argv) {
         cat("expected a command (", join(names), ")",
             argc > 1 ? cat(", got ", quote(first), suggestion(first, names)) : ""));
   }
-  app_.parse(argc, argv);
+  app_.parse(shield_literals(argc, argv));
+  for (std::string& input : options_.inputs) {
+    if (input.starts_with(" [")) input.erase(0, 1);
+  }
   options_.devices = join_variants(options_.devices);
 }
 
@@ -271,10 +342,13 @@ Exit CommandLine::execute(int argc, char** argv) {
     return Exit::kSuccess;
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> given = app_.get_subcommands();
-    std::cerr << "plait: " << error.what() << "\nRun `plait "
+    const std::optional<std::string> unknown =
+        given.empty() ? std::nullopt : describe_unknown_option(app_, *given[0]);
+    std::cerr << "plait: " << unknown.value_or(error.what()) << "\nRun `plait "
               << (given.empty() ? "" : given[0]->get_name() + " ") << "--help` for usage.\n";
     return Exit::kUsage;
   }
+  watch_progress();
   const Exit exit = chosen_(options_);
   if (!std::cout.flush()) fail(ErrorKind::kFile, "cannot write to standard output");
   return exit;

@@ -11,9 +11,11 @@
 #include "plait/runtime/admission.h"
 #include "plait/runtime/compare.h"
 #include "plait/runtime/executable.h"
+#include "plait/runtime/profile.h"
 #include "tools/commands.h"
 #include "tools/describe.h"
 #include "tools/inputs.h"
+#include "tools/progress_line.h"
 
 namespace plait::tool {
 namespace {
@@ -84,11 +86,7 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-std::string format_time(double milliseconds) {
-  if (milliseconds >= 999.5) return cat(std::setprecision(3), milliseconds / 1000, " s");
-  if (milliseconds >= 0.9995) return cat(std::setprecision(3), milliseconds, " ms");
-  return cat(std::setprecision(3), milliseconds * 1000, " µs");
-}
+std::string format_time(double milliseconds) { return format_seconds(milliseconds / 1000); }
 
 // Times runs that each start from the same inputs.
 class TimedRun {
@@ -100,8 +98,12 @@ class TimedRun {
     }
   }
 
-  double operator()() {
+  void restore_inputs() const {
     for (const auto& [input, original] : originals_) input.assign(original);
+  }
+
+  double operator()() {
+    restore_inputs();
     std::vector<Tensor> outputs(session_.outputs().size());
     Stopwatch watch;
     session_.run_into(inputs_, outputs);
@@ -198,7 +200,7 @@ Json to_json(const Comparison& comparison, double tolerance) {
 }  // namespace
 
 Exit run(const Options& options) {
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   const TensorMap inputs = gather_inputs(ir.main_graph(), options);
   Session session = open_session(ir, options);
   if (options.json) {
@@ -233,7 +235,7 @@ Exit run(const Options& options) {
 Exit bench(const Options& options) {
   quieten_kernels();
   Stopwatch watch;
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   const double loading = watch.lap();
   const TensorMap inputs = gather_inputs(ir.main_graph(), options);
   watch.lap();
@@ -244,21 +246,32 @@ Exit bench(const Options& options) {
   const std::vector<double> times = measure(timed_run, options);
 
   const Report report = session.report();
+  // These runs come apart from the others, since waiting for each step slows them.
+  Profile profile;
+  if (options.profile || !options.trace.empty()) {
+    constexpr int64_t kMostProfiled = 100;
+    timed_run.restore_inputs();
+    profile =
+        session.profile(inputs, options.runs.value_or(std::min(std::ssize(times), kMostProfiled)));
+    if (!options.trace.empty()) save_trace(profile, options.trace);
+  }
+
   const std::string device = join(options.devices, ",");
   if (options.json) {
-    std::cout << Json::object({{"device", device},
-                               {"threads", session.threads()},
-                               {"runs", times.size()},
-                               {"median_ms", quantile(times, 0.5)},
-                               {"min_ms", times.front()},
-                               {"p10_ms", quantile(times, 0.1)},
-                               {"p90_ms", quantile(times, 0.9)},
-                               {"max_ms", times.back()},
-                               {"load_ms", loading},
-                               {"compile_ms", compiling},
-                               {"first_run_ms", first_run},
-                               {"report", tool::to_json(report)}})
-              << '\n';
+    Json::Members members = {{"device", device},
+                             {"threads", session.threads()},
+                             {"runs", times.size()},
+                             {"median_ms", quantile(times, 0.5)},
+                             {"min_ms", times.front()},
+                             {"p10_ms", quantile(times, 0.1)},
+                             {"p90_ms", quantile(times, 0.9)},
+                             {"max_ms", times.back()},
+                             {"load_ms", loading},
+                             {"compile_ms", compiling},
+                             {"first_run_ms", first_run},
+                             {"report", tool::to_json(report)}};
+    if (options.profile) members.emplace_back("profile", Json::verbatim(plait::to_json(profile)));
+    std::cout << Json::object(members) << '\n';
     return Exit::kSuccess;
   }
   std::cout << "median     " << format_time(quantile(times, 0.5)) << " over "
@@ -271,12 +284,13 @@ Exit bench(const Options& options) {
             << ", first run " << format_time(first_run) << '\n'
             << "plan       " << counted(report.kernels, "kernel") << ", an arena of "
             << format_bytes(report.arena_bytes) << '\n';
+  if (options.profile) std::cout << '\n' << to_text(profile);
   return Exit::kSuccess;
 }
 
 Exit explain(const Options& options) {
   quieten_kernels();
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   Session session = open_session(ir, options);
   // Sizes of memory are known only from a run.
   if (options.random || !options.inputs.empty() || !options.dims.empty()) {
@@ -294,7 +308,7 @@ Exit explain(const Options& options) {
 
 Exit check(const Options& options) {
   quieten_kernels();
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   warn(admit(ir.main_graph(), options.session));
   const double tolerance = options.tolerance.value_or(default_tolerance(ir));
   const Comparison comparison = compare_with_reference(ir, gather_inputs(ir.main_graph(), options),

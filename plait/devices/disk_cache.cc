@@ -11,14 +11,17 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cerrno>
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <memory>
 #include <span>
-#include <tuple>
 #include <vector>
 
 #include "plait/core/error.h"
@@ -27,7 +30,9 @@
 namespace plait {
 namespace {
 
-constexpr uint64_t kCapacity = uint64_t{512} << 20;
+constexpr uint64_t kMostEntryBytes = uint64_t{512} << 20;
+// An entry's time tells when it was last used, to within this, so that most hits write nothing.
+constexpr time_t kStaleSeconds = time_t{24} * 60 * 60;
 constexpr size_t kDigestLength = 32;
 constexpr std::string_view kHexDigits = "0123456789abcdef";
 
@@ -95,6 +100,51 @@ bool transfer_all(Transfer transfer, const Descriptor& file, Bytes& bytes) {
   return true;
 }
 
+bool is_digest(std::string_view text) {
+  return text.size() == kDigestLength && text.find_first_not_of(kHexDigits) == text.npos;
+}
+
+// Whether `suffix` is ".PROCESS.NUMBER", as a draft's name ends.
+bool marks_draft(std::string_view suffix) {
+  return suffix.starts_with('.') && std::ranges::count(suffix, '.') == 2 &&
+         suffix.find_first_not_of(".0123456789") == suffix.npos;
+}
+
+struct Entry {
+  friend auto operator<=>(const Entry&, const Entry&) = default;
+
+  time_t seconds;
+  int64_t nanoseconds;
+  std::string name;
+  uint64_t bytes;
+};
+
+// Entries and abandoned drafts. The folder may be one in which people keep files, some of them
+// named by digests, so a file must also have an entry's permissions and start as one does.
+std::vector<Entry> list_entries(const Descriptor& folder) {
+  if (!folder.status_if_private()) return {};
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(
+      fdopendir(openat(folder.number(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), closedir);
+  if (!listing) return {};
+  std::vector<Entry> entries;
+  while (const dirent* found = readdir(listing.get())) {
+    const std::string_view name = found->d_name;
+    if (!is_digest(name.substr(0, kDigestLength))) continue;
+    const bool is_draft = marks_draft(name.substr(kDigestLength));
+    if (name.size() > kDigestLength && !is_draft) continue;
+    const Descriptor file(
+        openat(folder.number(), found->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    const std::optional<struct stat> status = file.status_if_private();
+    if (!status || !S_ISREG(status->st_mode) || (status->st_mode & (S_IRWXG | S_IRWXO))) continue;
+    std::string head(kDigestLength, '\0');
+    if ((is_draft && status->st_size == 0) || (transfer_all(read, file, head) && is_digest(head))) {
+      entries.push_back({status->st_mtim.tv_sec, status->st_mtim.tv_nsec, std::string(name),
+                         static_cast<uint64_t>(status->st_size)});
+    }
+  }
+  return entries;
+}
+
 std::string find_build_id(const dl_phdr_info& library, const ElfW(Phdr) & segment) {
   const auto padded = [&](size_t size) {
     const size_t alignment = std::max<size_t>(segment.p_align, 4);
@@ -134,17 +184,20 @@ std::optional<std::string> cache_get(std::string_view key) {
   const std::optional<struct stat> status = file.status_if_private();
   if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
   const uint64_t size = status->st_size;
-  if (size < kDigestLength || size > kCapacity) return std::nullopt;
+  if (size < kDigestLength || size > kMostEntryBytes) return std::nullopt;
 
   std::string stored(kDigestLength, '\0'), bytes(size - kDigestLength, '\0');
   if (!transfer_all(read, file, stored) || !transfer_all(read, file, bytes)) return std::nullopt;
   if (stored != checksum(key, bytes)) return std::nullopt;
+  if (status->st_mtime + kStaleSeconds < time(nullptr)) futimens(file.number(), nullptr);
   return bytes;
 }
 
 void cache_put(std::string_view key, std::string_view bytes) {
   const std::string path = cache_directory();
-  if (path.empty()) return;
+  const uint64_t limit = cache_limit().value_or(kDefaultCacheLimit);
+  const uint64_t size = kDigestLength + bytes.size();
+  if (path.empty() || size > limit) return;
   if (access(path.c_str(), F_OK) != 0) create_folders(path);
   const Descriptor folder = open_folder(path);
   if (!folder.status_if_private()) return;
@@ -160,34 +213,54 @@ void cache_put(std::string_view key, std::string_view bytes) {
       renameat(folder.number(), draft.c_str(), folder.number(), name.c_str()) != 0) {
     unlinkat(folder.number(), draft.c_str(), 0);
   }
-  // One name in 4,096, which spreads the cost of the scan over processes that share no counter.
-  if (name.starts_with("000")) cache_trim(kCapacity);
+  // Processes share no counter, so the name draws a lot. A scan then comes about once for each 32nd
+  // of the limit that is written, and makes room for four times that.
+  if (std::stoull(name.substr(0, 16), nullptr, 16) % (limit / 32 + 1) <= size)
+    cache_trim(limit - limit / 8);
 }
 
-void cache_trim(uint64_t bytes) {
-  const std::string path = cache_directory();
-  const Descriptor folder = open_folder(path);
-  if (!folder.status_if_private()) return;
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(path.c_str()), closedir);
-  if (!listing) return;
+std::optional<uint64_t> cache_limit() {
+  const char* given = secure_getenv("PLAIT_CACHE_LIMIT");
+  if (given == nullptr || *given == '\0') return kDefaultCacheLimit;
+  const char* const end = given + std::strlen(given);
+  double number = 0;
+  const auto [after, error] = std::from_chars(given, end, number);
+  std::string unit;
+  for (const unsigned char letter : std::string_view(after, end)) {
+    if (letter != ' ') unit += static_cast<char>(std::toupper(letter));
+  }
+  if (unit.size() == 3 && unit.ends_with("IB")) unit.resize(1);
+  if (unit.size() == 2 && unit.ends_with('B')) unit.resize(1);
+  const size_t power = unit.empty() ? 0 : std::string_view("BKMGT").find(unit);
+  if (error != std::errc() || !(number >= 0) || unit.size() > 1 || power == std::string::npos)
+    return std::nullopt;
+  return static_cast<uint64_t>(std::min(std::ldexp(number, 10 * static_cast<int>(power)), 0x1p62));
+}
 
-  std::vector<std::tuple<time_t, std::string, uint64_t>> entries;
+CacheUsage cache_usage() {
+  CacheUsage usage;
+  for (const Entry& entry : list_entries(open_folder(cache_directory())))
+    usage = {usage.entries + 1, usage.bytes + entry.bytes};
+  return usage;
+}
+
+bool cache_is_refused() {
+  const std::string path = cache_directory();
+  return access(path.c_str(), F_OK) == 0 && !open_folder(path).status_if_private();
+}
+
+CacheUsage cache_trim(uint64_t bytes) {
+  const Descriptor folder = open_folder(cache_directory());
+  std::vector<Entry> entries = list_entries(folder);
+  std::ranges::sort(entries, std::greater());
+  CacheUsage removed;
   uint64_t total = 0;
-  while (const dirent* entry = readdir(listing.get())) {
-    // Entries and abandoned drafts, but nothing that someone else has put here.
-    const std::string name = entry->d_name;
-    if (std::min(name.find_first_not_of(kHexDigits), name.size()) != kDigestLength) continue;
-    struct stat status;
-    if (fstatat(folder.number(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
-    entries.emplace_back(status.st_mtime, name, status.st_size);
-    total += status.st_size;
+  for (const Entry& entry : entries) {
+    total += entry.bytes;
+    if ((total > bytes || bytes == 0) && unlinkat(folder.number(), entry.name.c_str(), 0) == 0)
+      removed = {removed.entries + 1, removed.bytes + entry.bytes};
   }
-  std::ranges::sort(entries);
-  for (const auto& [time, name, size] : entries) {
-    if (total <= bytes) break;
-    unlinkat(folder.number(), name.c_str(), 0);
-    total -= size;
-  }
+  return removed;
 }
 
 std::string build_id(const void* address) {

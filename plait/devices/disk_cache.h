@@ -20,8 +20,22 @@ std::string cache_directory();
 std::optional<std::string> cache_get(std::string_view key);
 void cache_put(std::string_view key, std::string_view bytes);
 
-// Removes the oldest entries until the rest take at most `bytes`. Now and then `cache_put` does so.
-void cache_trim(uint64_t bytes);
+inline constexpr uint64_t kDefaultCacheLimit = uint64_t{512} << 20;
+// The bytes that $PLAIT_CACHE_LIMIT gives, as in "2G", or else the default. Nothing if it is no
+// size, in which case the cache keeps to the default.
+std::optional<uint64_t> cache_limit();
+
+// Files that the cache did not write are never counted or removed.
+struct CacheUsage {
+  uint64_t entries = 0, bytes = 0;
+};
+CacheUsage cache_usage();
+// Whether the folder exists but goes unused, since it is not this user's alone.
+bool cache_is_refused();
+
+// Removes the entries that have gone unused the longest, until the rest take at most `bytes`, and
+// gives what it removed. `cache_put` does so often enough to keep near the limit.
+CacheUsage cache_trim(uint64_t bytes);
 
 // The 32 hexadecimal digits that name the entry for `key`.
 std::string cache_entry_name(std::string_view key);

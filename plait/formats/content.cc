@@ -5,6 +5,7 @@
 
 #include "plait/formats/container.h"
 #include "plait/formats/onnx.h"
+#include "plait/formats/onnx_tensor.h"
 
 namespace plait {
 namespace {
@@ -32,7 +33,6 @@ constexpr Signature kForeignSignatures[] = {
     {4, "TFL3", "a TensorFlow Lite model"},
     {4, "ORTM", "a model in ONNX Runtime's own format"},
     {0, "\x89HDF", "an HDF5 file"},
-    {4, "\0\0\0\0{\""sv, "a safetensors file, which holds weights but no graph"},
     {0, "\x80\x02", "a Python pickle"},
     {0, "\x80\x03", "a Python pickle"},
     {0, "\x80\x04", "a Python pickle"},
@@ -79,6 +79,10 @@ std::string describe(const InputFile& file) {
       return "a .npy file, which holds one array";
     case Content::kZip:
       return "a zip archive, such as a .npz file or a PyTorch checkpoint";
+    case Content::kSafetensors:
+      return "a safetensors file, which holds weights but no graph";
+    case Content::kOnnxTensor:
+      return "an ONNX tensor, which holds one array";
     case Content::kOther:
       break;
   }
@@ -101,13 +105,21 @@ Content content_of(const InputFile& file) {
   }
   if (opens_with(head, "\x93NUMPY")) return Content::kNpy;
   if (opens_with(head, "PK\x03\x04") || opens_with(head, "PK\x05\x06")) return Content::kZip;
+  // The length of its header comes first, and may look like the start of anything else.
+  constexpr uint8_t kMostInFourthByte = 100'000'000 >> 24;
+  if (head.size() > 8 && static_cast<uint8_t>(head[3]) <= kMostInFourthByte &&
+      head.substr(4, 5) == "\0\0\0\0{"sv) {
+    return Content::kSafetensors;
+  }
   const std::string_view word = first_word_on(head);
   const bool all_comments_so_far = word.size() < "subgraph"sv.size() && file.size() > head.size();
   if (word.starts_with("graph") || word.starts_with("subgraph") || word.starts_with("kernel") ||
       word.starts_with("plait") || all_comments_so_far) {
     return Content::kText;
   }
-  return find_foreign(head) == nullptr && looks_like_onnx(head) ? Content::kOnnx : Content::kOther;
+  if (find_foreign(head) != nullptr) return Content::kOther;
+  if (looks_like_onnx(head)) return Content::kOnnx;
+  return looks_like_onnx_tensor(head) ? Content::kOnnxTensor : Content::kOther;
 }
 
 void fail_content(const InputFile& file, std::string_view expected) {

@@ -8,7 +8,16 @@
 
 namespace plait {
 
-enum class Content : uint8_t { kPlait, kText, kOnnx, kNpy, kZip, kOther };
+enum class Content : uint8_t {
+  kPlait,
+  kText,
+  kOnnx,
+  kNpy,
+  kZip,
+  kSafetensors,
+  kOnnxTensor,
+  kOther
+};
 
 // A file that ends within a signature counts as of that kind, whose reader finds it truncated.
 Content content_of(const InputFile& file);

@@ -195,7 +195,11 @@ NamedTensors load_npz(const std::string& path, const ExpectedDTypes& expected) {
 
 std::variant<Tensor, NamedTensors> load_numpy(const std::string& path,
                                               const ExpectedDTypes& expected) {
-  const InputFile file(path);
+  return load_numpy(InputFile(path), expected);
+}
+
+std::variant<Tensor, NamedTensors> load_numpy(const InputFile& file,
+                                              const ExpectedDTypes& expected) {
   const Content content = content_of(file);
   if (content == Content::kNpy) return read_npy(file, expected ? expected("") : std::nullopt);
   if (content == Content::kZip) return read_npz(file, expected);

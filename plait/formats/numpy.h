@@ -12,6 +12,8 @@
 
 namespace plait {
 
+class InputFile;
+
 // A file cannot name a packed dtype. If one is `expected`, an array that can stand for it is
 // packed, and a number that does not fit throws. Any other array keeps its dtype.
 Tensor load_npy(const std::string& path, std::optional<DType> expected = std::nullopt);
@@ -21,6 +23,8 @@ using ExpectedDTypes = std::function<std::optional<DType>(std::string_view name)
 NamedTensors load_npz(const std::string& path, const ExpectedDTypes& expected = {});
 // Reads either, told apart by content.
 std::variant<Tensor, NamedTensors> load_numpy(const std::string& path,
+                                              const ExpectedDTypes& expected = {});
+std::variant<Tensor, NamedTensors> load_numpy(const InputFile& file,
                                               const ExpectedDTypes& expected = {});
 
 // A packed tensor is saved as its `arithmetic()`.

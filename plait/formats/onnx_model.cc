@@ -13,6 +13,7 @@
 #include "plait/core/error.h"
 #include "plait/formats/onnx.h"
 #include "plait/formats/onnx_messages.pb.h"
+#include "plait/formats/onnx_wire.h"
 #include "plait/graph/inference.h"
 
 namespace plait {
@@ -64,38 +65,24 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"float6e3m2", {}},
 });
 
-// Takes one variable-length integer off the front of `bytes`.
-std::optional<uint64_t> take_varint(std::string_view& bytes) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  return std::nullopt;
-}
-
-// Every field of a model is an integer or has a length.
-constexpr uint64_t kVarintField = 0, kSizedField = 2, kFieldKindMask = 7;
-
 // The parser says only that it failed. The outermost fields tell whether the file was cut short.
-[[noreturn]] void fail_parse(std::string_view bytes) {
+[[noreturn]] void fail_parse(std::string_view bytes, std::string_view what = "model") {
   for (std::string_view rest = bytes; !rest.empty();) {
     const std::optional<uint64_t> tag = take_varint(rest), value = take_varint(rest);
     if (!tag || !value) {
-      if (rest.empty()) fail(ErrorKind::kValue, "the ONNX model is truncated within a field");
+      if (rest.empty()) fail(ErrorKind::kValue, "the ONNX ", what, " is truncated within a field");
       break;
     }
     if ((*tag & kFieldKindMask) == kVarintField) continue;
     if ((*tag & kFieldKindMask) != kSizedField || *value > INT_MAX) break;
     if (*value > rest.size()) {
-      fail(ErrorKind::kValue, "the ONNX model is truncated: expected at least ",
+      fail(ErrorKind::kValue, "the ONNX ", what, " is truncated: expected at least ",
            bytes.size() - rest.size() + *value, " bytes, got ", bytes.size());
     }
     rest.remove_prefix(*value);
   }
-  fail(ErrorKind::kValue, "the ONNX model is damaged: it is not a valid Protocol Buffers message");
+  fail(ErrorKind::kValue, "the ONNX ", what,
+       " is damaged: it is not a valid Protocol Buffers message");
 }
 
 // A tensor on a buffer that is taken out of the message, so that weights are not copied again.
@@ -301,6 +288,25 @@ Model read_message(wire::Model& message, const std::string& path) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> take_varint(std::string_view& bytes) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
+    const auto byte = static_cast<uint8_t>(bytes.front());
+    bytes.remove_prefix(1);
+    value |= uint64_t{byte & 0x7fU} << shift;
+    if (byte < 0x80) return value;
+  }
+  return std::nullopt;
+}
+
+OnnxTensor read_lone_tensor(std::string_view bytes, const std::string& path) {
+  if (bytes.size() > INT_MAX) fail(ErrorKind::kValue, "an ONNX tensor holds at most 2 GiB");
+  wire::Tensor message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    fail_parse(bytes, "tensor");
+  return {message.name(), read_tensor(message, path, "the ONNX tensor")};
+}
 
 DType dtype_of(int64_t element_type, std::string_view what) {
   if (element_type <= 0 || element_type >= std::ssize(kElementTypes)) {

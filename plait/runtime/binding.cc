@@ -5,6 +5,8 @@
 
 #include "plait/graph/transfers.h"
 #include "plait/runtime/ports.h"
+#include "plait/runtime/profiler.h"
+#include "plait/runtime/segments.h"
 
 namespace plait {
 namespace {
@@ -77,10 +79,16 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
   }
 
   Copies copies;
+  Profiler* const profiler = trace != nullptr ? trace->profiler : nullptr;
+  const auto now = [&] { return profiler != nullptr ? profiler->now() : 0; };
+  const auto note = [&](Profiler::Copying copying, int64_t bytes, int64_t start) {
+    if (profiler != nullptr) profiler->note_copying(copying, executable, bytes, start);
+  };
   Substitutes substitutes;
   std::vector<Tensor> ready_inputs;
   std::vector<VariableState> ready_variables;
   if (!is_plain) {
+    const int64_t start = now();
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool is_written = graph.inputs()[i]->written;
       ready_inputs.push_back(substitutes.ready(inputs[i], executable.input_memory(i), is_written));
@@ -91,6 +99,7 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
                                                    graph.variables()[i]->written),
                                  variables[i].version});
     }
+    note(Profiler::Copying::kInputs, substitutes.bytes(), start);
   }
   const std::vector<bool> shared =
       !is_bound ? std::vector<bool>()
@@ -108,7 +117,9 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
 
   copies.forced = is_plain ? instance.run(inputs, variables, results, trace)
                            : instance.run(ready_inputs, ready_variables, results, trace);
+  const int64_t start = now();
   substitutes.write_back();
+  note(Profiler::Copying::kWrittenInputs, substitutes.written_bytes(), start);
   deliver(graph, results, outputs);
   return copies;
 }
@@ -116,7 +127,12 @@ Copies run_bound(const Graph& graph, const Instance& instance, std::span<const T
 Tensor Substitutes::ready(const Tensor& tensor, const std::string& memory, bool is_written) {
   if (tensor.is_contiguous() && tensor.device() == memory) return committed(tensor);
   const Tensor copy = tensor.copy_to(memory);
-  if (is_written) written_.emplace_back(tensor, copy);
+  const int64_t bytes = copy.nbytes().value();
+  bytes_ += bytes;
+  if (is_written) {
+    written_.emplace_back(tensor, copy);
+    written_bytes_ += bytes;
+  }
   return committed(copy);
 }
 

@@ -35,8 +35,12 @@ class Substitutes {
   // `tensor` itself, if it is contiguous and lies in `memory`.
   Tensor ready(const Tensor& tensor, const std::string& memory, bool is_written);
   void write_back() const;
+  // Of all the copies, and of those that go back.
+  int64_t bytes() const { return bytes_; }
+  int64_t written_bytes() const { return written_bytes_; }
 
  private:
+  int64_t bytes_ = 0, written_bytes_ = 0;
   std::vector<std::pair<Tensor, Tensor>> written_;
 };
 

@@ -9,6 +9,8 @@
 #include "plait/graph/lang/code.h"
 #include "plait/graph/op.h"
 #include "plait/runtime/packed_weights.h"
+#include "plait/runtime/progress.h"
+#include "plait/runtime/work.h"
 
 namespace plait {
 namespace {
@@ -91,10 +93,14 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
   std::vector<passes::Step*> order = kernel_steps_;
   std::ranges::stable_sort(
       order, {}, [](const passes::Step* step) { return std::pair(step->device, !step->loops); });
+  // Progress shows only between batches, so they are then just large enough to fill the threads.
+  const size_t most = ProgressScope::is_watched() ? size_t{8} * threads_ : SIZE_MAX;
   for (std::span<passes::Step*> rest = order; !rest.empty();) {
+    ProgressScope::report(
+        {"compiling kernels", std::ssize(order) - std::ssize(rest), std::ssize(order)});
     size_t count = 0;
     int64_t bytes = 0;
-    while (count < rest.size() && rest[count]->device == rest[0]->device &&
+    while (count < std::min(rest.size(), most) && rest[count]->device == rest[0]->device &&
            bytes < kWeightBytesAtOnce) {
       bytes += weight_bytes(*rest[count++]);
     }
@@ -102,6 +108,7 @@ Executable::Executable(passes::Plan plan, std::vector<passes::Target> targets, i
     if (bytes >= kWeightBytesAtOnce) Storage::release_unused();
     rest = rest.subspan(count);
   }
+  ProgressScope::report({"preparing weights"});
   if (!is_host_only_) {
     Uploads uploads;
     upload_constants(plan_, memories_, uploads);
@@ -186,6 +193,7 @@ void Executable::compile(std::span<passes::Step* const> steps, Precision precisi
     }
     for (const Value* constant : step.region->constants())
       constant->data.storage()->release_pages();
+    kernel.region = without_weights(step.region);
     step.region = nullptr;
     step.loops.reset();
   }

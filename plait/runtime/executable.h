@@ -31,6 +31,7 @@ class Executable {
   struct Kernel {
     std::unique_ptr<CompiledKernel> code;
     std::vector<NodeSummary> nodes;
+    std::shared_ptr<const Graph> region{};  // Without its weights. A profile counts its work.
     // As in its step.
     Formula turns{}, window_offset{}, window_bytes{};
     std::vector<Formula> sizes{};

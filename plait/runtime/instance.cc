@@ -27,6 +27,7 @@ Instance::Instance(std::shared_ptr<const SegmentedPlan> segments, Ints sizes,
 int64_t Instance::run(std::span<const Tensor> inputs, std::span<const VariableState> variables,
                       std::span<Tensor> results, Trace* trace) const {
   RunState state(*executable_, checks_, inputs, variables, results);
+  if (trace != nullptr) state.profiler = trace->profiler;
   if (segments_ == nullptr) {
     for (size_t i = 0; i < results.size(); ++i) state.provide_result(i, result_types_[i]);
     routine_.run(state);

@@ -7,6 +7,7 @@
 #include "plait/graph/builder.h"
 #include "plait/graph/inference.h"
 #include "plait/runtime/binding.h"
+#include "plait/runtime/progress.h"
 #include "plait/runtime/segments.h"
 
 namespace plait {
@@ -145,6 +146,7 @@ std::vector<Requirement> Program::compare_ports(const passes::Plan& plan) const 
 const Program::Variant& Program::variant(const Broadcasts& broadcasts) {
   const std::lock_guard lock(compiling_);
   if (const auto found = variants_.find(broadcasts); found != variants_.end()) return found->second;
+  const ProgressScope progress("optimising the graph");
   const OnDevice unpinned(nullptr);
   std::optional<std::vector<Requirement>> ones;
   if (broadcasts) ones.emplace();

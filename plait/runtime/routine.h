@@ -20,6 +20,8 @@
 
 namespace plait {
 
+class Profiler;
+
 struct VariableState {
   Tensor data;
   // As `PlaitBufferView::version`: 0 if runs write the data, which otherwise never changes.
@@ -89,6 +91,7 @@ class RunState {
   const Device* busy = nullptr;  // One that works in the host's memory.
   int64_t copied_bytes = 0, transferred_bytes = 0;
   int64_t measured = 0;  // By the latest step that measures.
+  Profiler* profiler = nullptr;
   Interruption interruption;
   std::optional<Signals> signals;  // From the first kernel that a user wrote.
 

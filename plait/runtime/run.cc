@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plait/runtime/guard.h"
+#include "plait/runtime/profiler.h"
 #include "plait/runtime/routine.h"
 #include "plait/runtime/streams.h"
 
@@ -88,7 +89,8 @@ class Routine::Run {
         state_(state),
         views_(views),
         workspaces_(workspaces),
-        streams_(streams) {}
+        streams_(streams),
+        is_watched_(state.checks.guard || state.profiler != nullptr) {}
 
   void execute(size_t next, size_t end) {
     while (next < end) {
@@ -98,7 +100,7 @@ class Routine::Run {
           launch(instruction);
           break;
         case Instruction::Kind::kTransfer:
-          transfer(instruction.first_operand, instruction.first_operand + 1);
+          transfer(instruction);
           break;
         case Instruction::Kind::kPoison:
           poison(instruction.first_operand);
@@ -145,10 +147,20 @@ class Routine::Run {
     if (streams_ != nullptr) streams_->keep_pace();
   }
 
-  [[gnu::noinline]] void transfer(size_t from, size_t to) {
+  [[gnu::noinline]] void transfer(const Instruction& instruction) {
+    const size_t from = instruction.first_operand, to = from + 1;
     const std::vector<Location>& operands = routine_.operands_;
+    const int64_t start = state_.profiler != nullptr ? state_.profiler->now() : 0;
     streams_->transfer(operands[to].memory, address_of(views_[to]), operands[from].memory,
                        address_of(views_[from]), operands[to].bytes);
+    if (state_.profiler == nullptr) return;
+    wait();
+    state_.profiler->note_transfer(*instruction.step, operands[to].bytes, start);
+  }
+
+  void wait() {
+    state_.wait();
+    if (streams_ != nullptr) streams_->wait();
   }
 
   [[gnu::noinline]] void poison(size_t operand) {
@@ -167,9 +179,25 @@ class Routine::Run {
       state_.busy = instruction.device;
     }
     state_.copied_bytes += instruction.forced_bytes;
-    if (state_.checks.guard) [[unlikely]]
-      return launch_guarded(instruction);
+    if (is_watched_) [[unlikely]]
+      return launch_watched(instruction);
     launch_on(instruction, views_ + instruction.first_operand, workspaces_[instruction.memory]);
+  }
+
+  [[gnu::noinline]] void launch_watched(const Instruction& instruction) {
+    Profiler* const profiler = state_.profiler;
+    if (profiler == nullptr) return launch_guarded(instruction);
+    const int64_t start = profiler->now();
+    if (state_.checks.guard) {
+      launch_guarded(instruction);
+    } else {
+      launch_on(instruction, views_ + instruction.first_operand, workspaces_[instruction.memory]);
+      wait();
+    }
+    const passes::Step& step = *instruction.step;
+    profiler->note_launch(
+        step, std::span(routine_.kernel_sizes_).subspan(instruction.first_size, step.sizes.size()),
+        start);
   }
 
   void launch_on(const Instruction& instruction, const PlaitBufferView* buffers,
@@ -215,8 +243,7 @@ class Routine::Run {
       }
     }
     launch_on(instruction, guarded.views().data(), guarded.workspace());
-    state_.wait();
-    if (streams_ != nullptr) streams_->wait();
+    wait();
     if (const std::optional<std::string> misdeed = guarded.finish()) {
       fail(ErrorKind::kDevice, instruction.compiled->nodes.back().describe(), ": its kernel on ",
            state_.executable.target(step).name, ' ', *misdeed);
@@ -228,6 +255,7 @@ class Routine::Run {
   const PlaitBufferView* views_;  // By operand.
   std::byte* const* workspaces_;  // By memory.
   Streams* streams_;              // Null if the host's memory is the only one.
+  bool is_watched_;
 };
 
 void Routine::run(RunState& state) const {

@@ -123,6 +123,7 @@ struct Trace {
   std::vector<Visit> visits;  // By the segment's number.
   // Once a run has ended, even of a plan that measures nothing: between the steps, on every turn.
   std::optional<int64_t> transferred_bytes{};
+  Profiler* profiler = nullptr;  // If the caller sets this, each step is waited for and timed.
 };
 
 // Thread-safe.

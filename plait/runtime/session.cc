@@ -10,6 +10,7 @@
 #include "plait/runtime/admission.h"
 #include "plait/runtime/explanation.h"
 #include "plait/runtime/ports.h"
+#include "plait/runtime/profiler.h"
 #include "plait/runtime/replay.h"
 #include "plait/runtime/report.h"
 #include "plait/runtime/session_programs.h"
@@ -62,6 +63,19 @@ struct Shared {
   Variables first_values;
 };
 
+// Brings the outputs at `positions` to the host.
+void fetch(std::span<Tensor> outputs, std::span<const size_t> positions, const LastRun& run) {
+  Profiler* const profiler = run.trace.profiler;
+  const int64_t start = profiler != nullptr ? profiler->now() : 0;
+  int64_t bytes = 0;
+  for (const size_t i : positions) {
+    if (profiler != nullptr && !outputs[i].is_on_host()) bytes += outputs[i].nbytes().value();
+    outputs[i] = outputs[i].to("cpu");
+  }
+  if (profiler != nullptr)
+    profiler->note_copying(Profiler::Copying::kOutputs, run.instance->executable(), bytes, start);
+}
+
 }  // namespace
 
 Precision precision_named(std::string_view name) {
@@ -103,12 +117,71 @@ struct Session::State {
     return {.forced = context.copied_bytes};
   }
 
+  // As `run_into`. `profiler` may be null.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, bool keep_on_device,
+           Profiler* profiler);
+
   std::shared_ptr<Shared> shared;
   std::mutex turn;           // Held to change a variable, or to read one that runs write.
   mutable std::mutex mutex;  // Guards the two below.
   std::shared_ptr<const Variables> variables;
   LastRun last;
 };
+
+void Session::State::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                         bool keep_on_device, Profiler* profiler) {
+  const int64_t start = profiler != nullptr ? profiler->now() : 0;
+  Shared& shared = *this->shared;
+  const Ints sizes = shared.ports.bind(inputs);
+  std::shared_ptr<const Instance> instance = shared.programs.first().instance(sizes);
+  if (outputs.size() != shared.ports.outputs().size()) {
+    fail(ErrorKind::kValue, "the graph has ", shared.ports.outputs().size(), " outputs, but ",
+         outputs.size(), " were asked for");
+  }
+  // Only results that the run makes come to the host.
+  std::vector<size_t> fetched;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) {
+      if (!keep_on_device && shared.has_device_memory) fetched.push_back(i);
+      continue;
+    }
+    const std::string& name = shared.ports.outputs()[i].name;
+    check_tensor(outputs[i], instance->result_types()[i], "output", name);
+    if (!outputs[i].is_writable())
+      fail(ErrorKind::kValue, "output ", quote(name),
+           ": it is read-only or shows an element twice");
+  }
+  const Graph& graph = shared.programs.whole().graph();
+  LastRun run{.instance = std::move(instance), .op_by_op = is_entangled(graph, inputs)};
+  run.trace.profiler = profiler;
+
+  std::unique_lock turn(this->turn, std::defer_lock);
+  if (shared.writes_variables) turn.lock();
+  const std::shared_ptr<const Variables> held =
+      shared.first_values.empty() ? nullptr : current_variables();
+  const Variables& variables = held != nullptr ? *held : shared.first_values;
+  try {
+    if (run.op_by_op) {
+      run.copies = run_op_by_op(sizes, inputs, variables, outputs);
+    } else if (shared.programs.is_single()) {
+      run.copies = run_bound(graph, *run.instance, inputs, variables, outputs, &run.trace);
+    } else {
+      const SessionPrograms::Fitted fitted = shared.programs.fit(inputs, variables);
+      run.instance = fitted.program->instance(sizes);
+      run.copies =
+          run_bound(graph, *run.instance, fitted.inputs, fitted.variables, outputs, &run.trace);
+    }
+    if (!fetched.empty()) fetch(outputs, fetched, run);
+  } catch (const Error& error) {
+    throw Error(error.kind(), error.what() + shared.ports.note_on_failure());
+  }
+  if (profiler != nullptr) [[unlikely]] {
+    profiler->note_run(run.instance, start);
+    run.trace.profiler = nullptr;
+  }
+  const std::lock_guard lock(mutex);
+  std::swap(last, run);
+}
 
 Session::Session(const Ir& ir, const std::string& device, SessionOptions options)
     : Session(ir, std::vector{device}, options) {}
@@ -153,51 +226,33 @@ TensorMap Session::run(const TensorMap& inputs, const TensorMap& outputs, bool k
 
 void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                        bool keep_on_device) {
-  Shared& shared = *state_->shared;
-  const Ints sizes = shared.ports.bind(inputs);
-  std::shared_ptr<const Instance> instance = shared.programs.first().instance(sizes);
-  if (outputs.size() != this->outputs().size()) {
-    fail(ErrorKind::kValue, "the graph has ", this->outputs().size(), " outputs, but ",
-         outputs.size(), " were asked for");
-  }
-  // Only results that the run makes come to the host.
-  std::vector<size_t> fetched;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].defined()) {
-      if (!keep_on_device && shared.has_device_memory) fetched.push_back(i);
-      continue;
-    }
-    const std::string& name = this->outputs()[i].name;
-    check_tensor(outputs[i], instance->result_types()[i], "output", name);
-    if (!outputs[i].is_writable())
-      fail(ErrorKind::kValue, "output ", quote(name),
-           ": it is read-only or shows an element twice");
-  }
-  const Graph& graph = shared.programs.whole().graph();
-  LastRun run{.instance = std::move(instance), .op_by_op = is_entangled(graph, inputs)};
+  state_->run(inputs, outputs, keep_on_device, nullptr);
+}
 
-  std::unique_lock turn(state_->turn, std::defer_lock);
-  if (shared.writes_variables) turn.lock();
-  const std::shared_ptr<const Variables> held =
-      shared.first_values.empty() ? nullptr : state_->current_variables();
-  const Variables& variables = held != nullptr ? *held : shared.first_values;
-  try {
-    if (run.op_by_op) {
-      run.copies = state_->run_op_by_op(sizes, inputs, variables, outputs);
-    } else if (shared.programs.is_single()) {
-      run.copies = run_bound(graph, *run.instance, inputs, variables, outputs, &run.trace);
-    } else {
-      const SessionPrograms::Fitted fitted = shared.programs.fit(inputs, variables);
-      run.instance = fitted.program->instance(sizes);
-      run.copies =
-          run_bound(graph, *run.instance, fitted.inputs, fitted.variables, outputs, &run.trace);
-    }
-    for (const size_t i : fetched) outputs[i] = outputs[i].to("cpu");
-  } catch (const Error& error) {
-    throw Error(error.kind(), error.what() + shared.ports.note_on_failure());
+Profile Session::profile(const TensorMap& inputs, int64_t runs) {
+  if (runs < 1) fail(ErrorKind::kValue, "profile: runs must be at least 1, but is ", runs);
+  std::vector<Tensor> given(this->inputs().size());
+  for (const auto& [name, tensor] : inputs) given[input_position(name)] = tensor;
+  state_->shared->ports.bind(given);
+  if (is_entangled(state_->shared->programs.whole().graph(), given)) {
+    fail(ErrorKind::kValue,
+         "profile: an input that the graph writes overlaps another, so a run goes op by op, and "
+         "uses none of the graph's kernels");
   }
-  const std::lock_guard lock(state_->mutex);
-  std::swap(state_->last, run);
+  std::vector<std::pair<Tensor, Tensor>> originals;
+  for (size_t i = 0; runs > 1 && i < given.size(); ++i) {
+    if (this->inputs()[i].written) originals.emplace_back(given[i], given[i].copy());
+  }
+  Profiler profiler;
+  Interruption interruption;
+  for (int64_t left = runs; left > 0; --left) {
+    std::vector<Tensor> results(outputs().size());
+    state_->run(given, results, /*keep_on_device=*/false, &profiler);
+    if (left == 1) break;
+    for (const auto& [input, original] : originals) input.assign(original);
+    interruption.check_if_due();
+  }
+  return std::move(profiler).finish();
 }
 
 Tensor Session::read(std::string_view name) const {

@@ -50,6 +50,7 @@ struct Report {
 };
 
 struct Explanation;
+struct Profile;
 
 // An input, output or variable of a session.
 struct Port {
@@ -90,6 +91,10 @@ class Session {
   // The same by position. An undefined input is a missing one; an undefined output is allocated.
   void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 bool keep_on_device = false);
+
+  // Runs the graph `runs` times, waiting for each step and timing it: see `profile.h`. These are
+  // real runs, but an input that the graph writes starts each of them as it was given.
+  Profile profile(const TensorMap& inputs = {}, int64_t runs = 1);
 
   // Variables, by name or by the graph's tensor. Both copy the data, and `read` gives host memory.
   Tensor read(std::string_view name) const;

@@ -7,11 +7,13 @@
 
 #include "plait/core/error.h"
 #include "plait/formats/unpacked.h"
+#include "plait/runtime/profile.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/lang.h"
 #include "python/bindings/origin.h"
 #include "python/bindings/packed.h"
 #include "python/bindings/port_keys.h"
+#include "python/bindings/profile.h"
 #include "python/bindings/signatures.h"
 
 namespace plait::python {
@@ -103,20 +105,10 @@ class PythonSession {
 
   nb::dict run(nb::handle given_inputs, nb::handle given_outputs, nb::handle keep) {
     const bool keep_on_device = !keep.is(Py_False) && to_bool(keep, "run: keep_on_device");
-    std::vector<Tensor> inputs(inputs_.keys.size());
     std::vector<Tensor> outputs(outputs_.keys.size());
     std::vector<nb::object> targets;
     StandIns stand_ins;
-    if (!given_inputs.is_none()) {
-      for (const auto& [key, value] : to_dict(given_inputs, "run: inputs")) {
-        if (!is_sparse(value)) {
-          set_input(inputs, key, nb::borrow(value), stand_ins);
-          continue;
-        }
-        const auto parts = nb::cast<nb::dict>((*matrix_inputs)(value, key, input_dtypes()));
-        for (const auto& [name, part] : parts) set_input(inputs, name, part, stand_ins);
-      }
-    }
+    const std::vector<Tensor> inputs = to_inputs(given_inputs, "run: inputs", stand_ins);
     if (!given_outputs.is_none()) {
       targets.resize(outputs.size());
       for (const auto& [key, value] : to_dict(given_outputs, "run: outputs")) {
@@ -146,6 +138,18 @@ class PythonSession {
       }
     }
     return results;
+  }
+
+  Profile profile(nb::handle given_inputs, nb::handle runs) {
+    const int64_t count = to_integer(runs, "profile: runs");
+    StandIns stand_ins;
+    const std::vector<Tensor> inputs = to_inputs(given_inputs, "profile: inputs", stand_ins);
+    if (!stand_ins.empty()) stand_ins.refuse_overlaps(values_of(given_inputs), nb::list());
+    TensorMap named;
+    for (size_t i = 0; i < inputs.size(); ++i) named.emplace(session_.inputs()[i].name, inputs[i]);
+    Profile result = without_gil([&] { return session_.profile(named, count); });
+    stand_ins.write_back();
+    return result;
   }
 
   // By position, and gives tensors.
@@ -240,6 +244,22 @@ class PythonSession {
                    inputs_.descriptions[position]);
   }
 
+  // One that is not given is undefined.
+  std::vector<Tensor> to_inputs(nb::handle given, std::string_view what,
+                                StandIns& stand_ins) const {
+    std::vector<Tensor> inputs(inputs_.keys.size());
+    if (given.is_none()) return inputs;
+    for (const auto& [key, value] : to_dict(given, what)) {
+      if (!is_sparse(value)) {
+        set_input(inputs, key, nb::borrow(value), stand_ins);
+        continue;
+      }
+      const auto parts = nb::cast<nb::dict>((*matrix_inputs)(value, key, input_dtypes()));
+      for (const auto& [name, part] : parts) set_input(inputs, name, part, stand_ins);
+    }
+    return inputs;
+  }
+
   nb::dict input_dtypes() const {
     nb::dict dtypes;
     for (size_t i = 0; i < inputs_.keys.size(); ++i)
@@ -325,6 +345,7 @@ void bind_session(nb::module_& module) {
   main_thread = nb::cast<decltype(main_thread)>(
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   set_interruption_check(check_signals);
+  bind_profile(module);
   nb::class_<PythonSession>(module, "Session", nb::is_weak_referenceable(),
                             "A compiled graph, and the present values of its variables.\n\n"
                             "Any thread may run it. Runs that write variables take turns.")
@@ -361,6 +382,12 @@ void bind_session(nb::module_& module) {
       .def("run",
            mismatch("run",
                     {{"inputs", kOptional}, {"outputs", kOptional}, {"keep_on_device", kOptional}}))
+      .def("profile", &PythonSession::profile, nb::arg("inputs") = nb::none(),
+           nb::arg("runs").none() = 1,
+           "Runs the graph `runs` times, waiting for each kernel and timing it.\n\n"
+           "These are real runs, but an input that the graph writes starts each as it was given.\n"
+           "A session's first run is its slowest, so run it once before.")
+      .def("profile", mismatch("profile", {{"inputs", kOptional}, {"runs", kOptional}}))
       .def("_run_in_order", &PythonSession::run_in_order)
       .def("read", &PythonSession::read, nb::arg("variable").none(),
            "A copy of a variable's present value.")

@@ -49,6 +49,12 @@ def test_bad_inputs(tool, arrays, command, arguments, words):
     assert [word for word in words if word not in message] == [], message
 
 
+def test_a_misspelt_dimension_or_variant(tool):
+    Path("g.txt").write_text("graph g(%x: f32[batch]) { output y = %x }")
+    assert 'did you mean "batch"' in tool.error("run g.txt --random --dim bacth=2")
+    assert 'did you mean "generated"' in tool.error("run g.txt -i [1] --device cpu:generatd")
+
+
 def test_an_index_out_of_range(tool, arrays):
     message = tool.error("run lookup.plait.txt -i ids=ids.npy -i table=w.npy -o out.npz")
     assert all(word in message for word in ("lookup.plait.txt:2", "7", "3")), message
@@ -122,7 +128,13 @@ def test_a_file_that_is_absent_or_a_folder(tool):
         ("", "expected a command (run, bench"),
         ("rnu g", 'did you mean "run"'),
         ("run", "FILE is required"),
-        ("run g --colour", "--colour"),
+        ("run g --colour", 'run has no option "--colour"\n'),
+        ("run g --randm", 'no option "--randm" (did you mean "--random"?)'),
+        ("run g -random", 'did you mean "--random"'),
+        ("run --devcie=cpu", 'no option "--devcie" (did you mean "--device"?)'),
+        ("bench g --thread 2", 'did you mean "--threads"'),
+        ("run g --profile", "it belongs to bench"),
+        ("cache claer", 'did you mean "clear"'),
         ("run g h", "h"),
         ("run g --dim n", 'expected NAME=SIZE, got "n"'),
         ("run g --dim n=-1", 'at least 0, got "-1"'),

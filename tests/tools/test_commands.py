@@ -180,7 +180,7 @@ def test_devices(tool):
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "bench", "check", "explain", "show", "convert", "devices"]
+    "command", ["run", "bench", "check", "explain", "show", "convert", "devices", "cache"]
 )
 def test_help_has_examples(tool, command):
     assert f"  {command} " in tool("--help")

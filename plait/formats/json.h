@@ -10,7 +10,7 @@
 
 #include "plait/core/scalar.h"
 
-namespace plait::tool {
+namespace plait {
 
 class Json {
  public:
@@ -27,6 +27,8 @@ class Json {
   Json(T number) : Json(Scalar(number), DType::of<T>()) {}
   // NOLINTEND(google-explicit-constructor)
 
+  // `text` is JSON already.
+  static Json verbatim(std::string text);
   static Json array(const std::vector<Json>& items);
   static Json object(const Members& members);
 
@@ -36,4 +38,4 @@ class Json {
   std::string text_ = "null";
 };
 
-}  // namespace plait::tool
+}  // namespace plait

@@ -1,11 +1,11 @@
-#include "tools/json.h"
+#include "plait/formats/json.h"
 
 #include <cmath>
 #include <ostream>
 
 #include "plait/core/strings.h"
 
-namespace plait::tool {
+namespace plait {
 
 Json::Json(const std::string& text) : text_(quote(text)) {
   // `quote` differs from JSON only in writing \xHH for \u00HH.
@@ -18,19 +18,24 @@ Json::Json(const Scalar& number, DType dtype) : text_(number.to_string(dtype)) {
   if (!std::isfinite(number.as<double>())) text_ = quote(text_);
 }
 
-Json Json::array(const std::vector<Json>& items) {
+Json Json::verbatim(std::string text) {
   Json json;
-  json.text_ = cat("[", join(items), "]");
+  json.text_ = std::move(text);
   return json;
 }
 
+Json Json::array(const std::vector<Json>& items) { return verbatim(cat("[", join(items), "]")); }
+
 Json Json::object(const Members& members) {
-  const auto show = [](const auto& member) { return cat(Json(member.first), ": ", member.second); };
-  Json json;
-  json.text_ = cat("{", join(members, ", ", show), "}");
-  return json;
+  std::string text = "{";
+  for (const auto& [key, value] : members)
+    text.append(text.size() > 1 ? ", " : "")
+        .append(Json(key).text_)
+        .append(": ")
+        .append(value.text_);
+  return verbatim(text + '}');
 }
 
 std::ostream& operator<<(std::ostream& out, const Json& json) { return out << json.text_; }
 
-}  // namespace plait::tool
+}  // namespace plait
