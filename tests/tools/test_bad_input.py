@@ -52,7 +52,7 @@ def test_bad_inputs(tool, arrays, command, arguments, words):
 def test_a_misspelt_dimension_or_variant(tool):
     Path("g.txt").write_text("graph g(%x: f32[batch]) { output y = %x }")
     assert 'did you mean "batch"' in tool.error("run g.txt --random --dim bacth=2")
-    assert 'did you mean "generated"' in tool.error("run g.txt -i [1] --device cpu:generatd")
+    assert 'did you mean "minimal"' in tool.error("run g.txt -i [1] --device vulkan:minmal")
 
 
 def test_an_index_out_of_range(tool, arrays):

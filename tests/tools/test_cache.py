@@ -16,9 +16,8 @@ def folder(tool, tmp_path, monkeypatch):
 
 
 def compile_kernel(tool, number):
-    Path("g.plait.txt").write_text(
-        f"graph g(%x: f32[n]) {{ constant %c: f32[] = {number + 2} %y = Mul(%x, %c) output y = %y }}"
-    )
+    body = f"constant %c: f32[] = {number + 2} %y = Mul(%x, %c) output y = %y"
+    Path("g.plait.txt").write_text(f"graph g(%x: f32[n]) {{ {body} }}")
     assert tool.json("run g.plait.txt -i [1]")["outputs"]["y"]["values"] == [number + 2]
 
 

@@ -90,7 +90,13 @@ def test_a_literal_fixes_sizes_and_needs_a_name_among_several_inputs(tool):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 def test_a_text_graph_from_any_editor(tool, line_end, mark):
-    lines = ["# négatif", "graph\tg(%x:\tf32[n])\t{", "\t%y = Neg(%x)\t# here", "\toutput y = %y", "}"]
+    lines = [
+        "# négatif",
+        "graph\tg(%x:\tf32[n])\t{",
+        "\t%y = Neg(%x)\t# here",
+        "\toutput y = %y",
+        "}",
+    ]
     text = mark + line_end.join(lines)
     Path("g.txt").write_bytes(text.encode())
     assert tool.json("run g.txt -i [1,-2]")["outputs"]["y"]["values"] == [-1, 2]
