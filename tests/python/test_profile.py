@@ -60,6 +60,8 @@ def test_a_product(device, constant):
         (step,) = kernels_of(lambda x, w: x @ w, device, x=ones(m, k), w=w)
     assert counts(step) == (2 * m * k * n, 4 * (m * k + k * n + m * n))
     assert (step["calls"], step["name"], step["device"]) == (1, "MatMul", device)
+    if device == "cpu:onednn":
+        assert step["method"] == "oneDNN"
     assert step["gflops"] == pytest.approx(step["operations"] / step["total_ms"] / 1e6)
     assert step["gb_per_second"] == pytest.approx(step["bytes"] / step["total_ms"] / 1e6)
 

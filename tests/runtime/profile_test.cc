@@ -28,13 +28,15 @@ TEST(Profile, TimesGuardedLaunchesAndLeavesOtherRunsOut) {
 TEST(Profile, ShowsTheMeanOfARunWithTheSlowestStepFirst) {
   const auto step = [](const char* name, int64_t calls, int64_t nanoseconds,
                        std::optional<Profile::Count> operations, Profile::Count bytes) {
-    return Profile::Step{"0", "kernel", name, "cpu", "", {}, {}, calls, nanoseconds, operations, bytes};
+    return Profile::Step{"0", "kernel", name,        "cpu",      "",   {},
+                         {},  calls,    nanoseconds, operations, bytes};
   };
-  const Profile profile{.runs = 2,
-                        .nanoseconds = 10'000'000,
-                        .steps = {step("Never", 0, 0, Profile::Count(), {}),
-                                  step("Sort", 1, 2'000, std::nullopt, {500, false}),
-                                  step("MatMul", 6, 8'000'000, Profile::Count{1'000'000'000}, {20'000'000})}};
+  const Profile profile{
+      .runs = 2,
+      .nanoseconds = 10'000'000,
+      .steps = {step("Never", 0, 0, Profile::Count(), {}),
+                step("Sort", 1, 2'000, std::nullopt, {500, false}),
+                step("MatMul", 6, 8'000'000, Profile::Count{1'000'000'000}, {20'000'000})}};
   EXPECT_EQ(to_text(profile),
             "A profiled run takes 5 ms, of which 4 ms in its steps (the mean of 2).\n"
             "time  share  calls  GFLOP/s    GB/s  step  on   what\n"
