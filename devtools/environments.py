@@ -13,7 +13,7 @@ from pathlib import Path
 from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
-CONDA_SETS = ("build", "clang", "cuda", "geometric", "vulkan")
+CONDA_SETS = ("browser", "build", "clang", "cuda", "geometric", "vulkan")
 PYPI_SETS = ("python", "test", "bench", "cudnn", "kernels", "ncnn", "nvrtc", "lint")
 # These are just the packages that they name, without what those depend on.
 BARE_SETS = ("cuda", "cudnn")

@@ -14,6 +14,7 @@
 #include "plait/lang/builder.h"              // IWYU pragma: export
 #include "plait/ops/control.h"               // IWYU pragma: export
 #include "plait/ops/ops.h"                   // IWYU pragma: export
+#include "plait/runtime/drawing/drawing.h"   // IWYU pragma: export
 #include "plait/runtime/quantize_weights.h"  // IWYU pragma: export
 #include "plait/runtime/session.h"           // IWYU pragma: export
 #include "plait/sparse/sparse.h"             // IWYU pragma: export

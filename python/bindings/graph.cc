@@ -12,6 +12,7 @@
 #include "plait/graph/op.h"
 #include "plait/graph/text.h"
 #include "python/bindings/conversions.h"
+#include "python/bindings/drawing.h"
 #include "python/bindings/lang.h"
 #include "python/bindings/signatures.h"
 
@@ -261,6 +262,13 @@ void bind_ir(nb::module_& module) {
           nb::arg("path").none(),
           "Writes atomically: the text form if `path` ends in \".txt\", else a .plait file.")
       .def("save", mismatch("save", {"path"}))
+      .def(
+          "_draw",
+          [](const Ir& self, nb::handle format, nb::handle title, nb::handle max_boxes) {
+            // The GIL is kept, since another thread may be adding to the graph.
+            return to_python(draw(self, to_drawing_options(format, title, max_boxes)));
+          },
+          nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("__str__", [](const Ir& self) { return to_python(plait::to_text(self)); })
       .def("__repr__", [](const Ir& self) {
         const auto describe = [](const auto& entry) {
@@ -299,6 +307,18 @@ void bind_ir(nb::module_& module) {
   });
 }
 
+void bind_drawing(nb::module_& module) {
+  module.def("drawing_format_of_path", [](nb::handle path) {
+    const DrawingFormat format = drawing_format_of_path(to_path(path));
+    return format == DrawingFormat::kDot ? "dot" : format == DrawingFormat::kSvg ? "svg" : "html";
+  });
+  module.def("write_drawing", [](nb::handle path, nb::handle drawing) {
+    const std::string file = to_path(path), text = to_text(drawing, "draw: the drawing");
+    const ReleasedGil released;
+    write_file(file, text);
+  });
+}
+
 std::string to_name(nb::handle name) { return name.is_none() ? "" : to_text(name, "name"); }
 
 }  // namespace
@@ -315,6 +335,7 @@ void bind_graph(nb::module_& module) {
   bind_op(module);
   bind_graph_class(module);
   bind_ir(module);
+  bind_drawing(module);
 
   const auto nullable = nb::arg().none();
   module.def(

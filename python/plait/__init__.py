@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from . import ops, sparse
 from ._compile import Compiled, compile
 from ._control import in_sequence, on_device
+from ._drawing import Drawing
 from ._errors import (
     DeviceError,
     Error,
@@ -59,16 +60,16 @@ from ._symbolic import Dim
 from ._tensor import Tensor, from_dlpack, tensor
 
 __all__ = [
-    "Compiled", "DType", "DeviceError", "Dim", "Error", "FileError", "Graph", "InternalError",
-    "InvalidTypeError", "InvalidValueError", "Ir", "KernelAssertionError", "KernelRuntimeError",
-    "MissingFileError", "Op", "OutOfMemoryError", "OutOfRangeError", "OutOfRangeWarning",
-    "Quantized", "Session", "Tensor", "TensorSpec", "UnobservedWriteWarning", "UnsupportedError",
-    "aliases", "bfloat16", "bool", "compile", "constant", "devices", "float4_e2m1fn",
-    "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu",
-    "float16", "float32", "float64", "from_dlpack", "from_onnx", "in_sequence", "input", "int8",
-    "int16", "int32", "int64", "load", "on_device", "ops", "output", "parse", "qfixed", "qfloat",
-    "qint", "quantize_weights", "sparse", "tensor", "uint8", "uint16", "uint32", "uint64",
-    "variable",
+    "Compiled", "DType", "DeviceError", "Dim", "Drawing", "Error", "FileError", "Graph",
+    "InternalError", "InvalidTypeError", "InvalidValueError", "Ir", "KernelAssertionError",
+    "KernelRuntimeError", "MissingFileError", "Op", "OutOfMemoryError", "OutOfRangeError",
+    "OutOfRangeWarning", "Quantized", "Session", "Tensor", "TensorSpec", "UnobservedWriteWarning",
+    "UnsupportedError", "aliases", "bfloat16", "bool", "compile", "constant", "devices",
+    "float4_e2m1fn", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
+    "float8_e8m0fnu", "float16", "float32", "float64", "from_dlpack", "from_onnx", "in_sequence",
+    "input", "int8", "int16", "int32", "int64", "load", "on_device", "ops", "output", "parse",
+    "qfixed", "qfloat", "qint", "quantize_weights", "sparse", "tensor", "uint8", "uint16", "uint32",
+    "uint64", "variable",
 ]  # fmt: skip
 
 for _class in (DType, Graph, Ir, Op, Session):
