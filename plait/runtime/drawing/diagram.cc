@@ -17,6 +17,20 @@ constexpr int kFactWidth = 1000;
 constexpr size_t kMostChips = 20;
 constexpr int kMostLinesOfAKind = 5;
 
+// Constants with no name are often alike.
+void count_repeats(std::vector<Line>& lines) {
+  std::vector<Line> kept;
+  for (size_t first = 0, end = 0; first < lines.size(); first = end) {
+    const auto& [kind, text] = lines[first];
+    ++end;
+    while (kind == Line::Kind::kConstant && end < lines.size() && lines[end].text == text &&
+           lines[end].kind == kind)
+      ++end;
+    kept.push_back({kind, end - first > 1 ? std::to_string(end - first) + " × " + text : text});
+  }
+  lines = std::move(kept);
+}
+
 // Results come last, where their edges leave.
 void shorten_lines(std::vector<Line>& lines) {
   using enum Line::Kind;
@@ -41,6 +55,7 @@ void make_legible(Box& box) {
     box.chips.push_back({"and " + std::to_string(all - box.chips.size()) + " more", true});
   }
   for (Chip& chip : box.chips) chip.text = legible(chip.text, kTitleWidth);
+  count_repeats(box.lines);
   shorten_lines(box.lines);
   for (auto& [label, text] : box.facts) text = legible(text, kFactWidth);
   for (std::string& line : box.listing) line = legible(line, kFactWidth);

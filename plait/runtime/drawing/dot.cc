@@ -39,9 +39,9 @@ class DotWriter {
   std::string write() && {
     append(out_, "digraph plait {\n  graph [label=\"", escaped(diagram_.title), "\\n",
            escaped(diagram_.summary),
-           "\", labelloc=t, compound=true, fontname=monospace, fontsize=11, ranksep=0.3];\n",
+           "\", labelloc=t, compound=true, fontname=monospace, fontsize=11, ranksep=0.15];\n",
            "  node [shape=box, fontname=monospace, fontsize=10, height=0.25];\n",
-           "  edge [arrowsize=0.7];\n");
+           "  edge [arrowsize=0.7, minlen=2];\n");
     add_scope(diagram_.scopes.front(), "  ");
     return out_ + "}\n";
   }
@@ -67,7 +67,7 @@ class DotWriter {
              box.chips[i].faint ? "#ffffff" : colour.medium, "\"];\n");
       if (i > 0)
         append(out_, margin, "  box", number, "_", i - 1, " -> box", number, "_", i,
-               " [style=invis];\n");
+               " [style=invis, minlen=1];\n");
     }
     append(out_, margin, "}\n");
   }
@@ -91,7 +91,7 @@ class DotWriter {
       append(out_, margin, "  }\n");
       if (scope.boxes.empty()) continue;
       append(out_, margin, "  box", number, " -> ", top_of(scope.boxes.front()),
-             " [style=invis];\n");
+             " [style=invis, minlen=1];\n");
     }
     append(out_, margin, "}\n");
   }
@@ -110,7 +110,8 @@ class DotWriter {
            look_of(edge.kind).colour, "\"");
     if (is_cluster(from)) append(out_, ", ltail=cluster_box", edge.from);
     if (is_cluster(to)) append(out_, ", lhead=cluster_box", edge.to);
-    out_ += "];\n";
+    // The margins of clusters take up the room of a rank.
+    out_ += is_cluster(from) || is_cluster(to) ? ", minlen=3];\n" : "];\n";
   }
 
   void add_scope(const Scope& scope, const std::string& margin) {

@@ -39,7 +39,7 @@ std::string summary_of(const Explanation& explanation) {
   const auto add = [&](int64_t bytes, const char* what) {
     if (bytes > 0) append(out, " · ", format_bytes(bytes), what);
   };
-  add(report.arena_bytes, " arena");
+  add(report.arena_bytes, " of arena");
   add(report.live_bytes, " live at most");
   add(report.copied_bytes, " copied");
   add(report.transferred_bytes, " transferred");

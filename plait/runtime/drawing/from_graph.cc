@@ -203,11 +203,15 @@ class ScopeDrawer {
            : shown                                     ? Edge::Kind::kView
                                                        : Edge::Kind::kData,
            box, edges);
+      if (box.kind == Box::Kind::kControl && i < op.first_argument() &&
+          node.inputs[i]->is_constant())
+        box.lines.back().text.insert(0, op.operand_at(i).name + " ");
     }
     add_attributes(node, box);
     for (const Value* result : node.outputs) {
       const bool named = !result->name.empty() && result->name.size() <= kLongestNameShown;
-      box.lines.push_back({Line::Kind::kResult, named ? declaration(*result) : cat(result->type)});
+      box.lines.push_back(
+          {Line::Kind::kResult, named ? declaration(*result) : cat("→ ", result->type)});
       box.add_fact("gives", declaration(*result));
       if (result->root != result) box.add_fact("alias of", names_[result->root->id]);
     }

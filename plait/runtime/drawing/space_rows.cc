@@ -17,6 +17,7 @@ namespace {
 constexpr double kBetweenBoxes = 24;
 constexpr double kBesideAnEdge = 16;
 constexpr int kSlides = 12;
+constexpr double kMostSpread = 2.5;  // Of the whole, against its widest row.
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Column {
@@ -61,8 +62,8 @@ std::vector<double> middles(const Rows& graph, std::vector<int> Rows::Item::* si
   return means;
 }
 
-// By item, the one straight above it, or -1.
-std::vector<int> align(const Rows& graph) {
+// By item, the one straight above it, or -1. Every column ends at each multiple of `period` rows.
+std::vector<int> align(const Rows& graph, int period) {
   const auto depths = path_lengths(graph, graph.rows, &Rows::Item::above);
   const auto heights = path_lengths(graph, graph.rows | std::views::reverse, &Rows::Item::below);
   const auto over = middles(graph, &Rows::Item::above), under = middles(graph, &Rows::Item::below);
@@ -74,6 +75,7 @@ std::vector<int> align(const Rows& graph) {
         links;  // The most wanted sorts first.
     for (const int upper : row) {
       const Rows::Item& from = graph.items[upper];
+      if ((from.row + 1) % period == 0) break;
       for (const int lower : from.below) {
         const Rows::Item& to = graph.items[lower];
         const double off_centre =
@@ -97,8 +99,8 @@ std::vector<int> align(const Rows& graph) {
   return tops;
 }
 
-std::vector<Column> make_columns(const Rows& graph, std::vector<int>& column_of) {
-  const std::vector<int> tops = align(graph);
+std::vector<Column> make_columns(const Rows& graph, int period, std::vector<int>& column_of) {
+  const std::vector<int> tops = align(graph, period);
   std::vector<Column> columns;
   for (const std::vector<int>& row : graph.rows) {
     for (size_t i = 0; i < row.size(); ++i) {
@@ -156,12 +158,9 @@ void slide(std::vector<Column>& columns, Column& column) {
   column.x = std::max(x, leftmost(columns, column));
 }
 
-}  // namespace
-
-double space_rows(Rows& graph) {
-  if (graph.items.empty()) return 0;
+double space_columns(Rows& graph, int period) {
   std::vector<int> column_of(graph.items.size());
-  std::vector<Column> columns = make_columns(graph, column_of);
+  std::vector<Column> columns = make_columns(graph, period, column_of);
   std::vector<int> order = from_the_left(columns);
   for (const int i : order)
     columns[i].x = std::max(columns[i].half_width, leftmost(columns, columns[i]));
@@ -176,6 +175,24 @@ double space_rows(Rows& graph) {
   }
   for (size_t i = 0; i < graph.items.size(); ++i) graph.items[i].x = columns[column_of[i]].x - left;
   return right - left;
+}
+
+}  // namespace
+
+// In a tangled graph, long columns push each other ever further out, and so are cut.
+double space_rows(Rows& graph) {
+  if (graph.items.empty()) return 0;
+  double widest = 0;
+  for (const std::vector<int>& row : graph.rows) {
+    double width = 0;
+    for (const int item : row) width += graph.items[item].width + kBetweenBoxes;
+    widest = std::max(widest, width);
+  }
+  for (const int period : {std::numeric_limits<int>::max(), 32, 8}) {
+    if (const double width = space_columns(graph, period); width <= kMostSpread * widest)
+      return width;
+  }
+  return space_columns(graph, 2);
 }
 
 }  // namespace plait::drawing

@@ -80,7 +80,10 @@ class Chart {
     const int steps = block.last - block.first + 1;
     const double height = std::max(1.0, scale * static_cast<double>(block.bytes));
     const double top = bottom - scale * static_cast<double>(block.offset) - height;
-    const int device = block.boxes.empty() ? -1 : diagram_.boxes[block.boxes.front()].device;
+    // A transfer and control flow have no device.
+    int device = -1;
+    for (size_t i = 0; device < 0 && i < block.boxes.size(); ++i)
+      device = diagram_.boxes[block.boxes[i]].device;
     append(out_, "<g class=\"block ", device_class(device), "\"><title>",
            xml_text(block.description), "</title><rect class=\"bytes\" x=\"", percent(block.first),
            "\" y=\"", top, "\" width=\"", percent(steps), "\" height=\"", height, "\"/>");

@@ -8,7 +8,8 @@ from tests.tools.drawing.picture import Picture
 
 def lines_of(thing):
     """What Graphviz draws as the label of a node, a cluster or the graph."""
-    return [step["text"] for step in thing.get("_ldraw_", []) if step["op"] == "T"]
+    texts = [step["text"] for step in thing.get("_ldraw_", []) if step["op"] == "T"]
+    return [text.replace("\\\\", "\\") for text in texts]  # Its JSON escapes backslashes twice.
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -60,7 +60,9 @@ def test_random_graphs_are_tidy_and_lose_no_edge(reach, seed):
 
 def test_ten_thousand_ops_make_a_drawing_in_proportion():
     ir = graphs.tangle(10_000, 300, 0)
-    assert len(ir.draw(format="svg")) < 10_000 * 2000
+    svg = ir.draw(format="svg")
+    assert len(svg) < 10_000 * 2000
+    assert float(re.search(r'width="(.*?)"', svg)[1]) < 300 * 250  # No row has 300 boxes.
     text = ir.draw(format="html")
     assert text.count('<g class="box op ') == 10_000
 
@@ -195,7 +197,7 @@ def test_buffers_that_are_live_together_lie_apart(name):
 def test_the_chart_agrees_with_the_report(name):
     session = graphs.run(case(name), size=1024 if name == "control" else 64)
     text = Picture(session).text
-    arena, live = re.search(r"· (.*) arena · (.*?) live at most", text).groups()
+    arena, live = re.search(r"· (.*) of arena · (.*?) live at most", text).groups()
     assert f"arena on cpu: {arena} · the line is what is live, at most {live} at" in text
 
 
