@@ -10,10 +10,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from devtools import licences
 from devtools.common import CACHE, ROOT, Command, DevError, run, say
 
 PINS = ROOT / "devtools" / "pins"
-CONDA_SETS = ("browser", "build", "clang", "cuda", "geometric", "vulkan")
+CONDA_SETS = ("browser", "build", "clang", "cmake", "cuda", "geometric", "python311", "vulkan")
 PYPI_SETS = ("python", "test", "bench", "cudnn", "kernels", "ncnn", "nvrtc", "lint")
 # These are just the packages that they name, without what those depend on.
 BARE_SETS = ("cuda", "cudnn")
@@ -42,6 +43,8 @@ def conda_prefix(name: str) -> Path:
         else:
             script = ROOT / "devtools" / "rattler_install.py"
             run([_rattler_python(), "-I", script, prefix, *wanted])
+        if name == "build":
+            licences.keep(prefix)
 
     return _installed(name, pins, install)
 

@@ -21,6 +21,7 @@ _PYTEST_RAN_NOTHING = 5
 # What the pytest files of a folder need beside the libraries and the package.
 _PYTEST_PROGRAMS = {
     "devices": (bazel.MOCK_LOADER, bazel.TOOL),
+    "docs": (bazel.TOOL,),
     "packaging": (bazel.TOOL,),
     "python": (),
     "tools": (bazel.TOOL,),

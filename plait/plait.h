@@ -6,6 +6,9 @@
 #include "plait/formats/file.h"              // IWYU pragma: export
 #include "plait/formats/numpy.h"             // IWYU pragma: export
 #include "plait/formats/onnx.h"              // IWYU pragma: export
+#include "plait/formats/onnx_tensor.h"       // IWYU pragma: export
+#include "plait/formats/safetensors.h"       // IWYU pragma: export
+#include "plait/formats/tensor_files.h"      // IWYU pragma: export
 #include "plait/graph/alias.h"               // IWYU pragma: export
 #include "plait/graph/builder.h"             // IWYU pragma: export
 #include "plait/graph/ir.h"                  // IWYU pragma: export
@@ -15,6 +18,7 @@
 #include "plait/ops/control.h"               // IWYU pragma: export
 #include "plait/ops/ops.h"                   // IWYU pragma: export
 #include "plait/runtime/drawing/drawing.h"   // IWYU pragma: export
+#include "plait/runtime/profile.h"           // IWYU pragma: export
 #include "plait/runtime/quantize_weights.h"  // IWYU pragma: export
 #include "plait/runtime/session.h"           // IWYU pragma: export
 #include "plait/sparse/sparse.h"             // IWYU pragma: export

@@ -7,6 +7,7 @@
 #include <new>
 #include <ranges>
 
+#include "plait/c/api.h"
 #include "plait/core/error.h"
 #include "plait/devices/device.h"
 #include "tools/commands.h"
@@ -129,6 +130,7 @@ class CommandLine {
 
 CommandLine::CommandLine() {
   app_.require_subcommand(1);
+  app_.set_version_flag("--version", cat("plait ", plait_version()), "Print the release's number");
   app_.get_formatter()->column_width(26);
   app_.get_formatter()->enable_footer_formatting(false);
   app_.footer(
@@ -322,7 +324,8 @@ void CommandLine::parse(int argc, char** argv) {
   for (const CLI::App* command : app_.get_subcommands(nullptr))
     names.push_back(command->get_name());
   const std::string first = argc > 1 ? argv[1] : "";
-  if (first != "-h" && first != "--help" && std::ranges::find(names, first) == names.end()) {
+  if (first != "-h" && first != "--help" && first != "--version" &&
+      std::ranges::find(names, first) == names.end()) {
     throw CLI::ValidationError(
         cat("expected a command (", join(names), ")",
             argc > 1 ? cat(", got ", quote(first), suggestion(first, names)) : ""));

@@ -66,8 +66,10 @@ const PlaitPlugin& load_plugin(const std::string& name) {
   const auto found = find_plugins();
   const auto file = found.find(name);
   if (file == found.end()) {
-    const std::string others = join(std::views::keys(found));
-    fail(ErrorKind::kDevice, "there is no device ", quote(name), "; ",
+    const auto names = std::views::keys(found);
+    const std::string others = join(names);
+    fail(ErrorKind::kDevice, "there is no device ", quote(name),
+         suggestion(name, {names.begin(), names.end()}), "; ",
          found.empty() ? cat("no plugin lies in ", kLibraryFolder, " or on PLAIT_PLUGIN_PATH")
                        : "the devices are " + others);
   }

@@ -3,6 +3,7 @@
 #include <exception>
 #include <new>
 
+#include "plait/c/api.h"
 #include "plait/core/error.h"
 #include "plait/devices/device.h"
 #include "python/bindings/conversions.h"
@@ -97,6 +98,7 @@ void bind(nb::module_& module) {
   bind_lasting(module);
   bind_levels(module);
   module.def("device_statuses", device_statuses);
+  module.attr("__version__") = plait_version();
   note_package_folders();
 }
 

@@ -9,6 +9,7 @@
 #include "plait/formats/unpacked.h"
 #include "plait/runtime/profile.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/drawing.h"
 #include "python/bindings/lang.h"
 #include "python/bindings/origin.h"
 #include "python/bindings/packed.h"
@@ -413,6 +414,13 @@ void bind_session(nb::module_& module) {
            "`copied_bytes`, `transferred_bytes`, which steps move between memories, `devices`,\n"
            "which counts the nodes on each, and `op_by_op`, which is\n"
            "true if an input that the graph writes overlapped another.")
+      .def(
+          "_draw",
+          [](Self self, nb::handle format, nb::handle title, nb::handle max_boxes) {
+            const DrawingOptions options = to_drawing_options(format, title, max_boxes);
+            return to_python(without_gil([&] { return draw(self.session(), options); }));
+          },
+          nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def(
           "explain",
           [](Self self) {

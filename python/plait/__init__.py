@@ -29,6 +29,7 @@ from ._plait import (
     Graph,
     Ir,
     Op,
+    Profile,
     Session,
     bfloat16,
     float4_e2m1fn,
@@ -52,6 +53,7 @@ from ._plait import (
     uint32,
     uint64,
 )
+from ._plait import __version__ as __version__
 from ._plait import bool_ as bool
 from ._quantize_weights import quantize_weights
 from ._quantized import Quantized
@@ -63,16 +65,16 @@ __all__ = [
     "Compiled", "DType", "DeviceError", "Dim", "Drawing", "Error", "FileError", "Graph",
     "InternalError", "InvalidTypeError", "InvalidValueError", "Ir", "KernelAssertionError",
     "KernelRuntimeError", "MissingFileError", "Op", "OutOfMemoryError", "OutOfRangeError",
-    "OutOfRangeWarning", "Quantized", "Session", "Tensor", "TensorSpec", "UnobservedWriteWarning",
-    "UnsupportedError", "aliases", "bfloat16", "bool", "compile", "constant", "devices",
-    "float4_e2m1fn", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
-    "float8_e8m0fnu", "float16", "float32", "float64", "from_dlpack", "from_onnx", "in_sequence",
-    "input", "int8", "int16", "int32", "int64", "load", "on_device", "ops", "output", "parse",
-    "qfixed", "qfloat", "qint", "quantize_weights", "sparse", "tensor", "uint8", "uint16", "uint32",
-    "uint64", "variable",
+    "OutOfRangeWarning", "Profile", "Quantized", "Session", "Tensor", "TensorSpec",
+    "UnobservedWriteWarning", "UnsupportedError", "aliases", "bfloat16", "bool", "compile",
+    "constant", "devices", "float4_e2m1fn", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
+    "float8_e5m2fnuz", "float8_e8m0fnu", "float16", "float32", "float64", "from_dlpack",
+    "from_onnx", "in_sequence", "input", "int8", "int16", "int32", "int64", "load", "on_device",
+    "ops", "output", "parse", "qfixed", "qfloat", "qint", "quantize_weights", "sparse", "tensor",
+    "uint8", "uint16", "uint32", "uint64", "variable",
 ]  # fmt: skip
 
-for _class in (DType, Graph, Ir, Op, Session):
+for _class in (DType, Graph, Ir, Op, Profile, Session):
     _class.__module__ = __name__
 
 if TYPE_CHECKING:

@@ -40,7 +40,7 @@ def arrays(tool):
         ("--random --dim m=2", ['no dimension "m"', 'it has "n"']),
         ("-i x=x.npy --random --dim n=2", ["--dim makes n 2", "f32[4, 3]"]),
         ("--random --dim n=4611686018427387904", ['"x"', "4611686018427387904"]),
-        ("--random --dim n=1 --device cpuu", ['"cpuu"', "reference"]),
+        ("--random --dim n=1 --device cpuu", ['"cpuu" (did you mean "cpu"?)', "reference"]),
     ],
 )
 @pytest.mark.parametrize("command", ["run", "check"])
