@@ -205,6 +205,20 @@ def call(threads: int) -> Iterator[Case]:
     yield Case("call", ours, {"ONNX Runtime": theirs}, goal=1)
 
 
+def start(threads: int) -> Iterator[Case]:
+    """`import plait` in a new process that has imported NumPy"""
+
+    def importing(package: str) -> Timer:
+        source = (
+            "import numpy, time; start = time.perf_counter();"
+            f"import {package}; print(time.perf_counter() - start)"
+        )
+        return lambda: float(subprocess.check_output([sys.executable, "-c", source]))
+
+    peers = {"ONNX Runtime": importing("onnxruntime"), "100 ms": lambda: 0.1}
+    yield Case("start", importing("plait"), peers, goal={"100 ms": 1}, single_shot=True)
+
+
 def models(length: int) -> list[tuple[str, Path, Arrays]]:
     return [("minilm", minilm_onnx(), tokens(1, length)), ("resnet50", resnet50_onnx(), images(1))]
 

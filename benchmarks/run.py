@@ -35,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[int], Iterator[Case | Size | GeometricMean]]] = 
         cases.softmax,
         cases.layer_norm,
         cases.call,
+        cases.start,
         cases.load,
         memory.row,
         memory.arena,

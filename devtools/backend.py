@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 from devtools import bazel, wheel
-from devtools.common import ROOT, DevError, source_files
+from devtools.common import ROOT, DevError, output, source_files
 
 
 def prepare_metadata_for_build_wheel(
@@ -30,17 +30,24 @@ def build_wheel(
             bazel.main(["clean", "--expunge"])
 
 
+def project_files() -> list[Path]:
+    """Those that git tracks, or in an unpacked source archive, all that a build reads."""
+    if (ROOT / ".git").exists():
+        tracked = map(Path, output(["git", "ls-files", "-z"]).split("\0"))
+        return [file for file in tracked if (ROOT / file).is_file()]
+    files = [Path(".bazelignore"), Path(".bazelrc"), *source_files()]
+    return [file for file in files if file.parts[0] not in ("dist", "PKG-INFO")]
+
+
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
         return entry
 
     path = Path(sdist_directory, f"{wheel.NAME}.tar.gz")
-    files = [Path(".bazelignore"), Path(".bazelrc"), *source_files()]
     with tarfile.open(path, "w:gz") as archive:
-        for file in files:
-            if file.parts[0] not in ("dist", "PKG-INFO", "user.bazelrc"):
-                archive.add(ROOT / file, f"{wheel.NAME}/{file}", filter=anonymous)
+        for file in project_files():
+            archive.add(ROOT / file, f"{wheel.NAME}/{file}", filter=anonymous)
         data = wheel.metadata().encode()
         entry = tarfile.TarInfo(f"{wheel.NAME}/PKG-INFO")
         entry.size = len(data)

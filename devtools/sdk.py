@@ -21,10 +21,13 @@ _PUBLIC_HEADERS = (
     "plait/plait.h",
     "plait/c/api.h",
     "plait/devices/export_device.h",
+    "plait/graph/lang/messages.h",
+    "plait/graph/pools.h",
     "plait/lang/levels/levels.h",
     "plait/ops/function.h",
     "plait/runtime/compare.h",
     "plait/runtime/explanation.h",
+    "plait/runtime/progress.h",
 )
 _INCLUDE = re.compile(r'^#include "(plait/[^"]+)"', re.MULTILINE)
 _TEMPLATES = {

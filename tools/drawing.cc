@@ -7,6 +7,7 @@
 #include "plait/runtime/explanation.h"
 #include "tools/commands.h"
 #include "tools/inputs.h"
+#include "tools/progress_line.h"
 
 namespace plait::tool {
 namespace {
@@ -42,7 +43,7 @@ Exit draw(const Options& options) {
                                std::filesystem::path(options.file).filename().string()};
   if (options.as_written && (options.random || !options.inputs.empty() || !options.dims.empty()))
     warn("--as-written runs nothing, so inputs and sizes are ignored");
-  const Ir ir = load(options.file);
+  const Ir ir = load_graph(options.file);
   const std::string text =
       options.as_written ? plait::draw(ir, drawing) : draw_compiled(ir, options, drawing);
   if (options.output.empty()) {

@@ -53,10 +53,8 @@ class InputReader {
       const Value* input = find(name, stored);
       return input != nullptr ? std::optional(input->dtype()) : std::nullopt;
     });
-    if (file.is_archive && name) {
-      fail(ErrorKind::kValue, source, ": expected one array for input ", quote(*name),
-           ", got an archive; give an archive without a name, as -i ", source);
-    }
+    if (file.is_archive && name)
+      return add(target(name, "", source), member_of(file, *name, source));
     for (const auto& [stored, tensor] : file.tensors) {
       if (file.is_archive) check_known(stored, names_, "input", flag);
       add(target(name, stored, source), tensor);
@@ -69,6 +67,18 @@ class InputReader {
   const Value* named(std::string_view name) const {
     const auto found = std::ranges::find(graph_.inputs(), name, &Value::name);
     return found == graph_.inputs().end() ? nullptr : *found;
+  }
+
+  // The one of that name, or else the only one.
+  static const Tensor& member_of(const TensorFile& archive, const std::string& name,
+                                 const std::string& source) {
+    std::vector<std::string> members;
+    for (const auto& [stored, tensor] : archive.tensors) {
+      if (stored == name || archive.tensors.size() == 1) return tensor;
+      members.push_back(stored);
+    }
+    fail(ErrorKind::kValue, source, ": the archive has no ", quote(name), suggestion(name, members),
+         "; it has ", members.empty() ? "nothing" : text::abbreviate(join(members, ", ", quote)));
   }
 
   // The input that a tensor is for: by the argument's name, or its own, or as the only one.

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 #include <exception>
+#include <filesystem>
 #include <iostream>
 #include <new>
 #include <ranges>
@@ -28,6 +29,14 @@ T parse_number(const std::string& flag, std::string_view text, T least) {
                   " of at least ", least, ", got ", quote(text)));
   }
   return value;
+}
+
+CLI::Validator one_of(const std::vector<std::string>& names) {
+  const auto check = [names](const std::string& given) {
+    if (std::ranges::count(names, given) > 0) return std::string();
+    return cat("expected one of ", join(names), ", got ", quote(given), suggestion(given, names));
+  };
+  return {check, join(names, "|")};
 }
 
 bool is_device(const std::string& name) {
@@ -189,7 +198,7 @@ CommandLine::CommandLine() {
   draw.add_option("-o,--output", options_.output, "A .html, .svg or .dot file (default: stdout)")
       ->type_name("FILE");
   draw.add_option("--format", options_.format, "By default that of the output's name, or else dot")
-      ->check(CLI::IsMember({"dot", "svg", "html"}));
+      ->check(one_of({"dot", "svg", "html"}));
   draw.add_flag("--as-written", options_.as_written,
                 "Draw the graph's own ops, and compile nothing");
 
@@ -265,7 +274,7 @@ void CommandLine::add_run_options(CLI::App& app) {
          "--precision",
          [this](const std::string& name) { options_.session.precision = precision_named(name); },
          "With tf32, a GPU may round float32 operands of products to 11 bits")
-      ->check(CLI::IsMember({"full", "tf32"}));
+      ->check(one_of({"full", "tf32"}));
   add_json(app);
 }
 
@@ -324,6 +333,11 @@ void CommandLine::parse(int argc, char** argv) {
   for (const CLI::App* command : app_.get_subcommands(nullptr))
     names.push_back(command->get_name());
   const std::string first = argc > 1 ? argv[1] : "";
+  if (first == "help") {
+    std::vector<std::string> reversed = {"--help"};
+    if (argc > 2) reversed.emplace_back(argv[2]);
+    app_.parse(reversed);
+  }
   if (first != "-h" && first != "--help" && first != "--version" &&
       std::ranges::find(names, first) == names.end()) {
     throw CLI::ValidationError(
@@ -352,6 +366,11 @@ Exit CommandLine::execute(int argc, char** argv) {
     return Exit::kUsage;
   }
   watch_progress();
+  for (const std::string& written : {options_.output, options_.trace}) {
+    std::error_code absent;
+    if (chosen_ != tool::convert && std::filesystem::equivalent(written, options_.file, absent))
+      fail(ErrorKind::kValue, quote(written), " is the graph's own file, and would be overwritten");
+  }
   const Exit exit = chosen_(options_);
   if (!std::cout.flush()) fail(ErrorKind::kFile, "cannot write to standard output");
   return exit;

@@ -126,6 +126,20 @@ struct PlaitSession {
 };
 
 struct PlaitBinding {
+  // An array within a result of the last run keeps that result alive, for as long as it is bound.
+  Tensor hold(const PlaitArray* array, const char* name, bool writable) const {
+    if (array == nullptr) return {};
+    const Tensor borrowed = tensor_of(*array, name, writable);
+    const auto [first, last] = borrowed.span();
+    for (const Tensor& result : results) {
+      if (first <= last && result.span().first <= first && last <= result.span().second) {
+        return Tensor::from_storage(result.storage(), borrowed.type(),
+                                    borrowed.raw_data() - result.storage()->data());
+      }
+    }
+    return borrowed;
+  }
+
   std::shared_ptr<plait::c::Loaded> loaded;
   std::vector<Tensor> inputs, outputs;  // Undefined where they are not bound.
   // Both are empty unless the last run has succeeded.
@@ -193,8 +207,7 @@ PlaitStatus plait_bind_input(PlaitBinding* binding, const char* name, const Plai
   return guarded([&] {
     const plait::Session& session = given(binding, "binding")->loaded->session;
     const size_t position = session.input_position(given(name, "name"));
-    binding->inputs[position] =
-        array == nullptr ? Tensor() : tensor_of(*array, name, session.inputs()[position].written);
+    binding->inputs[position] = binding->hold(array, name, session.inputs()[position].written);
   });
 }
 
@@ -202,15 +215,13 @@ PlaitStatus plait_bind_output(PlaitBinding* binding, const char* name, const Pla
   return guarded([&] {
     const plait::Session& session = given(binding, "binding")->loaded->session;
     const size_t position = session.output_position(given(name, "name"));
-    binding->outputs[position] =
-        array == nullptr ? Tensor() : tensor_of(*array, name, /*writable=*/true);
+    binding->outputs[position] = binding->hold(array, name, /*writable=*/true);
   });
 }
 
 PlaitStatus plait_run(PlaitBinding* binding) {
   return guarded([&] {
-    // The results of the last run may be bound as inputs of this one.
-    const std::vector<Tensor> earlier = std::exchange(given(binding, "binding")->results, {});
+    given(binding, "binding")->results.clear();
     binding->types.clear();
     std::vector<Tensor> results = binding->outputs;
     binding->loaded->session.run_into(binding->inputs, results);

@@ -75,8 +75,8 @@ PlaitStatus plait_bind_input(PlaitBinding* binding, const char* name, const Plai
 PlaitStatus plait_bind_output(PlaitBinding* binding, const char* name, const PlaitArray* array);
 // Returns once the outputs are there. One that is not bound gets memory of the binding's.
 PlaitStatus plait_run(PlaitBinding* binding);
-// Of the last run. What `array` then points to lasts until the next run ends or the binding is
-// freed.
+// Of the last run. What `array` then points to lasts until the binding runs again or is freed. If
+// it is bound to this binding meanwhile, its data lasts as long as that.
 PlaitStatus plait_get_output(const PlaitBinding* binding, const char* name, PlaitArray* array);
 
 #ifdef __cplusplus

@@ -110,6 +110,12 @@ bool marks_draft(std::string_view suffix) {
          suffix.find_first_not_of(".0123456789") == suffix.npos;
 }
 
+// Most entries are smaller than a block, so their lengths would say far too little.
+uint64_t on_disk(uint64_t bytes) {
+  constexpr uint64_t kBlock = 4096;
+  return (bytes + kBlock - 1) / kBlock * kBlock;
+}
+
 struct Entry {
   friend auto operator<=>(const Entry&, const Entry&) = default;
 
@@ -139,7 +145,7 @@ std::vector<Entry> list_entries(const Descriptor& folder) {
     std::string head(kDigestLength, '\0');
     if ((is_draft && status->st_size == 0) || (transfer_all(read, file, head) && is_digest(head))) {
       entries.push_back({status->st_mtim.tv_sec, status->st_mtim.tv_nsec, std::string(name),
-                         static_cast<uint64_t>(status->st_size)});
+                         on_disk(status->st_size)});
     }
   }
   return entries;
@@ -196,7 +202,7 @@ std::optional<std::string> cache_get(std::string_view key) {
 void cache_put(std::string_view key, std::string_view bytes) {
   const std::string path = cache_directory();
   const uint64_t limit = cache_limit().value_or(kDefaultCacheLimit);
-  const uint64_t size = kDigestLength + bytes.size();
+  const uint64_t size = on_disk(kDigestLength + bytes.size());
   if (path.empty() || size > limit) return;
   if (access(path.c_str(), F_OK) != 0) create_folders(path);
   const Descriptor folder = open_folder(path);

@@ -107,6 +107,21 @@ TEST_P(CApi, FillsABoundOutputAndFeedsAResultBack) {
   EXPECT_THAT(result(binding), ElementsAre(3, 6));
 }
 
+TEST_P(CApi, AResultThatIsBoundOutlivesLaterRunsAndFailures) {
+  Floats x({3}), wrong({0});
+  ASSERT_EQ(plait_bind_input(binding, "x", x.array()), PLAIT_OK);
+  ASSERT_EQ(plait_run(binding), PLAIT_OK);
+  PlaitArray first{};
+  ASSERT_EQ(plait_get_output(binding, "y", &first), PLAIT_OK);
+  ASSERT_EQ(plait_bind_input(binding, "x", &first), PLAIT_OK);
+  for (Floats* given : {&wrong, &marks, &marks}) {
+    ASSERT_EQ(plait_bind_input(binding, "marks", given->array()), PLAIT_OK);
+    const Tensor others[] = {tensor<float>({77, 77}), tensor<float>({88, 88})};
+    EXPECT_EQ(plait_run(binding), given == &wrong ? PLAIT_ERROR_VALUE : PLAIT_OK);
+  }
+  EXPECT_THAT(result(binding), ElementsAre(3, 6, 6, 12));
+}
+
 TEST_P(CApi, ThreadsShareASessionAndItsVariables) {
   Floats total({7});
   ASSERT_EQ(plait_write_variable(session, "total", total.array()), PLAIT_OK);

@@ -108,7 +108,7 @@ TEST_F(DiskCache, TrimsTheOldestEntriesAndNoOtherFile) {
   for (const char* key : {"new", "old"}) cache_put(key, "code");
   fs::last_write_time(entry("old"), fs::last_write_time(entry("old")) - std::chrono::hours(1));
   std::ofstream(folder() / "notes") << "mine";
-  cache_trim(fs::file_size(entry("new")));
+  cache_trim(4096);  // Each takes a block.
   EXPECT_EQ(cache_get("old"), std::nullopt);
   EXPECT_EQ(cache_get("new"), "code");
   cache_trim(0);

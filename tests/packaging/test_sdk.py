@@ -86,12 +86,12 @@ def test_pkg_config_builds_a_program_whose_kernels_print(run, tmp_path, compiler
     flags = shlex.split(run("pkg-config", "--cflags", "--libs", "plait"))
     run(*compiler, *WARNINGS, ROOT / "examples/sdk/run_model.c", "-o", "main", *flags)
     lines = run("./main", "model.plait").splitlines()
-    assert lines == ["the last is 0.25", "-3", "-1", "-1", "-2"]
+    assert lines == ["the last is 0.250000", "-3", "-1", "-1", "-2"]
 
 
 def test_every_header_compiles_and_the_manuals_are_there(sdk, run, tmp_path):
     headers = {path.relative_to(sdk / "include").as_posix() for path in sdk.rglob("*.h")}
-    manuals = "".join((ROOT / "docs" / name).read_text() for name in ("c.md", "cpp.md", "tool.md"))
+    manuals = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert set(re.findall(r"plait/[a-z_/]+\.h", manuals)) <= headers
     (tmp_path / "all.cc").write_text("".join(f"#include <{name}>\n" for name in sorted(headers)))
     run("g++", "-std=c++20", "-Wall", "-Werror", "-fsyntax-only", f"-I{sdk}/include", "all.cc")

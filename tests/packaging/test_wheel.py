@@ -131,6 +131,7 @@ def test_has_the_command(on_system):
     listed = json.loads(on_system.run("plait", "devices", "--json"))
     assert {"cpu", "cuda", "reference", "vulkan"} <= {each["name"] for each in listed}
     assert subprocess.run([on_system.bin / "plait", "rum"], capture_output=True).returncode == 2
+    assert "--profile" in on_system.run("python", "-m", "plait", "help", "bench")
     versions = "import importlib.metadata as m, plait; print(m.version('plait'), plait.__version__)"
     installed, own = on_system.run_source(versions).split()
     assert installed == own and on_system.run("plait", "--version") == f"plait {own}\n"

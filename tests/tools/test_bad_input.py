@@ -16,6 +16,7 @@ def arrays(tool):
     np.save("doubles.npy", np.zeros((4, 3)))
     np.save("wide.npy", floats(4, 5))
     np.save("ids.npy", np.array([0, 7]))
+    np.savez("others.npz", a=floats(1), b=floats(1))
     np.savez("extra.npz", x=floats(4, 3), w=floats(3), bias=floats(3))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
 
@@ -29,7 +30,7 @@ def arrays(tool):
         ("-i extra.npz", ["extra.npz", 'no input "bias"']),
         ("-i x=x.npy -i x=x.npy", ['input "x" is given twice']),
         ("-i x.npy", ["2 inputs", "-i NAME=x.npy"]),
-        ("-i x=extra.npz", ["expected one array", "got an archive"]),
+        ("-i x=others.npz", ['the archive has no "x"', '"a", "b"']),
         ("-i x=absent.npy", ["absent.npy", "No such file"]),
         ("-i x=cut.npy", ["cut.npy", "truncated"]),
         ("-i x=scale.plait.txt", ["scale.plait.txt", "expected"]),
@@ -150,3 +151,10 @@ def test_bad_usage(tool, arguments, word):
     message = tool.error(arguments, code=2)
     assert word in message
     assert "--help" in message
+
+
+@pytest.mark.parametrize("command", ["run -o", "bench --runs 1 --trace", "draw --format dot -o"])
+def test_the_graphs_own_file_is_not_overwritten(tool, command):
+    before = Path("scale.plait.txt").read_text()
+    message = tool.error(f"{command} ./scale.plait.txt scale.plait.txt --random --dim n=2")
+    assert "is the graph's own file" in message and Path("scale.plait.txt").read_text() == before

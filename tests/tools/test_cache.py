@@ -22,7 +22,7 @@ def compile_kernel(tool, number):
 
 
 def size_of(folder):
-    return sum(file.stat().st_size for file in folder.iterdir())
+    return sum(-(-file.stat().st_size // 4096) * 4096 for file in folder.iterdir())
 
 
 def test_it_shows_what_the_folder_holds(tool, folder):
@@ -53,7 +53,7 @@ def test_clearing_leaves_what_is_not_the_caches(tool, folder, clear):
         (folder / name).chmod(mode)
     (folder / digests[3]).mkdir(0o700)
     (folder / digests[4]).symlink_to(folder / "notes.txt")
-    theirs, size = set(folder.iterdir()) - {entry}, entry.stat().st_size
+    theirs, size = set(folder.iterdir()) - {entry}, 4096  # The entry takes one block.
     (folder / f"{digests[5]}.123.0").touch(0o600)  # What a writer leaves if it is killed.
 
     result = tool.json(clear)

@@ -71,6 +71,14 @@ def test_npy(tool, version, order, ends):
     assert_read(tool, "-i x=x", x=x)
 
 
+def test_a_name_picks_its_member_of_an_archive_or_the_only_one(tool):
+    x = np.arange(3, dtype=np.float32)
+    np.savez("only.npz", x)
+    np.savez("several.npz", label=np.arange(2), x=x)
+    for archive in ("only.npz", "several.npz"):
+        assert_read(tool, f"-i x={archive}", x=x)
+
+
 def test_compressed_npz(tool):
     arrays = {name: np.asfortranarray(sample(name)) for name in PLAIN}
     np.savez_compressed("in.npz", **arrays)
