@@ -33,7 +33,8 @@ def side(name: str, threads: int, arch: str = "cpu") -> Iterator[PeerProcess]:
         env = os.environ | {
             "PLAIT_CACHE_DIR": cache,
             "MESA_SHADER_CACHE_DISABLE": "true",
-            "TI_ARCH": arch,  # It overrides `ti.init`, so the caller's must not pass through.
+            # It overrides `ti.init`, so the caller's must not pass through.
+            "TI_ARCH": "x64" if arch == "cpu" else arch,
             "TI_OFFLINE_CACHE": "0",
             "TI_LOG_LEVEL": "error",
             "TI_SKIP_VERSION_CHECK": "ON",  # It would ask a server on the internet.
