@@ -157,7 +157,6 @@ void agrees(const char* device, uint64_t seeds) {
 TEST(RandomIndices, Loops) { agrees("reference:loops", 300); }
 TEST(RandomIndices, Cpu) { agrees("cpu", 12); }
 TEST(RandomIndices, Vulkan) { agrees("vulkan", 8); }
-TEST(RandomIndices, Cuda) { agrees("cuda", 4); }
 TEST(RandomIndices, Cuda) { agrees("cuda", 8); }
 
 }  // namespace

@@ -58,8 +58,6 @@ TEST(RandomKernels, PackedLoops) { agrees("reference:loops", kFirstPackedSeed, 8
 TEST(RandomKernels, PackedCpu) { agrees("cpu", kFirstPackedSeed + 1000, 25); }
 TEST(RandomKernels, Vulkan) { agrees("vulkan", 6000, 20); }
 TEST(RandomKernels, MinimalVulkan) { agrees("vulkan:minimal", 7000, 20); }
-TEST(RandomKernels, Cuda) { agrees("cuda", 8000, 20); }
-TEST(RandomKernels, PackedCuda) { agrees("cuda", kFirstPackedSeed + 4000, 10); }
 TEST(RandomKernels, PackedVulkan) { agrees("vulkan", kFirstPackedSeed + 2000, 10); }
 TEST(RandomKernels, PackedMinimalVulkan) { agrees("vulkan:minimal", kFirstPackedSeed + 3000, 10); }
 TEST(RandomKernels, Cuda) { agrees("cuda", 8000, 20); }

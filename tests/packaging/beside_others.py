@@ -46,7 +46,8 @@ def use_onnxruntime():
     import onnxruntime
 
     model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> main(float[8, 12] x) => (float[8, 12] y) {y = Neg(x)}'
+        '<ir_version: 8, opset_import: ["": 17]>'
+        "main(float[8, 12] x) => (float[8, 12] y) { y = Neg(x) }"
     )
     [y] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
     np.testing.assert_array_equal(y, -X)
