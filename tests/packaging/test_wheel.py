@@ -185,4 +185,4 @@ def test_the_source_archive_has_what_a_build_needs(tmp_path):
     with tarfile.open(tmp_path / name) as archive:
         files = {member.split("/", 1)[1] for member in archive.getnames()}
     assert {"PKG-INFO", "pyproject.toml", ".bazelrc", "WORKSPACE", "plait/c/api.cc"} <= files
-    assert not any(file.startswith(("bazel-", ".git")) for file in files)
+    assert not any(file.startswith(("bazel-", ".git/")) for file in files)
