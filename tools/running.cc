@@ -16,14 +16,10 @@
 #include "tools/describe.h"
 #include "tools/inputs.h"
 #include "tools/progress_line.h"
+#include "tools/sessions.h"
 
 namespace plait::tool {
 namespace {
-
-void warn(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings)
-    std::cerr << "plait: warning: " << printable_text(warning) << '\n';
-}
 
 // What a kernel prints comes from a file, so only its tabs and line ends may drive a terminal.
 void show_prints(std::ostream& out, std::string_view text) {
@@ -35,21 +31,6 @@ void show_prints(std::ostream& out, std::string_view text) {
     text.remove_prefix(std::min(piece.size() + 1, text.size()));
   }
   if (!(out << shown << std::flush)) fail(ErrorKind::kFile, "cannot write what a kernel printed");
-}
-
-// For a command that runs the graph for the sake of its own report, and perhaps many times.
-void quieten_kernels() {
-  set_print_handler([](std::string_view /*text*/) {});
-  set_warning_handler([](std::string_view message) {
-    static bool warned = false;
-    if (!std::exchange(warned, true)) warn({std::string(message)});
-  });
-}
-
-Session open_session(const Ir& ir, const Options& options) {
-  Session session(ir, options.devices, options.session);
-  warn(session.warnings());
-  return session;
 }
 
 // One result goes in a `.npy`; anything else is an archive.
@@ -289,15 +270,7 @@ Exit bench(const Options& options) {
 }
 
 Exit explain(const Options& options) {
-  quieten_kernels();
-  const Ir ir = load_graph(options.file);
-  Session session = open_session(ir, options);
-  // Sizes of memory are known only from a run.
-  if (options.random || !options.inputs.empty() || !options.dims.empty()) {
-    Options filled = options;
-    filled.random = true;
-    session.run(gather_inputs(ir.main_graph(), filled));
-  }
+  const Session session = open_sized_session(load_graph(options.file), options);
   if (options.json) {
     std::cout << tool::to_json(session.explanation()) << '\n';
   } else {

@@ -102,10 +102,9 @@ Tensor read_array(Source source, std::optional<DType> expected) {
     header.type.dtype = dtype.code();
     return tensor_from_codes(read_elements(source, header), dtype);
   }
-  Tensor array = read_elements(source, header);
-  if (!expected || !can_stand_for(dtype, *expected)) return array;
+  const Tensor array = read_elements(source, header);
   try {
-    return pack_checked(array, *expected, "the array");
+    return pack_if_expected(array, expected, "the array");
   } catch (const Error& error) {
     source.fail(error.kind(), error.what());
   }

@@ -145,13 +145,12 @@ NamedTensors load_safetensors(const InputFile& file, const ExpectedDTypes& expec
     const std::shared_ptr<Storage> storage = file.allocate(padded);
     file.read(start + entry.begin, bytes, storage->data());
     std::fill(storage->data() + bytes, storage->data() + padded, std::byte());
-    Tensor tensor = Tensor::from_storage(storage, entry.type);
+    const Tensor stored = Tensor::from_storage(storage, entry.type);
     const std::optional<DType> wanted = expected ? expected(entry.name) : std::nullopt;
-    if (wanted && can_stand_for(tensor.dtype(), *wanted)) {
-      tensor =
-          with_path([&] { return pack_checked(tensor, *wanted, "tensor " + quote(entry.name)); });
-    }
-    tensors.emplace_back(entry.name, std::move(tensor));
+    const auto pack = [&] {
+      return pack_if_expected(stored, wanted, "tensor " + quote(entry.name));
+    };
+    tensors.emplace_back(entry.name, with_path(pack));
   }
   return tensors;
 }

@@ -17,9 +17,7 @@ namespace {
 TensorFile read_onnx_tensor(const InputFile& file, const ExpectedDTypes& expected) {
   auto [name, tensor] = load_onnx_tensor(file);
   const std::optional<DType> wanted = expected ? expected(name) : std::nullopt;
-  if (wanted && can_stand_for(tensor.dtype(), *wanted))
-    tensor = pack_checked(tensor, *wanted, file.path() + ": the tensor");
-  return {false, {{name, tensor}}};
+  return {false, {{name, pack_if_expected(tensor, wanted, file.path() + ": the tensor")}}};
 }
 
 // The first list at each depth fixes that extent, and the first number or empty list the rank.

@@ -45,4 +45,9 @@ Tensor pack_checked(const Tensor& given, DType dtype, std::string_view what) {
   return source.convert(dtype);
 }
 
+Tensor pack_if_expected(const Tensor& given, std::optional<DType> expected, std::string_view what) {
+  return expected && can_stand_for(given.dtype(), *expected) ? pack_checked(given, *expected, what)
+                                                             : given;
+}
+
 }  // namespace plait

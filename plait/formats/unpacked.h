@@ -2,6 +2,7 @@
 // tensor goes out as its `arithmetic()`. Coming in, a number is rounded, but is never wrapped.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "plait/graph/tensor.h"
@@ -17,5 +18,8 @@ void check_fits(const Scalar& number, DType dtype, std::string_view what);
 
 // `given`, which can stand for `dtype`, as that. Throws unless each element fits.
 Tensor pack_checked(const Tensor& given, DType dtype, std::string_view what);
+
+// The same if a dtype is `expected` that `given` can stand for, and else `given` as it is.
+Tensor pack_if_expected(const Tensor& given, std::optional<DType> expected, std::string_view what);
 
 }  // namespace plait

@@ -144,8 +144,8 @@ nb::object make_array(const Tensor& tensor, DType dtype, bool writable,
 
 bool holds_gil() {
 #ifdef Py_LIMITED_API
-  return PyThreadState_GetDict() !=
-         nullptr;  // From 3.12 on, each thread has its own current state.
+  // From 3.12 on, each thread has its own current state.
+  return PyThreadState_GetDict() != nullptr;
 #else
   return PyGILState_Check() != 0;
 #endif
